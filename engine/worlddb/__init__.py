@@ -1,0 +1,1 @@
+"""WorldDB: an embedded memory engine for AI agents."""

@@ -1,0 +1,152 @@
+"""Checks single arguments: text, names, paths, times, counts, metadata and vectors."""
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from worlddb import limits
+from worlddb.limits import check_limit
+from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.moments import Moment
+
+Time = datetime | date | str
+WorldPath = str | tuple[str, ...]
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
+
+
+def clean_text(text: str) -> str:
+    """Replace what UTF-8 or a C string cannot hold, half a surrogate pair or a NUL, with U+FFFD."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def as_text(value: object, what: str, limit: int = limits.TEXT_CHARACTERS) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"{what} must be a string, not {type(value).__name__}.")
+    check_limit(len(value), limit, f"Characters in {what}", "Split or shorten it.")
+    return clean_text(str.__str__(value))
+
+
+def as_name(value: object, what: str) -> str:
+    """A key, speaker, session or the like. It is never altered, or two names could become one."""
+    if isinstance(value, int) and not isinstance(value, bool):
+        value = str(value)
+    name = as_text(value, what, limits.NAME_CHARACTERS)
+    if name != value:
+        raise InvalidInput(f"{what} {value!r} holds a NUL or half a surrogate pair. Remove it.")
+    if not name:
+        raise InvalidInput(f"{what} is empty. Give it a value.")
+    return name
+
+
+def as_optional_name(value: object, what: str) -> str | None:
+    return None if value is None else as_name(value, what)
+
+
+def as_path(path: object) -> tuple[str, ...]:
+    if isinstance(path, str):
+        path = path.split("/") if path else ()
+    if not isinstance(path, tuple | list):
+        raise InvalidInput(f"A world's path is a string such as 'a/b', or a tuple, not {type(path).__name__}.")
+    check_limit(len(path), limits.PATH_SEGMENTS, "Segments in the path", "Nest less deeply.")
+    if "" in path:
+        raise InvalidInput("The world's path has an empty segment. Remove the leading, trailing or doubled slash.")
+    return tuple(as_name(segment, "A path segment") for segment in path)
+
+
+def show_path(path: tuple[str, ...]) -> WorldPath:
+    """The form that `Database.world` takes: a string, unless a segment holds a slash."""
+    return path if any("/" in segment for segment in path) else "/".join(path)
+
+
+def as_moment(value: object, what: str) -> Moment:
+    if isinstance(value, datetime):
+        return Moment.of(value)
+    if isinstance(value, date):
+        return Moment.of(datetime(value.year, value.month, value.day))
+    advice = "Use a datetime, a date, or ISO 8601 text such as 2026-06-08 or 2026-06-08T09:00+02:00."
+    if not isinstance(value, str):
+        raise InvalidInput(f"{what} cannot be {type(value).__name__}. {advice}")
+    text = value.strip().upper()
+    try:
+        if partial := _YEAR_OR_MONTH.fullmatch(text):
+            return Moment.of(datetime(int(partial[1]), int(partial[2] or 1), 1))
+        return Moment.of(datetime.fromisoformat(text))
+    except ValueError as error:
+        cause = "" if "isoformat" in str(error) else f" ({error})"
+        raise InvalidInput(f"{what} {value[:80]!r} is not a time{cause}. {advice}") from None
+
+
+def as_optional_moment(value: object, what: str) -> Moment | None:
+    return None if value is None else as_moment(value, what)
+
+
+def as_count(value: object, what: str, limit: int = limits.RESULTS, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InvalidInput(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    check_limit(int(value), limit, what, "Ask for less.")
+    return int(value)
+
+
+def as_metadata(value: object) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise InvalidInput(f"metadata must be a dict, not {type(value).__name__}.")
+    metadata: dict[str, Any] = as_json(value, "metadata", limits.METADATA_DEPTH)
+    check_limit(len(msgspec.json.encode(metadata)), limits.METADATA_BYTES, "Bytes of metadata", "Move it to the text.")
+    return metadata
+
+
+def as_json(value: object, what: str, depth: int) -> Any:
+    """Return a copy made of JSON's types alone. Dates become ISO 8601 text."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return clean_text(str.__str__(value))
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise InvalidInput(f"{what} is an integer of more than 64 bits. Pass it as a string.")
+        return int(value)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidInput(f"{what} is {value}. Use a finite number, or None.")
+        return float(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if not isinstance(value, Mapping | list | tuple):
+        raise InvalidInput(f"{what} is of type {type(value).__name__}, which JSON cannot hold. Convert it first.")
+    if depth == 0:
+        raise InvalidInput(f"{what[:80]} is nested past the limit. Flatten it.")
+    if not isinstance(value, Mapping):
+        return [as_json(item, what, depth - 1) for item in value]
+    return {as_text(k, f"A key of {what}"): as_json(v, f"{what}.{k}", depth - 1) for k, v in value.items()}
+
+
+def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
+    """Return a float32 matrix of one row a vector. A flat list is one vector."""
+    try:
+        given = np.asarray(value)
+        with np.errstate(over="ignore"):
+            matrix = np.array(given.astype(np.float32, casting="same_kind", copy=False), order="C", ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"{what} must be an array of numbers with rows of one length: {error}") from None
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise InvalidInput(f"{what} has the shape {given.shape}. Pass one row of numbers for each vector.")
+    check_limit(matrix.shape[1], limits.DIMENSIONS, f"Dimensions of {what}", "Use a smaller model.")
+    squares = np.einsum("ij,ij->i", matrix, matrix)
+    usable = (squares > 0) & (squares < np.inf)
+    if not usable.all():
+        row = int(np.argmin(usable))
+        cause = "is all zeros, so it has no direction" if squares[row] == 0 else "holds a NaN or an infinite value"
+        raise InvalidInput(f"Row {row} of {what} {cause}. Check the model that made it.")
+    return matrix

@@ -1,0 +1,21 @@
+"""The bounds on what one call may carry. Each is refused with `InvalidInput` before any work is done."""
+
+from worlddb_ledger.errors import InvalidInput
+
+TEXT_CHARACTERS = 1_000_000
+QUERY_CHARACTERS = 100_000
+NAME_CHARACTERS = 1_024
+BATCH_ITEMS = 100_000
+BATCH_CHARACTERS = 256_000_000
+PATH_SEGMENTS = 256
+METADATA_BYTES = 65_536
+METADATA_DEPTH = 32
+FILTER_DEPTH = 32
+FILTER_VALUES = 100_000
+DIMENSIONS = 16_384
+RESULTS = 100_000
+
+
+def check_limit(amount: int, limit: int, what: str, remedy: str) -> None:
+    if amount > limit:
+        raise InvalidInput(f"{what}: {amount:,} is over the limit of {limit:,}. {remedy}")

@@ -1,0 +1,1 @@
+"""The models that the engine calls. Nothing here loads one until it is needed."""

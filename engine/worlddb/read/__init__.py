@@ -1,0 +1,1 @@
+"""The read path: filter, lanes, fuse, authority, pack, gate."""

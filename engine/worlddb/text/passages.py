@@ -1,0 +1,51 @@
+"""Cuts long text into passages, so that each can be embedded and quoted by itself."""
+
+import re
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+# Counted in UTF-8 bytes, which follow tokens across scripts better than characters do.
+PASSAGE_BYTES = 640
+
+_SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d\d[.!?])\s+|(?<=[。！？])|\n\s*")
+
+
+def split_passages(text: str, limit_bytes: int = PASSAGE_BYTES) -> list[Span]:
+    """Return character spans that cover `text` in order: as many whole sentences as fit the limit."""
+    if len(text.encode()) <= limit_bytes:
+        return [(0, len(text))]
+    spans: list[Span] = []
+    used = 0
+    for start, end in _pieces(text, limit_bytes):
+        size = len(text[start:end].encode())
+        if spans and used + size <= limit_bytes:
+            spans[-1] = (spans[-1][0], end)
+            used += size
+        else:
+            spans.append((start, end))
+            used = size
+    return spans
+
+
+def split_sentences(text: str) -> Iterator[Span]:
+    """Yield the span of each sentence or line, with the white space that follows it."""
+    start = 0
+    for boundary in _SENTENCE_END.finditer(text):
+        if boundary.start() > start:
+            yield start, boundary.end()
+            start = boundary.end()
+    if start < len(text):
+        yield start, len(text)
+
+
+def _pieces(text: str, limit_bytes: int) -> Iterator[Span]:
+    """Yield sentences, cutting one that is over the limit at a space where it has one."""
+    for start, end in split_sentences(text):
+        while start < end:
+            fitting = text[start : min(end, start + limit_bytes)].encode()[:limit_bytes].decode(errors="ignore")
+            length = len(fitting)
+            if start + length < end:
+                length = fitting.rfind(" ", length // 2) + 1 or length
+            yield start, start + length
+            start += length

@@ -1,0 +1,1 @@
+"""The write path: extract, resolve, reconcile, commit."""
