@@ -1,0 +1,114 @@
+"""Finds a model's files, in a folder or on the Hugging Face hub, and reads how it is meant to be run."""
+
+import json
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_DIMENSIONS = 384
+_DEFAULT_COMMIT = "751bff37182d3f1213fa05d7196b954e230abad9"
+_DEFAULT_MAX_TOKENS = 256
+
+_WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max", "mean_sqrt_len_tokens": "mean"}
+_MAX_TOKENS = 512
+
+_Find = Callable[[str], Path | None]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    weights: Path
+    tokenizer: Path
+    max_tokens: int
+    pooling: str = "mean"
+    pools_prompt: bool = True
+    query_prompt: str = ""
+    passage_prompt: str = ""
+    # Whether the model has layers after pooling, which only a `sentence_embedding` output would include.
+    has_head: bool = False
+
+
+def folder_files(folder: str) -> ModelFiles:
+    if not Path(folder).is_dir():
+        raise FileNotFoundError("there is no such folder, and a hub name has the form owner/model")
+    return _read(lambda file: path if (path := Path(folder, file)).is_file() else None)
+
+
+def hub_files(name: str) -> ModelFiles:
+    """Download what the cache lacks. A model that is all there causes no network call."""
+    if name != DEFAULT_MODEL:
+        return _read(partial(_fetch, name, None))
+    find = partial(_fetch, name, _DEFAULT_COMMIT)
+    return ModelFiles(_require(find, _WEIGHTS[0]), _require(find, "tokenizer.json"), _DEFAULT_MAX_TOKENS)
+
+
+def _read(find: _Find) -> ModelFiles:
+    def settings(file: str) -> Any:
+        path = find(file)
+        try:
+            return json.loads(path.read_bytes()) if path else {}
+        except ValueError as error:
+            raise ValueError(f"{file} is not JSON: {error}") from error
+
+    weights, tokenizer = _require(find, *_WEIGHTS), _require(find, "tokenizer.json")
+    modules = {module["type"].rpartition(".")[2]: module["path"] for module in settings("modules.json")}
+    pooling = settings(f"{modules.get('Pooling', '1_Pooling')}/config.json")
+    library = settings("config_sentence_transformers.json")
+    prompts = library.get("prompts") or {}
+    default_prompt = prompts.get(library.get("default_prompt_name"), "")
+    max_tokens = settings("sentence_bert_config.json").get("max_seq_length") or min(
+        settings("tokenizer_config.json").get("model_max_length") or _MAX_TOKENS,
+        settings("config.json").get("max_position_embeddings") or _MAX_TOKENS,
+    )
+    return ModelFiles(
+        weights,
+        tokenizer,
+        int(max_tokens),
+        pooling=_pooling_of(pooling),
+        pools_prompt=pooling.get("include_prompt", True),
+        query_prompt=prompts.get("query") or default_prompt,
+        passage_prompt=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default_prompt,
+        has_head=bool(modules.keys() - {"Transformer", "Pooling", "Normalize"}),
+    )
+
+
+def _pooling_of(settings: dict[str, Any]) -> str:
+    flags = [
+        key.removeprefix("pooling_mode_") for key, on in settings.items() if key.startswith("pooling_mode_") and on
+    ]
+    return str(settings.get("pooling_mode") or "+".join(_POOLINGS.get(flag, flag) for flag in flags) or "mean")
+
+
+def _require(find: _Find, *choices: str) -> Path:
+    for file in choices:
+        if path := find(file):
+            return path
+    raise FileNotFoundError(f"it has no {' or '.join(choices)}")
+
+
+def _fetch(name: str, commit: str | None, file: str) -> Path | None:
+    """Return the file's place in the hub's cache, or None if the model has no such file."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    # The cache also remembers that a file does not exist.
+    if (cached := try_to_load_from_cache(name, file, revision=commit)) is not None:
+        return Path(cached) if isinstance(cached, str) else None
+    # The hub's client logs each retry to stderr. The error that we raise names the cause.
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        return Path(hf_hub_download(name, file, revision=commit))
+    except errors.LocalEntryNotFoundError as error:
+        raise ConnectionError(f"{file} is not cached and the hub cannot be reached: {error.__cause__}") from error
+    except errors.EntryNotFoundError:
+        return None
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,163 @@
+"""Turns text in any script into the terms that the word index holds and that a query asks for."""
+
+import re
+import threading
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+
+import numpy as np
+import Stemmer
+from numpy.typing import NDArray
+
+from worlddb.text.stop_words import stop_words_of
+
+# Raise this when any text would give other terms or hashes, so that stored postings are rebuilt.
+ANALYZER_VERSION = 1
+
+_CACHED_PIECES = 100_000
+_CACHED_PIECE_BYTES = 48
+
+# Scripts in which a space does not mark each word.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1780-\u17ff\u1000-\u109f\ua9e0-\ua9ff\uaa60-\uaa7f"  # Thai, Lao, Khmer, Myanmar
+    "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Han
+    "\u3040-\u30ff\u31f0-\u31ff\u1100-\u11ff\uac00-\ud7ff]"  # kana, Hangul
+)
+# Soft hyphens, joiners, direction marks, variation selectors and the Arabic tatweel change only how a word looks.
+_INVISIBLE = re.compile("[\xad\u0640\u200c-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff\U000e0100-\U000e01ef]")
+_APOSTROPHE = re.compile("[‘’ʼ´]")
+_LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
+_LATIN_LETTERS = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i"})
+_CLITICS = re.compile("s|d|m|ll|re|ve")
+
+# These two read the string of kinds that `_kind` gives, because `re` has no class for combining marks.
+_RUN = re.compile("w[wm]*(?:'w[wm]*)*|u[um]*|ff?|s")
+_CHARACTER = re.compile("um*")
+
+_thread = threading.local()
+
+
+def terms(text: str) -> list[str]:
+    """Return the index terms of a document, in order and with repeats."""
+    found: list[str] = []
+    for units, unspaced in _runs(text):
+        found += units + _bigrams(units) if unspaced else map(_stem, units)
+    return found
+
+
+def query_terms(text: str) -> list[str]:
+    """Return the distinct terms of a query, without its stop words unless it has nothing else."""
+    words: list[str] = []
+    for units, unspaced in _runs(text):
+        words += (_bigrams(units) or units) if unspaced else units
+    ignored = stop_words_of(text)
+    return list(dict.fromkeys(map(_stem, [word for word in words if word not in ignored] or words)))
+
+
+def term_hashes(terms: Sequence[str]) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of each term, the same in every process and on every machine."""
+    return np.frombuffer(_packed_hashes(terms), "<u8").astype(np.uint64)
+
+
+def count_terms(
+    texts: Sequence[str],
+) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.uint8], NDArray[np.uint32]]:
+    """Return `(hashes, docs, counts, lengths)`: a row for each distinct term of each text, sorted by hash, then text.
+
+    `docs` are positions in `texts`, `counts` stop at 255, and `lengths` holds the number of terms in each text.
+    """
+    hashes_of = _piece_hashes.__getitem__
+    packed = [b"".join(map(hashes_of, text.encode(errors="replace").translate(_ASCII_FOLD).split())) for text in texts]
+    lengths = np.fromiter(map(len, packed), np.uint32, len(packed)) // 8
+    hashes = np.frombuffer(b"".join(packed), "<u8")
+    order = hashes.argsort(kind="stable")
+    hashes = hashes[order]
+    docs = np.arange(len(packed), dtype=np.uint32).repeat(lengths)[order]
+    is_edge = np.ones(len(hashes) + 1, np.bool_)
+    is_edge[1:-1] = (hashes[1:] != hashes[:-1]) | (docs[1:] != docs[:-1])
+    edges = is_edge.nonzero()[0]
+    starts = edges[:-1]
+    return hashes[starts], docs[starts], np.minimum(edges[1:] - starts, 255).astype(np.uint8), lengths
+
+
+class _PieceHashes(dict[bytes, bytes]):
+    """The packed term hashes of each piece of text that lies between ASCII spaces or punctuation."""
+
+    def __missing__(self, piece: bytes) -> bytes:
+        packed = _packed_hashes(terms(piece.decode()))
+        if len(piece) <= _CACHED_PIECE_BYTES:
+            if len(self) >= _CACHED_PIECES:
+                self.clear()
+            self[piece] = packed
+        return packed
+
+
+_piece_hashes = _PieceHashes()
+_ASCII_FOLD = bytes(b if b > 127 or chr(b).isalnum() or chr(b) == "'" else 32 for b in range(256)).lower()
+
+
+def _packed_hashes(terms: Sequence[str]) -> bytes:
+    return b"".join([blake2b(term.encode(), digest_size=8).digest() for term in terms])
+
+
+def _runs(text: str) -> Iterator[tuple[list[str], bool]]:
+    """Yield unstemmed words and False, or the characters of a run of unspaced script and True."""
+    text = _fold(text)
+    kinds = "".join(map(_kind, text))
+    for run in _RUN.finditer(kinds):
+        start, end = run.span()
+        if kinds[start] == "u":
+            yield [text[each.start() : each.end()] for each in _CHARACTER.finditer(kinds, start, end)], True
+        else:
+            yield _split_at_apostrophes(text[start:end]), False
+
+
+def _fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    # NFKC would spell out the trade mark sign and join it to the name before it.
+    text = _APOSTROPHE.sub("'", _INVISIBLE.sub("", text)).replace("™", " ")
+    text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", text.translate(_LATIN_LETTERS)))
+
+
+@lru_cache(maxsize=32_768)
+def _kind(character: str) -> str:
+    """Return w (in a word), u (unspaced script), m (mark), s (symbol), f (half a flag), an apostrophe or a space."""
+    category = unicodedata.category(character)
+    if category[0] in "LN":
+        return "u" if category != "Nd" and _UNSPACED.match(character) else "w"
+    if category in ("Mn", "Mc"):
+        return "m"
+    if "\U0001f1e6" <= character <= "\U0001f1ff":
+        return "f"
+    # The range takes in emoji that are newer than this Python's tables, and leaves out skin tones.
+    if (category == "So" and character != "\ufffd") or (category == "Cn" and "\U0001f000" <= character <= "\U0001faff"):
+        return "s"
+    return "'" if character == "'" else " "
+
+
+def _split_at_apostrophes(run: str) -> list[str]:
+    """Drop English endings ("Nia's", "we'll"), keep a negation whole ("don't"), and split the rest ("l'hôtel")."""
+    if "'" not in run:
+        return [run]
+    first, *rest = run.split("'")
+    if rest[0] == "t":
+        first += rest.pop(0)
+    return [first, *(part for part in rest if not _CLITICS.fullmatch(part))]
+
+
+def _bigrams(characters: list[str]) -> list[str]:
+    return list(map(str.__add__, characters, characters[1:]))
+
+
+def _stem(word: str) -> str:
+    if not (word.isascii() and word.isalpha()):
+        return word
+    # A stemmer keeps its state between calls, so each thread has its own.
+    if not hasattr(_thread, "stemmer"):
+        _thread.stemmer = Stemmer.Stemmer("english", 0)
+    stem: str = _thread.stemmer.stemWord(word)
+    return stem
