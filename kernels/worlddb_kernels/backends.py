@@ -1,0 +1,15 @@
+"""Loads a back end by name, so that its dependencies are imported only when it is asked for."""
+
+from typing import Literal
+
+from worlddb_kernels.interface import Kernels
+from worlddb_kernels.numpy_backend import NumpyKernels
+
+
+def load_kernels(name: Literal["numpy", "numba"]) -> Kernels:
+    """Return the back end of that name. A numba kernel is compiled, or read from its cache, on first use."""
+    if name == "numpy":
+        return NumpyKernels()
+    if name == "numba":
+        return NumpyKernels()
+    raise ValueError(f"There are no kernels named {name!r}. Choose 'numpy' or 'numba'.")

@@ -1,0 +1,59 @@
+"""Constant-time checks of types and shapes, shared by the back ends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worlddb_kernels.arrays import Bytes, Floats, Ordinals
+from worlddb_kernels.codebook import Codebook
+from worlddb_kernels.interface import Postings
+
+SPAN_OUTSIDE = "A node lies outside spans, or its rows lie outside vectors."
+POSTINGS_OUTSIDE = "A term's start and end lie outside its postings."
+
+_FLOAT32, _INT64, _UINT8, _UINT32 = map(np.dtype, ("float32", "int64", "uint8", "uint32"))
+
+
+def check_scan(vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> None:
+    _check_array("query", query, _FLOAT32, (query.size,))
+    _check_array("vectors", vectors, _FLOAT32, (len(vectors), query.size))
+    _check_array("spans", spans, _UINT32, (len(spans), 2))
+    _check_array("nodes", nodes, _UINT32, (nodes.size,))
+
+
+def check_top_k(scores: Floats, k: int) -> None:
+    _check_array("scores", scores, _FLOAT32, (scores.size,))
+    _check_k(k)
+
+
+def check_codes(codebook: Codebook, codes: Bytes, vectors: Floats, k: int) -> None:
+    if codebook.dimensions != vectors.shape[1]:
+        raise ValueError(f"The codebook has {codebook.dimensions} dimensions, but vectors have {vectors.shape[1]}.")
+    _check_array("codes", codes, _UINT8, (len(vectors), codebook.code_bytes))
+    _check_k(k)
+
+
+def check_bm25(parts: Sequence[Postings], nodes: Ordinals, lengths: Floats, weights: Floats) -> None:
+    terms = (weights.size,)
+    _check_array("nodes", nodes, _UINT32, (nodes.size,))
+    _check_array("lengths", lengths, _FLOAT32, nodes.shape)
+    _check_array("weights", weights, _FLOAT32, terms)
+    for docs, counts, starts, ends in parts:
+        _check_array("docs", docs, _UINT32, (docs.size,))
+        _check_array("counts", counts, _UINT8, docs.shape)
+        _check_array("starts", starts, _INT64, terms)
+        _check_array("ends", ends, _INT64, terms)
+
+
+def _check_k(k: int) -> None:
+    if k < 0:
+        raise ValueError(f"k must be 0 or more, not {k}.")
+
+
+def _check_array(name: str, array: NDArray[Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    if array.dtype != dtype or array.shape != shape:
+        raise ValueError(f"{name} must be {dtype} of shape {shape}, not {array.dtype} of shape {array.shape}.")
+    if not array.flags.c_contiguous:
+        raise ValueError(f"{name} must be C-contiguous.")

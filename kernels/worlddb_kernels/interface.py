@@ -1,0 +1,62 @@
+"""The contract that every back end keeps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.codebook import Codebook
+
+
+class Postings(NamedTuple):
+    """One index segment's postings for a query: term `t` occurs in the sorted nodes `docs[starts[t]:ends[t]]`."""
+
+    docs: Ordinals
+    counts: Bytes
+    starts: Integers
+    ends: Integers
+
+
+class Kernels(Protocol):
+    """Ranking within a scope.
+
+    `nodes` is the scope: sorted, unique node numbers. `vectors` holds unit rows, and `spans[node]` is the first row
+    and the row count of that node. Arrays are C-contiguous and may be read-only. A wrong type or shape, or an index
+    outside its array, raises `ValueError`.
+    """
+
+    def scan(self, vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
+        """Return each node's best dot product, or -inf if it has no rows. The scope never changes a score's bits."""
+
+    def top_k(self, scores: Floats, k: int) -> Integers:
+        """Return the positions of the `k` best scores, best first, ties to the lower. -inf and NaN are left out."""
+
+    def search_codes(
+        self,
+        codebook: Codebook,
+        codes: Bytes,
+        vectors: Floats,
+        spans: Ordinals,
+        nodes: Ordinals,
+        query: Floats,
+        k: int,
+    ) -> tuple[Ordinals, Floats, Ordinals]:
+        """Return the `k` best nodes, their scores as `scan` gives them, and every node whose rows were read, sorted.
+
+        `codes` is `codebook.encode(vectors)`. Rows are read only where the codes cannot rule a node out, so hard data
+        costs time and not recall.
+        """
+
+    def bm25(
+        self,
+        parts: Sequence[Postings],
+        nodes: Ordinals,
+        lengths: Floats,
+        mean_length: float,
+        weights: Floats,
+        k1: float = 1.2,
+        b: float = 0.75,
+    ) -> tuple[Floats, Integers]:
+        """Return each node's Lucene BM25 score (0 with no match) and each term's document frequency in the scope.
+
+        `parts` cover disjoint ranges of nodes. `lengths` lines up with `nodes`, and `weights` with the terms.
+        """

@@ -1,0 +1,129 @@
+"""The plain twin of every kernel, in NumPy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from worlddb_kernels import checks, tuning
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
+from worlddb_kernels.interface import Kernels, Postings
+
+_CHUNK_FLOATS = 1 << 18
+
+
+class NumpyKernels(Kernels):
+    """Needs no compiler, so it is also the quickest to start."""
+
+    def scan(self, vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
+        checks.check_scan(vectors, spans, nodes, query)
+        rows, counts = _rows_of(spans, nodes, len(vectors))
+        # Not a matrix product: BLAS rounds a row differently according to the rows around it.
+        scores = [(vectors[chunk] * query).sum(axis=1) for chunk in _chunks(rows, len(query))]
+        return _best_per_node(np.concatenate(scores), counts)
+
+    def top_k(self, scores: Floats, k: int) -> Integers:
+        checks.check_top_k(scores, k)
+        positions = np.flatnonzero(scores > -np.inf)
+        if 0 < k < len(positions):
+            kept = scores[positions]
+            positions = positions[kept >= np.partition(kept, -k)[-k]]
+        return positions[np.argsort(-scores[positions], kind="stable")[:k]]
+
+    def search_codes(
+        self,
+        codebook: Codebook,
+        codes: Bytes,
+        vectors: Floats,
+        spans: Ordinals,
+        nodes: Ordinals,
+        query: Floats,
+        k: int,
+    ) -> tuple[Ordinals, Floats, Ordinals]:
+        checks.check_scan(vectors, spans, nodes, query)
+        checks.check_codes(codebook, codes, vectors, k)
+        ceilings = _ceilings(codebook, codes, spans, nodes, query)
+        scores = np.full(len(nodes), -np.inf, np.float32)
+        read = np.zeros(len(nodes), np.bool_)
+        read[self.top_k(ceilings, tuning.first_round_size(k))] = True
+        scores[read] = self.scan(vectors, spans, nodes[read], query)
+        floor = scores[self.top_k(scores, k)].min(initial=np.inf)
+        doubtful = (ceilings >= floor) & ~read
+        scores[doubtful] = self.scan(vectors, spans, nodes[doubtful], query)
+        best = self.top_k(scores, k)
+        return nodes[best], scores[best], nodes[read | doubtful]
+
+    def bm25(
+        self,
+        parts: Sequence[Postings],
+        nodes: Ordinals,
+        lengths: Floats,
+        mean_length: float,
+        weights: Floats,
+        k1: float = 1.2,
+        b: float = 0.75,
+    ) -> tuple[Floats, Integers]:
+        checks.check_bm25(parts, nodes, lengths, weights)
+        base, slope = tuning.length_terms(mean_length, k1, b)
+        scores = np.zeros(len(nodes), np.float32)
+        frequencies = np.zeros(len(weights), np.int64)
+        for term, weight in enumerate(weights):
+            matches = [_match(part, term, nodes) for part in parts]
+            frequencies[term] = sum(len(positions) for positions, _ in matches)
+            rarity = np.log1p((len(nodes) - frequencies[term] + 0.5) / (frequencies[term] + 0.5))
+            for positions, counts in matches:
+                scores[positions] += weight * rarity * counts / (counts + base + slope * lengths[positions])
+        return scores, frequencies
+
+
+def _rows_of(spans: Ordinals, nodes: Ordinals, row_count: int) -> tuple[Integers, Integers]:
+    """Return the rows of all the nodes, in order, and how many each node has."""
+    if (nodes >= len(spans)).any():
+        raise ValueError(checks.SPAN_OUTSIDE)
+    firsts, counts = spans[nodes].astype(np.int64).T
+    if ((counts > 0) & (firsts + counts > row_count)).any():
+        raise ValueError(checks.SPAN_OUTSIDE)
+    return np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts), counts
+
+
+def _chunks(rows: Integers, width: int) -> list[Integers]:
+    return np.array_split(rows, 1 + len(rows) * width // _CHUNK_FLOATS)
+
+
+def _best_per_node(row_scores: Floats, counts: Integers) -> Floats:
+    best = np.full(len(counts), -np.inf, np.float32)
+    best[counts > 0] = np.fmax.reduceat(row_scores, (counts.cumsum() - counts)[counts > 0])
+    return best
+
+
+def _ceilings(codebook: Codebook, codes: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
+    """Return a score that each node is unlikely to exceed. The query is not rounded here, as it is for popcounts."""
+    rows, counts = _rows_of(spans, nodes, len(codes))
+    (along,), (rest,) = codebook.split(query[None])
+    margin = tuning.STANDARD_ERRORS * np.sqrt(tuning.SIGN_LOSS * (rest @ rest))
+    ceilings = []
+    for chunk in _chunks(rows, codebook.bits):
+        records = codes[chunk]
+        bits = np.unpackbits(records[:, :-FACTOR_BYTES], axis=1, bitorder="little")
+        row_along, scale = records[:, -FACTOR_BYTES:].view("<f4").T
+        ceilings.append(row_along * along + scale * (2 * (bits @ rest) - rest.sum() + margin) + tuning.ROUNDING_SLACK)
+    return _best_per_node(np.concatenate(ceilings), counts)
+
+
+def _match(part: Postings, term: int, nodes: Ordinals) -> tuple[Integers, Floats]:
+    """Return where in `nodes` the term occurs, and how often. The shorter list is looked up in the longer."""
+    start, end = part.starts[term], part.ends[term]
+    if not 0 <= start <= end <= len(part.docs):
+        raise ValueError(checks.POSTINGS_OUTSIDE)
+    docs = part.docs[start:end]
+    if len(docs) < len(nodes):
+        in_docs, in_nodes = _look_up(docs, nodes)
+    else:
+        in_nodes, in_docs = _look_up(nodes, docs)
+    return in_nodes, part.counts[start + in_docs].astype(np.float32)
+
+
+def _look_up(few: Ordinals, many: Ordinals) -> tuple[Integers, Integers]:
+    places = np.searchsorted(many, few)
+    shared = np.flatnonzero(many.take(places, mode="clip") == few)
+    return shared, places[shared]

@@ -1,0 +1,24 @@
+"""The numbers behind the code search and BM25, which the back ends must agree on."""
+
+import math
+
+# The query is rounded to 2**PLANES evenly spaced levels. This step, in standard deviations, loses least of a Gaussian.
+PLANES = 3
+LEVEL_STEP = 0.586
+# The share of a Gaussian's variance that its sign does not carry.
+SIGN_LOSS = 1 - 2 / math.pi
+# A node's ceiling is its estimate plus this many standard errors. One that only just belongs in the top k is then
+# missed 1.4% of the time, and one that belongs by a margin far less often.
+STANDARD_ERRORS = 2.2
+# Covers float32 rounding, which is all the error there is when rows lie along the mean.
+ROUNDING_SLACK = 1e-5
+
+
+def first_round_size(k: int) -> int:
+    """Return how many nodes to rescore before trusting the kth best score as a floor for the others."""
+    return 4 * k + 128
+
+
+def length_terms(mean_length: float, k1: float, b: float) -> tuple[float, float]:
+    """Return `base` and `slope` such that BM25 saturates a count as `count / (count + base + slope * length)`."""
+    return k1 * (1 - b), k1 * b / mean_length if mean_length > 0 else 0.0
