@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,22 @@ def folder_files(folder: str) -> ModelFiles:
 
 def hub_files(name: str) -> ModelFiles:
     """Download what the cache lacks. A model that is all there causes no network call."""
-    if name != DEFAULT_MODEL:
-        return _read(partial(_fetch, name, None))
-    find = partial(_fetch, name, _DEFAULT_COMMIT)
-    return ModelFiles(_require(find, _WEIGHTS[0]), _require(find, "tokenizer.json"), _DEFAULT_MAX_TOKENS)
+    if name == DEFAULT_MODEL:
+        find = partial(_fetch, name, _DEFAULT_COMMIT)
+        return ModelFiles(_require(find, _WEIGHTS[0]), _require(find, "tokenizer.json"), _DEFAULT_MAX_TOKENS)
+    # The first file settles the commit, so that all the files come from one.
+    snapshot = _require(partial(_fetch, name, None), "tokenizer.json").parent
+
+    def find_in_snapshot(file: str) -> Path | None:
+        path = _fetch(name, snapshot.name, file)
+        absence = snapshot.parents[1] / ".no_exist" / snapshot.name / file
+        # The client notes an absent file there only when the hub itself says so. A mirror would be asked at each load.
+        if path is None and not absence.exists():
+            absence.parent.mkdir(parents=True, exist_ok=True)
+            absence.touch()
+        return path
+
+    return _read(find_in_snapshot)
 
 
 def _read(find: _Find) -> ModelFiles:
@@ -57,8 +70,8 @@ def _read(find: _Find) -> ModelFiles:
             raise ValueError(f"{file} is not JSON: {error}") from error
 
     weights, tokenizer = _require(find, *_WEIGHTS), _require(find, "tokenizer.json")
-    modules = {module["type"].rpartition(".")[2]: module["path"] for module in settings("modules.json")}
-    pooling = settings(f"{modules.get('Pooling', '1_Pooling')}/config.json")
+    modules = {module["type"].rpartition(".")[2] for module in settings("modules.json")}
+    pooling = settings("1_Pooling/config.json")
     library = settings("config_sentence_transformers.json")
     prompts = library.get("prompts") or {}
     default_prompt = prompts.get(library.get("default_prompt_name"), "")
@@ -74,7 +87,7 @@ def _read(find: _Find) -> ModelFiles:
         pools_prompt=pooling.get("include_prompt", True),
         query_prompt=prompts.get("query") or default_prompt,
         passage_prompt=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default_prompt,
-        has_head=bool(modules.keys() - {"Transformer", "Pooling", "Normalize"}),
+        has_head=bool(modules - {"Transformer", "Pooling", "Normalize"}),
     )
 
 
@@ -89,7 +102,7 @@ def _require(find: _Find, *choices: str) -> Path:
     for file in choices:
         if path := find(file):
             return path
-    raise FileNotFoundError(f"it has no {' or '.join(choices)}")
+    raise FileNotFoundError(f"no {' or '.join(choices)} was found under that name")
 
 
 def _fetch(name: str, commit: str | None, file: str) -> Path | None:
@@ -107,7 +120,10 @@ def _fetch(name: str, commit: str | None, file: str) -> Path | None:
     try:
         return Path(hf_hub_download(name, file, revision=commit))
     except errors.LocalEntryNotFoundError as error:
-        raise ConnectionError(f"{file} is not cached and the hub cannot be reached: {error.__cause__}") from error
+        cause = error.__cause__ or error
+        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        raise ConnectionError(f"{file} is not cached and cannot be downloaded: {cause}") from error
     except errors.EntryNotFoundError:
         return None
     finally:

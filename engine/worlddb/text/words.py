@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import groupby
 
 import numpy as np
 import Stemmer
@@ -18,6 +19,7 @@ ANALYZER_VERSION = 1
 
 _CACHED_PIECES = 100_000
 _CACHED_PIECE_BYTES = 48
+_STACKED_MARKS = 30
 
 # Scripts in which a space does not mark each word.
 _UNSPACED = re.compile(
@@ -30,6 +32,8 @@ _INVISIBLE = re.compile("[\xad\u0640\u200c-\u200f\u202a-\u202e\u2060-\u2069\ufe0
 _APOSTROPHE = re.compile("[‘’ʼ´]")
 _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _LATIN_LETTERS = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i"})
+# Marks are outside `\w`, but for the two half-width voicing signs.
+_MAYBE_MARKS = re.compile(f"(?:[^\\w\0-\x7f]|[\uff9e\uff9f]){{{_STACKED_MARKS + 1},}}")
 _CLITICS = re.compile("s|d|m|ll|re|ve")
 
 # These two read the string of kinds that `_kind` gives, because `re` has no class for combining marks.
@@ -119,8 +123,15 @@ def _fold(text: str) -> str:
         return text.lower()
     # NFKC would spell out the trade mark sign and join it to the name before it.
     text = _APOSTROPHE.sub("'", _INVISIBLE.sub("", text)).replace("™", " ")
+    text = _MAYBE_MARKS.sub(_trim_marks, text)
     text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", text.translate(_LATIN_LETTERS)))
+
+
+def _trim_marks(run: re.Match[str]) -> str:
+    """Cut each stack of marks short: normalising sorts one in quadratic time, and no language needs so many."""
+    groups = groupby(run[0], lambda character: _kind(character) == "m" or character in "\uff9e\uff9f")
+    return "".join("".join(group)[: _STACKED_MARKS if is_marks else None] for is_marks, group in groups)
 
 
 @lru_cache(maxsize=32_768)

@@ -1,0 +1,62 @@
+"""The token estimate, against two real tokenizers."""
+
+import os
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+from worlddb.models.files import DEFAULT_MODEL, hub_files
+from worlddb.text.tokens import estimate_tokens
+
+ENGLISH = (
+    "I moved to the coast last week, and the flat is still full of boxes. My sister is coming on Friday to help me "
+    "paint the kitchen. We haven't picked a colour yet, but she thinks that something warm would suit the light."
+)
+SAMPLES = {
+    "english": ENGLISH,
+    "code": "def total(rows):\n    return sum(row['unitPrice'] * row.qty for row in rows if row.id != -1)\n",
+    "dates": "2026-06-08T09:00+02:00, 14/03/1998, 3.14159265, +44 20 7946 0958",
+    "hex": random.Random(1).randbytes(200).hex(),
+    "chinese": "备用电池放在三号仓库，钥匙在前台的抽屉里。",
+    "japanese": "予備の鍵は倉庫にあるので、明日の朝に取りに行きます。",
+    "korean": "창고 열쇠는 안내 데스크 서랍에 있습니다.",
+    "russian": "Запасной ключ лежит на складе, в верхнем ящике стола.",
+    "emoji": "🎉🎉 👍🏽 ❤\ufe0f 🇳🇴 🦊",
+}
+
+
+@pytest.fixture(scope="module")
+def count():
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import hf_hub_download
+
+    gpt2 = hf_hub_download(
+        "openai-community/gpt2", "tokenizer.json", revision="607a30d783dfa663caf39e06633721c8d4cfcd7e"
+    )
+    tokenizers = [Tokenizer.from_file(str(path)) for path in (gpt2, hub_files(DEFAULT_MODEL).tokenizer)]
+    for tokenizer in tokenizers:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+    return lambda text: max(len(each.encode(text, add_special_tokens=False).ids) for each in tokenizers)
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_the_estimate_is_on_the_safe_side(count, kind):
+    assert count(SAMPLES[kind]) <= estimate_tokens(SAMPLES[kind]) <= 2 * count(SAMPLES[kind])
+
+
+def test_little_is_wasted_on_english(count):
+    assert estimate_tokens(ENGLISH) <= 1.25 * count(ENGLISH)
+
+
+def test_edges():
+    assert [estimate_tokens(text) for text in ("", "a", "\n", "\ud800")] == [0, 1, 1, 1]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text("thE '1\n.é电") | st.text(), min_size=2, max_size=2))
+def test_lines_add_up(lines):
+    assert estimate_tokens("\n".join(lines)) <= sum(map(estimate_tokens, lines)) + 1
