@@ -1,0 +1,40 @@
+"""Writes files so that they survive a power loss."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+def sync_path(path: Path) -> None:
+    """Flush a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` whole, or not at all."""
+    draft = path.with_name(path.name + ".new")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_path(path.parent)
+
+
+def folder_bytes(folder: Path) -> int:
+    total = 0
+    for path in folder.glob("*"):
+        # Compaction deletes files while they are being counted.
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total

@@ -1,0 +1,110 @@
+"""The store's folder: what marks it as a store, its format version, and the lock that makes one process its owner."""
+
+import fcntl
+import os
+import weakref
+from pathlib import Path
+
+import msgspec
+
+from worlddb_ledger.errors import InvalidInput, StoreCorrupt, StoreLocked, Unavailable
+from worlddb_ledger.files import sync_path
+
+FORMAT_VERSION = 1
+
+_MARKER = "FORMAT"
+_UNFINISHED_MARKER = "FORMAT.new"
+_LOCK = "LOCK"
+# What file systems and file managers leave in a folder that is otherwise empty.
+_LITTER = {".DS_Store", "lost+found"}
+
+
+class _Marker(msgspec.Struct):
+    worlddb_format: int
+
+
+class Folder:
+    """Refuses what is not a store of a known format before touching it, and then locks it unless `read_only`."""
+
+    def __init__(self, path: Path, *, read_only: bool) -> None:
+        self.path = path.absolute()
+        self.ledger = self.path / "ledger"
+        self.index = self.path / "index"
+        self._lock: int | None = None
+        try:
+            self.is_new = self._inspect()
+            if read_only and self.is_new:
+                raise InvalidInput(f"There is no store at {path}. Check the path, or write to it first.")
+            if not read_only:
+                self._own()
+        except OSError as error:
+            self.release()
+            raise Unavailable(f"Cannot use {path}: {error.strerror}. Check its permissions and free space.") from error
+
+    def finish_creating(self) -> None:
+        """Called once the ledger exists, so that a marked store with no ledger is known to be damaged."""
+        (self.path / _UNFINISHED_MARKER).replace(self.path / _MARKER)
+        sync_path(self.path)
+        sync_path(self.path.parent)
+
+    def release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _inspect(self) -> bool:
+        """Return whether the store has yet to be created."""
+        if not self.path.exists():
+            return True
+        if not self.path.is_dir():
+            raise InvalidInput(f"{self.path} is a file, and a store is a folder. Choose another path.")
+        names = {entry.name for entry in self.path.iterdir()} - _LITTER
+        if _MARKER in names:
+            self._check_version()
+            return False
+        if names <= {_LOCK} or _UNFINISHED_MARKER in names:
+            return True
+        raise InvalidInput(f"{self.path} is not a WorldDB store and is not empty. Choose a new or empty folder.")
+
+    def _check_version(self) -> None:
+        marker = self.path / _MARKER
+        try:
+            version = msgspec.json.decode(marker.read_bytes(), type=_Marker).worlddb_format
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise StoreCorrupt(f"{marker} does not name a WorldDB format. Restore it from a backup.") from error
+        if version != FORMAT_VERSION:
+            raise InvalidInput(
+                f"{self.path} has format version {version}, and this WorldDB reads version {FORMAT_VERSION}. "
+                "Upgrade WorldDB to open it."
+            )
+
+    def _own(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._lock = os.open(self.path / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+        _locked.add(self)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.release()
+            raise StoreLocked(
+                f"{self.path} is already open for writing. Close it there, or open it with read_only=True to follow "
+                "its commits. Several writing processes must all pass shared=True."
+            ) from None
+        # Another process may have created the store since it was inspected.
+        self.is_new = not (self.path / _MARKER).exists()
+        if self.is_new:
+            (self.path / _UNFINISHED_MARKER).write_bytes(msgspec.json.encode(_Marker(FORMAT_VERSION)))
+            sync_path(self.path / _UNFINISHED_MARKER)
+            sync_path(self.path)
+
+
+_locked: weakref.WeakSet[Folder] = weakref.WeakSet()
+
+
+def _release_inherited_locks() -> None:
+    # A child's copy of the descriptor would keep the store locked after its parent has gone.
+    for folder in _locked:
+        folder.release()
+
+
+os.register_at_fork(after_in_child=_release_inherited_locks)

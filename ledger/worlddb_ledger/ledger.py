@@ -1,0 +1,148 @@
+"""Commits: one at a time, one atomic batch each, made durable in groups."""
+
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.errors import OutcomeUnknown, Unavailable
+from worlddb_ledger.files import sync_path
+from worlddb_ledger.folder import Folder
+from worlddb_ledger.merkle import TREE, peaks_of
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import Commit, Tip, encode
+from worlddb_ledger.storage import Family, Storage
+from worlddb_ledger.tables import pack
+
+T = TypeVar("T")
+
+# Clocks are stepped by less than this in ordinary service.
+_CLOCK_JUMP_US = 1_000_000
+
+
+class Ledger(Reader):
+    """`durable` is the last commit that may be shown. Later ones are written, and waiting for the disk."""
+
+    def __init__(self, path: Path, *, clock_us: Callable[[], int], sync: bool = True, read_only: bool = False) -> None:
+        self.read_only = read_only
+        self.clock_us = clock_us
+        self._sync = sync
+        self._writing = threading.Lock()
+        self._syncing = threading.Condition()
+        self._sync_running = False
+        # Rises when a write or a sync fails. A commit of an earlier epoch may have been lost.
+        self._epoch = self._open_epoch = 0
+        with ExitStack() as resources:
+            self.folder = Folder(path, read_only=read_only)
+            resources.callback(self.folder.release)
+            scratch = Path(resources.enter_context(tempfile.TemporaryDirectory())) if read_only else None
+            self.storage = Storage(self.folder.ledger, create=self.folder.is_new, follow_in=scratch)
+            resources.callback(self.storage.close)
+            super().__init__(self.storage)
+            if self.folder.is_new:
+                self.folder.finish_creating()
+            self._load_tip()
+            self._resources = resources.pop_all()
+
+    def transact(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
+        """Run `build` alone and commit what it drafts. Return once that, and all that it read, is durable."""
+        with self._writing:
+            if self._open_epoch != self._epoch:
+                self._recover()
+            epoch = self._open_epoch
+            draft = Draft(self.storage, self._written, self.clock_us())
+            result = build(draft)
+            if draft.entries:
+                self._write(draft)
+            tip = self._written
+        self._await_durable(tip, epoch)
+        return result, tip
+
+    def follow(self) -> None:
+        """Bring a read-only ledger up to its owner's last commit."""
+        with self._writing:
+            self.storage.catch_up()
+            if self.source.get(Family.HEADS, pack(self.durable.tx + 1)) is not None:
+                self._load_tip()
+
+    def close(self) -> None:
+        with self._writing, self._resources:
+            if not self.read_only and self._open_epoch == self._epoch:
+                # Every commit is in the write-ahead log already, so a failure here only slows the next open.
+                with suppress(Unavailable):
+                    self.storage.flush()
+
+    def _load_tip(self) -> None:
+        tip = self.last_tip()
+        if self.read_only:
+            # The owner may not have synced this commit yet, and nobody may see it before that.
+            for log in self.folder.ledger.glob("*.log"):
+                with suppress(FileNotFoundError):
+                    sync_path(log)
+        self._peaks = peaks_of(self.subtree, 0, tip.tx)
+        self._written = self.durable = tip
+
+    def _write(self, draft: Draft) -> None:
+        commit = Commit(draft.tx, draft.recorded_at, draft.entries)
+        peaks, subtrees = TREE.append(self._peaks, draft.previous.tx, commit.leaf())
+        tip = _next_tip(draft, subtrees)
+        changes = draft.overlay.changes
+        changes[Family.LOG][pack(tip.tx)] = encode(commit)
+        changes[Family.HEADS][pack(tip.tx)] = encode(tip)
+        try:
+            self.storage.write(changes)
+            self._peaks, self._written = peaks, tip
+        except BaseException as error:
+            self._epoch += 1
+            if isinstance(error, Unavailable):
+                raise _outcome_unknown(error) from error
+            raise
+
+    def _await_durable(self, tip: Tip, epoch: int) -> None:
+        """The first thread to arrive syncs for all that have written by then."""
+        with self._syncing:
+            while self._sync_running and self.durable.tx < tip.tx:
+                self._syncing.wait()
+            if epoch != self._epoch:
+                raise _outcome_unknown("A write beside it failed.")
+            if self.durable.tx >= tip.tx:
+                return
+            if not self._sync:
+                self.durable = tip
+                return
+            self._sync_running = True
+        try:
+            target = self._written
+            self.storage.sync()
+            self.durable = target
+        except Unavailable as error:
+            self._epoch += 1
+            raise _outcome_unknown(error) from error
+        finally:
+            with self._syncing:
+                self._sync_running = False
+                self._syncing.notify_all()
+
+    def _recover(self) -> None:
+        """Learn from the disk which commits were stored. Opening makes those durable."""
+        with self._syncing:
+            while self._sync_running:
+                self._syncing.wait()
+            self.storage.reopen()
+            self._load_tip()
+            self._open_epoch = self._epoch
+
+
+def _next_tip(draft: Draft, subtrees: list[bytes]) -> Tip:
+    previous = draft.previous
+    jumps, behind_us = previous.clock_jumps, previous.clock_behind_us
+    if previous.clock is not None and draft.clock_us < previous.clock - _CLOCK_JUMP_US:
+        jumps, behind_us = jumps + 1, max(behind_us, draft.recorded_at - draft.clock_us)
+    return Tip(draft.tx, draft.recorded_at, draft.node_count, subtrees, draft.clock_us, jumps, behind_us)
+
+
+def _outcome_unknown(cause: object) -> OutcomeUnknown:
+    return OutcomeUnknown(f"The write may or may not be stored: retry it with the same key. {cause}")

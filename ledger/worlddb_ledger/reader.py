@@ -1,0 +1,69 @@
+"""Typed reads of the ledger. They see all that is written; callers cut off at the tip that they may show."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+from worlddb_ledger import tables
+from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.merkle import TREE, peaks_of
+from worlddb_ledger.records import COMMIT, STORED, TIP, Commit, Stored, Tip, decode
+from worlddb_ledger.storage import Family, Source
+from worlddb_ledger.tables import pack, unpack
+
+
+class Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def setting(self, name: str) -> bytes | None:
+        return self.source.get(Family.SETTINGS, name.encode())
+
+    def node(self, number: int) -> Stored:
+        return decode(_present(self.source.get(Family.NODES, pack(number)), "Node", number), STORED)
+
+    def nodes(self, numbers: Sequence[int]) -> list[Stored]:
+        values = self.source.get_many(Family.NODES, [pack(number) for number in numbers])
+        return [decode(_present(value, "Node", number), STORED) for number, value in zip(numbers, values, strict=True)]
+
+    def vectors(self, generation: int, numbers: Sequence[int]) -> list[bytes | None]:
+        return self.source.get_many(Family.VECTORS, [vector_key(generation, number) for number in numbers])
+
+    def number_of(self, node_id: bytes) -> int | None:
+        value = self.source.get(Family.TABLES, tables.ID + node_id)
+        return None if value is None else unpack(value)
+
+    def find(self, mark: bytes) -> int | None:
+        value = self.source.get(Family.TABLES, tables.MARK + mark)
+        return None if value is None else unpack(value)
+
+    def commit(self, tx: int) -> Commit:
+        return decode(_present(self.source.get(Family.LOG, pack(tx)), "Commit", tx), COMMIT)
+
+    def commits(self, after: int, until: int) -> Iterator[Commit]:
+        return map(self.commit, range(after + 1, until + 1))
+
+    def tip(self, tx: int) -> Tip:
+        return decode(_present(self.source.get(Family.HEADS, pack(tx)), "Head", tx), TIP) if tx else Tip()
+
+    def last_tip(self) -> Tip:
+        return next((decode(value, TIP) for _, value in self.source.scan(Family.HEADS, reverse=True)), Tip())
+
+    def tip_at(self, time_us: int, until: int) -> Tip:
+        """The last commit, up to `until`, that was recorded at or before the time."""
+        return self.tip(bisect_right(range(1, until + 1), time_us, key=lambda tx: self.tip(tx).recorded_at or 0))
+
+    def subtree(self, level: int, index: int) -> bytes:
+        return self.tip((index + 1) << level).subtrees[level]
+
+    def root(self, tx: int) -> bytes:
+        return TREE.fold(peaks_of(self.subtree, 0, tx))
+
+
+def vector_key(generation: int, number: int) -> bytes:
+    return generation.to_bytes(2) + pack(number)
+
+
+def _present(value: bytes | None, what: str, number: int) -> bytes:
+    if value is None:
+        raise StoreCorrupt(f"{what} {number} is missing from the ledger. Restore the store from a backup.")
+    return value

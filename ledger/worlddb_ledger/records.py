@@ -1,0 +1,186 @@
+"""What the ledger stores, and the exact bytes of it. docs/format.md describes the same."""
+
+import os
+import struct
+import threading
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import msgspec
+import zstandard
+from blake3 import blake3
+from msgspec import Struct
+
+from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.merkle import TREE
+from worlddb_ledger.moments import Moment
+
+T = TypeVar("T")
+
+NONCE_BYTES = 16
+MARK_BYTES = 16
+
+# Below this, a zstandard frame saves too little to be worth reading back.
+_COMPRESS_FROM_BYTES = 400
+
+
+class Kind(IntEnum):
+    """All that the log tells of a node's type. The type's name is the user's text, so it lives in the body."""
+
+    WORLD = 0
+    SESSION = 1
+    EVENT = 2
+    FACT = 3
+    ENTITY = 4
+    SUMMARY = 5
+
+
+class Content(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a node says. A world or a session has its name as its text."""
+
+    type: str
+    text: str
+    speaker: str | None = None
+    role: str | None = None
+    at: Moment | None = None
+    session: str | None = None
+    key: str | None = None
+    part: tuple[int, int] | None = None
+    metadata: dict[str, Any] = {}
+
+
+class _Entry(Struct, frozen=True, array_like=True, gc=False):
+    """One line of the log. It holds no user text, so it can stay when the text is erased."""
+
+
+class NodeEntry(_Entry, frozen=True, tag=0):
+    """A node arrives. Nodes are numbered from 0 in the order of these entries, and entries name them by number."""
+
+    id: bytes
+    kind: Kind
+    home: int | None
+    at: int | None = None
+    # Kept in the log, so that a key whose node was erased still writes nothing.
+    key: bytes | None = None
+
+
+Entry = NodeEntry
+
+
+class Commit(Struct, frozen=True, array_like=True):
+    tx: int
+    recorded_at: int
+    entries: list[msgspec.Raw]
+
+    def decode_entries(self) -> list[Entry]:
+        return [decode(entry, ENTRY) for entry in self.entries]
+
+    def leaf(self) -> bytes:
+        return commit_leaf(self.tx, self.recorded_at, TREE.root_of([TREE.leaf(bytes(e)) for e in self.entries]))
+
+
+def commit_leaf(tx: int, recorded_at: int, entries_root: bytes) -> bytes:
+    return TREE.leaf(struct.pack(">Qq", tx, recorded_at) + entries_root)
+
+
+class Tip(Struct, frozen=True, array_like=True, gc=False):
+    """Where the ledger stood after a commit."""
+
+    tx: int = 0
+    recorded_at: int | None = None
+    node_count: int = 0
+    # The hashes of the log's subtrees that this commit completed, from its own leaf upward.
+    subtrees: list[bytes] = []
+    clock: int | None = None
+    clock_jumps: int = 0
+    clock_behind_us: int = 0
+
+
+class Body(Struct, frozen=True, gc=False):
+    """A node's deletable bytes, ready to store: a nonce, then the content as JSON."""
+
+    id: bytes
+    nonce: bytes
+    fingerprint: bytes
+    packed: bytes
+
+    @classmethod
+    def of(cls, content: Content, nonce: bytes | None = None) -> "Body":
+        nonce = nonce or os.urandom(NONCE_BYTES)
+        text = _JSON.encode(content)
+        return cls(blake3(nonce + text).digest(), nonce, blake3(text).digest(), nonce + _compress(text))
+
+
+class Stored(Struct, frozen=True, array_like=True, gc=False):
+    """A node as it is kept: its entry again, to spare a visit to the log, and what erasure deletes."""
+
+    tx: int
+    recorded_at: int
+    entry: NodeEntry
+    body: bytes | None
+    # The keyed hashes that it can be looked up by.
+    marks: list[bytes] = []
+
+    @property
+    def nonce(self) -> bytes:
+        return (self.body or b"")[:NONCE_BYTES]
+
+    def json(self) -> bytes:
+        """The content's bytes, checked against the id."""
+        text = _decompress((self.body or b"")[NONCE_BYTES:])
+        if blake3(self.nonce + text).digest() != self.entry.id:
+            raise StoreCorrupt(f"The body of node {self.entry.id.hex()} does not match its id. Restore from a backup.")
+        return text
+
+    def content(self) -> Content:
+        return _CONTENT.decode(self.json())
+
+    def fingerprint(self) -> bytes:
+        return blake3(self.json()).digest()
+
+
+def make_mark(salt: bytes, purpose: bytes, data: bytes) -> bytes:
+    """A lookup key that shows no text. The salt is a world's nonce, so it means nothing once that world is erased."""
+    return blake3(salt + purpose + data).digest(MARK_BYTES)
+
+
+def decode(data: bytes | msgspec.Raw, decoder: msgspec.msgpack.Decoder[T]) -> T:
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StoreCorrupt(f"A record of the ledger cannot be read ({error}). Restore from a backup.") from error
+
+
+encode = msgspec.msgpack.Encoder().encode
+ENTRY: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)
+COMMIT = msgspec.msgpack.Decoder(Commit)
+TIP = msgspec.msgpack.Decoder(Tip)
+STORED = msgspec.msgpack.Decoder(Stored)
+
+_JSON = msgspec.json.Encoder(order="deterministic")
+_CONTENT = msgspec.json.Decoder(Content)
+
+
+class _Codecs(threading.local):
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
+
+
+def _compress(text: bytes) -> bytes:
+    if len(text) < _COMPRESS_FROM_BYTES:
+        return text
+    frame = _codecs.compressor.compress(text)
+    return frame if len(frame) < 0.9 * len(text) else text
+
+
+def _decompress(data: bytes) -> bytes:
+    if not data.startswith(zstandard.FRAME_HEADER):
+        return data
+    try:
+        return _codecs.decompressor.decompress(data)
+    except zstandard.ZstdError as error:
+        raise StoreCorrupt(f"A body cannot be decompressed ({error}). Restore from a backup.") from error

@@ -1,0 +1,89 @@
+"""Finds and creates the nodes that stand for worlds and sessions."""
+
+from typing import NamedTuple
+
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import Body, Content, Kind, NodeEntry, make_mark
+
+ROOT = 0
+
+_REMEMBERED = 16_384
+
+
+class Place(NamedTuple):
+    """A world or a session that exists."""
+
+    number: int
+    salt: bytes
+    path: tuple[str, ...]
+    # Its own number, and that of each world around it.
+    lineage: tuple[int, ...]
+
+    def mark(self, purpose: bytes, data: bytes) -> bytes:
+        return make_mark(self.salt, purpose, data)
+
+
+class Worlds:
+    """Remembers a bounded number of places, and only ones below `settled`: a draft's may never be committed."""
+
+    def __init__(self) -> None:
+        self.settled = 0
+        self._by_path: dict[tuple[str, ...], Place] = {}
+        self._by_number: dict[int, Place] = {}
+
+    def find(self, reader: Reader, path: tuple[str, ...], node_count: int) -> Place | None:
+        """Return the world at `path`, if it is among the first `node_count` nodes."""
+        place = self._by_path.get(path)
+        if place is None and node_count:
+            parent = self.find(reader, path[:-1], node_count) if path else None
+            number = ROOT if not path else parent and reader.find(_mark(parent, Kind.WORLD, path[-1]))
+            place = self.at(reader, number) if isinstance(number, int) else None
+        return place if place is not None and place.number < node_count else None
+
+    def find_session(self, reader: Reader, world: Place, name: str) -> int | None:
+        return reader.find(_mark(world, Kind.SESSION, name))
+
+    def at(self, reader: Reader, number: int) -> Place:
+        """Return the place with this number. A session has the path of its world."""
+        if (place := self._by_number.get(number)) is not None:
+            return place
+        stored = reader.node(number)
+        if stored.entry.home is None:
+            place = Place(number, stored.nonce, (), (number,))
+        else:
+            parent = self.at(reader, stored.entry.home)
+            named = stored.entry.kind is Kind.WORLD and stored.body is not None
+            path = (*parent.path, stored.content().text) if named else parent.path
+            place = Place(number, stored.nonce, path, (number, *parent.lineage))
+        if number < self.settled and stored.body is not None:
+            if len(self._by_number) >= _REMEMBERED:
+                self.forget()
+            self._by_number[number] = place
+            if stored.entry.kind is Kind.WORLD:
+                self._by_path[place.path] = place
+        return place
+
+    def ensure(self, draft: Draft, path: tuple[str, ...]) -> Place:
+        place = self.find(draft, path, draft.node_count)
+        if place is not None:
+            return place
+        parent = self.ensure(draft, path[:-1]) if path else None
+        return self.at(draft, _create(draft, parent, Kind.WORLD, path[-1] if path else ""))
+
+    def ensure_session(self, draft: Draft, world: Place, name: str) -> int:
+        return self.find_session(draft, world, name) or _create(draft, world, Kind.SESSION, name)
+
+    def forget(self) -> None:
+        self._by_path, self._by_number = {}, {}
+
+
+def _mark(parent: Place, kind: Kind, name: str) -> bytes:
+    return parent.mark(b"w" if kind is Kind.WORLD else b"s", name.encode())
+
+
+def _create(draft: Draft, parent: Place | None, kind: Kind, name: str) -> int:
+    body = Body.of(Content(type=kind.name.lower(), text=name))
+    if parent is None:
+        return draft.add_node(NodeEntry(body.id, kind, None), body, [])
+    return draft.add_node(NodeEntry(body.id, kind, parent.number), body, [_mark(parent, kind, name)])
