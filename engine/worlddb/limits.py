@@ -14,6 +14,7 @@ FILTER_DEPTH = 32
 FILTER_VALUES = 100_000
 DIMENSIONS = 16_384
 RESULTS = 100_000
+PACK_TOKENS = 10_000_000
 
 
 def check_limit(amount: int, limit: int, what: str, remedy: str) -> None:

@@ -1,0 +1,1 @@
+"""The public classes: thin, typed methods that each build one request."""

@@ -1,0 +1,34 @@
+"""A thread-safe cache that drops what was used longest ago once its entries weigh too much."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+V = TypeVar("V")
+
+# What an entry costs in Python objects, whatever it holds.
+_ENTRY_BYTES = 1024
+
+
+class Cache(Generic[V]):
+    def __init__(self, budget_bytes: int) -> None:
+        self._free_bytes = budget_bytes
+        self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> V | None:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: V, size_bytes: int) -> None:
+        with self._lock:
+            if (replaced := self._entries.pop(key, None)) is not None:
+                self._free_bytes += replaced[1]
+            self._entries[key] = (value, size_bytes + _ENTRY_BYTES)
+            self._free_bytes -= size_bytes + _ENTRY_BYTES
+            while self._free_bytes < 0 and len(self._entries) > 1:
+                self._free_bytes += self._entries.popitem(last=False)[1][1]

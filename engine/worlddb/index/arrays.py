@@ -1,0 +1,126 @@
+"""Arrays mapped from files, whose blocks are checked against their checksums when first used."""
+
+import math
+import mmap
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Ordinals = NDArray[np.uint32]
+
+_BLOCK_BYTES = 8192
+
+
+class Damaged(Exception):
+    """A projection's file is not what was written. The executor answers by rebuilding it."""
+
+
+class Extent(Struct, frozen=True, array_like=True):
+    """Where an array lies in its file, and the CRC-32 of each of its blocks."""
+
+    offset: int
+    shape: tuple[int, ...]
+    checksums: bytes
+
+
+class Checked:
+    """`data` may be read once a `check` method has passed the rows in question."""
+
+    def __init__(self, data: Array, checksums: bytes | None = None) -> None:
+        """With no checksums, the array has never left memory and needs no check."""
+        self.data = data
+        self.is_whole = not checksums
+        if checksums:
+            self._block_rows = block_rows(data)
+            self._checksums = np.frombuffer(checksums, "<u4")
+            self._passed = np.zeros(len(self._checksums), np.bool_)
+
+    @classmethod
+    def at(cls, file: mmap.mmap | bytes, extent: Extent, dtype: DTypeLike) -> "Checked":
+        try:
+            data = np.frombuffer(file, dtype, math.prod(extent.shape), extent.offset)
+        except ValueError as error:
+            raise Damaged("A file is cut short.") from error
+        return cls(data.reshape(extent.shape), extent.checksums)
+
+    def inherit_checks(self, shorter: "Checked") -> None:
+        """Spare the whole blocks that passed when the same file was shorter."""
+        if len(shorter.data) and not self.is_whole:
+            count = len(shorter.data) // self._block_rows
+            self._passed[:count] = shorter._passed[:count]
+
+    def whole(self) -> Array:
+        if not self.is_whole:
+            self.check_range(0, len(self.data))
+        return self.data
+
+    def check_range(self, start: int, end: int) -> None:
+        if self.is_whole or start >= end:
+            return
+        first = start // self._block_rows
+        passed = self._passed[first : (end - 1) // self._block_rows + 1]
+        if not passed.all():
+            self._check_blocks(first + np.flatnonzero(~passed))
+
+    def check_rows(self, rows: Array) -> None:
+        """`rows` is sorted."""
+        if self.is_whole or not len(rows):
+            return
+        first, last = int(rows[0]), int(rows[-1])
+        if len(rows) * self._block_rows > last - first:
+            self.check_range(first, last + 1)
+            return
+        blocks = rows // self._block_rows
+        passed = self._passed[blocks]
+        if not passed.all():
+            self._check_blocks(np.unique(blocks[~passed]))
+
+    def _check_blocks(self, blocks: Array) -> None:
+        raw, size = _raw(self.data), self._block_rows * self.data.strides[0]
+        found = [zlib.crc32(raw[start : start + size]) for start in (blocks.astype(np.int64) * size).tolist()]
+        if found != self._checksums[blocks].tolist():
+            raise Damaged("A block does not match its checksum.")
+        self._passed[blocks] = True
+        self.is_whole = bool(self._passed.all())
+
+
+def block_rows(data: Array) -> int:
+    return max(1, _BLOCK_BYTES // (data.itemsize * math.prod(data.shape[1:])))
+
+
+def extend_checksums(checksums: bytes, rows_before: int, rows: Array) -> bytes:
+    """Return the checksums of an array once `rows` is appended to it."""
+    if not len(rows):
+        return checksums
+    raw, per_block, row_bytes = _raw(rows), block_rows(rows), rows.nbytes // len(rows)
+    size, filling = per_block * row_bytes, -rows_before % per_block * row_bytes
+    sums = [zlib.crc32(raw[start : start + size]) for start in range(filling, len(raw), size)]
+    if filling:
+        sums.insert(0, zlib.crc32(raw[:filling], int.from_bytes(checksums[-4:], "little")))
+        checksums = checksums[:-4]
+    return checksums + np.array(sums, "<u4").tobytes()
+
+
+def map_file(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        try:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except ValueError as error:
+            raise Damaged(f"{path.name} is empty.") from error
+
+
+def expand_ranges(starts: Array, counts: Array) -> NDArray[np.int64]:
+    """Return every number of each range, one range after another."""
+    counts = counts.astype(np.int64)
+    numbers: NDArray[np.int64] = np.repeat(starts - (counts.cumsum() - counts), counts)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def _raw(data: Array) -> memoryview:
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data

@@ -1,0 +1,88 @@
+"""An array that only grows: a saved part mapped from its file, and a tail in memory."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import DTypeLike
+
+from worlddb.index.arrays import Array, Checked, Extent, extend_checksums, map_file
+
+
+class SavedColumn(Struct, frozen=True, array_like=True):
+    file: str
+    extent: Extent
+
+
+class Column:
+    """Immutable. Successive columns share one buffer, each seeing only its own rows of it."""
+
+    def __init__(self, sealed: Checked, saved: SavedColumn | None, buffer: Array, tail_rows: int) -> None:
+        self.sealed, self.saved = sealed, saved
+        self.sealed_rows = len(sealed.data)
+        self.tail = buffer[:tail_rows]
+        self._buffer = buffer
+
+    @classmethod
+    def empty(cls, dtype: DTypeLike) -> "Column":
+        return cls(Checked(np.empty(0, dtype)), None, np.empty(0, dtype), 0)
+
+    @classmethod
+    def load(cls, folder: Path, saved: SavedColumn, dtype: DTypeLike) -> "Column":
+        sealed = Checked.at(map_file(folder / saved.file), saved.extent, dtype)
+        return cls(sealed, saved, np.empty((0, *sealed.data.shape[1:]), dtype), 0)
+
+    def __len__(self) -> int:
+        return self.sealed_rows + len(self.tail)
+
+    def take(self, rows: Array) -> Array:
+        """`rows` is sorted."""
+        if not len(rows) or rows[0] >= self.sealed_rows:
+            return self.tail.take(rows - self.sealed_rows, axis=0)
+        cut = len(rows) if rows[-1] < self.sealed_rows else rows.searchsorted(rows.dtype.type(self.sealed_rows))
+        self.sealed.check_rows(rows[:cut])
+        first = self.sealed.data.take(rows[:cut], axis=0)
+        return first if cut == len(rows) else np.concatenate([first, self.take(rows[cut:])])
+
+    def whole(self) -> Array:
+        if not self.sealed_rows:
+            return self.tail
+        return np.concatenate([self.sealed.whole(), self.tail]) if len(self.tail) else self.sealed.whole()
+
+    def extended(self, rows: Array) -> "Column":
+        if not len(rows):
+            return self
+        used, buffer = len(self.tail), self._buffer
+        if used + len(rows) > len(buffer):
+            buffer = np.empty((2 * used + len(rows), *rows.shape[1:]), buffer.dtype)
+            if used:
+                buffer[:used] = self.tail
+        buffer[used : used + len(rows)] = rows
+        return Column(self.sealed, self.saved, buffer, used + len(rows))
+
+    def rebased(self, saved: "Column") -> "Column":
+        """This column, on top of an earlier state of it that has since been saved."""
+        return saved.extended(self.tail[len(saved) - self.sealed_rows :])
+
+    def save(self, folder: Path, name: str, more: Iterable[Array] = ()) -> "Column":
+        """Append the tail, and then `more`, to the file. Bytes that a manifest already covers are never touched."""
+        file_name = self.saved.file if self.saved else f"{name}-{secrets.token_hex(6)}.column"
+        checksums = self.saved.extent.checksums if self.saved else b""
+        shape = self.sealed.data.shape
+        for parts in ([self.tail], more):
+            for rows in filter(len, parts):
+                with (folder / file_name).open("r+b" if shape[0] else "wb") as file:
+                    file.seek(shape[0] * (rows.nbytes // len(rows)))
+                    file.write(rows.data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                checksums = extend_checksums(checksums, shape[0], rows)
+                shape = (shape[0] + len(rows), *rows.shape[1:])
+        if shape[0] == self.sealed_rows:
+            return Column(self.sealed, self.saved, self.tail[:0], 0)
+        column = Column.load(folder, SavedColumn(file_name, Extent(0, shape, checksums)), self.tail.dtype)
+        column.sealed.inherit_checks(self.sealed)
+        return column

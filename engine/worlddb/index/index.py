@@ -1,0 +1,183 @@
+"""Keeps the projections up with the ledger, and saves them in the background."""
+
+import logging
+import threading
+from bisect import bisect_left
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+
+from worlddb.index.arrays import Damaged
+from worlddb.index.project import Projector
+from worlddb.index.saving import MANIFEST, delete_other_files, load_view, save_files, write_manifest
+from worlddb.index.view import View
+from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.records import Tip
+from worlddb_ledger.worlds import Worlds
+
+_log = logging.getLogger("worlddb")
+
+# Writers index once this many nodes wait, which bounds what a read may have to index first.
+_UNINDEXED_NODES_MAX = 256
+# The tail is scanned without codes and replayed after a crash, so it is kept short.
+_TAIL_ROWS = 4096
+# Past this, a bulk writer waits for the disk.
+_TAIL_ROWS_MAX = 65_536
+
+
+class Index:
+    def __init__(self, ledger: Ledger, worlds: Worlds) -> None:
+        self._ledger, self._folder = ledger, ledger.folder.index
+        self._projector = Projector(ledger, worlds)
+        # Taken in this order.
+        self._saving, self._advancing = threading.RLock(), threading.Lock()
+        self._saver = ThreadPoolExecutor(1, "worlddb-index")
+        self._pending: Future[None] | None = None
+        self._fixed_segments = 0
+        self._save_from_rows = _TAIL_ROWS
+        self._manifest_stamp = self._stamp()
+        self.error: str | None = None
+        self.view = self._load() or View()
+        self._saved_tx = self.view.tip.tx
+        if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > _TAIL_ROWS_MAX:
+            self.rebuild(self.view, start=self.view)
+
+    def at(self, tip: Tip) -> View:
+        """Return a view that reaches at least `tip`."""
+        if self.view.tip.tx < tip.tx:
+            with self._advancing:
+                self._advance(tip)
+        return self.view
+
+    def keep_up(self, tip: Tip, nodes_added: int) -> None:
+        """Called by a writer. A large commit is indexed before it is shown; a small one never waits for another."""
+        is_large = nodes_added >= _UNINDEXED_NODES_MAX
+        if tip.node_count - self.view.tip.node_count >= _UNINDEXED_NODES_MAX and self._advancing.acquire(is_large):
+            try:
+                self._advance(tip)
+            finally:
+                self._advancing.release()
+        if is_large and self._pending is not None and _tail_rows(self.view) > _TAIL_ROWS_MAX:
+            self._pending.result()
+
+    def follow(self) -> None:
+        """In a read-only store, take up what the owner has saved, so that our own tail stays short."""
+        if (stamp := self._stamp()) != self._manifest_stamp:
+            with self._advancing:
+                self._manifest_stamp = stamp
+                if (loaded := self._load()) is not None:
+                    self.view = self._projector.extend(loaded, max(loaded.tip, self.view.tip, key=lambda t: t.tx))
+
+    def save(self, *, thoroughly: bool = False) -> None:
+        with self._saving:
+            with self._advancing:
+                view = self.view
+                self._fixed_segments = len(view.segments)
+            try:
+                saved = save_files(view, self._folder, thoroughly=thoroughly)
+                write_manifest(saved, self._folder)
+                with self._advancing:
+                    self.view = _rebased(self.view, saved, len(view.segments))
+                    self._fixed_segments = 0
+                self._saved(saved)
+            except OSError as error:
+                self._fixed_segments = 0
+                raise self._not_saved(error) from error
+
+    def rebuild(self, damaged: View | None = None, start: View | None = None) -> None:
+        """Project the ledger afresh, beside the view in use. Given the `damaged` view, do so only once for it."""
+        with self._saving:
+            if damaged is not None and damaged.bitmaps is not self.view.bitmaps:
+                return
+            view, target, on_disk = start or View(), self._ledger.durable, not self._ledger.read_only
+            while view.tip.tx < target.tx:
+                view = self._projector.extend(view, self._next_stop(view.tip, target))
+                try:
+                    if on_disk:
+                        view = save_files(view, self._folder)
+                        delete_other_files(self._folder, view, self.view)
+                except OSError as error:
+                    # Reads matter more than files: go on in memory.
+                    on_disk = False
+                    self._not_saved(error)
+            with self._advancing:
+                self.view = self._projector.extend(view, max(target, self.view.tip, key=lambda tip: tip.tx))
+                self._saved_tx = 0
+            if on_disk:
+                self._save_quietly()
+
+    def close(self) -> None:
+        self._saver.shutdown()
+        if not self._ledger.read_only and self._saved_tx < self._ledger.durable.tx:
+            self.at(self._ledger.durable)
+            self._save_quietly()
+
+    def release(self) -> None:
+        """Unmap the files."""
+        self.view = View()
+
+    def _advance(self, tip: Tip) -> None:
+        if self.view.tip.tx < tip.tx:
+            self.view = self._projector.extend(self.view, tip, self._fixed_segments)
+        is_idle = self._pending is None or self._pending.done()
+        if is_idle and not self._ledger.read_only and _tail_rows(self.view) >= self._save_from_rows:
+            # Refused once the store or the interpreter is closing.
+            with suppress(RuntimeError):
+                self._pending = self._saver.submit(self._save_while_long)
+
+    def _save_while_long(self) -> None:
+        while _tail_rows(self.view) >= self._save_from_rows and self._save_quietly():
+            pass
+
+    def _save_quietly(self) -> bool:
+        """Nobody waits for this save, and the ledger holds everything, so a failure goes to the log and `stats`."""
+        view = self.view
+        try:
+            self.save()
+        except Damaged:
+            self.rebuild(view)
+        except Unavailable:
+            return False
+        return True
+
+    def _saved(self, view: View) -> None:
+        self._saved_tx, self._save_from_rows, self.error = view.tip.tx, _TAIL_ROWS, None
+        delete_other_files(self._folder, view)
+
+    def _not_saved(self, error: OSError) -> Unavailable:
+        self.error = f"The projections could not be saved in {self._folder}: {error.strerror}. Check the disk."
+        self._save_from_rows = _tail_rows(self.view) + _TAIL_ROWS
+        _log.warning(self.error)
+        return Unavailable(self.error)
+
+    def _load(self) -> View | None:
+        # A follower may have met the owner between writing a manifest and deleting the last one's files.
+        for _ in range(3 if self._ledger.read_only else 1):
+            with suppress(Damaged):
+                return load_view(self._ledger)
+        return None
+
+    def _stamp(self) -> tuple[int, int] | None:
+        try:
+            status = (self._folder / MANIFEST).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def _next_stop(self, reached: Tip, target: Tip) -> Tip:
+        """The first commit that is a full tail beyond `reached`, so that a long replay runs in bounded memory."""
+        txs = range(reached.tx + 1, target.tx)
+        wanted = reached.node_count + _TAIL_ROWS_MAX // 2
+        return self._ledger.tip(txs.start + bisect_left(txs, wanted, key=lambda tx: self._ledger.tip(tx).node_count))
+
+
+def _tail_rows(view: View) -> int:
+    return max(len(column.tail) for column in view.columns.values())
+
+
+def _rebased(current: View, saved: View, segments_saved: int) -> View:
+    """`current`, with what has been saved of it replaced by the files."""
+    columns = {name: column.rebased(saved.columns[name]) for name, column in current.columns.items()}
+    segments = saved.segments + current.segments[segments_saved:]
+    return replace(saved, tip=current.tip, columns=columns, segments=segments)

@@ -1,0 +1,80 @@
+"""An immutable map from sorted keys to the nodes that have them. Words, tags and metadata each use one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from worlddb.index.arrays import Array, Checked, Ordinals, expand_ranges
+
+
+class Table(NamedTuple):
+    """Key `i` is in the nodes `docs[offsets[i]:offsets[i + 1]]`, which rise. `counts` is empty, except for words."""
+
+    keys: Checked
+    offsets: Checked
+    docs: Checked
+    counts: Checked
+
+    @classmethod
+    def of_sorted(cls, keys: Array, docs: Ordinals, counts: Array | None = None) -> "Table":
+        """From rows in the order of (key, doc)."""
+        is_edge = np.ones(len(keys) + 1, np.bool_)
+        is_edge[1:-1] = keys[1:] != keys[:-1]
+        offsets = is_edge.nonzero()[0]
+        return cls(*map(Checked, (keys[offsets[:-1]], offsets, docs, _NO_COUNTS if counts is None else counts)))
+
+    @classmethod
+    def of(cls, keys: Array, docs: Ordinals) -> "Table":
+        """From rows in the order of their docs."""
+        order = keys.argsort(kind="stable")
+        return cls.of_sorted(keys[order], docs[order])
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(part.data.nbytes for part in self)
+
+    def locate(self, keys: Array) -> tuple[Array, Array]:
+        """Return where each key's docs start and end, having checked them. An absent key has none."""
+        known, offsets = self.keys.whole(), self.offsets.whole()
+        starts, ends = offsets[known.searchsorted(keys)], offsets[known.searchsorted(keys, "right")]
+        if not (self.docs.is_whole and self.counts.is_whole):
+            for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+                self.docs.check_range(start, end)
+                self.counts.check_range(start, end)
+        return starts, ends
+
+    def between(self, low: np.generic, high: np.generic) -> Ordinals:
+        """Return the docs of the keys from `low` to `high`, both included: sorted within each key, not across them."""
+        known, offsets = self.keys.whole(), self.offsets.whole()
+        start, end = int(offsets[known.searchsorted(low)]), int(offsets[known.searchsorted(high, "right")])
+        self.docs.check_range(start, end)
+        return self.docs.data[start:end]
+
+
+_NO_COUNTS = np.empty(0, np.uint8)
+
+
+def merge_tables(tables: Sequence[Table]) -> Table:
+    """`tables` cover rising ranges of nodes, so each key's docs are simply laid end to end."""
+    filled = [table for table in tables if len(table.docs.data)]
+    if len(filled) < 2:
+        return Table(*(Checked(part.whole()) for part in (filled or tables)[0]))
+    keys = np.concatenate([table.keys.whole() for table in filled])
+    sizes = np.concatenate([np.diff(table.offsets.whole()) for table in filled])
+    order = keys.argsort(kind="stable")
+    keys, ends = keys[order], sizes[order].cumsum()
+    is_last = np.append(keys[1:] != keys[:-1], True)
+    destinations = np.empty_like(ends)
+    destinations[order] = ends - sizes[order]
+    docs = np.empty(ends[-1], np.uint32)
+    counts = np.empty(ends[-1] if len(filled[0].counts.data) else 0, np.uint8)
+    first = 0
+    for table in filled:
+        last = first + len(table.keys.data)
+        places = expand_ranges(destinations[first:last], sizes[first:last])
+        docs[places] = table.docs.whole()
+        if len(counts):
+            counts[places] = table.counts.whole()
+        first = last
+    return Table(*map(Checked, (keys[is_last], np.append(0, ends[is_last]), docs, counts)))

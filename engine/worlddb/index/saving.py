@@ -1,0 +1,104 @@
+"""Saves a view as files and a manifest, and loads it again without reading those files through."""
+
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from worlddb.index.arrays import Damaged
+from worlddb.index.columns import Column, SavedColumn
+from worlddb.index.segments import SavedSegment, Segment, merge_all, merge_small
+from worlddb.index.view import COLUMNS, View
+from worlddb.text.words import ANALYZER_VERSION
+from worlddb_kernels import Codebook
+from worlddb_ledger.files import replacing, sync_path
+from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.records import Tip
+
+MANIFEST = "MANIFEST"
+# Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
+_VERSION = (1, ANALYZER_VERSION)
+
+_CODES_FROM_ROWS = 2048
+_RETRAIN_GROWTH = 4
+_TRAINING_ROWS = 4096
+_ENCODING_ROWS = 65_536
+
+
+class _Manifest(msgspec.Struct, frozen=True):
+    version: tuple[int, int]
+    tip: Tip
+    columns: dict[str, SavedColumn]
+    segments: list[SavedSegment]
+    codebook: bytes | None
+    trained_rows: int
+
+
+def load_view(ledger: Ledger) -> View:
+    """Raises `Damaged` unless the files are there, of this version, and a past state of this very ledger."""
+    folder = ledger.folder.index
+    try:
+        data = (folder / MANIFEST).read_bytes()
+        if data[:4] != zlib.crc32(data[4:]).to_bytes(4):
+            raise Damaged("The manifest does not match its checksum.")
+        manifest = msgspec.msgpack.decode(data[4:], type=_Manifest)
+        if ledger.read_only:
+            ledger.follow()
+        tip = manifest.tip
+        if manifest.version != _VERSION or tip.tx > ledger.durable.tx or ledger.tip(tip.tx) != tip:
+            raise Damaged("The files were made by another version, or from another ledger.")
+        columns = {name: Column.load(folder, saved, COLUMNS[name]) for name, saved in manifest.columns.items()}
+        segments = tuple(Segment.load(folder, saved) for saved in manifest.segments)
+    except (OSError, msgspec.DecodeError) as error:
+        raise Damaged(str(error)) from error
+    codebook = Codebook.from_bytes(manifest.codebook) if manifest.codebook else None
+    return View(tip, View().columns | columns, segments, codebook, manifest.trained_rows)
+
+
+def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:
+    """Return the same view with no tail. The files count only once `write_manifest` names them."""
+    folder.mkdir(exist_ok=True)
+    columns = {name: column.save(folder, name) for name, column in view.columns.items()}
+    saved_count = sum(segment.saved is not None for segment in view.segments)
+    segments = [*view.segments[:saved_count], *merge_all(view.segments[saved_count:])]
+    segments = merge_all(segments) if thoroughly else merge_small(segments)
+    view = replace(view, columns=columns, segments=tuple(segment.save(folder) for segment in segments))
+    return _with_codes(view, folder)
+
+
+def write_manifest(view: View, folder: Path) -> None:
+    columns = {name: column.saved for name, column in view.columns.items() if column.saved}
+    segments = [segment.saved for segment in view.segments if segment.saved]
+    codebook = view.codebook.to_bytes() if view.codebook else None
+    data = msgspec.msgpack.encode(_Manifest(_VERSION, view.tip, columns, segments, codebook, view.trained_rows))
+    sync_path(folder)
+    with replacing(folder / MANIFEST) as file:
+        file.write(zlib.crc32(data).to_bytes(4) + data)
+
+
+def delete_other_files(folder: Path, *views: View) -> None:
+    """Readers of older views lose nothing: a mapped file outlives its name."""
+    kept = {MANIFEST}
+    for view in views:
+        kept |= {column.saved.file for column in view.columns.values() if column.saved}
+        kept |= {segment.saved.file for segment in view.segments if segment.saved}
+    for path in folder.glob("*"):
+        if path.name not in kept:
+            path.unlink()
+
+
+def _with_codes(view: View, folder: Path) -> View:
+    """Encode the vectors that have no code yet, and all of them when the codebook's sample has been outgrown."""
+    vectors, codes, codebook = view.columns["vectors"].sealed, view.columns["codes"], view.codebook
+    count = len(vectors.data)
+    if count < _CODES_FROM_ROWS:
+        return view
+    if codebook is None or count >= _RETRAIN_GROWTH * view.trained_rows:
+        codebook = Codebook.train(view.columns["vectors"].take(np.arange(0, count, -(-count // _TRAINING_ROWS))))
+        codes, view = Column.empty(COLUMNS["codes"]), replace(view, codebook=codebook, trained_rows=count)
+    vectors.check_range(len(codes), count)
+    starts = range(len(codes), count, _ENCODING_ROWS)
+    codes = codes.save(folder, "codes", (codebook.encode(vectors.data[at : at + _ENCODING_ROWS]) for at in starts))
+    return replace(view, columns=view.columns | {"codes": codes})

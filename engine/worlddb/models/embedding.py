@@ -1,0 +1,110 @@
+"""Binds a store to its one embedder, so that vectors of two models are never compared."""
+
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from worlddb.models.embedders import DEFAULT_MODEL, Embedder, make_embedder
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.vectors import EmbedderRecord, read_embedder, write_embedder
+
+
+class Default(Enum):
+    """Stands for the store's own embedder, or the default model in a new store."""
+
+    DEFAULT = "DEFAULT"
+
+    def __repr__(self) -> str:
+        return self.value
+
+
+class Embedding:
+    def __init__(self, reader: Reader, chosen: Embedder | Default | None) -> None:
+        self._reader = reader
+        self._chosen = chosen
+        self._digest: str | None = None
+        self._model = make_embedder(DEFAULT_MODEL) if isinstance(chosen, Default) else chosen
+        self.record = EmbedderRecord(self._model.name, self._model.source) if self._model else EmbedderRecord()
+        self._stored: EmbedderRecord | None = None
+        self.refresh()
+
+    @property
+    def has_model(self) -> bool:
+        return self.record.name is not None
+
+    def refresh(self) -> None:
+        """Read the store's record, which its first commit writes and its first vectors complete."""
+        if self._stored is not None and self._stored.dimensions is not None:
+            return
+        if (stored := read_embedder(self._reader)) is None or stored == self._stored:
+            return
+        if not isinstance(self._chosen, Default):
+            _check_same(stored, self._chosen)
+        elif stored.name != self.record.name:
+            self._model = make_embedder(stored.name) if stored.source in ("hub", "folder") else None
+        self.record = self._stored = stored
+
+    def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        return self._checked(self._usable_model().embed_passages(texts))
+
+    def queries(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        return self._checked(self._usable_model().embed_queries(texts))
+
+    def check_dimensions(self, dimensions: int, record: EmbedderRecord | None = None) -> None:
+        expected = (record or self.record).dimensions or (self._model and self._model.dimensions())
+        if expected and dimensions != expected:
+            raise InvalidInput(
+                f"The vector has {dimensions} dimensions, and this store's have {expected}. Use the same model for "
+                "all of them. A new store opened with embedder=None takes vectors of any one size."
+            )
+
+    def enter(self, draft: Draft, dimensions: int | None) -> int:
+        """Record the embedder with the commit that first needs it, and return its generation."""
+        settled = self._stored if self._stored is not None and self._stored.dimensions else None
+        found = settled or read_embedder(draft)
+        record = found or self.record
+        if dimensions is not None:
+            self.check_dimensions(dimensions, record)
+            if record.dimensions is None or (record.digest is None and self._digest):
+                record = replace(record, dimensions=dimensions, digest=self._digest)
+        if record != found:
+            write_embedder(draft, record)
+        return record.generation
+
+    def _usable_model(self) -> Embedder:
+        if self._model is None:
+            raise Unavailable(f"This store embeds with the object {self.record.name}. Pass it to open as embedder=.")
+        if self._digest is None:
+            digest = self._model.digest()
+            if self.record.digest not in (None, digest):
+                raise Unavailable(
+                    f"The weights of {self._model.name} are not those that this store was written with. "
+                    "Pass a folder that holds the earlier ones as embedder=."
+                )
+            self._digest = digest
+        return self._model
+
+    def _checked(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+        self.check_dimensions(vectors.shape[1])
+        return vectors
+
+
+def _check_same(stored: EmbedderRecord, chosen: Embedder | None) -> None:
+    if chosen is None:
+        same = stored.name is None
+    elif stored.name == chosen.name:
+        same = stored.dimensions is None or chosen.dimensions() in (None, stored.dimensions)
+    else:
+        # A folder may hold a copy of the model, as on a robot with no network.
+        same = chosen.source == "folder" and stored.digest is not None and stored.digest == chosen.digest()
+    if not same:
+        size = f" ({stored.dimensions} dimensions)" if stored.dimensions else ""
+        raise InvalidInput(
+            f"This store was written with the embedder {stored.name}{size}, and cannot be opened with another "
+            f"({chosen and chosen.name}). Leave embedder out to use the store's own."
+        )

@@ -1,0 +1,82 @@
+"""The word lane and the vector lane: each scores eligible nodes, and nothing else, through the kernels."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worlddb.index.arrays import Ordinals, expand_ranges
+from worlddb.index.view import View
+from worlddb.read.selection import Eligible
+from worlddb.text.words import term_hashes
+from worlddb_kernels import Kernels, Postings
+
+Scores = NDArray[np.float32]
+
+# Up to here a scan of the floats is about as quick as estimating from the codes and rescoring.
+EXACT_SCAN_NODES = 2048
+
+
+def score_words(kernels: Kernels, view: View, eligible: Eligible, terms: list[str]) -> tuple[Scores, NDArray[np.int64]]:
+    """Return BM25 for each eligible node, and how many of them hold each term."""
+    hashes = term_hashes(terms)
+    parts = [
+        Postings(segment.words.docs.data, segment.words.counts.data, *segment.words.locate(hashes))
+        for segment in view.segments
+        if eligible.bitmap.range_cardinality(segment.first, segment.end)
+    ]
+    return kernels.bm25(parts, eligible.nodes, *eligible.lengths(view), np.ones(len(terms), np.float32))
+
+
+def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) -> Scores:
+    """Return each node's cosine with its nearest passage, or -inf if it has no vector. `nodes` is sorted."""
+    vectors, spans = view.columns["vectors"], view.columns["spans"]
+    saved, recent = _split(view, nodes)
+    scores = np.full(len(nodes), -np.inf, np.float32)
+    if len(saved) and vectors.sealed_rows:
+        _check_vectors(view, saved)
+        scores[: len(saved)] = kernels.scan(vectors.sealed.data, spans.sealed.data, saved, query)
+    if len(recent) and len(vectors.tail):
+        tail_spans = spans.take(recent)
+        tail_spans[:, 0] -= vectors.sealed_rows
+        scores[len(saved) :] = kernels.scan(vectors.tail, tail_spans, np.arange(len(recent), dtype=np.uint32), query)
+    return scores
+
+
+def nearest(
+    kernels: Kernels, view: View, nodes: Ordinals, query: Scores, k: int, exact: bool
+) -> tuple[Ordinals, Scores]:
+    """Return the `k` nodes nearest the query, best first, with their exact cosines."""
+    saved, recent = _split(view, nodes)
+    if exact or view.codebook is None or len(saved) <= max(EXACT_SCAN_NODES, 8 * k):
+        scores = score_vectors(kernels, view, nodes, query)
+    else:
+        vectors, spans, codes = (view.columns[name].sealed for name in ("vectors", "spans", "codes"))
+        spans.check_rows(saved)
+        codes.check_range(int(spans.data[saved[0], 0]), int(spans.data[saved[-1]].sum()))
+        nodes, scores, rescored = kernels.search_codes(
+            view.codebook, codes.data, vectors.data, spans.data, saved, query, k
+        )
+        _check_vectors(view, rescored)
+        if not len(recent):
+            return nodes, scores
+        nodes = np.concatenate([nodes, recent])
+        scores = np.concatenate([scores, score_vectors(kernels, view, recent, query)])
+    best = kernels.top_k(scores, k)
+    return nodes[best], scores[best]
+
+
+def _split(view: View, nodes: Ordinals) -> tuple[Ordinals, Ordinals]:
+    """Into the nodes that are in the files, and those in the tail."""
+    cut = nodes.searchsorted(np.uint32(view.columns["spans"].sealed_rows))
+    return nodes[:cut], nodes[cut:]
+
+
+def _check_vectors(view: View, nodes: Ordinals) -> None:
+    vectors, spans = view.columns["vectors"].sealed, view.columns["spans"].sealed
+    spans.check_rows(nodes)
+    if vectors.is_whole or not len(nodes):
+        return
+    if 2 * len(nodes) > nodes[-1] - nodes[0]:
+        vectors.check_range(int(spans.data[nodes[0], 0]), int(spans.data[nodes[-1]].sum()))
+    else:
+        owned = spans.data.take(nodes, axis=0)
+        vectors.check_rows(expand_ranges(owned[:, 0], owned[:, 1]))

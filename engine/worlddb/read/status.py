@@ -1,0 +1,37 @@
+"""What the store as a whole can say of itself."""
+
+from worlddb.index.tags import Tag
+from worlddb.requests import GetHead, GetStats
+from worlddb.results import Head, Stats
+from worlddb.store import Store
+from worlddb_ledger.files import folder_bytes
+from worlddb_ledger.folder import FORMAT_VERSION
+from worlddb_ledger.moments import Moment
+from worlddb_ledger.records import Kind
+from worlddb_ledger.worlds import ROOT
+
+
+def head(store: Store, request: GetHead) -> Head:
+    tx = store.tip().tx
+    return Head(tx, store.ledger.root(tx).hex())
+
+
+def stats(store: Store, request: GetStats) -> Stats:
+    view = store.view()
+    tip, embedder, folder = view.tip, store.embedding.record, store.ledger.folder
+    return Stats(
+        tx=tip.tx,
+        recorded_at=None if tip.recorded_at is None else Moment(tip.recorded_at).to_datetime(),
+        nodes=len(view.tagged(Tag.MEMBER.of(ROOT))),
+        worlds=view.tagged(Tag.KIND.of(Kind.WORLD)).intersection_cardinality(view.tagged(Tag.INNER_WORLD.of(ROOT))),
+        sessions=len(view.tagged(Tag.KIND.of(Kind.SESSION))),
+        vectors=len(view.columns["vectors"]),
+        embedder=embedder.name,
+        dimensions=embedder.dimensions,
+        ledger_bytes=folder_bytes(folder.ledger),
+        index_bytes=folder_bytes(folder.index),
+        format_version=FORMAT_VERSION,
+        clock_jumps=tip.clock_jumps,
+        clock_behind_s=tip.clock_behind_us / 1e6,
+        index_error=store.index.error,
+    )

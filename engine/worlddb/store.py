@@ -1,0 +1,106 @@
+"""An open store: the ledger, its projections and its embedder, and which commit readers may see."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+from worlddb.cache import Cache
+from worlddb.index.index import Index
+from worlddb.index.view import View
+from worlddb.models.embedders import Embedder
+from worlddb.models.embedding import Default, Embedding
+from worlddb_kernels import Kernels, load_kernels
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.errors import Error, InvalidInput
+from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.records import Tip
+from worlddb_ledger.worlds import Worlds
+
+T = TypeVar("T")
+
+_log = logging.getLogger("worlddb")
+
+
+class Store:
+    def __init__(
+        self,
+        path: Path,
+        embedder: Embedder | Default | None,
+        *,
+        clock_us: Callable[[], int],
+        sync: bool,
+        read_only: bool,
+    ) -> None:
+        with ExitStack() as resources:
+            self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only)
+            resources.callback(self.ledger.close)
+            self.embedding = Embedding(self.ledger, embedder)
+            self.worlds = Worlds()
+            self.worlds.settled = self.ledger.durable.node_count
+            self.index = Index(self.ledger, self.worlds)
+            self.selections: Cache[Any] = Cache(96 << 20)
+            self._shown = self.ledger.durable
+            self._showing = threading.Lock()
+            self._kernels: Kernels | None = None
+            resources.pop_all()
+
+    @property
+    def kernels(self) -> Kernels:
+        # Loaded late: numba takes a second to import, and writers never need it.
+        if self._kernels is None:
+            self._kernels = load_kernels("numba")
+        return self._kernels
+
+    def tip(self) -> Tip:
+        """The last commit that reads see."""
+        if self.ledger.read_only:
+            self.index.follow()
+            self.ledger.follow()
+            self.embedding.refresh()
+            self._show(self.ledger.durable)
+        return self._shown
+
+    def view(self) -> View:
+        view = self.index.at(self.tip())
+        if view.tip.tx > self._shown.tx:
+            self._show(view.tip)
+        return view
+
+    def check_writable(self) -> None:
+        if self.ledger.read_only:
+            raise InvalidInput("This store was opened with read_only=True. Open it without that to write.")
+
+    def commit(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
+        """Return what `build` did, and the tip after it, once that is durable and every read will see it."""
+
+        def counted(draft: Draft) -> tuple[T, int]:
+            return build(draft), draft.node_count - draft.previous.node_count
+
+        (result, nodes_added), tip = self.ledger.transact(counted)
+        try:
+            self.embedding.refresh()
+            self.index.keep_up(tip, nodes_added)
+        except Error as error:
+            # The write is stored, so it must not raise. The next read meets the same fault, and does.
+            _log.warning("Commit %d is stored, but could not be indexed: %s", tip.tx, error)
+        self._show(tip)
+        return result, tip
+
+    def close(self) -> None:
+        try:
+            self.index.close()
+        except Error as error:
+            _log.warning("The projections were not saved, and the next open will replay them: %s", error)
+        finally:
+            self.index.release()
+            self.selections = Cache(0)
+            self.ledger.close()
+
+    def _show(self, tip: Tip) -> None:
+        with self._showing:
+            if tip.tx > self._shown.tx:
+                self._shown = tip
+                self.worlds.settled = tip.node_count
