@@ -11,5 +11,7 @@ def load_kernels(name: Literal["numpy", "numba"]) -> Kernels:
     if name == "numpy":
         return NumpyKernels()
     if name == "numba":
-        return NumpyKernels()
+        from worlddb_kernels.compiled.backend import NumbaKernels
+
+        return NumbaKernels()
     raise ValueError(f"There are no kernels named {name!r}. Choose 'numpy' or 'numba'.")

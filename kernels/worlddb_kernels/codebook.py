@@ -22,7 +22,7 @@ ROUNDS = 2
 FACTOR_BYTES = 8
 
 _HEADER = struct.Struct("<I")
-_CHUNK_FLOATS = 1 << 16
+_CHUNK_ROWS = 128
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,10 +76,9 @@ class Codebook:
         if rows.ndim != 2 or rows.shape[1] != self.dimensions:
             raise ValueError(f"Rows must have {self.dimensions} dimensions, not shape {rows.shape}.")
         codes = np.empty((len(rows), self.code_bytes), np.uint8)
-        step = _CHUNK_FLOATS // self.bits
-        for start in range(0, len(rows), step):
-            along, rest = self.split(rows[start : start + step])
-            records = codes[start : start + step]
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            along, rest = self.split(rows[start : start + _CHUNK_ROWS])
+            records = codes[start : start + _CHUNK_ROWS]
             records[:, :-FACTOR_BYTES] = np.packbits(rest > 0, axis=1, bitorder="little")
             factors = records[:, -FACTOR_BYTES:].view("<f4")
             factors[:, 0] = along
@@ -90,12 +89,14 @@ class Codebook:
         """Return each row's length along the mean direction, and the rest of it, padded and rotated."""
         along = np.vecdot(rows, self.direction)
         rest = np.zeros((len(rows), self.bits), np.float32)
-        np.subtract(rows, along[:, None] * self.direction, out=rest[:, : self.dimensions])
+        np.subtract(rows, np.einsum("i,j->ij", along, self.direction), out=rest[:, : self.dimensions])
         groups = self.bits // GROUP
+        # With the group as the first axis, each mix is a few large matrix products and not one for every row.
+        grouped = rest.reshape(-1, groups, GROUP).swapaxes(0, 1)
         for flips in self.flips:
-            within = (rest * flips).reshape(-1, groups, GROUP) @ mixer(GROUP)
-            rest = (mixer(groups) @ within).reshape(rest.shape)
-        return along, rest
+            within = grouped @ (flips.reshape(groups, GROUP, 1) * mixer(GROUP))
+            grouped = (mixer(groups) @ within.reshape(groups, -1)).reshape(within.shape)
+        return along, grouped.swapaxes(0, 1).reshape(rest.shape)
 
 
 @cache

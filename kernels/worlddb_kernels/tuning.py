@@ -8,8 +8,8 @@ LEVEL_STEP = 0.586
 # The share of a Gaussian's variance that its sign does not carry.
 SIGN_LOSS = 1 - 2 / math.pi
 # A node's ceiling is its estimate plus this many standard errors. One that only just belongs in the top k is then
-# missed 1.4% of the time, and one that belongs by a margin far less often.
-STANDARD_ERRORS = 2.2
+# missed 2.3% of the time, and one that belongs by a margin far less often.
+STANDARD_ERRORS = 2.0
 # Covers float32 rounding, which is all the error there is when rows lie along the mean.
 ROUNDING_SLACK = 1e-5
 

@@ -1,0 +1,81 @@
+"""Checks arguments, makes room for results and calls the compiled kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from worlddb_kernels import checks, tuning
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.codebook import GROUP, Codebook, mixer
+from worlddb_kernels.compiled import estimates, ranking, words
+from worlddb_kernels.interface import Kernels, Postings
+
+
+class NumbaKernels(Kernels):
+    """Single-threaded SIMD kernels that release the GIL. It holds no state, so threads may share it."""
+
+    def scan(self, vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
+        checks.check_scan(vectors, spans, nodes, query)
+        scores = np.empty(len(nodes), np.float32)
+        if not ranking.scan(vectors, spans, nodes, query, scores):
+            raise ValueError(checks.SPAN_OUTSIDE)
+        return scores
+
+    def top_k(self, scores: Floats, k: int) -> Integers:
+        checks.check_top_k(scores, k)
+        best = np.empty(min(k, len(scores)), np.int64)
+        return best[: ranking.top_k(scores, best)] if len(best) else best
+
+    def search_codes(
+        self,
+        codebook: Codebook,
+        codes: Bytes,
+        vectors: Floats,
+        spans: Ordinals,
+        nodes: Ordinals,
+        query: Floats,
+        k: int,
+    ) -> tuple[Ordinals, Floats, Ordinals]:
+        checks.check_scan(vectors, spans, nodes, query)
+        checks.check_codes(codebook, codes, vectors, k)
+        # One block, because the allocator hands several back to the system and each search would fault them in again.
+        room = np.empty((5, len(nodes)), np.float32)
+        ceilings, score_room, node_room = room[0], room[1:3], room[3:].view(np.uint32)
+        _fill_ceilings(codebook, codes, spans, nodes, query, ceilings)
+        k = min(k, len(nodes))
+        if k == 0:
+            return np.empty(0, np.uint32), np.empty(0, np.float32), np.empty(0, np.uint32)
+        first, best = np.empty(tuning.first_round_size(k), np.int64), np.empty(k, np.int64)
+        count, found = ranking.rescore(vectors, spans, nodes, query, ceilings, first, best, node_room, score_room)
+        rescored, best = node_room[0, :count].copy(), best[:found]
+        return rescored[best], score_room[0][best], rescored
+
+    def bm25(
+        self,
+        parts: Sequence[Postings],
+        nodes: Ordinals,
+        lengths: Floats,
+        mean_length: float,
+        weights: Floats,
+        k1: float = 1.2,
+        b: float = 0.75,
+    ) -> tuple[Floats, Integers]:
+        checks.check_bm25(parts, nodes, lengths, weights)
+        base, slope = tuning.length_terms(float(mean_length), float(k1), float(b))
+        scores = np.zeros(len(nodes), np.float32)
+        frequencies = np.zeros(len(weights), np.int64)
+        for matches in [words.match(*part, nodes, frequencies) for part in parts]:
+            if matches is None:
+                raise ValueError(checks.POSTINGS_OUTSIDE)
+            words.accumulate(*matches, frequencies, weights, lengths, base, slope, scores)
+        return scores, frequencies
+
+
+def _fill_ceilings(
+    codebook: Codebook, codes: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats, ceilings: Floats
+) -> None:
+    bits = codebook.bits
+    rotation = codebook.direction, codebook.flips, mixer(GROUP), mixer(bits // GROUP)
+    room, planes = np.zeros((2, bits), np.float32), np.zeros(tuning.PLANES * bits // 64, np.int64)
+    if not estimates.ceilings_kernel(bits // 64)(*rotation, codes, spans, nodes, query, room, planes, ceilings):
+        raise ValueError(checks.SPAN_OUTSIDE)

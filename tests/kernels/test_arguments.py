@@ -1,0 +1,93 @@
+"""What every back end accepts and refuses, and what loading one costs."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from kernels.vector_sets import noise, ordinals, spans_of
+from worlddb_kernels import Codebook, Postings, load_kernels
+
+VECTORS = noise(np.random.default_rng(0), 64, 6)
+CODEBOOK = Codebook.train(VECTORS)
+CODES = CODEBOOK.encode(VECTORS)
+SCOPE = {"vectors": VECTORS, "spans": spans_of([1] * 64), "nodes": ordinals(range(64)), "query": VECTORS[3]}
+PART = Postings(ordinals([0, 1]), np.uint8([1, 1]), np.int64([0]), np.int64([2]))
+WORDS = {"parts": [PART], "nodes": ordinals([1]), "lengths": np.float32([1]), "weights": np.float32([1])}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"query": VECTORS[0, :5]}, "vectors must be"),
+        ({"query": VECTORS[:1]}, "query must be"),
+        ({"vectors": VECTORS.astype(np.float64)}, "float32"),
+        ({"vectors": np.asfortranarray(VECTORS)}, "contiguous"),
+        ({"spans": np.ones((64, 3), np.uint32)}, "spans must be"),
+        ({"nodes": np.int64([0])}, "nodes must be"),
+        ({"nodes": ordinals([0, 64])}, "outside"),
+        ({"nodes": ordinals(range(1, 65))}, "outside"),
+        ({"spans": spans_of([1] * 63 + [2])}, "outside"),
+        ({"spans": spans_of([1] * 64) + ordinals([1, 0])}, "outside"),
+        ({"spans": np.full((64, 2), 2**32 - 1, np.uint32)}, "outside"),
+    ],
+)
+def test_an_inconsistent_scope_is_refused(kernels, change, message):
+    with pytest.raises(ValueError, match=message):
+        kernels.scan(**SCOPE | change)
+    with pytest.raises(ValueError, match=message):
+        kernels.search_codes(CODEBOOK, CODES, **SCOPE | change, k=1)
+
+
+def test_inconsistent_codes_and_a_negative_k_are_refused(kernels):
+    with pytest.raises(ValueError, match="codes must be"):
+        kernels.search_codes(CODEBOOK, CODES[1:], **SCOPE, k=1)
+    with pytest.raises(ValueError, match="codebook has 5 dimensions"):
+        kernels.search_codes(Codebook.train(VECTORS[:, :5]), CODES, **SCOPE, k=1)
+    with pytest.raises(ValueError, match="k must be"):
+        kernels.search_codes(CODEBOOK, CODES, **SCOPE, k=-1)
+    with pytest.raises(ValueError, match="k must be"):
+        kernels.top_k(VECTORS[0], -1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"lengths": np.float32([1, 1])}, "lengths must be"),
+        ({"weights": np.float32([1, 1])}, "starts must be"),
+        ({"parts": [PART._replace(counts=np.uint8([1]))]}, "counts must be"),
+        ({"parts": [PART._replace(ends=np.int64([3]))]}, "outside"),
+        ({"parts": [PART._replace(starts=np.int64([-1]))]}, "outside"),
+    ],
+)
+def test_inconsistent_postings_are_refused(kernels, change, message):
+    with pytest.raises(ValueError, match=message):
+        kernels.bm25(**WORDS | change, mean_length=1.0)
+
+
+def test_read_only_memory_maps_give_the_same_results(kernels, tmp_path):
+    def mapped(name, array):
+        np.save(tmp_path / name, array)
+        return np.load(tmp_path / f"{name}.npy", mmap_mode="r")
+
+    scope = {name: mapped(name, array) for name, array in SCOPE.items()}
+    np.testing.assert_equal(kernels.scan(**scope), kernels.scan(**SCOPE))
+    np.testing.assert_equal(
+        kernels.search_codes(CODEBOOK, mapped("codes", CODES), **scope, k=5),
+        kernels.search_codes(CODEBOOK, CODES, **SCOPE, k=5),
+    )
+    parts = [Postings(*map(mapped, PART._fields, PART))]
+    np.testing.assert_equal(
+        kernels.bm25(**WORDS | {"parts": parts}, mean_length=1), kernels.bm25(**WORDS, mean_length=1)
+    )
+
+
+def test_an_unknown_back_end_is_refused():
+    with pytest.raises(ValueError, match="Choose 'numpy' or 'numba'"):
+        load_kernels("fortran")
+
+
+def test_the_numpy_back_end_does_not_import_numba():
+    script = "import sys, worlddb_kernels; worlddb_kernels.load_kernels('numpy'); sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
