@@ -1,0 +1,1 @@
+"""Benchmarks, run by asv through the public API. docs/performance.md gives the command."""
