@@ -81,6 +81,8 @@ def _gather(fields: Fields, role: str | None, content: Content) -> None:
     if role == "tool":
         content.add_result(fields, fields.get("content"))
         return
+    if role is None and fields.get("tool_call_id") is not None:
+        raise InvalidInput("'tool_call_id' belongs on a tool's result. Set 'role' to 'tool'.")
     content.add(fields.get("content"))
     content.add(fields.get("refusal"))
     if audio := as_fields(fields.get("audio")):

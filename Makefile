@@ -1,0 +1,33 @@
+# Needs only make and Python 3.11 or later. To choose the Python: make test PYTHON=python3.12
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.runtime
+	@$(BIN)/worlddb demo
+
+test: $(VENV)/.development
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "WorldDB needs Python 3.11 or later, which '$(PYTHON)' is not. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; \
+		exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml requirements.lock | $(BIN)/pip
+	$(INSTALL) --constraint requirements.lock --editable .
+	@touch $@
+
+$(VENV)/.development: pyproject.toml requirements.lock | $(BIN)/pip
+	$(INSTALL) --requirement requirements.lock --editable .
+	@touch $@ $(VENV)/.runtime

@@ -1,0 +1,32 @@
+"""The `worlddb` command."""
+
+import typer
+
+from worlddb.surfaces.cli import demo, reading, writing
+from worlddb.surfaces.cli.options import Version
+from worlddb.surfaces.cli.output import reporting_errors
+
+__all__ = ["app", "main"]
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_COMMANDS = {
+    "import": writing.import_file,
+    "add": writing.add,
+    "search": reading.search,
+    "recall": reading.recall,
+    "list": reading.list_nodes,
+    "stats": reading.stats,
+    "demo": demo.demo,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(reporting_errors(_command))
+
+
+@app.callback()
+def _root(version: Version = False) -> None:
+    """A memory for AI agents that answers with its evidence, or refuses. To see it work, run: worlddb demo"""
+
+
+def main() -> None:
+    app(prog_name="worlddb")

@@ -1,0 +1,65 @@
+"""The arguments and flags that commands share, and how their text becomes the library's values."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from worlddb_ledger.errors import InvalidInput
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"worlddb {version('worlddb')}")
+        raise typer.Exit
+
+
+def _text(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=help, show_default=False)
+
+
+Version = Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")]
+Store = Annotated[Path, Argument(metavar="STORE", help="The store's folder.", show_default=False)]
+WorldName = Annotated[str, _text("--world", "PATH", "The world, such as acme/nia. Left out, the root.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
+Embedder = Annotated[
+    str | None, _text("--embedder", "NAME|FOLDER|none", "A new store's model; none searches by words alone.")
+]
+
+Speaker = Annotated[str | None, _text("--speaker", "NAME", "Who said it.")]
+At = Annotated[str | None, _text("--at", "TIME", "When it happened, in ISO 8601.")]
+Session = Annotated[str | None, _text("--session", "NAME", "The conversation that it belongs to.")]
+Metadata = Annotated[str | None, _text("--metadata", "JSON", "An object to store with it, for --where.")]
+NodeType = Annotated[str, Option("--type", metavar="NAME", help="The kind of node.")]
+
+Where = Annotated[str | None, _text("--where", "JSON", """A filter on metadata: '{"floor": {"$gte": 5}}'.""")]
+ValidAt = Annotated[str | None, _text("--valid-at", "TIME", "Leave out what happened after this time.")]
+KnownAt = Annotated[str | None, _text("--known-at", "TIME|TX", "Read the store as it stood then. Digits are a tx.")]
+AskedAt = Annotated[str | None, _text("--asked-at", "TIME", "What 'last week' in the question counts from.")]
+
+
+def read_object(text: str | None, flag: str) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    advice = f"""Write an object, in quotes for the shell: {flag} '{{"site": "east"}}'"""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{flag} is not valid JSON ({error}). {advice}") from None
+    if not isinstance(value, dict):
+        raise InvalidInput(f"{flag} is JSON, but not an object. {advice}")
+    return value
+
+
+def read_filter(where: str | None, valid_at: str | None, known_at: str | None) -> dict[str, Any]:
+    """The keywords that every read takes."""
+    is_tx = known_at is not None and known_at.isdecimal() and len(known_at) < 20
+    return {
+        "where": read_object(where, "--where"),
+        "valid_at": valid_at,
+        "known_at": int(known_at or 0) if is_tx else known_at,
+    }

@@ -1,0 +1,98 @@
+"""The commands that read: search, recall, list and stats."""
+
+from typing import Annotated
+
+import msgspec
+from typer import Argument, Option
+
+import worlddb
+from worlddb.surfaces.cli import options, views
+from worlddb.surfaces.cli.output import console, hint, print_json
+from worlddb.surfaces.cli.stores import open_to_read
+
+
+def search(
+    store: options.Store,
+    query: Annotated[str, Argument(metavar="QUERY", help="Plain text; nothing in it is syntax.", show_default=False)],
+    world: options.WorldName = "",
+    k: Annotated[int, Option("-k", metavar="N", help="How many hits.")] = 10,
+    where: options.Where = None,
+    valid_at: options.ValidAt = None,
+    known_at: options.KnownAt = None,
+    asked_at: options.AskedAt = None,
+    lanes: Annotated[str | None, Option("--lanes", metavar="LIST", help="words, vectors or words,vectors.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Compare every vector in full.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Rank memories by words and by meaning. Unlike recall, it never refuses."""
+    keywords = options.read_filter(where, valid_at, known_at)
+    chosen = None if lanes is None else tuple(lanes.lower().replace(",", " ").split())
+    with open_to_read(store, world) as scope:
+        hits = scope.search(query, k=k, asked_at=asked_at, lanes=chosen, exact=exact, **keywords)
+        if as_json:
+            print_json(hits)
+        elif hits:
+            views.show_nodes(console(), hits, world)
+        else:
+            hint("Nothing matches.")
+
+
+def recall(
+    store: options.Store,
+    question: Annotated[str, Argument(metavar="QUESTION", help="What to find evidence for.", show_default=False)],
+    world: options.WorldName = "",
+    max_tokens: Annotated[int, Option("--max-tokens", metavar="N", help="The budget for the pack.")] = 2000,
+    where: options.Where = None,
+    valid_at: options.ValidAt = None,
+    known_at: options.KnownAt = None,
+    asked_at: options.AskedAt = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Answer a question with cited evidence, or refuse."""
+    keywords = options.read_filter(where, valid_at, known_at)
+    with open_to_read(store, world) as scope:
+        result = scope.recall(question, max_tokens=max_tokens, asked_at=asked_at, **keywords)
+        if as_json:
+            print_json(result)
+        else:
+            views.show_recall(console(), result, world)
+
+
+def list_nodes(
+    store: options.Store,
+    world: options.WorldName = "",
+    node_type: Annotated[str | None, Option("--type", metavar="NAME", help="Only nodes of this kind.")] = None,
+    session: Annotated[str | None, Option("--session", metavar="NAME", help="Only this conversation.")] = None,
+    where: options.Where = None,
+    valid_at: options.ValidAt = None,
+    known_at: options.KnownAt = None,
+    limit: Annotated[int, Option("--limit", metavar="N", help="How many on a page.")] = 100,
+    cursor: Annotated[str | None, Option("--cursor", metavar="CURSOR", help="Where the last page ended.")] = None,
+    newest_first: Annotated[bool, Option("--newest-first", help="Start from the last one stored.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """List memories in the order that they were stored, a page at a time."""
+    keywords = options.read_filter(where, valid_at, known_at)
+    with open_to_read(store, world) as scope:
+        page = scope.list(
+            type=node_type, session=session, limit=limit, cursor=cursor, newest_first=newest_first, **keywords
+        )
+        if as_json:
+            print_json(page._asdict())
+            return
+        views.show_nodes(console(), page.nodes, world)
+        if page.cursor is not None:
+            hint(f"\nThere are more. For the next page, add: --cursor {page.cursor}")
+        elif not page.nodes:
+            hint("Nothing matches.")
+
+
+def stats(store: options.Store, world: options.WorldName = "", as_json: options.AsJson = False) -> None:
+    """Show what a store holds."""
+    with worlddb.open(store, read_only=True) as database:
+        figures = database.stats()
+        world_nodes = database.world(world).count()
+    if as_json:
+        print_json(msgspec.structs.asdict(figures) | {"world_nodes": world_nodes})
+    else:
+        views.show_stats(console(), figures, world, world_nodes)

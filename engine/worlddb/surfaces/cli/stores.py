@@ -1,0 +1,43 @@
+"""Opens the store that a command names."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import worlddb
+from worlddb.surfaces.cli.output import hint
+
+
+@contextmanager
+def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Database]:
+    """A store that this creates is removed again if the command fails before its first commit."""
+    is_new = not store.exists()
+    if embedder is None:
+        database = worlddb.open(store)
+    else:
+        database = worlddb.open(store, embedder=None if embedder.lower() == "none" else embedder)
+    unwanted = False
+    try:
+        yield database
+    except (worlddb.Error, KeyboardInterrupt) as error:
+        unwanted = is_new and not isinstance(error, worlddb.OutcomeUnknown) and database.head().tx == 0
+        raise
+    finally:
+        database.close()
+        if unwanted:
+            shutil.rmtree(store)
+
+
+@contextmanager
+def open_to_read(store: Path, path: str) -> Iterator[worlddb.World]:
+    """Works beside the process that owns the store."""
+    with worlddb.open(store, read_only=True) as database:
+        world = database.world(path)
+        yield world
+        if world.count() == 0:
+            hint(
+                f"The world {path!r} is empty. Check --world, or leave it out to read every world."
+                if database.world("").count()
+                else "The store is empty. Fill it with worlddb import or worlddb add."
+            )

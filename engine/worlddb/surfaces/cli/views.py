@@ -1,0 +1,99 @@
+"""Lays out results for people to read."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.padding import Padding
+from rich.text import Text
+
+from worlddb.results import Hit, Node, Recall, Stats, Status
+from worlddb.surfaces.cli.output import counted, label, plain
+
+_EXCERPT_CHARACTERS = 600
+_GAP = Text("  ")
+
+
+def show_time(time: datetime) -> str:
+    text = time.isoformat(" ", "seconds" if time.second else "minutes")
+    return text.removesuffix("+00:00") + "Z" if text.endswith("+00:00") else text
+
+
+def show_nodes(console: Console, nodes: Sequence[Node], world: str) -> None:
+    for number, node in enumerate(nodes, 1):
+        if number > 1:
+            console.print()
+        heading = _heading(node, world)
+        if isinstance(node, Hit):
+            heading = [Text(f"{number}.", "bold cyan"), *heading, Text(f"score {node.score:.3f}", "dim")]
+        console.print(_GAP.join(heading))
+        text = plain(node.text[:_EXCERPT_CHARACTERS])
+        if len(node.text) > _EXCERPT_CHARACTERS:
+            text.append(f" [{counted(len(node.text) - _EXCERPT_CHARACTERS, 'more character')}: see --json]", "dim")
+        _print_indented(console, text)
+        details = f"recorded {show_time(node.recorded_at)}  id {node.id[:12]}"
+        if node.metadata:
+            details += f"  {json.dumps(node.metadata, ensure_ascii=False)}"
+        _print_indented(console, label(details, "dim"))
+
+
+def show_recall(console: Console, recall: Recall, world: str) -> None:
+    text = plain(recall.text)
+    if recall.status is not Status.SUPPORTED:
+        text.highlight_words([recall.status.value], "bold yellow")
+        console.print(text)
+        return
+    text.highlight_regex(r"(?m)^\[\d+\]", "bold cyan")
+    console.print(text)
+    console.print()
+    summary = f"{counted(len(recall.evidence), 'source')} in {counted(recall.tokens, 'token')}"
+    if recall.omitted:
+        summary += f"; {recall.omitted:,} more did not fit --max-tokens"
+    console.print(Text.assemble((recall.status.value, "bold green"), "  ", (summary, "dim")))
+    for item in recall.evidence:
+        recorded = Text(f"recorded {show_time(item.recorded_at)}", "dim")
+        console.print(_GAP.join([Text(f"[{item.citation}]", "cyan"), *_heading(item, world), recorded]))
+
+
+def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> None:
+    rows = {"Nodes": f"{stats.nodes:,}"}
+    if world:
+        rows["Nodes"] += f", with {world_nodes:,} in {world}"
+    rows |= {
+        "Worlds": f"{stats.worlds:,}",
+        "Sessions": f"{stats.sessions:,}",
+        "Vectors": f"{stats.vectors:,}" + (f" of {stats.dimensions} dimensions" if stats.dimensions else ""),
+        "Embedder": stats.embedder or "none",
+        "Commits": f"{stats.tx:,}" + (f", the last at {show_time(stats.recorded_at)}" if stats.recorded_at else ""),
+        "On disk": f"{decimal(stats.ledger_bytes)} of ledger, {decimal(stats.index_bytes)} of indexes",
+        "Format": str(stats.format_version),
+    }
+    if stats.clock_jumps:
+        rows["Clock"] = f"went back {counted(stats.clock_jumps, 'time')}, by up to {stats.clock_behind_s:,.0f} s"
+    if stats.index_error:
+        rows["Indexes"] = f"not saved: {stats.index_error}"
+    for name, value in rows.items():
+        console.print(Text.assemble((name.ljust(10), "bold"), label(value)))
+
+
+def _heading(node: Node, world: str) -> list[Text]:
+    who = f"{node.speaker} ({node.role})" if node.speaker and node.role else node.speaker or node.role
+    home = node.world if isinstance(node.world, str) else "/".join(node.world)
+    parts = [
+        (node.key, "magenta"),
+        (show_time(node.at) if node.at else "undated", "green"),
+        (who, "bold"),
+        (node.type != "event" and f"type {node.type}", "dim"),
+        (home != world and f"world {home}", "dim"),
+        (node.session and f"session {node.session}", "dim"),
+    ]
+    return [label(text, style) for text, style in parts if text]
+
+
+def _print_indented(console: Console, text: Text) -> None:
+    if console.soft_wrap:
+        console.print(Text("\n").join(Text("    ") + line for line in text.split()))
+    else:
+        console.print(Padding(text, (0, 0, 0, 4), expand=False))

@@ -1,0 +1,257 @@
+"""The command, on real stores: in this process where that will do, and as its own where it must."""
+
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+import worlddb
+from worlddb.surfaces.cli import app
+
+ROOT = Path(__file__).parents[2]
+HISTORY = ROOT / "examples/history.jsonl"
+MANUAL = (ROOT / "docs/cli.md").read_text(encoding="utf-8")
+COMMAND = [sys.executable, "-m", "worlddb.surfaces.cli"]
+
+
+def run(*arguments, status=0, input=None):
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments], input=input, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def run_json(*arguments, **keywords):
+    return json.loads(run(*arguments, "--json", **keywords).stdout)
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cli") / "s.wdb"
+    run("import", path, HISTORY, "--world", "nia", "--embedder", "none")
+    return path
+
+
+def test_recall_cites_the_key_and_a_refusal_exits_0(store):
+    assert re.search(r"feb-3 +2025-02-20 12:12\+01:00 .*recorded \d{4}-", run("recall", store, "hazelnuts").stdout)
+    assert "INSUFFICIENT_EVIDENCE" in run("recall", store, "What is tungsten?").stdout
+    refusal = run_json("recall", store, "What is tungsten?")
+    assert (refusal["status"], refusal["reason"], refusal["evidence"]) == ("INSUFFICIENT_EVIDENCE", "NO_EVIDENCE", [])
+
+
+def test_recall_prints_the_packs_own_text(store):
+    arguments = "recall", store, "spare key", "--max-tokens", 200
+    assert run_json(*arguments)["text"] in run(*arguments).stdout
+
+
+def test_a_second_import_adds_nothing(store):
+    assert run_json("import", store, HISTORY, "--world", "nia") == {"added": 0, "duplicates": 24, "skipped": 0}
+
+
+def test_search_takes_the_librarys_arguments(store):
+    def keys(*flags):
+        return {hit["key"] for hit in run_json("search", store, "spare", "--world", "nia", *flags)}
+
+    assert keys("--lanes", "words", "--exact") == {"jan-3", "jun-4"}
+    assert keys("--valid-at", "2025-03-01") == {"jan-3"}
+    assert len(keys("-k", 1)) == 1
+    assert keys("--known-at", "2001-01-01") == set()
+
+
+def test_add_keeps_its_flags_and_shows_both_times(tmp_path):
+    path = tmp_path / "s.wdb"
+    flags = ["--speaker", "Nia", "--role", "user", "--at", "2022-09-04", "--session", "s", "--key", "k", "--type", "n"]
+    first = run_json("add", path, "Joined the choir", *flags, "--metadata", '{"floor": 6}', "--embedder", "none")
+    assert "Already stored" in run("add", path, "Joined the choir", *flags, "--metadata", '{"floor": 6}').stdout
+    run("add", path, "-", "--metadata", '{"floor": 11}', input="From a pipe\n")
+
+    (node,) = run_json("list", path, "--where", '{"floor": {"$gte": 5, "$lte": 8}}')["nodes"]
+    assert [node[name] for name in ("speaker", "role", "session", "key", "type")] == ["Nia", "user", "s", "k", "n"]
+    assert (node["id"], node["at"]) == (first["ids"][0], "2022-09-04T00:00:00Z")
+    assert run_json("list", path, "--known-at", first["tx"])["nodes"] == [node]
+    assert run_json("list", path, "--newest-first")["nodes"][0]["text"] == "From a pipe"
+    assert re.search(r"(?s)k +2022-09-04 00:00Z.*recorded \d{4}-", run("list", path, "--type", "n").stdout)
+
+
+def test_list_pages_to_the_end(store):
+    first = run_json("list", store, "--limit", 20)
+    assert f"--cursor {first['cursor']}" in run("list", store, "--limit", 20).stderr
+    rest = run_json("list", store, "--cursor", first["cursor"])
+    keys = [json.loads(line)["key"] for line in HISTORY.read_text().splitlines()]
+    assert [node["key"] for node in first["nodes"] + rest["nodes"]] == keys
+    assert rest["cursor"] is None
+    assert len(run_json("list", store, "--world", "nia", "--session", "june")["nodes"]) == 5
+
+
+def test_stats_counts_the_store_and_the_world(store):
+    stats = run_json("stats", store, "--world", "other")
+    assert (stats["nodes"], stats["world_nodes"], stats["sessions"]) == (24, 0, 5)
+    assert re.search(r"Nodes +24, with 24 in nia", run("stats", store, "--world", "nia").stdout)
+
+
+@pytest.mark.parametrize("verb", [["search", "x"], ["recall", "x"], ["list"]])
+def test_an_empty_world_gets_a_hint(store, verb):
+    assert "'nai' is empty" in run(verb[0], store, *verb[1:], "--world", "nai").stderr
+
+
+def test_reads_work_beside_the_owner_and_writes_are_refused(store):
+    with worlddb.open(store):
+        found = subprocess.run([*COMMAND, "list", store, "--json"], capture_output=True, check=True)
+        refused = subprocess.run([*COMMAND, "add", store, "x", "--json"], capture_output=True)
+    assert len(json.loads(found.stdout)["nodes"]) == 24
+    assert (refused.returncode, json.loads(refused.stdout)["error"], refused.stderr) == (1, "StoreLocked", b"")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["search", "x", "--where", "{floor: 5}"], "--where is not valid JSON"),
+        (["search", "x", "--where", '{"floor": {"$near": 5}}'], "$near"),
+        (["search", "x", "--lanes", "smell"], "smell"),
+        (["search", "x", "-k", "0"], "at least 1"),
+        (["recall", "x", "--valid-at", "soon"], "not a time"),
+        (["list", "--cursor", "nonsense"], "cursor"),
+        (["add", "x", "--key", "jan-1", "--world", "nia"], "jan-1"),
+        (["add", "x", "--metadata", "[]"], "not an object"),
+        (["import", "missing.jsonl"], "Cannot read missing.jsonl"),
+    ],
+)
+def test_an_error_is_one_message_and_exits_1(store, arguments, message):
+    verb, *rest = arguments
+    result = run(verb, store, *rest, status=1)
+    assert (result.stdout, result.stderr.count("\n")) == ("", 1)
+    assert message in result.stderr
+    assert message in run_json(verb, store, *rest, status=1)["message"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["import", "-"],
+        ["add", " "],
+        ["add", "x", "--at", "soon"],
+        ["add", "x", "--world", "a//b", "--embedder", "none"],
+        ["add", "x", "--embedder", "./no/such/folder"],
+        ["search", "x"],
+        ["stats"],
+    ],
+)
+def test_a_failure_leaves_no_new_store(tmp_path, arguments):
+    run(arguments[0], tmp_path / "new.wdb", *arguments[1:], status=1, input='"fine"\n{bad')
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_that_is_not_a_store_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    run("add", tmp_path, "x", "--embedder", "none", status=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_stored_text_is_neither_markup_nor_an_escape(tmp_path):
+    path = tmp_path / "s.wdb"
+    text = "kiln [/bold] [red]:smile: \x1b[2J \x9b31m \r \u202e"
+    names = [part for flag in ("--speaker", "--key", "--session", "--world") for part in (flag, "[/b]\x1b[2J")]
+    run("add", path, text, *names, "--metadata", json.dumps({"note": text}), "--embedder", "none")
+    outputs = [run(*line).stdout for line in (["list", path], ["search", path, "kiln"], ["recall", path, "kiln"])]
+    for output in outputs:
+        assert "[/bold] [red]:smile:" in output
+    outputs += [run("list", path, "--json").stdout, run("add", path, "other", *names, status=1).stderr]
+    assert not re.search("[\x1b\x9b\r\u202e]", "".join(outputs))
+    assert run_json("list", path)["nodes"][0]["text"] == text
+
+
+def test_progress_shows_only_on_a_terminal(tmp_path):
+    command = [*COMMAND, "import", tmp_path / "s.wdb", "--embedder", "none", "--json"]
+    piped = subprocess.run([*command, "-"], input=HISTORY.read_bytes(), capture_output=True)
+    assert (json.loads(piped.stdout)["added"], piped.stderr) == (24, b"")
+
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [*command, HISTORY], stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # Linux ends a terminal's output with an error.
+            while chunk := os.read(screen, 65536):
+                shown += chunk
+        assert json.loads(process.stdout.read())["duplicates"] == 24
+    os.close(screen)
+    assert b"Checking" in shown
+    assert b"Storing" in shown
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_broken_pipe_is_quiet(store, flags):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([*COMMAND, "list", store, *flags], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert result.stderr == b""
+
+
+def test_an_interrupt_is_quiet_and_leaves_no_store(tmp_path):
+    with subprocess.Popen(
+        [*COMMAND, "import", tmp_path / "s.wdb", "-"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A test run in the background would hand down an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        # More than a pipe holds, so the write returns only once the command is reading.
+        process.stdin.write(b"\n" * 300_000)
+        process.stdin.flush()
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), process.stderr.read()) == (130, b"")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("arguments", [["-c", "import worlddb"], [*COMMAND[1:], "--help"]])
+def test_starting_loads_neither_numba_nor_a_model(arguments):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True
+    )
+    loaded = set(re.findall(r"\| +(\w+)", result.stderr))
+    assert "worlddb" in loaded
+    assert not loaded & {"numba", "llvmlite", "onnxruntime", "tokenizers", "huggingface_hub"}
+
+
+def test_version():
+    assert run("--version").stdout == f"worlddb {version('worlddb')}\n"
+
+
+def test_the_demo_answers_looks_back_and_refuses():
+    answers = [answer["recall"] for answer in run_json("demo")["answers"]]
+    cited = [{item["key"] for item in answer["evidence"]} for answer in answers]
+    assert "feb-3" in cited[0]
+    assert {"jan-3", "jun-4"} <= cited[1]
+    assert cited[2] & {"jan-3", "jun-4"} == {"jan-3"}
+    assert answers[-1]["status"] == "INSUFFICIENT_EVIDENCE"
+    assert "Orla keeps the spare key" in run("demo", "--embedder", "none").stdout
+
+
+def test_every_command_and_flag_is_in_the_manual():
+    sections = dict(re.findall(r"(?ms)^## ([^\n]+)\n(.*?)(?=^## |\Z)", MANUAL))
+    root = get_command(app)
+    for name, command in [("Common flags", root), *root.commands.items()]:
+        flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
+        documented = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", sections[name] + sections["Common flags"]))
+        assert flags <= documented, name
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"(?m)^worlddb (.*)$", "".join(re.findall(r"(?s)```sh\n(.*?)```", MANUAL)))
+    assert len(examples) >= len(get_command(app).commands)
+    for example in examples:
+        assert run(*shlex.split(example)).stdout, example
