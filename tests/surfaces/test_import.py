@@ -57,7 +57,7 @@ def test_a_file_that_has_grown_adds_only_its_new_lines(world):
 
 def test_made_keys_stay_the_same_between_releases(world):
     run_import(world, lines("Hello"))
-    assert world.list().nodes[0].key == "import--0"
+    assert world.list().nodes[0].key == "import-24bd0ac211c8ef1bcf8a4281-0"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The `worlddb` command."""
 
+from collections.abc import Callable
+
 import typer
 
 from worlddb.surfaces.cli import demo, reading, writing
@@ -10,7 +12,7 @@ __all__ = ["app", "main"]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "import": writing.import_file,
     "add": writing.add,
     "search": reading.search,

@@ -16,7 +16,7 @@ from worlddb.surfaces.cli.output import console, counted, plain, print_json, pro
 from worlddb.surfaces.cli.stores import open_to_write
 
 # Room for the best few messages, so that the whole demo fits on a screen.
-_MAX_TOKENS = 150
+_MAX_TOKENS = 110
 
 
 class _Step(NamedTuple):
