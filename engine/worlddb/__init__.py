@@ -1,8 +1,27 @@
 """WorldDB: an embedded memory engine for AI agents. The names here are the whole public interface."""
 
 from worlddb.api.database import Database, open
+from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
-from worlddb.results import Evidence, Head, Hit, Node, Page, Reason, Recall, Receipt, Stats, Status
+from worlddb.results import (
+    Document,
+    Entity,
+    Evidence,
+    Fact,
+    Head,
+    Hit,
+    Merge,
+    MergeStatus,
+    Node,
+    Page,
+    Period,
+    Reason,
+    Recall,
+    Receipt,
+    State,
+    Stats,
+    Status,
+)
 from worlddb_ledger.errors import (
     Error,
     InvalidInput,
@@ -16,23 +35,31 @@ from worlddb_ledger.errors import (
 
 __all__ = [
     "Database",
+    "Document",
+    "Entity",
     "Error",
     "Evidence",
+    "Fact",
     "Head",
     "Hit",
     "InvalidInput",
+    "Merge",
+    "MergeStatus",
     "Node",
     "NotFound",
     "OutcomeUnknown",
     "Page",
+    "Period",
     "Reason",
     "Recall",
     "Receipt",
     "Rejected",
+    "State",
     "Stats",
     "Status",
     "StoreCorrupt",
     "StoreLocked",
+    "Transaction",
     "Unavailable",
     "World",
     "open",

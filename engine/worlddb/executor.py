@@ -7,23 +7,51 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from worlddb import requests
+from worlddb import limits, requests
 from worlddb.index.arrays import Damaged
-from worlddb.read import nodes, recall, search, status
+from worlddb.limits import check_limit
+from worlddb.read import documents, listing, merges, nodes, recall, search, state, status
+from worlddb.results import Receipt
 from worlddb.store import Store
-from worlddb.write import events, upkeep
+from worlddb.write import upkeep
+from worlddb.write.commit import commit
+from worlddb.write.documents import PutDocument
+from worlddb.write.endings import AmendNode, RetireNode, RetractNode
+from worlddb.write.entities import EnsureEntityWrite
+from worlddb.write.events import AddEvents, check_add
+from worlddb.write.facts import AssertClaims, DefinePredicate
+from worlddb.write.links import ChangeLinksWrite
+from worlddb.write.merges import DecideMergeWrite
+from worlddb.write.writer import Expected, Write
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, Unavailable
 
 _log = logging.getLogger("worlddb")
 
-_HANDLERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
-    requests.Add: events.add,
-    requests.CheckAdd: events.check_add,
+_WRITES: dict[type[requests.Request], Callable[[Store, Any], Write]] = {
+    requests.Add: AddEvents,
+    requests.Define: DefinePredicate,
+    requests.AssertFacts: AssertClaims,
+    requests.Amend: AmendNode,
+    requests.Retire: RetireNode,
+    requests.Retract: RetractNode,
+    requests.ChangeLinks: ChangeLinksWrite,
+    requests.EnsureEntity: EnsureEntityWrite,
+    requests.DecideMerge: DecideMergeWrite,
+    requests.Put: PutDocument,
+}
+
+_OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
+    requests.CheckAdd: check_add,
+    requests.GetState: state.state,
+    requests.GetHistory: state.history,
+    requests.GetDocument: documents.get_document,
+    requests.GetVersions: documents.get_versions,
+    requests.ListMerges: merges.list_merges,
     requests.Search: search.search,
     requests.Ask: recall.recall,
     requests.Get: nodes.get,
-    requests.List: nodes.list_page,
-    requests.Count: nodes.count,
+    requests.List: listing.list_page,
+    requests.Count: listing.count,
     requests.GetHead: status.head,
     requests.GetStats: status.stats,
     requests.Rebuild: upkeep.rebuild,
@@ -31,8 +59,20 @@ _HANDLERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
 }
 
 
+class Batch(Protocol):
+    """The writes of one transaction."""
+
+    def add(self, request: requests.Request) -> Any: ...
+
+    def commit(self) -> Receipt: ...
+
+    def discard(self) -> None: ...
+
+
 class Executor(Protocol):
     def run(self, request: requests.Request) -> Any: ...
+
+    def batch(self) -> Batch: ...
 
     def close(self) -> None: ...
 
@@ -48,6 +88,13 @@ class LocalExecutor:
         self._close_store = weakref.finalize(self, _close_if_ours, store, self._pid)
 
     def run(self, request: requests.Request) -> Any:
+        return self.use(_OTHERS.get(type(request), _write), request)
+
+    def batch(self) -> Batch:
+        return _LocalBatch(self)
+
+    def use(self, handler: Callable[[Store, Any], Any], argument: object) -> Any:
+        """Call the handler on the store, which stays open meanwhile."""
         # Before any lock: one that another thread held at the fork would never be released here.
         if os.getpid() != self._pid:
             raise Unavailable(
@@ -59,7 +106,7 @@ class LocalExecutor:
                 raise InvalidInput("This store is closed. Open it again.")
             self._running += 1
         try:
-            return self._run_repairing(request)
+            return self._run_repairing(handler, argument)
         finally:
             with self._idle:
                 self._running -= 1
@@ -75,9 +122,8 @@ class LocalExecutor:
             self._idle.wait_for(lambda: not self._running)
             self._close_store()
 
-    def _run_repairing(self, request: requests.Request) -> Any:
-        handler, store = _HANDLERS[type(request)], self._store
-        view = store.index.view
+    def _run_repairing(self, handler: Callable[[Store, Any], Any], request: object) -> Any:
+        store, view = self._store, self._store.index.view
         try:
             return handler(store, request)
         except Damaged as damage:
@@ -87,6 +133,46 @@ class LocalExecutor:
             return handler(store, request)
         except Damaged as damage:
             raise StoreCorrupt(f"The projections are damaged again after a rebuild. {damage} Check the disk.") from None
+
+
+class _LocalBatch:
+    def __init__(self, executor: LocalExecutor) -> None:
+        self._executor = executor
+        self._writes: list[Write] = []
+        self._expected: Expected = {}
+        self._items = 0
+
+    def add(self, request: requests.Request) -> Any:
+        if type(request) not in _WRITES:
+            raise InvalidInput("A transaction only writes. Read through db.world(...), before or after it.")
+        return self._executor.use(self._add, request)
+
+    def commit(self) -> Receipt:
+        receipt: Receipt = self._executor.use(commit, self._writes)
+        return receipt
+
+    def discard(self) -> None:
+        self._writes, self._expected = [], {}
+
+    def _add(self, store: Store, request: requests.Request) -> object:
+        write = _prepare(store, request)
+        ids = write.expect(self._expected)
+        check_limit(self._items + len(ids), limits.TRANSACTION_ITEMS, "Items in the transaction", "Split it.")
+        self._items += len(ids)
+        self._writes.append(write)
+        return write.result(Receipt(ids, 0, None, 0, write.skipped))
+
+
+def _prepare(store: Store, request: requests.Request) -> Write:
+    store.check_writable()
+    write = _WRITES[type(request)](store, request)
+    write.prepare()
+    return write
+
+
+def _write(store: Store, request: requests.Request) -> object:
+    write = _prepare(store, request)
+    return write.result(commit(store, [write]))
 
 
 def _close_if_ours(store: Store, pid: int) -> None:

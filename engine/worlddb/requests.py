@@ -1,15 +1,22 @@
 """Every call, as a plain value. The public methods build these, and an executor runs them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from worlddb.results import Entity, MergeStatus
 from worlddb_ledger.moments import Moment
+from worlddb_ledger.values import Value
 
 Path = tuple[str, ...]
 Vectors = NDArray[np.float32]
+# An end of an edge: a node's id, or a world's path.
+End = str | Path
+# Given a new name and the entities that might be the same, returns the one to propose a merge with, if any.
+Tiebreaker = Callable[[Entity, list[Entity]], Entity | None]
 
 
 class Event(Struct, frozen=True):
@@ -29,6 +36,19 @@ class Event(Struct, frozen=True):
     occurrence: int | None = None
 
 
+class Claim(Struct, frozen=True):
+    """One fact, ready to store."""
+
+    subject: str | Entity
+    predicate: str
+    value: Value | Entity
+    valid_from: Moment | None = None
+    valid_to: Moment | None = None
+    sources: list[str] = []
+    key: str | None = None
+    metadata: dict[str, Any] = {}
+
+
 class Request(Struct, frozen=True, tag=True):
     pass
 
@@ -45,6 +65,62 @@ class CheckAdd(Request, frozen=True):
 
     world: Path
     events: list[Event]
+
+
+class Define(Request, frozen=True):
+    world: Path
+    predicate: str
+    single: bool
+
+
+class AssertFacts(Request, frozen=True):
+    world: Path
+    claims: list[Claim]
+
+
+class Amend(Request, frozen=True):
+    world: Path
+    id: str
+    text: str
+
+
+class Retire(Request, frozen=True):
+    world: Path
+    id: str
+    at: Moment | None = None
+
+
+class Retract(Request, frozen=True):
+    world: Path
+    id: str
+
+
+class ChangeLinks(Request, frozen=True):
+    world: Path
+    triples: list[tuple[End, str, End]]
+    linked: bool = True
+
+
+class EnsureEntity(Request, frozen=True):
+    world: Path
+    name: str
+    kind: str | None = None
+    aliases: list[str] = []
+    tiebreaker: Tiebreaker | None = None
+
+
+class DecideMerge(Request, frozen=True):
+    world: Path
+    id: str
+    status: MergeStatus
+
+
+class Put(Request, frozen=True):
+    world: Path
+    name: str
+    value: Any
+    key: str | None = None
+    metadata: dict[str, Any] = {}
 
 
 class Filter(Struct, frozen=True):
@@ -77,8 +153,36 @@ class Ask(Request, frozen=True):
 
 
 class Get(Request, frozen=True):
-    world: Path
+    filter: Filter
     id: str
+
+
+class GetDocument(Request, frozen=True):
+    filter: Filter
+    name: str
+
+
+class GetVersions(Request, frozen=True):
+    filter: Filter
+    name: str
+    limit: int | None = None
+
+
+class GetState(Request, frozen=True):
+    filter: Filter
+    subject: str | Entity
+    predicate: str
+
+
+class GetHistory(Request, frozen=True):
+    filter: Filter
+    subject: str | Entity
+    predicate: str
+
+
+class ListMerges(Request, frozen=True):
+    filter: Filter
+    status: MergeStatus | None = MergeStatus.PENDING
 
 
 class List(Request, frozen=True):
@@ -105,4 +209,8 @@ class Rebuild(Request, frozen=True):
 
 
 class Optimize(Request, frozen=True):
+    pass
+
+
+class Consolidate(Request, frozen=True):
     pass

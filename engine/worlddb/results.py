@@ -1,6 +1,6 @@
 """What calls return. All of it is frozen."""
 
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -20,6 +20,32 @@ class Reason(StrEnum):
     OVER_BUDGET = "OVER_BUDGET"
 
 
+class MergeStatus(StrEnum):
+    PENDING = "PENDING"
+    ACCEPTED = "ACCEPTED"
+    REJECTED = "REJECTED"
+    UNDONE = "UNDONE"
+
+
+class Entity(Struct, frozen=True):
+    id: str
+    name: str
+    kind: str | None
+
+
+FactValue = Entity | str | int | float | bool | datetime | date
+
+
+class Fact(Struct, frozen=True):
+    """An assertion as it was made. A later one may have ended it: `history` says when it held."""
+
+    subject: str
+    predicate: str
+    value: FactValue
+    valid_from: datetime
+    valid_to: datetime | None
+
+
 class Node(Struct, frozen=True):
     """One memory. `at` is when it happened, and `recorded_at` when the store learnt it."""
 
@@ -34,6 +60,14 @@ class Node(Struct, frozen=True):
     recorded_at: datetime
     key: str | None
     metadata: dict[str, Any]
+    fact: Fact | None
+
+
+class Document(Node, frozen=True):
+    """One version of a named value."""
+
+    name: str
+    value: Any
 
 
 class Hit(Node, frozen=True):
@@ -47,6 +81,8 @@ class Evidence(Hit, frozen=True):
 
     citation: int
     quote: str
+    # Whether it, or a fact drawn from it, has ceased to hold.
+    outdated: bool = False
 
 
 class Receipt(Struct, frozen=True):
@@ -72,11 +108,41 @@ class Recall(Struct, frozen=True):
     status: Status
     reason: Reason | None
     evidence: list[Evidence]
-    conflicts: list[Any]
+    conflicts: list[Evidence]
     omitted: int
     text: str
     tokens: int
     trace: dict[str, Any]
+
+
+class State(Struct, frozen=True):
+    """What holds. `evidence` has the facts and their sources; on a conflict, `conflicts` has every side instead."""
+
+    status: Status
+    reason: Reason | None
+    values: list[FactValue]
+    evidence: list[Evidence]
+    conflicts: list[Evidence]
+
+
+class Period(Struct, frozen=True):
+    """A time in which a value held, from `valid_from` up to `valid_to`, and the ids of the facts that say so."""
+
+    value: FactValue
+    valid_from: datetime
+    valid_to: datetime | None
+    ids: list[str]
+
+
+class Merge(Struct, frozen=True):
+    """A proposal that two entities are one. `tier` names the test that suggested it."""
+
+    id: str
+    source: Entity
+    target: Entity
+    tier: str
+    score: float
+    status: MergeStatus
 
 
 class Head(Struct, frozen=True):
@@ -103,3 +169,7 @@ class Stats(Struct, frozen=True):
     clock_behind_s: float
     # Why the projections could not be saved, while that lasts. Nothing is lost: they stay in memory.
     index_error: str | None
+    # Events that the extractor has yet to read, those that it failed on, and its proposals that were unusable.
+    extractions_pending: int
+    extractions_failed: int
+    proposals_dropped: int

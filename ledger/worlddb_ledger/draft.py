@@ -1,11 +1,14 @@
 """A commit being put together. It reads its own writes, and leaves nothing unless it is committed."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from worlddb_ledger import tables
+from worlddb_ledger.entries import Change, NodeEntry
 from worlddb_ledger.overlay import Overlay
 from worlddb_ledger.reader import Reader, vector_key
-from worlddb_ledger.records import Body, NodeEntry, Stored, Tip, encode
+from worlddb_ledger.records import Body, Stored, Tip, encode
 from worlddb_ledger.storage import Family, Source
 from worlddb_ledger.tables import pack
 
@@ -21,15 +24,30 @@ class Draft(Reader):
         self.node_count = previous.node_count
         self.entries: list[msgspec.Raw] = []
 
-    def add_node(self, entry: NodeEntry, body: Body, marks: list[bytes]) -> int:
+    def add_node(
+        self,
+        entry: NodeEntry,
+        body: Body,
+        marks: Sequence[bytes] = (),
+        groups: Sequence[bytes] = (),
+        value_key: bytes | None = None,
+    ) -> int:
         """Return the node's number."""
         number = self.node_count
         self.node_count += 1
-        stored = Stored(self.tx, self.recorded_at, entry, body.packed, marks)
+        stored = Stored(self.tx, self.recorded_at, entry, body.packed, list(marks), list(groups), value_key)
         self.entries.append(msgspec.Raw(encode(entry)))
         self.overlay.changes[Family.NODES][pack(number)] = encode(stored)
         self.overlay.put_rows(tables.node_rows(number, stored))
+        if groups or value_key:
+            for row in tables.listed_node_rows(number, stored):
+                self.overlay.put_listed(*row)
         return number
+
+    def record(self, change: Change) -> None:
+        self.entries.append(msgspec.Raw(encode(change)))
+        for row in tables.change_rows(change, self.tx, self.timeline_ended_by(change)):
+            self.overlay.put_listed(*row)
 
     def attach_vectors(self, generation: int, number: int, attachment: bytes) -> None:
         self.overlay.changes[Family.VECTORS][vector_key(generation, number)] = attachment

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from worlddb_ledger import tables
+from worlddb_ledger.entries import Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.merkle import TREE, peaks_of
 from worlddb_ledger.records import COMMIT, STORED, TIP, Commit, Stored, Tip, decode
@@ -35,6 +36,22 @@ class Reader:
     def find(self, mark: bytes) -> int | None:
         value = self.source.get(Family.TABLES, tables.MARK + mark)
         return None if value is None else unpack(value)
+
+    def group(self, mark: bytes, *, newest_first: bool = False) -> Iterator[int]:
+        """The nodes that share a mark."""
+        rows = self.source.scan(Family.TABLES, tables.GROUP + mark, reverse=newest_first)
+        return (unpack(suffix) for suffix, _ in rows)
+
+    def unfinished(self, task: Task) -> Iterator[tuple[int, Progress]]:
+        rows = self.source.scan(Family.TABLES, tables.TASKS + bytes([task]))
+        return ((unpack(suffix), Progress(value[0])) for suffix, value in rows)
+
+    def dropped(self, task: Task) -> int:
+        return sum(unpack(value) for _, value in self.source.scan(Family.TABLES, tables.DROPPED + bytes([task])))
+
+    def timeline_ended_by(self, change: Change) -> int | None:
+        ended = self.node(change.node).entry if isinstance(change, EndEntry) else None
+        return ended.timeline if isinstance(ended, FactEntry) else None
 
     def commit(self, tx: int) -> Commit:
         return decode(_present(self.source.get(Family.LOG, pack(tx)), "Commit", tx), COMMIT)

@@ -3,7 +3,6 @@
 import os
 import struct
 import threading
-from enum import IntEnum
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +10,7 @@ import zstandard
 from blake3 import blake3
 from msgspec import Struct
 
+from worlddb_ledger.entries import Entry, FactEntry, NodeEntry
 from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.merkle import TREE
 from worlddb_ledger.moments import Moment
@@ -22,17 +22,6 @@ MARK_BYTES = 16
 
 # Below this, a zstandard frame saves too little to be worth reading back.
 _COMPRESS_FROM_BYTES = 400
-
-
-class Kind(IntEnum):
-    """All that the log tells of a node's type. The type's name is the user's text, so it lives in the body."""
-
-    WORLD = 0
-    SESSION = 1
-    EVENT = 2
-    FACT = 3
-    ENTITY = 4
-    SUMMARY = 5
 
 
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -47,24 +36,16 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     key: str | None = None
     part: tuple[int, int] | None = None
     metadata: dict[str, Any] = {}
-
-
-class _Entry(Struct, frozen=True, array_like=True, gc=False):
-    """One line of the log. It holds no user text, so it can stay when the text is erased."""
-
-
-class NodeEntry(_Entry, frozen=True, tag=0):
-    """A node arrives. Nodes are numbered from 0 in the order of these entries, and entries name them by number."""
-
-    id: bytes
-    kind: Kind
-    home: int | None
-    at: int | None = None
-    # Kept in the log, so that a key whose node was erased still writes nothing.
-    key: bytes | None = None
-
-
-Entry = NodeEntry
+    # A fact's subject, or a document's name. A fact's `at` is its `valid_from`, if the caller stated one.
+    subject: str | None = None
+    predicate: str | None = None
+    # A form and its JSON, as `Value` reads them.
+    value: tuple[str, Any] | None = None
+    valid_to: Moment | None = None
+    # An entity's kind.
+    kind: str | None = None
+    # Whether an entity exists only because a fact names it.
+    implied: bool = False
 
 
 class Commit(Struct, frozen=True, array_like=True):
@@ -116,10 +97,18 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
 
     tx: int
     recorded_at: int
-    entry: NodeEntry
+    entry: NodeEntry | FactEntry
     body: bytes | None
-    # The keyed hashes that it can be looked up by.
+    # The keyed hashes that it can be looked up by: its own, and those that it shares with other nodes.
     marks: list[bytes] = []
+    groups: list[bytes] = []
+    # What a fact's value is compared by.
+    value_key: bytes | None = None
+
+    @property
+    def start(self) -> int:
+        """When it happened or, if it is undated, when it was recorded."""
+        return self.recorded_at if self.entry.at is None else self.entry.at
 
     @property
     def nonce(self) -> bytes:

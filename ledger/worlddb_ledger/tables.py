@@ -1,9 +1,33 @@
-"""The lookup tables: rows derived from the log and the nodes, written in the same batch as they are."""
+"""The lookup tables: rows derived from the log and the nodes, written in the same batch as they are.
 
-from worlddb_ledger.records import Stored
+A row that can change has the `tx` of the change in its key, so that every past state can still be read.
+"""
 
-ID = b"i"
-MARK = b"m"
+import struct
+from collections.abc import Iterator
+
+from worlddb_ledger.entries import Change, EdgeEntry, EndEntry, FactEntry, Progress, TaskEntry
+from worlddb_ledger.records import Stored, encode
+
+# Looked up whole.
+ID = b"i"  # id -> node
+MARK = b"m"  # mark -> node
+# Scanned: the prefix, then the suffix, then the value.
+GROUP = b"g"  # mark; node
+OUTGOING = b"o"  # source; type, target, tx -> linked
+INCOMING = b"n"  # target; type, source, tx -> linked
+STARTS = b"a"  # timeline; start, fact -> end, value number, value key
+INTERVALS = b"b"  # timeline; length class, start, fact -> the same, for assertions with an end
+ENDS = b"e"  # timeline; time, fact, superseding node, tx -> in force
+TASKS = b"t"  # task; node -> progress, while it is not done
+DROPPED = b"d"  # task; node, tx -> count
+
+THREE_NUMBERS = struct.Struct(">QQQ")
+FOUR_NUMBERS = struct.Struct(">QQQQ")
+TIME_BIAS = 2**63
+
+# A prefix, a suffix and a value, or None to delete the row.
+ListedRow = tuple[bytes, bytes, bytes | None]
 
 
 def pack(number: int) -> bytes:
@@ -15,6 +39,15 @@ def unpack(data: bytes) -> int:
     return int.from_bytes(data)
 
 
+def pack_time(time_us: int) -> bytes:
+    return pack(max(time_us + TIME_BIAS, 0))
+
+
+def length_class(length_us: int) -> int:
+    """Intervals of one class are shorter than 4 ** class, which bounds how far back one that covers a time starts."""
+    return (length_us.bit_length() + 1) // 2
+
+
 def node_rows(number: int, stored: Stored) -> dict[bytes, bytes]:
     entry, value = stored.entry, pack(number)
     rows = {ID + entry.id: value}
@@ -23,3 +56,30 @@ def node_rows(number: int, stored: Stored) -> dict[bytes, bytes]:
     for mark in stored.marks:
         rows[MARK + mark] = value
     return rows
+
+
+def listed_node_rows(number: int, stored: Stored) -> Iterator[ListedRow]:
+    for mark in stored.groups:
+        yield GROUP + mark, pack(number), b""
+    entry = stored.entry
+    if isinstance(entry, FactEntry) and entry.at is not None:
+        place, value = pack_time(entry.at) + pack(number), encode((entry.valid_to, entry.value, stored.value_key))
+        yield STARTS + pack(entry.timeline), place, value
+        if entry.valid_to is not None:
+            yield INTERVALS + pack(entry.timeline), bytes([length_class(entry.valid_to - entry.at)]) + place, value
+
+
+def change_rows(change: Change, tx: int, timeline: int | None) -> Iterator[ListedRow]:
+    """`timeline` is that of the fact that an `EndEntry` ends."""
+    if isinstance(change, EdgeEntry):
+        linked = bytes([change.linked])
+        yield OUTGOING + pack(change.source), THREE_NUMBERS.pack(change.type, change.target, tx), linked
+        yield INCOMING + pack(change.target), THREE_NUMBERS.pack(change.type, change.source, tx), linked
+    elif isinstance(change, EndEntry) and timeline is not None:
+        suffix = FOUR_NUMBERS.pack(change.at + TIME_BIAS, change.node, change.by or 0, tx)
+        yield ENDS + pack(timeline), suffix, bytes([not change.withdrawn])
+    elif isinstance(change, TaskEntry):
+        progress = None if change.progress is Progress.DONE else bytes([change.progress])
+        yield TASKS + bytes([change.task]), pack(change.node), progress
+        if change.dropped:
+            yield DROPPED + bytes([change.task]), pack(change.node) + pack(tx), pack(change.dropped)

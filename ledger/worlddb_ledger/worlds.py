@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from worlddb_ledger.draft import Draft
+from worlddb_ledger.entries import Kind, NodeEntry
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Body, Content, Kind, NodeEntry, make_mark
+from worlddb_ledger.records import Body, Content, make_mark
 
 ROOT = 0
 
@@ -76,6 +77,10 @@ class Worlds:
 
     def forget(self) -> None:
         self._by_path, self._by_number = {}, {}
+
+
+def document_mark(world: Place, name: str) -> bytes:
+    return world.mark(b"D", name.encode())
 
 
 def _mark(parent: Place, kind: Kind, name: str) -> bytes:

@@ -1,6 +1,5 @@
 """Builds the parts that several requests share."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +13,6 @@ from worlddb_ledger.moments import Moment
 
 Where = Mapping[str, Any]
 KnownAt = int | Time
-
-_ID = re.compile("[0-9a-fA-F]{64}")
 
 
 def as_filter(
@@ -44,14 +41,8 @@ def as_known_at(value: object) -> int | Moment | None:
     return None if value is None else as_moment(value, "known_at")
 
 
-def as_id(value: object, what: str = "An id") -> str:
-    if not isinstance(value, str) or not _ID.fullmatch(value):
-        raise InvalidInput(f"{what} is 64 hexadecimal digits, as WorldDB gave it, not {str(value)[:80]!r}.")
-    return value.lower()
-
-
-def as_query(value: object, what: str) -> str:
-    text = as_text(value, what, limits.QUERY_CHARACTERS)
+def as_query(value: object, what: str, limit: int = limits.QUERY_CHARACTERS) -> str:
+    text = as_text(value, what, limit)
     if not text.strip():
-        raise InvalidInput(f"{what} is empty. Say what to look for, or use list to see everything.")
+        raise InvalidInput(f"{what} is empty. Give it some words.")
     return text

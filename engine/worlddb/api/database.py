@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from worlddb import requests
+from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.executor import Executor, LocalExecutor
 from worlddb.inputs.values import WorldPath, as_path
@@ -33,7 +34,11 @@ class Database:
 
     def world(self, path: WorldPath = "") -> World:
         """`path` is "a/b", or a tuple when a segment holds a slash. The world is created by its first write."""
-        return World(self._executor, as_path(path))
+        return World(self._executor.run, as_path(path))
+
+    def transaction(self) -> Transaction:
+        """Use as `with db.transaction() as tx:`, and write through `tx.world(path)`."""
+        return Transaction(self._executor)
 
     def head(self) -> Head:
         head: Head = self._executor.run(requests.GetHead())

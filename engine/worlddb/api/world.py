@@ -1,26 +1,52 @@
 """`World`: a place in the store, and the calls that write to it and read from it."""
 
 import builtins
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
-from worlddb.api.arguments import KnownAt, Where, as_filter, as_id, as_query
-from worlddb.executor import Executor
+from worlddb.api.arguments import KnownAt, Where, as_filter, as_query
+from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_subject
 from worlddb.inputs.messages import read_items
-from worlddb.inputs.values import Time, WorldPath, as_count, as_optional_moment, as_path, as_vectors, show_path
+from worlddb.inputs.values import (
+    Time,
+    WorldPath,
+    as_count,
+    as_id,
+    as_json,
+    as_metadata,
+    as_name,
+    as_optional_moment,
+    as_optional_name,
+    as_path,
+    as_vectors,
+    show_path,
+)
 from worlddb.limits import check_limit
-from worlddb.results import Hit, Node, Page, Recall, Receipt
+from worlddb.results import (
+    Document,
+    Entity,
+    FactValue,
+    Hit,
+    Merge,
+    MergeStatus,
+    Node,
+    Page,
+    Period,
+    Recall,
+    Receipt,
+    State,
+)
 from worlddb_ledger.errors import InvalidInput
 
 
 class World:
     """A read sees this world and all inside it, and nothing else. Get one from `Database.world`."""
 
-    def __init__(self, executor: Executor, path: requests.Path) -> None:
-        self._executor, self._path = executor, path
+    def __init__(self, run: Callable[[requests.Request], Any], path: requests.Path) -> None:
+        self._run, self._path = run, path
 
     def __repr__(self) -> str:
         return f"World({self.path!r})"
@@ -31,7 +57,7 @@ class World:
 
     def world(self, path: WorldPath) -> "World":
         """Return a world inside this one."""
-        return World(self._executor, as_path(self._path + as_path(path)))
+        return World(self._run, as_path(self._path + as_path(path)))
 
     def add(
         self,
@@ -54,8 +80,127 @@ class World:
                 raise InvalidInput(f"There are {parsed.item_count} items and {len(rows)} vectors. Give one for each.")
             if parsed.skipped or len(parsed.events) != len(rows):
                 rows = rows[parsed.origins]
-        receipt: Receipt = self._run(requests.Add(self._path, parsed.events, rows, parsed.skipped))
-        return receipt
+        return self._write(requests.Add(self._path, parsed.events, rows, parsed.skipped))
+
+    def define(self, predicate: str, *, single: bool) -> Receipt:
+        """Say whether a subject has one value of the predicate at a time, here and in the worlds inside."""
+        if not isinstance(single, bool):
+            raise InvalidInput(f"single must be True or False, not {single!r}.")
+        return self._write(requests.Define(self._path, as_name(predicate, "predicate"), single))
+
+    def assert_fact(
+        self,
+        subject: str | Entity,
+        predicate: str,
+        value: FactValue,
+        *,
+        valid_from: Time | None = None,
+        valid_to: Time | None = None,
+        sources: Iterable[str] | None = None,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Receipt:
+        """Record that the value held from `valid_from` up to `valid_to`, on the word of the nodes in `sources`."""
+        row = {"subject": subject, "predicate": predicate, "value": value, "sources": sources}
+        claim = as_claim(row | {"valid_from": valid_from, "valid_to": valid_to, "key": key, "metadata": metadata})
+        return self._write(requests.AssertFacts(self._path, [claim]))
+
+    def assert_facts(self, rows: Iterable[Mapping[str, Any]]) -> Receipt:
+        """`assert_fact` for each dict of its arguments, all or none."""
+        return self._write(requests.AssertFacts(self._path, as_claims(rows)))
+
+    def amend(self, id: str, text: str) -> Receipt:
+        """Store a corrected node that supersedes this one. For a fact, `text` is the corrected value."""
+        return self._write(requests.Amend(self._path, as_id(id), as_query(text, "text", limits.TEXT_CHARACTERS)))
+
+    def retire(self, id: str, *, at: Time | None = None) -> Receipt:
+        """Record that the node stopped being true at `at`, or now."""
+        return self._write(requests.Retire(self._path, as_id(id), as_optional_moment(at, "at")))
+
+    def retract(self, id: str) -> Receipt:
+        """Record that the node never was true. `known_at` still shows the old belief."""
+        return self._write(requests.Retract(self._path, as_id(id)))
+
+    def link(self, source: "End", type: str, target: "End") -> Receipt:
+        """Add an edge, through its type's handler. Either end of a `contains` edge may be a `World`."""
+        return self._write(requests.ChangeLinks(self._path, [_as_triple((source, type, target))]))
+
+    def link_many(self, triples: Iterable[tuple["End", str, "End"]]) -> Receipt:
+        """`link` for each (source, type, target), all or none."""
+        return self._write(requests.ChangeLinks(self._path, list(map(_as_triple, as_batch(triples, "triples")))))
+
+    def unlink(self, source: "End", type: str, target: "End") -> Receipt:
+        return self._write(requests.ChangeLinks(self._path, [_as_triple((source, type, target))], linked=False))
+
+    def entity(
+        self,
+        name: str,
+        *,
+        kind: str | None = None,
+        aliases: Iterable[str] = (),
+        tiebreaker: requests.Tiebreaker | None = None,
+    ) -> Entity:
+        """Return this world's entity of that name and kind, creating it if need be, and add the aliases to it."""
+        if tiebreaker is not None and not callable(tiebreaker):
+            raise InvalidInput("tiebreaker must be a function of the new entity and its candidates.")
+        names = [as_entity_name(alias, "An alias") for alias in as_batch(aliases or (), "aliases")]
+        name, kind = as_entity_name(name, "The name"), as_optional_name(kind, "kind")
+        entity: Entity = self._run(requests.EnsureEntity(self._path, name, kind, names, tiebreaker))
+        return entity
+
+    def merges(self, status: str | None = "PENDING", *, known_at: KnownAt | None = None) -> builtins.list[Merge]:
+        """Return the merge proposals that have this status, or all of them for None, oldest first."""
+        if status is not None and str(status).upper() not in MergeStatus.__members__:
+            raise InvalidInput(f"status is {status!r}. Use None or one of {', '.join(MergeStatus)}.")
+        wanted = None if status is None else MergeStatus(status.upper())
+        merges: list[Merge] = self._run(requests.ListMerges(as_filter(self._path, known_at=known_at), wanted))
+        return merges
+
+    def accept_merge(self, id: str) -> Receipt:
+        return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.ACCEPTED))
+
+    def reject_merge(self, id: str) -> Receipt:
+        return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.REJECTED))
+
+    def undo_merge(self, id: str) -> Receipt:
+        return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.UNDONE))
+
+    def put(
+        self, name: str, value: Any, *, key: str | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> Receipt:
+        """Store text or JSON under a name, superseding the version before."""
+        value = as_json(value, "value", limits.METADATA_DEPTH)
+        request = requests.Put(
+            self._path, as_name(name, "name"), value, as_optional_name(key, "key"), as_metadata(metadata)
+        )
+        return self._write(request)
+
+    def versions(
+        self, name: str, *, known_at: KnownAt | None = None, limit: int | None = None
+    ) -> builtins.list[Document]:
+        """Return what was put under the name and not retracted, newest first."""
+        limit = None if limit is None else as_count(limit, "limit")
+        request = requests.GetVersions(as_filter(self._path, known_at=known_at), as_name(name, "name"), limit)
+        versions: list[Document] = self._run(request)
+        return versions
+
+    def state(
+        self, subject: str | Entity, predicate: str, *, valid_at: Time | None = None, known_at: KnownAt | None = None
+    ) -> State:
+        """Return what held at `valid_at`, as it was believed at `known_at`, with its evidence; or refuse."""
+        wanted = as_filter(self._path, None, valid_at, known_at)
+        state: State = self._run(requests.GetState(wanted, as_subject(subject), as_name(predicate, "predicate")))
+        return state
+
+    def history(
+        self, subject: str | Entity, predicate: str, *, known_at: KnownAt | None = None
+    ) -> builtins.list[Period]:
+        """Return the periods in which each value held, by start."""
+        wanted = as_filter(self._path, known_at=known_at)
+        periods: list[Period] = self._run(
+            requests.GetHistory(wanted, as_subject(subject), as_name(predicate, "predicate"))
+        )
+        return periods
 
     def search(
         self,
@@ -121,9 +266,20 @@ class World:
         recall: Recall = self._run(request)
         return recall
 
-    def get(self, id: str) -> Node:
-        """Return the node, or raise `NotFound` if this world does not hold it."""
-        node: Node = self._run(requests.Get(self._path, as_id(id)))
+    @overload
+    def get(self, id: str, *, known_at: KnownAt | None = None) -> Node: ...
+
+    @overload
+    def get(self, *, name: str, known_at: KnownAt | None = None) -> Document: ...
+
+    def get(self, id: str | None = None, *, name: str | None = None, known_at: KnownAt | None = None) -> Node:
+        """Return the node with this id, or the active version of what was put under this name; or raise `NotFound`."""
+        if (id is None) == (name is None):
+            raise InvalidInput("get takes either an id or name=.")
+        wanted = as_filter(self._path, known_at=known_at)
+        node: Node = self._run(
+            requests.Get(wanted, as_id(id)) if name is None else requests.GetDocument(wanted, as_name(name, "name"))
+        )
         return node
 
     def list(
@@ -172,5 +328,16 @@ class World:
         hits: list[list[Hit]] = self._run(request)
         return hits
 
-    def _run(self, request: requests.Request) -> Any:
-        return self._executor.run(request)
+    def _write(self, request: requests.Request) -> Receipt:
+        receipt: Receipt = self._run(request)
+        return receipt
+
+
+End = str | Node | Entity | World
+
+
+def _as_triple(triple: object) -> tuple[requests.End, str, requests.End]:
+    if not isinstance(triple, tuple | list) or len(triple) != 3:
+        raise InvalidInput(f"An edge is (source, type, target), not {str(triple)[:80]}.")
+    source, target = (end._path if isinstance(end, World) else as_id(end, "An edge's end") for end in triple[::2])
+    return source, as_name(triple[1], "An edge's type"), target

@@ -1,8 +1,6 @@
 """Extends a view with later commits. Live indexing, opening and rebuilding all go through here."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -10,12 +8,15 @@ from worlddb.index.arrays import Array
 from worlddb.index.fields import FIELD_KEY, metadata_keys
 from worlddb.index.postings import Table
 from worlddb.index.segments import Segment, merge_small
-from worlddb.index.tags import Tag, name_hash
-from worlddb.index.view import TRAITS, Role, View
-from worlddb.text.words import count_terms, terms
+from worlddb.index.tagging import tags_of
+from worlddb.index.tags import name_hash
+from worlddb.index.view import ENDING, PLACEMENT, TRAITS, Role, View
+from worlddb.index.withdrawals import Ending
+from worlddb.text.words import count_terms
+from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, Link, RetractEntry
 from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content, Kind, NodeEntry, Tip
+from worlddb_ledger.records import Content, Tip
 from worlddb_ledger.vectors import read_embedder, row_bytes, unpack_attachments
 from worlddb_ledger.worlds import Worlds
 
@@ -38,6 +39,8 @@ class Projector:
             rows |= self._project_vectors(numbers, len(columns["vectors"]))
             columns = columns | {name: columns[name].extended(more) for name, more in rows.items()}
             segments[fixed:] = merge_small([*segments[fixed:], segment])
+        changes = self._project_changes(view.tip.tx, tip.tx)
+        columns = columns | {name: columns[name].extended(more) for name, more in changes.items()}
         return replace(view, tip=tip, columns=columns, segments=tuple(segments))
 
     def _project_nodes(self, numbers: range) -> tuple[Segment, dict[str, Array]]:
@@ -48,15 +51,16 @@ class Projector:
         field_docs: list[int] = []
         for number, stored in zip(numbers, self._reader.nodes(numbers), strict=True):
             entry = stored.entry
-            content = _ERASED if stored.body is None or entry.kind <= Kind.SESSION else stored.content()
-            texts.append(f"{content.speaker} {content.text}" if content.speaker else content.text)
+            content = _ERASED if stored.body is None else stored.content()
+            said = f"{content.speaker} {content.text}" if content.speaker else content.text
+            texts.append(said if entry.kind in MEMORIES else "")
             speaker = name_hash(content.speaker) if content.speaker else 0
             traits.append((speaker, entry.home or 0, entry.kind, _ROLES.get(content.role or "", Role.OTHER)))
             times.append(BEGINNING if entry.at is None else entry.at)
             if stored.body is not None:
-                tags += self._tags(entry, content)
+                tags += tags_of(self._reader, self._worlds, stored, content)
                 tag_docs += [number] * (len(tags) - len(tag_docs))
-            if content.metadata:
+            if content.metadata and entry.kind in MEMORIES:
                 fields += metadata_keys(content.metadata)
                 field_docs += [number] * (len(fields) - len(field_docs))
         hashes, docs, counts, lengths = count_terms(texts)
@@ -69,13 +73,19 @@ class Projector:
         )
         return segment, {"traits": np.array(traits, TRAITS), "times": np.array(times, np.int64), "lengths": lengths}
 
-    def _tags(self, entry: NodeEntry, content: Content) -> Iterator[int]:
-        yield Tag.KIND.of(entry.kind)
-        if entry.home is not None:
-            belonging = Tag.INNER_WORLD if entry.kind <= Kind.SESSION else Tag.MEMBER
-            yield from map(belonging.of, self._worlds.at(self._reader, entry.home).lineage)
-        if content is not _ERASED:
-            yield from _name_tags(content.type, content.session, content.speaker)
+    def _project_changes(self, after: int, until: int) -> dict[str, Array]:
+        endings, placements = [], []
+        for commit in self._reader.commits(after, until):
+            for entry in commit.decode_entries():
+                if isinstance(entry, EdgeEntry):
+                    if entry.type == Link.CONTAINS:
+                        placements.append((commit.tx, entry.source, entry.target, entry.linked))
+                elif isinstance(entry, RetractEntry):
+                    endings.append((commit.tx, 0, entry.node, 0, Ending.RETRACTED))
+                elif isinstance(entry, EndEntry) and self._reader.timeline_ended_by(entry) is None:
+                    kind = Ending.END_WITHDRAWN if entry.withdrawn else Ending.END
+                    endings.append((commit.tx, entry.at, entry.node, entry.by or 0, kind))
+        return {"endings": np.array(endings, ENDING), "placements": np.array(placements, PLACEMENT)}
 
     def _project_vectors(self, numbers: range, first_row: int) -> dict[str, Array]:
         spans = np.full((len(numbers), 2), (first_row, 0), np.uint32)
@@ -93,11 +103,3 @@ class Projector:
 def unit_rows(vectors: Array) -> Array:
     unit: Array = vectors / np.sqrt(np.vecdot(vectors, vectors))[:, None]
     return unit
-
-
-@lru_cache(maxsize=4096)
-def _name_tags(type_name: str, session: str | None, speaker: str | None) -> tuple[int, ...]:
-    tags = {Tag.TYPE.named(type_name), *map(Tag.SPEAKER_TERM.named, terms(speaker or ""))}
-    if session is not None:
-        tags.add(Tag.SESSION.named(session))
-    return tuple(tags)

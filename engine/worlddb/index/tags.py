@@ -8,13 +8,21 @@ from blake3 import blake3
 
 class Tag(IntEnum):
     # By number.
-    MEMBER = 1
-    INNER_WORLD = 2
+    MEMBER = 1  # memories, by each world around them
+    STRUCTURE = 2  # other nodes, likewise
     KIND = 3
+    TIMELINE = 4  # facts, by their stored timeline
+    TIMELINE_OF = 5  # stored timelines, by their subject
+    ABOUT = 6  # facts, by each entity that they name
+    DAY = 7  # nodes, by each day that their text mentions
+    MONTH = 8  # likewise, for longer spans
     # By name.
-    TYPE = 4
-    SESSION = 5
-    SPEAKER_TERM = 6
+    TYPE = 16
+    SESSION = 17
+    SPEAKER_TERM = 18
+    PREDICATE = 19  # stored timelines
+    NAME = 20  # entities and aliases
+    MENTION = 21  # nodes, by their speaker and each name in their text
 
     def of(self, number: int) -> int:
         """Exact, not hashed: no choice of text can make a node a member of another world."""

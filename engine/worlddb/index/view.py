@@ -1,6 +1,7 @@
 """The projections as of one commit. A view never changes, so reads take no lock."""
 
 import array
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -24,6 +25,8 @@ class Role(IntEnum):
 
 
 TRAITS = np.dtype([("speaker", "<u8"), ("home", "<u4"), ("kind", "u1"), ("role", "u1")], align=True)
+ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")], align=True)
+PLACEMENT = np.dtype([("tx", "<u8"), ("container", "<u4"), ("child", "<u4"), ("linked", "?")], align=True)
 
 COLUMNS: dict[str, DTypeLike] = {
     # A row for each node.
@@ -35,6 +38,9 @@ COLUMNS: dict[str, DTypeLike] = {
     "passages": np.uint32,
     "vectors": np.float32,
     "codes": np.uint8,
+    # A row for each change of that sort, in the order of the log.
+    "endings": ENDING,
+    "placements": PLACEMENT,
 }
 
 
@@ -47,6 +53,21 @@ class View:
     trained_rows: int = 0
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
+
+    def rows_until(self, name: str, tx: int) -> int:
+        """Return how many rows of a column of changes were known after `tx`."""
+        column = self.columns[name]
+        if tx >= self.tip.tx:
+            return len(column)
+        return bisect_right(range(len(column)), tx, key=lambda row: int(column.take(np.array([row]))["tx"][0]))
+
+    def tags_in_use(self, tags: list[int]) -> set[int]:
+        """Return those of the tags that any node has, without reading their nodes."""
+        keys, used = np.array(tags, np.uint64), np.zeros(len(tags), np.bool_)
+        for segment in self.segments:
+            known = segment.tags.keys.whole()
+            used |= known.searchsorted(keys) != known.searchsorted(keys, "right")
+        return set(keys[used].tolist())
 
     def tagged(self, tag: int) -> BitMap:
         """Return the nodes with this tag: the same object until there are more. Never change it."""

@@ -18,7 +18,10 @@ from worlddb_ledger.moments import Moment
 Time = datetime | date | str
 WorldPath = str | tuple[str, ...]
 
+# Below this, float32 has too few digits left to scale a vector to length 1.
+_LEAST_SQUARE = np.finfo(np.float32).smallest_normal
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_ID = re.compile("[0-9a-fA-F]{64}")
 _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
 
 
@@ -48,6 +51,14 @@ def as_name(value: object, what: str) -> str:
 
 def as_optional_name(value: object, what: str) -> str | None:
     return None if value is None else as_name(value, what)
+
+
+def as_id(value: object, what: str = "An id") -> str:
+    """A node or an entity stands for its id."""
+    value = getattr(value, "id", value)
+    if not isinstance(value, str) or not _ID.fullmatch(value):
+        raise InvalidInput(f"{what} is 64 hexadecimal digits, as WorldDB gave it, not {str(value)[:80]!r}.")
+    return value.lower()
 
 
 def as_path(path: object) -> tuple[str, ...]:
@@ -129,7 +140,10 @@ def as_json(value: object, what: str, depth: int) -> Any:
         raise InvalidInput(f"{what[:80]} is nested past the limit. Flatten it.")
     if not isinstance(value, Mapping):
         return [as_json(item, what, depth - 1) for item in value]
-    return {as_text(k, f"A key of {what}"): as_json(v, f"{what}.{k}", depth - 1) for k, v in value.items()}
+    fields = {as_text(k, f"A key of {what}"): as_json(v, f"{what}.{k}", depth - 1) for k, v in value.items()}
+    if len(fields) < len(value):
+        raise InvalidInput(f"{what} has two keys that differ only in a NUL or half a surrogate pair. Rename one.")
+    return fields
 
 
 def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
@@ -140,13 +154,18 @@ def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
             matrix = np.array(given.astype(np.float32, casting="same_kind", copy=False), order="C", ndmin=2)
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"{what} must be an array of numbers with rows of one length: {error}") from None
-    if matrix.ndim != 2 or matrix.shape[1] == 0:
+    if given.ndim not in (1, 2) or matrix.shape[1] == 0:
         raise InvalidInput(f"{what} has the shape {given.shape}. Pass one row of numbers for each vector.")
     check_limit(matrix.shape[1], limits.DIMENSIONS, f"Dimensions of {what}", "Use a smaller model.")
     squares = np.einsum("ij,ij->i", matrix, matrix)
-    usable = (squares > 0) & (squares < np.inf)
+    usable = (squares >= _LEAST_SQUARE) & (squares < np.inf)
     if not usable.all():
         row = int(np.argmin(usable))
-        cause = "is all zeros, so it has no direction" if squares[row] == 0 else "holds a NaN or an infinite value"
+        if not np.isfinite(matrix[row]).all():
+            cause = "holds a NaN or an infinite value"
+        elif not matrix[row].any():
+            cause = "is all zeros, so it has no direction"
+        else:
+            cause = f"is too {'large' if squares[row] > 1 else 'small'} for its length to be measured in float32"
         raise InvalidInput(f"Row {row} of {what} {cause}. Check the model that made it.")
     return matrix

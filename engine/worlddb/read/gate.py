@@ -11,6 +11,7 @@ from worlddb.text.words import terms
 
 _CONSIDERED = 10
 _COSINE_ALONE = 0.4
+_COSINE_OF_A_NAME = 0.25
 _COVERAGE_ALONE = 0.5
 _COSINE_WITH_WORDS = 0.25
 
@@ -23,11 +24,14 @@ class Verdict(NamedTuple):
 
 
 def judge(question: Question, ranking: Ranking, hits: list[Hit]) -> Verdict:
-    topic = set(question.terms) - question.names or question.names
+    names = question.speakers.union(*(terms(named.key) for named in question.named if named.identities))
+    topic = set(question.terms) - names or names
     held = [topic.intersection(terms(f"{hit.speaker or ''} {hit.text}")) for hit in hits[:_CONSIDERED]]
     coverage = max(map(len, held), default=0) / max(len(topic), 1)
     best = float(ranking.lanes.get("vectors", np.empty(0)).max(initial=-np.inf))
     if best == -np.inf:
         return Verdict(coverage >= 1 / 3, None, coverage)
-    supported = best >= _COSINE_ALONE or coverage >= _COVERAGE_ALONE or (coverage > 0 and best >= _COSINE_WITH_WORDS)
+    # An entity's name is left in the question's vector, and lifts the cosine of all that bears it.
+    alone = _COSINE_ALONE + (_COSINE_OF_A_NAME if names - question.speakers else 0)
+    supported = best >= alone or coverage >= _COVERAGE_ALONE or (coverage > 0 and best >= _COSINE_WITH_WORDS)
     return Verdict(supported, best, coverage)

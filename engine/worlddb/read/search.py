@@ -1,12 +1,16 @@
 """`search`: ranked nodes, with no gate."""
 
+from worlddb.index.tags import Tag
+from worlddb.read.authority import Authority
+from worlddb.read.lanes import Scores
 from worlddb.read.nodes import node_fields
-from worlddb.read.question import check_lanes, read_questions
+from worlddb.read.question import Question, check_lanes, read_questions
 from worlddb.read.ranking import Ranking, rank
-from worlddb.read.selection import Reading
+from worlddb.read.selection import Eligible, Reading
 from worlddb.requests import Search
 from worlddb.results import Hit
 from worlddb.store import Store
+from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 
 
@@ -14,11 +18,45 @@ def search(store: Store, request: Search) -> list[list[Hit]]:
     reading = Reading(store, request.filter)
     lanes = check_lanes(request.lanes)
     count = _count_queries(store, request, lanes)
-    eligible = reading.eligible()
+    authority, eligible = Authority(reading), reading.eligible(entities=False)
     if not eligible.bitmap:
         return [[] for _ in range(count)]
-    questions = read_questions(reading, eligible, request.queries, request.vectors, lanes)
-    return [load_hits(store, rank(reading, eligible, question, request.k, request.exact)) for question in questions]
+    questions = read_questions(authority, eligible, request.queries, request.vectors, lanes, request.asked_at)
+    return [load_hits(store, rank_holding(authority, eligible, q, request.k, request.exact)[0]) for q in questions]
+
+
+def find(reading: Reading, text: str | None, vector: Scores | None, k: int) -> list[tuple[int, float]]:
+    """A search for other parts of the engine: node numbers with their scores, entities included."""
+    authority, eligible = Authority(reading), reading.eligible()
+    if vector is not None:
+        vector = vector.reshape(1, -1)
+        reading.store.embedding.check_dimensions(vector.shape[1])
+    if not eligible.bitmap:
+        return []
+    (question,) = read_questions(authority, eligible, None if text is None else [text], vector)
+    ranking, _ = rank_holding(authority, eligible, question, k)
+    return list(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
+
+
+def rank_holding(
+    authority: Authority, eligible: Eligible, question: Question, k: int, exact: bool = False
+) -> tuple[Ranking, list[int]]:
+    """The authority step: rank again without the facts that do not hold. Also return those that had ranked."""
+    reading, depth, removed = authority.reading, k, list[int]()
+    ranking = rank(authority, eligible, question, k, exact)
+    facts = reading.view.tagged(Tag.KIND.of(Kind.FACT))
+    if not facts or reading.filter.include_superseded:
+        return ranking, removed
+    while stale := authority.stale_facts(numbers := ranking.nodes.tolist()):
+        removed += [number for number in numbers if number in stale]
+        kept = ranking.only([place for place, number in enumerate(numbers) if number not in stale])
+        if len(kept.nodes) >= k or len(numbers) < depth or not (rest := eligible.bitmap - stale):
+            ranking = kept
+            break
+        # Looking deeper each time bounds the rounds when many timelines have a past.
+        eligible, depth = Eligible(rest), 2 * depth
+        ranking = rank(authority, eligible, question, depth, exact)
+    return ranking.only(list(range(min(k, len(ranking.nodes))))), removed
 
 
 def load_hits(store: Store, ranking: Ranking) -> list[Hit]:

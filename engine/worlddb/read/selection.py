@@ -10,20 +10,26 @@ from pyroaring import BitMap
 from worlddb.index.arrays import Ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.withdrawals import Ending, Withdrawn, fold_endings
+from worlddb.read.scope import Scope
 from worlddb.read.where import parse_where
 from worlddb.requests import Filter
 from worlddb.store import Store
+from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.graph import Graph
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import Tip
 from worlddb_ledger.worlds import Place
 
+_NOTHING_WITHDRAWN = Withdrawn()
+
 
 class Eligible:
-    """A set of nodes, with what lanes derive from it. It is cached for as long as its scope gains no member."""
+    """A set of nodes, with what lanes derive from it."""
 
-    def __init__(self, bitmap: BitMap, scope: BitMap) -> None:
-        self.bitmap, self.scope = bitmap, scope
+    def __init__(self, bitmap: BitMap) -> None:
+        self.bitmap = bitmap
         self._lengths: tuple[NDArray[np.float32], float] | None = None
 
     @cached_property
@@ -41,38 +47,53 @@ class Eligible:
 class Reading:
     """One read's fixed point of view: a world, a view of the projections, and a moment on each time axis."""
 
-    def __init__(self, store: Store, wanted: Filter) -> None:
+    def __init__(self, store: Store, wanted: Filter, view: View | None = None) -> None:
         self.store, self.filter = store, wanted
         self._condition = None if wanted.where is None else parse_where(wanted.where)
-        self.view = store.view()
+        self.view = view or store.view()
         self.known = _known_tip(store, self.view.tip, wanted.known_at)
         self.world: Place | None = store.worlds.find(store.ledger, wanted.world, self.known.node_count)
+        self.scope = Scope(store, self.view, self.world and self.world.number, self.known.tx)
+        self.graph = Graph(store.ledger, self.known.tx)
+        self.identities: dict[int, tuple[int, ...]] = {}
+        self.time = self._valid_time()
+        self.withdrawn = self._withdrawn()
 
-    @cached_property
-    def scope(self) -> BitMap:
-        """All that is inside the world, whenever it was learnt. Never change it."""
-        return BitMap() if self.world is None else self.view.tagged(Tag.MEMBER.of(self.world.number))
+    def latest(self) -> "Reading":
+        """The same world, with all that is known now."""
+        return self if self.filter.known_at is None else Reading(self.store, Filter(self.filter.world), self.view)
 
     def sees(self, number: int) -> bool:
-        return number < self.known.node_count and number in self.scope
+        return number < self.known.node_count and number in self.scope.members
 
-    def eligible(self) -> Eligible:
-        wanted = self.filter
+    def believes(self, number: int) -> bool:
+        """Whether the node is in sight and not retracted. It may have ended."""
+        return self.sees(number) and number not in self.withdrawn.retracted
+
+    def known_only(self, nodes: BitMap) -> BitMap:
+        count = self.known.node_count
+        return nodes if count == self.view.tip.node_count else nodes & BitMap(range(count))
+
+    def eligible(self, *, entities: bool = True) -> Eligible:
+        """The nodes that pass the filter. Facts that their timelines have ended are left to the authority step."""
+        wanted, members = self.filter, self.scope.members
         cutoff = self.known.node_count if wanted.known_at is not None else None
         where = None if wanted.where is None else msgspec.json.encode(wanted.where)
-        key = (wanted.world, cutoff, where, wanted.valid_at, wanted.type, wanted.session)
-        eligible: Eligible | None = self.store.selections.get(key)
-        if eligible is None or eligible.scope is not self.scope:
-            eligible = Eligible(self._narrowed(), self.scope)
-            self.store.selections.put(key, eligible, 10 * len(eligible.bitmap) + len(where or b""))
+        key = (wanted.world, cutoff, where, wanted.valid_at, wanted.type, wanted.session, entities)
+        hidden = self.withdrawn.hidden
+        removed = hidden & members if hidden and not wanted.include_superseded else _NOTHING_WITHDRAWN.hidden
+        earlier_members, earlier_removed, eligible = self.store.selections.get(key) or (None, None, None)
+        if eligible is None or earlier_members is not members or earlier_removed != removed:
+            eligible = Eligible(self._narrowed(members - removed if removed else members, entities))
+            self.store.selections.put(key, (members, removed, eligible), 10 * len(eligible.bitmap) + len(where or b""))
         return eligible
 
-    def _narrowed(self) -> BitMap:
-        wanted, view, nodes = self.filter, self.view, self.scope
-        if self.known.node_count < view.tip.node_count:
-            nodes = nodes & BitMap(range(self.known.node_count))
+    def _narrowed(self, nodes: BitMap, entities: bool) -> BitMap:
+        wanted, view, nodes = self.filter, self.view, self.known_only(nodes)
         if wanted.type is not None:
             nodes = nodes & view.tagged(Tag.TYPE.named(wanted.type))
+        elif not entities:
+            nodes = nodes - view.tagged(Tag.KIND.of(Kind.ENTITY))
         if wanted.session is not None:
             nodes = nodes & view.tagged(Tag.SESSION.named(wanted.session))
         if self._condition is not None:
@@ -81,6 +102,31 @@ class Reading:
             numbers = to_ordinals(nodes)
             nodes = to_bitmap(numbers[view.columns["times"].take(numbers) <= wanted.valid_at.us])
         return nodes
+
+    def _valid_time(self) -> int:
+        valid_at, known_at = self.filter.valid_at, self.filter.known_at
+        if valid_at is not None:
+            return valid_at.us
+        if isinstance(known_at, Moment):
+            return known_at.us
+        recorded_at = self.known.recorded_at or 0
+        return recorded_at if known_at is not None else max(recorded_at, self.store.ledger.clock_us())
+
+    def _withdrawn(self) -> Withdrawn:
+        rows = self.view.rows_until("endings", self.known.tx)
+        if not rows:
+            return _NOTHING_WITHDRAWN
+        key, column = ("withdrawn", self.filter.known_at, self.filter.valid_at), self.view.columns["endings"]
+        earlier: Withdrawn = self.store.selections.get(key) or _NOTHING_WITHDRAWN
+        if earlier.rows > rows or not earlier.since <= self.time < earlier.until:
+            earlier = _NOTHING_WITHDRAWN
+        if earlier.rows == rows:
+            return earlier
+        if (column.take(np.arange(earlier.rows, rows))["kind"] == Ending.END_WITHDRAWN).any():
+            earlier = _NOTHING_WITHDRAWN
+        withdrawn = fold_endings(earlier, column.take(np.arange(earlier.rows, rows)), self.time)
+        self.store.selections.put(key, withdrawn, 2 * len(withdrawn.hidden))
+        return withdrawn
 
 
 def _known_tip(store: Store, latest: Tip, known_at: int | Moment | None) -> Tip:

@@ -1,13 +1,15 @@
 """What the store as a whole can say of itself."""
 
+from collections import Counter
+
 from worlddb.index.tags import Tag
 from worlddb.requests import GetHead, GetStats
 from worlddb.results import Head, Stats
 from worlddb.store import Store
+from worlddb_ledger.entries import Kind, Progress, Task
 from worlddb_ledger.files import folder_bytes
 from worlddb_ledger.folder import FORMAT_VERSION
 from worlddb_ledger.moments import Moment
-from worlddb_ledger.records import Kind
 from worlddb_ledger.worlds import ROOT
 
 
@@ -19,11 +21,12 @@ def head(store: Store, request: GetHead) -> Head:
 def stats(store: Store, request: GetStats) -> Stats:
     view = store.view()
     tip, embedder, folder = view.tip, store.embedding.record, store.ledger.folder
+    extractions = Counter(progress for _, progress in store.ledger.unfinished(Task.EXTRACT))
     return Stats(
         tx=tip.tx,
         recorded_at=None if tip.recorded_at is None else Moment(tip.recorded_at).to_datetime(),
         nodes=len(view.tagged(Tag.MEMBER.of(ROOT))),
-        worlds=view.tagged(Tag.KIND.of(Kind.WORLD)).intersection_cardinality(view.tagged(Tag.INNER_WORLD.of(ROOT))),
+        worlds=view.tagged(Tag.KIND.of(Kind.WORLD)).intersection_cardinality(view.tagged(Tag.STRUCTURE.of(ROOT))),
         sessions=len(view.tagged(Tag.KIND.of(Kind.SESSION))),
         vectors=len(view.columns["vectors"]),
         embedder=embedder.name,
@@ -34,4 +37,7 @@ def stats(store: Store, request: GetStats) -> Stats:
         clock_jumps=tip.clock_jumps,
         clock_behind_s=tip.clock_behind_us / 1e6,
         index_error=store.index.error,
+        extractions_pending=extractions[Progress.PENDING],
+        extractions_failed=extractions[Progress.FAILED],
+        proposals_dropped=store.ledger.dropped(Task.EXTRACT),
     )

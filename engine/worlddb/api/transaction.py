@@ -1,0 +1,52 @@
+"""`Transaction`: several writes, all or nothing."""
+
+from types import TracebackType
+from typing import Any, Self
+
+from worlddb import requests
+from worlddb.api.world import World
+from worlddb.executor import Executor
+from worlddb.inputs.values import WorldPath, as_path
+from worlddb.results import Receipt
+from worlddb_ledger.errors import InvalidInput
+
+
+class Transaction:
+    """Buffers writes without locking, and commits them when its `with` block ends without an error.
+
+    A buffered write's receipt has ids that later ones can use, and no `tx` or `recorded_at` yet.
+    """
+
+    def __init__(self, executor: Executor) -> None:
+        self._batch = executor.batch()
+        self._is_open = False
+        self._receipt: Receipt | None = None
+
+    def __enter__(self) -> Self:
+        if self._is_open or self._receipt is not None:
+            raise InvalidInput("A transaction is used once. Call db.transaction() for another.")
+        self._is_open = True
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self._is_open = False
+        try:
+            if kind is None:
+                self._receipt = self._batch.commit()
+        finally:
+            self._batch.discard()
+
+    def world(self, path: WorldPath = "") -> World:
+        return World(self._buffer, as_path(path))
+
+    @property
+    def receipt(self) -> Receipt:
+        """The ids of all the writes, in order, and the commit that holds them."""
+        if self._receipt is None:
+            raise InvalidInput("The transaction has not committed. Read its receipt after the with block.")
+        return self._receipt
+
+    def _buffer(self, request: requests.Request) -> Any:
+        if not self._is_open:
+            raise InvalidInput("This transaction is not open. Write inside its with block.")
+        return self._batch.add(request)

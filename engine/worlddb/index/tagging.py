@@ -1,0 +1,61 @@
+"""Gives a node its tags. This is also the built-in extractor of speakers, names and dates: no model, no commit."""
+
+from collections.abc import Iterator
+from datetime import date
+from functools import lru_cache
+
+from worlddb.index.tags import Tag
+from worlddb.text.dates import DateRange, date_ranges
+from worlddb.text.names import mentions, name_key
+from worlddb.text.words import terms
+from worlddb_ledger.entries import MEMORIES, FactEntry, Kind
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import Content, Stored
+from worlddb_ledger.values import entity_in
+from worlddb_ledger.worlds import Worlds
+
+_DAYS_MAX = 14
+_MONTHS_MAX = 13
+_DATES_MAX = 32
+
+
+def tags_of(reader: Reader, worlds: Worlds, stored: Stored, content: Content) -> set[int]:
+    entry = stored.entry
+    tags = {Tag.KIND.of(entry.kind)}
+    if entry.home is not None:
+        belonging = Tag.MEMBER if entry.kind in MEMORIES else Tag.STRUCTURE
+        tags.update(map(belonging.of, worlds.at(reader, entry.home).lineage))
+    if entry.kind in MEMORIES:
+        tags.update(_label_tags(content.type, content.session, content.speaker))
+    if isinstance(entry, FactEntry):
+        named = (reader.node(entry.timeline).entry.about, entity_in(stored.value_key))
+        tags.update([Tag.TIMELINE.of(entry.timeline), *(Tag.ABOUT.of(each) for each in named if each is not None)])
+    elif entry.kind is Kind.TIMELINE:
+        tags.update([Tag.TIMELINE_OF.of(entry.about or 0), Tag.PREDICATE.named(content.text)])
+    elif entry.kind in (Kind.ENTITY, Kind.ALIAS):
+        tags.add(Tag.NAME.named(name_key(content.text)))
+    elif entry.kind in MEMORIES:
+        tags.update(map(Tag.MENTION.named, mentions(content.text)))
+        for mentioned in date_ranges(content.text, content.at)[:_DATES_MAX]:
+            is_short = mentioned.last_day - mentioned.first_day < _DAYS_MAX
+            tags.update(day_tags(mentioned) if is_short else list(month_tags(mentioned))[:_MONTHS_MAX])
+    return tags
+
+
+def day_tags(days: DateRange) -> Iterator[int]:
+    return map(Tag.DAY.of, range(days.first_day, days.last_day + 1))
+
+
+def month_tags(days: DateRange) -> Iterator[int]:
+    first, last = date.fromordinal(days.first_day), date.fromordinal(days.last_day)
+    return map(Tag.MONTH.of, range(12 * first.year + first.month, 12 * last.year + last.month + 1))
+
+
+@lru_cache(maxsize=4096)
+def _label_tags(type_name: str, session: str | None, speaker: str | None) -> tuple[int, ...]:
+    tags = [Tag.TYPE.named(type_name)]
+    if session is not None:
+        tags.append(Tag.SESSION.named(session))
+    if speaker is not None:
+        tags += [Tag.MENTION.named(name_key(speaker)), *map(Tag.SPEAKER_TERM.named, terms(speaker))]
+    return tuple(tags)

@@ -1,0 +1,97 @@
+"""Checks the parts of a fact."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import date
+from itertools import islice
+
+import numpy as np
+
+from worlddb import limits
+from worlddb.inputs.values import as_id, as_json, as_metadata, as_name, as_optional_moment, as_optional_name, as_text
+from worlddb.limits import check_limit
+from worlddb.requests import Claim
+from worlddb.results import Entity
+from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.values import Value
+
+_REQUIRED = ("subject", "predicate", "value")
+_FIELDS = (*_REQUIRED, "valid_from", "valid_to", "sources", "key", "metadata")
+
+
+def as_claims(rows: object) -> list[Claim]:
+    claims = []
+    for place, row in enumerate(as_batch(rows, "rows")):
+        try:
+            claims.append(as_claim(row))
+        except InvalidInput as error:
+            raise InvalidInput(f"Row {place}: {error}") from None
+    return claims
+
+
+def as_claim(row: object) -> Claim:
+    if not isinstance(row, Mapping):
+        raise InvalidInput(f"A fact is a dict with subject, predicate and value, not {type(row).__name__}.")
+    if unknown := [name for name in row if name not in _FIELDS]:
+        raise InvalidInput(f"A fact has no field {unknown[0]!r}. Its fields are {', '.join(_FIELDS)}.")
+    if missing := [name for name in _REQUIRED if row.get(name) is None]:
+        raise InvalidInput(f"The fact has no {missing[0]}. Give it one.")
+    start, end = (as_optional_moment(row.get(name), name) for name in ("valid_from", "valid_to"))
+    if start is not None and end is not None and end.us <= start.us:
+        raise InvalidInput(
+            f"valid_to ({row['valid_to']}) is not after valid_from ({row['valid_from']}). "
+            "An interval leaves out its end, so give the first moment at which the fact no longer holds."
+        )
+    sources = row.get("sources") or ()
+    sources = (
+        as_batch(sources, "sources") if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+    )
+    return Claim(
+        as_subject(row["subject"]),
+        as_name(row["predicate"], "predicate"),
+        _as_value(row["value"]),
+        start,
+        end,
+        [as_id(source, "A source") for source in sources],
+        as_optional_name(row.get("key"), "key"),
+        as_metadata(row.get("metadata")),
+    )
+
+
+def as_subject(subject: object) -> str | Entity:
+    return _as_entity(subject) if isinstance(subject, Entity) else as_entity_name(subject, "The subject")
+
+
+def as_entity_name(name: object, what: str) -> str:
+    return as_name(name.strip() if isinstance(name, str) else name, what)
+
+
+def as_batch(items: object, what: str) -> list[object]:
+    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping):
+        raise InvalidInput(f"{what} must be a list, not {type(items).__name__}.")
+    batch = list(islice(items, limits.BATCH_ITEMS + 1))
+    check_limit(len(batch), limits.BATCH_ITEMS, f"Items in {what}", "Split them over several calls.")
+    return batch
+
+
+def _as_entity(entity: Entity) -> Entity:
+    return Entity(as_id(entity.id), as_name(entity.name, "An entity's name"), entity.kind)
+
+
+def _as_value(value: object) -> Value | Entity:
+    if isinstance(value, np.datetime64) and isinstance(value.item(), int):
+        # NumPy turns a time in nanoseconds into a bare number.
+        value = value.astype("datetime64[us]")
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Entity):
+        return _as_entity(value)
+    if isinstance(value, str):
+        return Value.of(as_text(value, "The value"))
+    if isinstance(value, date):
+        return Value.of(value)
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return Value.of(as_json(value, "The value", 0))
+    raise InvalidInput(
+        f"The value cannot be {str(value)[:80]}. Use a string, a finite number, a boolean, a time or an Entity."
+    )

@@ -1,0 +1,132 @@
+"""The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from pyroaring import BitMap
+
+from worlddb.index.tags import Tag
+from worlddb.read.identities import Identity, identity_of
+from worlddb.read.selection import Reading
+from worlddb_ledger.definitions import is_single
+from worlddb_ledger.entries import FactEntry, Kind, Link
+from worlddb_ledger.periods import Period
+from worlddb_ledger.timelines import Timeline
+from worlddb_ledger.values import entity_in
+
+
+class Support(NamedTuple):
+    """`is_complete` is False if the node was given sources and none of them is left."""
+
+    sources: list[int]
+    is_complete: bool
+
+
+class Authority:
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self._ledger = reading.store.ledger
+        self._timelines: dict[int, Timeline] = {}
+        self._periods: dict[tuple[int, ...], list[Period]] = {}
+        self._holding: dict[tuple[int, ...], list[Period]] = {}
+
+    def timeline_parts(self, subject: Identity) -> BitMap:
+        """The subject's stored timelines in the scope, whatever their predicate."""
+        view = self.reading.view
+        parts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE_OF.of(entity)) for entity in subject))
+        return self.reading.known_only(parts & self.reading.scope.structure)
+
+    def timeline(self, subject: Identity, predicate: str, also: Iterable[int] = ()) -> Timeline:
+        reading = self.reading
+        parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
+        homes = {stored.entry.home or 0 for stored in self._ledger.nodes(list(parts))}
+        return Timeline(
+            self._ledger,
+            tuple(parts),
+            single=any(
+                is_single(self._ledger, reading.store.worlds, h, predicate, reading.known.node_count) for h in homes
+            ),
+            known=reading.known,
+            is_retracted=reading.withdrawn.retracted.__contains__,
+            identify=self._identify,
+        )
+
+    def timeline_with(self, part: int) -> Timeline:
+        """The timeline that a stored one is part of."""
+        if part not in self._timelines:
+            stored = self._ledger.node(part)
+            subject = identity_of(self.reading, stored.entry.about or 0)
+            self._timelines[part] = self.timeline(subject, "" if stored.body is None else stored.content().text, [part])
+        return self._timelines[part]
+
+    def timeline_of(self, node: int) -> Timeline | None:
+        """None unless the node is a fact."""
+        if node not in self.reading.view.tagged(Tag.KIND.of(Kind.FACT)):
+            return None
+        entry = self._ledger.node(node).entry
+        return self.timeline_with(entry.timeline) if isinstance(entry, FactEntry) else None
+
+    def holding(self, timeline: Timeline) -> list[Period]:
+        """The periods that cover the read's valid time."""
+        key = tuple(timeline.parts)
+        if key not in self._holding:
+            self._holding[key] = timeline.holding(self.reading.time)
+        return self._holding[key]
+
+    def during(self, timeline: Timeline, start: int, end: int) -> list[Period]:
+        """The periods that overlap an interval, each to its very end. This reads the whole timeline."""
+        key = tuple(timeline.parts)
+        if key not in self._periods:
+            self._periods[key] = timeline.periods()
+        return [period for period in self._periods[key] if period.start < end and period.end > start]
+
+    def facts_of(self, periods: Iterable[Period]) -> list[int]:
+        """A fact placed here from elsewhere does not bring the rest of its timeline into sight."""
+        facts = (stretch.assertion.fact for period in periods for stretch in period.stretches)
+        return list(filter(self.reading.sees, facts))
+
+    def holds(self, node: int) -> bool:
+        """Whether a node in sight holds at the read's valid time."""
+        if (timeline := self.timeline_of(node)) is not None:
+            return node in self.facts_of(self.holding(timeline))
+        return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
+
+    def stale_facts(self, candidates: Iterable[int]) -> BitMap:
+        """Return all that does not hold on each timeline where one of the candidates does not."""
+        stale, view = BitMap(), self.reading.view
+        seen: dict[Timeline, BitMap] = {}
+        for node in candidates:
+            if node not in stale and (timeline := self.timeline_of(node)) is not None:
+                if timeline not in seen:
+                    seen[timeline] = BitMap(self.facts_of(self.holding(timeline)))
+                if node not in seen[timeline]:
+                    facts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
+                    stale |= facts - seen[timeline]
+        return stale
+
+    def contradictions(self, node: int) -> list[int]:
+        """The nodes that hold, and that an explicit edge sets against this one."""
+        others = self.reading.graph.neighbours(node, Link.CONTRADICTS)
+        return [other for other in others if self.reading.sees(other) and self.holds(other)]
+
+    def conflict(self, timeline: Timeline) -> list[int]:
+        """Every side of what is disputed on the timeline, or nothing."""
+        periods = self.holding(timeline)
+        facts = self.facts_of(periods)
+        if timeline.single and len(periods) > 1:
+            return facts
+        sides = (side for fact in facts for other in self.contradictions(fact) for side in (fact, other))
+        return list(dict.fromkeys(sides))
+
+    def support(self, node: int) -> Support:
+        """Support is fetched subject only to scope and `known_at`."""
+        graph = self.reading.graph
+        cited = list(graph.targets(node, Link.DERIVED_FROM, past=True))
+        sources = [*graph.targets(node, Link.DERIVED_FROM)] if cited else []
+        sources = list(filter(self.reading.believes, {*sources, *graph.sources(node, Link.IMPLIES)}))
+        starts = {source: stored.start for source, stored in zip(sources, self._ledger.nodes(sources), strict=True)}
+        return Support(sorted(sources, key=lambda source: (starts[source], source)), bool(sources) or not cited)
+
+    def _identify(self, value_key: bytes) -> Hashable:
+        entity = entity_in(value_key)
+        return value_key if entity is None else identity_of(self.reading, entity)[0]

@@ -1,0 +1,43 @@
+"""Reads the versions of a named value."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from worlddb.read.nodes import node_fields
+from worlddb.read.selection import Reading
+from worlddb.requests import GetDocument, GetVersions
+from worlddb.results import Document
+from worlddb.store import Store
+from worlddb_ledger.errors import NotFound
+from worlddb_ledger.worlds import document_mark
+
+
+def get_document(store: Store, request: GetDocument) -> Document:
+    reading = Reading(store, request.filter)
+    latest = next(_versions(reading, request.name), None)
+    if latest is None or latest in reading.withdrawn.hidden:
+        raise NotFound(f"Nothing is stored under the name {request.name!r} in this very world. Put it first.")
+    return _load(store, latest)
+
+
+def get_versions(store: Store, request: GetVersions) -> list[Document]:
+    numbers = _versions(Reading(store, request.filter), request.name)
+    return [_load(store, number) for number in islice(numbers, request.limit)]
+
+
+def _versions(reading: Reading, name: str) -> Iterator[int]:
+    """Newest first."""
+    if reading.world is not None:
+        numbers = reading.store.ledger.group(document_mark(reading.world, name), newest_first=True)
+        yield from filter(reading.believes, numbers)
+
+
+def _load(store: Store, number: int) -> Document:
+    stored = store.ledger.node(number)
+    content = stored.content()
+    value = content.text if content.value is None else msgspec.json.decode(content.text)
+    fields: tuple[Any, ...] = (*node_fields(store, stored), content.subject, value)
+    return Document(*fields)

@@ -1,0 +1,48 @@
+"""Finds the entities that a name stands for in a read, and all that is one with them."""
+
+from worlddb.index.tags import Tag
+from worlddb.read.selection import Reading
+from worlddb.results import Entity
+from worlddb.text.names import fold_name, name_key
+from worlddb_ledger.identities import aliases_of, kind_of
+
+# Entities that accepted merges make one, lowest number first.
+Identity = tuple[int, ...]
+
+
+def identity_of(reading: Reading, entity: int) -> Identity:
+    if entity not in reading.identities:
+        members = tuple(reading.graph.identity(entity, reading.believes))
+        reading.identities[entity] = members
+    return reading.identities[entity]
+
+
+def identities_named(reading: Reading, name: str) -> list[Identity]:
+    """By the resolver's exact tier: the same name or alias, case-folded."""
+    return identities_keyed(reading, name_key(name), fold_name(name))
+
+
+def identities_keyed(reading: Reading, key: str, folded_name: str | None = None) -> list[Identity]:
+    bearers = reading.view.tagged(Tag.NAME.named(key))
+    numbers = list((bearers & reading.scope.members) | (bearers & reading.scope.structure)) if bearers else []
+    entities = {
+        stored.entry.about or number
+        for number, stored in zip(numbers, reading.store.ledger.nodes(numbers), strict=True)
+        if number < reading.known.node_count and stored.body is not None
+        if folded_name is None or fold_name(stored.content().text) == folded_name
+    }
+    return sorted({identity_of(reading, entity) for entity in entities if reading.believes(entity)})
+
+
+def names_of(reading: Reading, entity: int) -> list[str]:
+    ledger = reading.store.ledger
+    stored = ledger.node(entity)
+    home = reading.store.worlds.at(ledger, stored.entry.home or 0)
+    return [stored.content().text, *(each.text for each in aliases_of(ledger, home, entity, reading.known.node_count))]
+
+
+def load_entity(reading: Reading, entity: int) -> Entity:
+    ledger = reading.store.ledger
+    stored = ledger.node(entity)
+    home = reading.store.worlds.at(ledger, stored.entry.home or 0)
+    return Entity(stored.entry.id.hex(), stored.content().text, kind_of(ledger, home, entity, reading.known.node_count))

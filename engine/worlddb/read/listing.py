@@ -1,0 +1,38 @@
+"""`list` and `count`."""
+
+from itertools import islice
+
+from worlddb.read.authority import Authority
+from worlddb.read.nodes import load_nodes
+from worlddb.read.selection import Reading
+from worlddb.requests import Count, List
+from worlddb.results import Page
+from worlddb.store import Store
+from worlddb_ledger.errors import InvalidInput
+
+
+def count(store: Store, request: Count) -> int:
+    return len(Reading(store, request.filter).eligible().bitmap)
+
+
+def list_page(store: Store, request: List) -> Page:
+    """The cursor is the id of the last node shown, so writes between pages skip nothing and repeat nothing."""
+    reading = Reading(store, request.filter)
+    nodes, authority = reading.eligible().bitmap, Authority(reading)
+    last = None if request.cursor is None else store.ledger.number_of(bytes.fromhex(request.cursor))
+    if request.cursor is not None and last is None:
+        raise InvalidInput("The cursor is not one that this store gave. Start again without it.")
+    numbers: list[int] = []
+    while len(numbers) <= request.limit:
+        if request.newest_first:
+            places = range(len(nodes) if last is None else nodes.rank(last) - (last in nodes))[::-1]
+        else:
+            places = range(0 if last is None else nodes.rank(last), len(nodes))
+        if not (batch := [nodes[place] for place in islice(places, request.limit + 1)]):
+            break
+        if not request.filter.include_superseded and (stale := authority.stale_facts(batch)):
+            nodes = nodes - stale
+        numbers += [number for number in batch if number in nodes]
+        last = batch[-1]
+    page = load_nodes(store, numbers[: request.limit])
+    return Page(page, page[-1].id if len(numbers) > request.limit else None)

@@ -1,0 +1,33 @@
+"""Lists merge proposals, each with the status that its pair's edges give it."""
+
+from worlddb.index.tags import Tag
+from worlddb.read.identities import load_entity
+from worlddb.read.selection import Reading
+from worlddb.requests import ListMerges
+from worlddb.results import Merge, MergeStatus
+from worlddb.store import Store
+from worlddb_ledger.entries import Kind, Link
+from worlddb_ledger.graph import Graph
+
+
+def list_merges(store: Store, request: ListMerges) -> list[Merge]:
+    reading = Reading(store, request.filter)
+    numbers = reading.known_only(reading.view.tagged(Tag.KIND.of(Kind.PROPOSAL)) & reading.scope.structure)
+    merges = []
+    for stored in store.ledger.nodes(list(numbers)):
+        if stored.body is None:
+            continue
+        about = stored.content().metadata
+        source, target = (store.ledger.number_of(bytes.fromhex(about[end])) or 0 for end in ("source", "target"))
+        status = _status(reading.graph, source, target)
+        if request.status in (None, status) and reading.believes(source) and reading.believes(target):
+            ends = load_entity(reading, source), load_entity(reading, target)
+            merges.append(Merge(stored.entry.id.hex(), *ends, about["tier"], about["score"], status))
+    return merges
+
+
+def _status(graph: Graph, source: int, target: int) -> MergeStatus:
+    merged = graph.state(source, Link.MERGED, target)
+    if graph.state(source, Link.SAME_AS, target):
+        return MergeStatus.ACCEPTED if merged else MergeStatus.PENDING
+    return MergeStatus.REJECTED if merged is None else MergeStatus.UNDONE

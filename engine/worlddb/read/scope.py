@@ -1,0 +1,84 @@
+"""What a world holds: the nodes whose home is inside it, and those that `contains` edges place there."""
+
+from typing import NamedTuple
+
+import numpy as np
+from pyroaring import BitMap
+
+from worlddb.index.arrays import Array
+from worlddb.index.tags import Tag
+from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.withdrawals import last_of_each
+from worlddb.store import Store
+from worlddb_ledger.entries import Kind
+
+
+class _Placed(NamedTuple):
+    """What the first `rows` placements bring into a world."""
+
+    rows: int
+    worlds: list[int]
+    nodes: BitMap
+
+
+class Scope:
+    """Its bitmaps may hold nodes from after `tx`, and stay the same objects until they grow. Never change them."""
+
+    def __init__(self, store: Store, view: View, world: int | None, tx: int) -> None:
+        self._store, self._view, self._world = store, view, world
+        self._placed = None if world is None else self._find_placed(world, view.rows_until("placements", tx))
+        self.members = self._gather(Tag.MEMBER)
+
+    @property
+    def structure(self) -> BitMap:
+        """The worlds, sessions and bookkeeping nodes inside."""
+        return self._gather(Tag.STRUCTURE)
+
+    def _gather(self, tag: Tag) -> BitMap:
+        if self._world is None:
+            return BitMap()
+        if (placed := self._placed) is None:
+            return self._view.tagged(tag.of(self._world))
+        parts = [self._view.tagged(tag.of(world)) for world in placed.worlds] + [placed.nodes]
+        key = (tag, self._world)
+        earlier, union = self._store.selections.get(key) or ([], None)
+        if union is None or list(map(id, earlier)) != list(map(id, parts)):
+            union = BitMap.union(*parts[:-1], placed.nodes if tag is Tag.MEMBER else BitMap(placed.worlds[1:]))
+            self._store.selections.put(key, (parts, union), 2 * len(union))
+        return union
+
+    def _find_placed(self, world: int, rows: int) -> _Placed | None:
+        if not rows:
+            return None
+        key, column = ("placed", world), self._view.columns["placements"]
+        placed: _Placed | None = self._store.selections.get(key)
+        if placed is None or placed.rows != rows:
+            if (
+                placed is not None
+                and placed.rows < rows
+                and not self._concerns(placed, column.take(np.arange(placed.rows, rows)))
+            ):
+                placed = placed._replace(rows=rows)
+            else:
+                placed = self._follow(world, rows)
+            self._store.selections.put(key, placed, 2 * len(placed.nodes))
+        return placed if placed.nodes or len(placed.worlds) > 1 else None
+
+    def _concerns(self, placed: _Placed, placements: Array) -> bool:
+        return self._inside(placed.worlds, placed.nodes).intersect(to_bitmap(placements["container"]))
+
+    def _follow(self, world: int, rows: int) -> _Placed:
+        placements = self._view.columns["placements"].whole()[:rows]
+        containers, all_worlds = to_bitmap(placements["container"]), self._view.tagged(Tag.KIND.of(Kind.WORLD))
+        worlds, nodes, followed = [world], BitMap(), BitMap()
+        while fresh := (containers & self._inside(worlds, nodes)) - followed:
+            followed |= fresh
+            theirs = placements[np.isin(placements["container"], to_ordinals(fresh))]
+            children = to_bitmap(theirs["child"][theirs["linked"] & last_of_each(theirs["container"], theirs["child"])])
+            worlds += (children & all_worlds) - BitMap(worlds)
+            nodes |= children - all_worlds
+        return _Placed(rows, worlds, nodes)
+
+    def _inside(self, worlds: list[int], nodes: BitMap) -> BitMap:
+        parts = (self._view.tagged(tag.of(world)) for world in worlds for tag in (Tag.MEMBER, Tag.STRUCTURE))
+        return BitMap.union(nodes, BitMap(worlds), *parts)

@@ -1,0 +1,55 @@
+"""`put`: a named value whose versions supersede one another."""
+
+import msgspec
+
+from worlddb import limits
+from worlddb.limits import check_limit
+from worlddb.requests import Put
+from worlddb.store import Store
+from worlddb.write.items import Item, embed_unmatched, expected_ids
+from worlddb.write.programs import link
+from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb_ledger.entries import Kind, Link, NodeEntry
+from worlddb_ledger.records import Content
+from worlddb_ledger.worlds import document_mark
+
+
+class PutDocument(Write):
+    def __init__(self, store: Store, request: Put) -> None:
+        super().__init__(store, request.world)
+        is_text = isinstance(request.value, str)
+        text = request.value if is_text else msgspec.json.encode(request.value).decode()
+        check_limit(len(text), limits.TEXT_CHARACTERS, "Characters in the value", "Split it over several names.")
+        content = Content(
+            "document",
+            text,
+            key=request.key,
+            metadata=request.metadata,
+            subject=request.name,
+            value=None if is_text else ("json", None),
+        )
+        self._name, self._item = request.name, Item(content)
+
+    def prepare(self) -> None:
+        embed_unmatched(self.store, self.world, [self._item])
+
+    def expect(self, expected: Expected) -> list[str]:
+        return expected_ids(self.store, self.world, [self._item], expected)
+
+    def apply(self, writer: Writer) -> Outcome:
+        item, world = self._item, writer.world
+        key = item.mark(world)
+        if (match := item.match(writer.draft, world, key)) is not None:
+            writer.aliases[item.body.id] = match.entry.id
+            return [match]
+        versions = document_mark(world, self._name)
+        # Retracted versions are passed over, back to the one that they had replaced.
+        replaced = []
+        for version in writer.draft.group(versions, newest_first=True):
+            if next(writer.graph.sources(version, Link.SUPERSEDES), None) is not None:
+                break
+            replaced.append(version)
+        number = item.store(writer, NodeEntry(item.body.id, Kind.DOCUMENT, world.number, key=key), groups=[versions])
+        for version in replaced:
+            link(writer, number, Link.SUPERSEDES, version)
+        return [item.body.id]

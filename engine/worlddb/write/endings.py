@@ -1,0 +1,114 @@
+"""Three ways to take something back: `amend`, `retire` and `retract`."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from worlddb.requests import Amend, Claim, Retire, Retract
+from worlddb.store import Store
+from worlddb.write.facts import fact_item, store_fact
+from worlddb.write.items import Item, embed
+from worlddb.write.programs import link, unlink
+from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb_ledger.entries import EndEntry, FactEntry, Kind, Link, NodeEntry, RetractEntry
+from worlddb_ledger.errors import InvalidInput, Rejected
+from worlddb_ledger.moments import BEGINNING
+from worlddb_ledger.records import Stored
+from worlddb_ledger.timelines import retired_at
+from worlddb_ledger.values import Value
+
+
+class RetireNode(Write):
+    def __init__(self, store: Store, request: Retire) -> None:
+        super().__init__(store, request.world)
+        self._request = request
+
+    def expect(self, expected: Expected) -> list[str]:
+        return [self._request.id]
+
+    def apply(self, writer: Writer) -> Outcome:
+        number, stored = writer.locate(self._request.id)
+        at = self._request.at
+        writer.draft.record(EndEntry(number, writer.draft.recorded_at if at is None else at.us))
+        return [stored.entry.id]
+
+
+class RetractNode(Write):
+    def __init__(self, store: Store, request: Retract) -> None:
+        super().__init__(store, request.world)
+        self._id = request.id
+
+    def expect(self, expected: Expected) -> list[str]:
+        return [self._id]
+
+    def apply(self, writer: Writer) -> Outcome:
+        number, stored = writer.locate(self._id)
+        writer.draft.record(RetractEntry(number))
+        # What never was replaced nothing. Its own successors take over, or two versions would hold at once.
+        successors = [] if stored.entry.kind is Kind.FACT else list(writer.graph.sources(number, Link.SUPERSEDES))
+        for replaced in list(writer.graph.targets(number, Link.SUPERSEDES)):
+            unlink(writer, number, Link.SUPERSEDES, replaced)
+            for successor in successors:
+                link(writer, successor, Link.SUPERSEDES, replaced)
+        return [stored.entry.id]
+
+
+class AmendNode(Write):
+    """The new node keeps all of the old but its text and key. On a fact, the text is the corrected value."""
+
+    def __init__(self, store: Store, request: Amend) -> None:
+        super().__init__(store, request.world)
+        self._request = request
+        self._item: Item | None = None
+        # An id for the successor even before the node that it amends can be read, as in a transaction that adds it.
+        self._promised = secrets.token_bytes(32)
+
+    def prepare(self) -> None:
+        ledger = self.store.ledger
+        number = ledger.number_of(bytes.fromhex(self._request.id))
+        if number is not None and (stored := ledger.node(number)).body is not None and self._item is None:
+            self._item = self._successor(stored)
+            self._promised = self._item.body.id
+
+    def expect(self, expected: Expected) -> list[str]:
+        return [self._promised.hex()]
+
+    def apply(self, writer: Writer) -> Outcome:
+        old, stored = writer.locate(self._request.id)
+        entry, graph = stored.entry, writer.graph
+        if entry.kind in (Kind.ENTITY, Kind.DOCUMENT):
+            remedy = "Give it an alias with world.entity." if entry.kind is Kind.ENTITY else "Put a new version."
+            raise InvalidInput(f"The {entry.kind.name.lower()} {self._request.id} cannot be amended. {remedy}")
+        if next(graph.sources(old, Link.SUPERSEDES), None) is not None:
+            raise Rejected(f"The node {self._request.id} is already superseded. Amend the one that replaced it.")
+        item = self._item or self._successor(stored)
+        if isinstance(entry, FactEntry):
+            at_home = Writer(self.store, writer.draft, self.store.worlds.at(writer.draft, entry.home or 0).path, {})
+            sources = list(graph.targets(old, Link.DERIVED_FROM))
+            new = store_fact(
+                at_home, item, entry.timeline, stored.start, Value.of(self._request.text).key(), sources, None
+            )
+            writer.draft.record(RetractEntry(old))
+            if (end := retired_at(writer.draft, entry.timeline, old, stored.start)) is not None:
+                writer.draft.record(EndEntry(new, end))
+        else:
+            new = item.store(writer, NodeEntry(item.body.id, entry.kind, entry.home, entry.at))
+        link(writer, new, Link.SUPERSEDES, old)
+        if not isinstance(entry, FactEntry):
+            # A correction stands in at every valid time, even for a node with no date or a future one.
+            writer.draft.record(EndEntry(old, BEGINNING, by=new))
+        for container in list(graph.sources(old, Link.CONTAINS)):
+            link(writer, container, Link.CONTAINS, new)
+        writer.aliases[self._promised] = item.body.id
+        return [item.body.id]
+
+    def _successor(self, old: Stored) -> Item:
+        was, text = old.content(), self._request.text
+        if was.subject is not None and was.predicate is not None:
+            item = fact_item(
+                Claim(was.subject, was.predicate, Value.of(text), was.at, was.valid_to, metadata=was.metadata)
+            )
+        else:
+            item = Item(replace(was, text=text, key=None, part=None))
+        embed(self.store, [item])
+        return item

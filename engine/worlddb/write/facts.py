@@ -1,0 +1,172 @@
+"""Stores definitions and assertions. What holds when is worked out from them by each read."""
+
+from datetime import date
+
+from msgspec.structs import replace
+
+from worlddb.requests import AssertFacts, Claim, Define
+from worlddb.results import Entity
+from worlddb.store import Store
+from worlddb.text.names import fold_name
+from worlddb.write.entities import embed_unknown, entity_item, resolve
+from worlddb.write.items import Item, embed_unmatched, expected_ids, key_reused
+from worlddb.write.programs import link
+from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb_ledger.definitions import definition_mark, own_definition
+from worlddb_ledger.entries import FactEntry, Kind, Link, NodeEntry
+from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.graph import Graph
+from worlddb_ledger.moments import Moment
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import Body, Content, Stored
+from worlddb_ledger.tables import pack
+from worlddb_ledger.values import Value, entity_key
+from worlddb_ledger.worlds import Place
+
+
+class DefinePredicate(Write):
+    def __init__(self, store: Store, request: Define) -> None:
+        super().__init__(store, request.world)
+        self._content = Content("definition", request.predicate, value=("plain", request.single))
+        self._body = Body.of(self._content)
+
+    def expect(self, expected: Expected) -> list[str]:
+        ledger = self.store.ledger
+        world = self.store.worlds.find(ledger, self.world, ledger.durable.node_count)
+        same = world and self._same(ledger, world, ledger.durable.node_count)
+        return [(same.entry.id if same else self._body.id).hex()]
+
+    def apply(self, writer: Writer) -> Outcome:
+        draft, world = writer.draft, writer.world
+        if (same := self._same(draft, world, draft.node_count)) is not None:
+            return [same]
+        entry = NodeEntry(self._body.id, Kind.DEFINITION, world.number)
+        draft.add_node(entry, self._body, groups=[definition_mark(world, self._content.text)])
+        return [self._body.id]
+
+    def _same(self, reader: Reader, world: Place, node_count: int) -> Stored | None:
+        latest = own_definition(reader, world, self._content.text, node_count)
+        return latest if latest is not None and latest.content() == self._content else None
+
+
+class AssertClaims(Write):
+    def __init__(self, store: Store, request: AssertFacts) -> None:
+        super().__init__(store, request.world)
+        self._claims = request.claims
+        self._items = [fact_item(claim) for claim in request.claims]
+        names = {fold_name(c.subject): c.subject for c in reversed(request.claims) if isinstance(c.subject, str)}
+        self._subjects = {folded: entity_item(name, implied=True) for folded, name in names.items()}
+
+    def prepare(self) -> None:
+        embed_unmatched(self.store, self.world, self._items)
+        embed_unknown(self.store, self.world, list(self._subjects.values()))
+
+    def expect(self, expected: Expected) -> list[str]:
+        return expected_ids(self.store, self.world, self._items, expected)
+
+    def apply(self, writer: Writer) -> Outcome:
+        subjects: dict[str | Entity, int] = {}
+        outcome: Outcome = []
+        for claim, item in zip(self._claims, self._items, strict=True):
+            promised = item.body.id
+            value_key = _value_key(writer, claim.value, item)
+            mark = item.mark(writer.world)
+            match = item.match(writer.draft, writer.world, mark)
+            sources = {} if match and match.body is None else dict(writer.locate(s, "source") for s in claim.sources)
+            if match is None:
+                if claim.subject not in subjects:
+                    subjects[claim.subject] = self._subject(writer, claim.subject)
+                timeline = _timeline(writer, subjects[claim.subject], claim.predicate)
+                start = _start(writer, claim, list(sources.values()))
+                store_fact(writer, item, timeline, start, value_key, list(sources), mark)
+            elif match.body is not None and not _is_retry(writer, claim, match, set(sources)):
+                raise key_reused(claim.key)
+            writer.aliases[promised] = match.entry.id if match else item.body.id
+            outcome.append(match or item.body.id)
+        return outcome
+
+    def _subject(self, writer: Writer, subject: str | Entity) -> int:
+        if isinstance(subject, str):
+            return resolve(writer, self._subjects[fold_name(subject)])
+        return _locate_entity(writer, subject)[0]
+
+
+def fact_item(claim: Claim) -> Item:
+    subject = claim.subject if isinstance(claim.subject, str) else claim.subject.name
+    value = Value("entity", claim.value.id) if isinstance(claim.value, Entity) else claim.value
+    shown = claim.value.name if isinstance(claim.value, Entity) else claim.value.literal()
+    if isinstance(shown, bool | date):
+        shown = str(shown).lower() if isinstance(shown, bool) else shown.isoformat()
+    content = Content(
+        "fact",
+        f"{subject} {claim.predicate.replace('_', ' ')}: {shown}",
+        at=claim.valid_from,
+        key=claim.key,
+        metadata=claim.metadata,
+        subject=subject,
+        predicate=claim.predicate,
+        value=(value.form, value.data),
+        valid_to=claim.valid_to,
+    )
+    return Item(content)
+
+
+def store_fact(
+    writer: Writer, item: Item, timeline: int, start: int, value_key: bytes, sources: list[int], key: bytes | None
+) -> int:
+    draft, end = writer.draft, item.content.valid_to
+    if end is not None and end.us <= start:
+        raise InvalidInput(
+            f"The fact {item.content.text[:80]!r} ends at {end.to_datetime().isoformat()}, which is not after its "
+            f"start, {Moment(start).to_datetime().isoformat()}. Give a valid_from that is before valid_to."
+        )
+    same_value = writer.world.mark(b"v", pack(timeline) + value_key)
+    twin = next((draft.node(number).entry for number in draft.group(same_value)), None)
+    value = twin.value if isinstance(twin, FactEntry) else draft.node_count
+    entry = FactEntry(item.body.id, Kind.FACT, writer.world.number, start, key, None, timeline, value, end and end.us)
+    number = item.store(writer, entry, groups=[same_value], value_key=value_key)
+    for source in sources:
+        link(writer, number, Link.DERIVED_FROM, source)
+    return number
+
+
+def _value_key(writer: Writer, value: Value | Entity, item: Item) -> bytes:
+    if isinstance(value, Value):
+        return value.key()
+    number, stored = _locate_entity(writer, value)
+    if stored.entry.id.hex() != value.id:
+        # A transaction promised this id, and then the entity turned out to exist.
+        item.content = replace(item.content, value=("entity", stored.entry.id.hex()))
+        item.body = Body.of(item.content)
+    return entity_key(number)
+
+
+def _locate_entity(writer: Writer, entity: Entity) -> tuple[int, Stored]:
+    number, stored = writer.locate(entity.id, "entity")
+    if stored.entry.kind is not Kind.ENTITY:
+        raise InvalidInput(f"The node {entity.id} is not an entity. Get one from world.entity.")
+    return number, stored
+
+
+def _timeline(writer: Writer, subject: int, predicate: str) -> int:
+    mark = writer.world.mark(b"t", pack(subject) + predicate.encode())
+    if (number := writer.draft.find(mark)) is not None:
+        return number
+    body = Body.of(Content("timeline", predicate))
+    return writer.draft.add_node(NodeEntry(body.id, Kind.TIMELINE, writer.world.number, about=subject), body, [mark])
+
+
+def _start(writer: Writer, claim: Claim, sources: list[Stored]) -> int:
+    if claim.valid_from is not None:
+        return claim.valid_from.us
+    return min((source.start for source in sources), default=writer.draft.recorded_at)
+
+
+def _is_retry(writer: Writer, claim: Claim, fact: Stored, sources: set[int]) -> bool:
+    """Compares what a fingerprint leaves out: the sources, and which of several namesakes the subject is."""
+    draft, entry = writer.draft, fact.entry
+    if isinstance(claim.subject, Entity) and isinstance(entry, FactEntry):
+        subject = _locate_entity(writer, claim.subject)[0]
+        if draft.node(entry.timeline).entry.about not in writer.graph.identity(subject, lambda _: True):
+            return False
+    return sources == set(Graph(draft, fact.tx).targets(draft.number_of(entry.id) or 0, Link.DERIVED_FROM))

@@ -1,0 +1,112 @@
+"""A node on its way in: its body, its vectors, and whether it is already stored, by its key or its content and date."""
+
+from collections.abc import Sequence
+
+from worlddb.requests import Path
+from worlddb.store import Store
+from worlddb.text.passages import split_passages
+from worlddb.write.writer import Expected, Writer
+from worlddb_ledger.entries import NodeEntry
+from worlddb_ledger.errors import Rejected
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import Body, Content, Stored
+from worlddb_ledger.vectors import pack_attachment
+from worlddb_ledger.worlds import Place
+
+
+class Item:
+    __slots__ = ("attachment", "body", "content", "dimensions", "occurrence")
+
+    def __init__(self, content: Content) -> None:
+        self.content = content
+        self.body = Body.of(content)
+        self.attachment: bytes | None = None
+        self.dimensions: int | None = None
+        # Set if it is matched by content: which of several equal items it is.
+        self.occurrence: int | None = None
+
+    def mark(self, world: Place) -> bytes | None:
+        """A key's mark stays in the log for ever. A fingerprint's is erased with the body."""
+        content = self.content
+        if content.key is not None:
+            return _key_mark(world, content.key, content.part[0] if content.part else 0)
+        if self.occurrence is not None:
+            return world.mark(b"f", self.body.fingerprint + self.occurrence.to_bytes(8))
+        return None
+
+    def match(self, reader: Reader, world: Place, mark: bytes | None) -> Stored | None:
+        """Raises `Rejected` if the key was used for something else. An erased key matches anything."""
+        content = self.content
+        number = None if mark is None else reader.find(mark)
+        if number is None:
+            return self._erased_first_part(reader, world) if content.part and content.part[0] else None
+        stored = reader.node(number)
+        if content.key is not None and stored.body is not None and stored.fingerprint() != self.body.fingerprint:
+            raise key_reused(content.key)
+        return stored
+
+    def store(
+        self,
+        writer: Writer,
+        entry: NodeEntry,
+        marks: Sequence[bytes] = (),
+        groups: Sequence[bytes] = (),
+        value_key: bytes | None = None,
+    ) -> int:
+        """Add the node and its vectors, and return its number."""
+        number = writer.draft.add_node(entry, self.body, marks, groups, value_key)
+        writer.attach(number, self.attachment, self.dimensions)
+        return number
+
+    def _erased_first_part(self, reader: Reader, world: Place) -> Stored | None:
+        """An erased key writes nothing, even when it comes back with more items than it had."""
+        number = reader.find(_key_mark(world, self.content.key or "", 0))
+        return stored if number is not None and (stored := reader.node(number)).body is None else None
+
+
+def key_reused(key: str | None) -> Rejected:
+    return Rejected(
+        f"The key {key!r} is already used in this world for other content. Use a new key, or amend the node."
+    )
+
+
+def stored_matches(store: Store, path: Path, items: Sequence[Item]) -> list[Stored | None]:
+    """A look ahead of the commit, which will match again."""
+    ledger = store.ledger
+    world = store.worlds.find(ledger, path, ledger.durable.node_count)
+    return [world and item.match(ledger, world, item.mark(world)) for item in items]
+
+
+def expected_ids(store: Store, path: Path, items: Sequence[Item], expected: Expected) -> list[str]:
+    ids = []
+    for item, match in zip(items, stored_matches(store, path, items), strict=True):
+        content, node_id = item.content, item.body.id if match is None else match.entry.id
+        if content.key is not None:
+            node_id = expected.setdefault((path, content.key, content.part), node_id)
+        elif item.occurrence is not None:
+            node_id = expected.setdefault((path, item.body.fingerprint, item.occurrence), node_id)
+        ids.append(node_id.hex())
+    return ids
+
+
+def embed_unmatched(store: Store, path: Path, items: Sequence[Item]) -> None:
+    if store.embedding.has_model:
+        matches = stored_matches(store, path, items)
+        embed(store, [item for item, match in zip(items, matches, strict=True) if match is None])
+
+
+def embed(store: Store, items: Sequence[Item]) -> None:
+    """Give a vector to each passage of the items that have none, if the store has a model."""
+    items = [item for item in items if item.attachment is None]
+    if not items or not store.embedding.has_model:
+        return
+    passages = [split_passages(item.content.text) for item in items]
+    texts = [item.content.text[a:b].strip() for item, spans in zip(items, passages, strict=True) for a, b in spans]
+    vectors, row = store.embedding.passages(texts), 0
+    for item, spans in zip(items, passages, strict=True):
+        item.attachment, item.dimensions = pack_attachment(spans, vectors[row : row + len(spans)]), vectors.shape[1]
+        row += len(spans)
+
+
+def _key_mark(world: Place, key: str, part: int) -> bytes:
+    return world.mark(b"k", part.to_bytes(8) + key.encode())

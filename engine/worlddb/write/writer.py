@@ -1,0 +1,97 @@
+"""What every write works through inside a commit: the draft, seen from the world that the call was made on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+from worlddb.requests import Path
+from worlddb.results import Receipt
+from worlddb.store import Store
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.entries import MEMORIES, Link
+from worlddb_ledger.errors import NotFound
+from worlddb_ledger.graph import Graph
+from worlddb_ledger.records import Stored
+from worlddb_ledger.worlds import Place
+
+# For each item: the id of the node that was stored, or the node that it matched.
+Outcome = list[bytes | Stored]
+# What a transaction's earlier writes expect to store, so that a later one with the same key or name gets the same id.
+Expected = dict[Hashable, Any]
+
+
+class Unprepared(Exception):
+    """Something was not embedded because it was stored, and has been erased since. Prepare again and retry."""
+
+
+class Writer:
+    def __init__(self, store: Store, draft: Draft, path: Path, aliases: dict[bytes, bytes]) -> None:
+        """`aliases` maps an id that a transaction promised to that of the node that it turned out to match."""
+        self.store, self.draft, self.path, self.aliases = store, draft, path, aliases
+        self.graph = Graph(draft, draft.tx)
+        # How many registered handlers are running, one inside another.
+        self.depth = 0
+
+    @cached_property
+    def world(self) -> Place:
+        return self.store.worlds.ensure(self.draft, self.path)
+
+    def locate(self, node_id: str, what: str = "node", *, anywhere: bool = False) -> tuple[int, Stored]:
+        """Return a memory that this world holds. A foreign one is `NotFound`, just as a missing one is."""
+        wanted = bytes.fromhex(node_id)
+        number = self.draft.number_of(self.aliases.get(wanted, wanted))
+        if number is not None:
+            stored = self.draft.node(number)
+            if stored.entry.kind in MEMORIES and stored.body is not None and (anywhere or self.holds(number, stored)):
+                return number, stored
+        raise NotFound(f"There is no {what} {node_id} in this world. Check the id and the world's path.")
+
+    def holds(self, number: int, stored: Stored) -> bool:
+        return stored.entry.home == self.world.number or self.world.number in self.containers(number, stored)
+
+    def containers(self, number: int, stored: Stored) -> Iterator[int]:
+        """Yield all that contains the node, its own worlds first. Some may repeat."""
+        seen, waiting = {number}, [(number, stored)]
+        while waiting:
+            number, stored = waiting.pop()
+            home = stored.entry.home
+            around = [] if home is None else self.store.worlds.at(self.draft, home).lineage
+            yield from around
+            for inner in (number, *(place for place in around if place not in seen)):
+                seen.add(inner)
+                for container in self.graph.sources(inner, Link.CONTAINS):
+                    if container not in seen:
+                        seen.add(container)
+                        yield container
+                        waiting.append((container, self.draft.node(container)))
+
+    def attach(self, number: int, attachment: bytes | None, dimensions: int | None) -> None:
+        if attachment is not None:
+            self.draft.attach_vectors(self.store.embedding.enter(self.draft, dimensions), number, attachment)
+        elif self.store.embedding.has_model:
+            raise Unprepared
+
+
+class Write(ABC):
+    """One call's write. All that is slow happens before `apply`, which alone runs inside the commit."""
+
+    skipped = 0
+    # Items that were already stored, other than nodes: `apply` returns those.
+    duplicates = 0
+
+    def __init__(self, store: Store, world: Path) -> None:
+        self.store, self.world = store, world
+
+    def prepare(self) -> None:  # noqa: B027 (most writes have nothing to embed)
+        """Embed what is not stored yet. It may be called again."""
+
+    @abstractmethod
+    def expect(self, expected: Expected) -> list[str]:
+        """Return the ids that `apply` will give, unless another commit stores a match first."""
+
+    @abstractmethod
+    def apply(self, writer: Writer) -> Outcome: ...
+
+    def result(self, receipt: Receipt) -> object:
+        return receipt

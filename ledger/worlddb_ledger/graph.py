@@ -1,0 +1,77 @@
+"""Reads edges as they stood after a commit."""
+
+from collections.abc import Callable, Collection, Iterator
+
+from worlddb_ledger.entries import Link
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.storage import Family
+from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack
+
+
+class Graph:
+    """Knows nothing of scopes: callers drop the nodes that they may not show."""
+
+    def __init__(self, reader: Reader, tx: int) -> None:
+        self._source, self._tx = reader.source, tx
+
+    def has_edges(self) -> bool:
+        """False only if the whole store has never had one."""
+        return next(self._source.scan(Family.TABLES, OUTGOING), None) is not None
+
+    def targets(self, node: int, link: int, *, past: bool = False) -> Iterator[int]:
+        """With `past`, those unlinked since too."""
+        return (other for _, other, linked in self._states(OUTGOING, node, pack(link)) if linked or past)
+
+    def sources(self, node: int, link: int) -> Iterator[int]:
+        return (other for _, other, linked in self._states(INCOMING, node, pack(link)) if linked)
+
+    def neighbours(self, node: int, link: int) -> list[int]:
+        """Both ways, for the edge types that are symmetric."""
+        return [*self.targets(node, link), *self.sources(node, link)]
+
+    def edges(self, node: int, *, outgoing: bool) -> Iterator[tuple[int, int]]:
+        """Yield (type, other node) for edges of every type."""
+        states = self._states(OUTGOING if outgoing else INCOMING, node, b"")
+        return ((link, other) for link, other, linked in states if linked)
+
+    def state(self, source: int, link: int, target: int) -> bool | None:
+        """True if the edge is there, False if it was unlinked, and None if it never was."""
+        return next((linked for _, _, linked in self._states(OUTGOING, source, pack(link) + pack(target))), None)
+
+    def identity(self, entity: int, is_visible: Callable[[int], bool]) -> list[int]:
+        """The entities that accepted merges make one with this, itself included, lowest first."""
+        found, waiting = {entity}, [entity]
+        while waiting:
+            fresh = {other for other in self.neighbours(waiting.pop(), Link.MERGED) if is_visible(other)} - found
+            found |= fresh
+            waiting += fresh
+        return sorted(found)
+
+    def reaches(self, start: int, goal: int, links: Collection[int]) -> bool:
+        """Searches from both ends and stops when either runs out, so extending a long chain costs little."""
+        seen, waiting = ({start}, {goal}), ([start], [goal])
+        while waiting[0] and waiting[1] and start != goal:
+            side = len(seen[1]) < len(seen[0])
+            node = waiting[side].pop()
+            for link in links:
+                for other in self.sources(node, link) if side else self.targets(node, link):
+                    if other in seen[not side]:
+                        return True
+                    if other not in seen[side]:
+                        seen[side].add(other)
+                        waiting[side].append(other)
+        return start == goal
+
+    def _states(self, table: bytes, node: int, beginning: bytes) -> Iterator[tuple[int, int, bool]]:
+        """Yield each edge's last known state."""
+        last: tuple[int, int, bool] | None = None
+        for suffix, linked in self._source.scan(Family.TABLES, table + pack(node), beginning):
+            if not suffix.startswith(beginning):
+                break
+            link, other, tx = THREE_NUMBERS.unpack(suffix)
+            if tx <= self._tx:
+                if last is not None and (last[1] != other or last[0] != link):
+                    yield last
+                last = (link, other, linked == b"\1")
+        if last is not None:
+            yield last

@@ -1,0 +1,35 @@
+"""The names and kinds of entities. A node never changes, so a later name or kind is a node of its own: an alias."""
+
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.entries import Kind, NodeEntry
+from worlddb_ledger.moments import FOREVER
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import Body, Content
+from worlddb_ledger.tables import pack
+from worlddb_ledger.worlds import Place
+
+
+def name_mark(world: Place, folded_name: str) -> bytes:
+    return world.mark(b"n", folded_name.encode())
+
+
+def named(reader: Reader, world: Place, folded_name: str) -> list[int]:
+    """The entities whose home is this very world, and that have the name or alias."""
+    numbers = list(reader.group(name_mark(world, folded_name)))
+    return sorted({stored.entry.about or n for n, stored in zip(numbers, reader.nodes(numbers), strict=True)})
+
+
+def aliases_of(reader: Reader, home: Place, entity: int, node_count: int = FOREVER) -> list[Content]:
+    numbers = [number for number in reader.group(home.mark(b"a", pack(entity))) if number < node_count]
+    return [stored.content() for stored in reader.nodes(numbers)]
+
+
+def kind_of(reader: Reader, home: Place, entity: int, node_count: int = FOREVER) -> str | None:
+    own = reader.node(entity).content().kind
+    return own or next((alias.kind for alias in aliases_of(reader, home, entity, node_count) if alias.kind), None)
+
+
+def add_alias(draft: Draft, home: Place, entity: int, name: str, folded_name: str, kind: str | None = None) -> None:
+    body = Body.of(Content("alias", name, kind=kind))
+    groups = [name_mark(home, folded_name), home.mark(b"a", pack(entity))]
+    draft.add_node(NodeEntry(body.id, Kind.ALIAS, home.number, about=entity), body, groups=groups)

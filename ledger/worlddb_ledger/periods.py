@@ -1,0 +1,107 @@
+"""What held when: a pure function of a timeline's assertions and retirements, whatever order they came in."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from worlddb_ledger.moments import FOREVER
+
+
+class Assertion(NamedTuple):
+    start: int
+    fact: int
+    end: int | None
+    # Equal for equal values. None once the fact is erased.
+    value: Hashable | None
+    # What is left of the value after erasure: it tells equal from different on one stored timeline.
+    token: tuple[int, int]
+
+
+class Retirement(NamedTuple):
+    at: int
+    value: Hashable | None
+    token: tuple[int, int]
+
+
+class Stretch(NamedTuple):
+    """One assertion, and where it ends once the rules are applied."""
+
+    assertion: Assertion
+    end: int
+    # Whether a later start ended it, rather than a stated end or a retirement.
+    is_superseded: bool
+
+
+class Period(NamedTuple):
+    """`end` is FOREVER while the value still holds. `stretches` are by start."""
+
+    value: Hashable
+    start: int
+    end: int
+    stretches: list[Stretch]
+
+
+def find_periods(assertions: Iterable[Assertion], retirements: Iterable[Retirement], single: bool) -> list[Period]:
+    """Return the periods by start. If `single`, those that overlap are in conflict."""
+    ordered = sorted(assertions, key=lambda assertion: assertion[:2])
+    timelines: dict[Hashable, list[Assertion]] = {None: ordered} if single else defaultdict(list)
+    if not single:
+        for assertion in ordered:
+            if assertion.value is not None:
+                timelines[assertion.value].append(assertion)
+    retired: dict[Hashable, list[int]] = defaultdict(list)
+    for retirement in sorted(retirements, key=lambda retirement: retirement.at):
+        retired[retirement.value if retirement.value is not None else retirement.token].append(retirement.at)
+    stretches = [_retire(stretch, retired) for timeline in timelines.values() for stretch in _stretches(timeline)]
+    return _merge(sorted(stretches, key=lambda stretch: stretch.assertion[:2]))
+
+
+def _stretches(timeline: list[Assertion]) -> Iterator[Stretch]:
+    """Walks backward, so that the next later start is always at hand."""
+    # The next start, and the one after it that also ends `spared`: an erased start does not end its own value.
+    next_start = next_other_start = FOREVER
+    spared: tuple[int, int] | None = None
+    for start, group in groupby(reversed(timeline), key=lambda assertion: assertion.start):
+        together = list(group)
+        stated: dict[Hashable, int] = {}
+        for each in together:
+            if each.end is not None:
+                stated[each.value] = max(each.end, stated.get(each.value, each.end))
+        for each in together:
+            if each.value is None:
+                continue
+            if each.end is not None or each.value in stated:
+                yield Stretch(each, stated[each.value] if each.end is None else each.end, False)
+            else:
+                end = next_other_start if each.token == spared else next_start
+                yield Stretch(each, end, end != FOREVER)
+        first = together[0]
+        if any(each.value is not None or each.token != first.token for each in together):
+            spared = None
+        elif first.token != spared:
+            spared, next_other_start = first.token, next_start
+        next_start = start
+
+
+def _retire(stretch: Stretch, retired: dict[Hashable, list[int]]) -> Stretch:
+    assertion = stretch.assertion
+    for times in (retired.get(assertion.value), retired.get(assertion.token)):
+        if times and (place := bisect_right(times, assertion.start)) < len(times) and times[place] < stretch.end:
+            stretch = Stretch(assertion, times[place], False)
+    return stretch
+
+
+def _merge(stretches: list[Stretch]) -> list[Period]:
+    periods: list[Period] = []
+    latest: dict[Hashable, int] = {}
+    for stretch in stretches:
+        value, start = stretch.assertion.value, stretch.assertion.start
+        if (place := latest.get(value)) is not None and start <= (period := periods[place]).end:
+            period.stretches.append(stretch)
+            periods[place] = period._replace(end=max(period.end, stretch.end))
+        else:
+            latest[value] = len(periods)
+            periods.append(Period(value, start, stretch.end, [stretch]))
+    return periods
