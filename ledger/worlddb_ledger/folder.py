@@ -31,6 +31,8 @@ class Folder:
         self.ledger = self.path / "ledger"
         self.index = self.path / "index"
         self._lock: int | None = None
+        if any("\ud800" <= character <= "\udfff" for character in str(self.path)):
+            raise InvalidInput(f"The path {str(self.path)!r} is not UTF-8, which RocksDB needs. Choose another.")
         try:
             self.is_new = self._inspect()
             if read_only and self.is_new:

@@ -78,6 +78,8 @@ class Ledger(Reader):
     def _load_tip(self) -> None:
         tip = self.last_tip()
         if self.read_only:
+            # A catch-up that crossed the owner's flush can hold a commit's head without its nodes. The next has both.
+            self.storage.catch_up()
             # The owner may not have synced this commit yet, and nobody may see it before that.
             for log in self.folder.ledger.glob("*.log"):
                 with suppress(FileNotFoundError):

@@ -49,6 +49,7 @@ class Storage:
         _Process.claim()
         self._path, self._follow_in = path, follow_in
         self._use = _Use()
+        # No local variable may hold one of these: a traceback would keep it, and with it the lock.
         self._families: dict[Family, Any] = {}
         self._handles: dict[Family, Any] = {}
         _Process.storages.add(self)
@@ -63,8 +64,10 @@ class Storage:
     def get_many(self, family: Family, keys: list[bytes]) -> list[bytes | None]:
         # A multi-get gives up the GIL, which costs more than a few single gets when other threads are busy.
         with self._use:
-            table = self._families[family]
-            values: list[bytes | None] = table.get(keys) if len(keys) > 32 else [table.get(key) for key in keys]
+            tables = self._families
+            values: list[bytes | None] = (
+                tables[family].get(keys) if len(keys) > 32 else [tables[family].get(key) for key in keys]
+            )
             return values
 
     def scan(self, family: Family, prefix: bytes = b"", start: bytes = b"", reverse: bool = False) -> Iterator[Row]:
@@ -87,12 +90,11 @@ class Storage:
         with self._use:
             batch = rocksdict.WriteBatch(raw_mode=True)
             for family, rows in changes.items():
-                handle = self._handles[family]
                 for key, value in rows.items():
                     if value is None:
-                        batch.delete(key, handle)
+                        batch.delete(key, self._handles[family])
                     else:
-                        batch.put(key, value, handle)
+                        batch.put(key, value, self._handles[family])
             self._families[Family.SETTINGS].write(batch)
 
     def sync(self) -> None:
@@ -256,6 +258,9 @@ class _Process:
         # Leaked on purpose: closing them here would write to the parent's files.
         for storage in cls.storages:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(storage))
+        # RocksDB's exit handler joins those threads, and crashes. Once Python has finished, leave before it runs.
+        if cls._pid is not None and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+            libc.on_exit(libc._exit, None)
 
 
 os.register_at_fork(after_in_child=_Process.abandon_inherited)

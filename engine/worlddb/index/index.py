@@ -82,8 +82,9 @@ class Index:
                     self._fixed_segments = 0
                 self._saved(saved)
             except OSError as error:
-                self._fixed_segments = 0
                 raise self._not_saved(error) from error
+            finally:
+                self._fixed_segments = 0
 
     def rebuild(self, damaged: View | None = None, start: View | None = None) -> None:
         """Project the ledger afresh, beside the view in use. Given the `damaged` view, do so only once for it."""

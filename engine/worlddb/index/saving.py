@@ -60,6 +60,8 @@ def load_view(ledger: Ledger) -> View:
 def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:
     """Return the same view with no tail. The files count only once `write_manifest` names them."""
     folder.mkdir(exist_ok=True)
+    if not all((folder / name).exists() for name in _file_names(view)):
+        raise Damaged("A file has been deleted.")
     columns = {name: column.save(folder, name) for name, column in view.columns.items()}
     saved_count = sum(segment.saved is not None for segment in view.segments)
     segments = [*view.segments[:saved_count], *merge_all(view.segments[saved_count:])]
@@ -80,13 +82,15 @@ def write_manifest(view: View, folder: Path) -> None:
 
 def delete_other_files(folder: Path, *views: View) -> None:
     """Readers of older views lose nothing: a mapped file outlives its name."""
-    kept = {MANIFEST}
-    for view in views:
-        kept |= {column.saved.file for column in view.columns.values() if column.saved}
-        kept |= {segment.saved.file for segment in view.segments if segment.saved}
+    kept = {MANIFEST}.union(*map(_file_names, views))
     for path in folder.glob("*"):
         if path.name not in kept:
             path.unlink()
+
+
+def _file_names(view: View) -> set[str]:
+    columns = {column.saved.file for column in view.columns.values() if column.saved}
+    return columns | {segment.saved.file for segment in view.segments if segment.saved}
 
 
 def _with_codes(view: View, folder: Path) -> View:
