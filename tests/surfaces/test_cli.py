@@ -170,6 +170,16 @@ def test_stored_text_is_neither_markup_nor_an_escape(tmp_path):
     assert run_json("list", path)["nodes"][0]["text"] == text
 
 
+def test_a_console_that_lacks_a_script_gets_escapes(tmp_path):
+    run("add", tmp_path / "s.wdb", "Zoë", "--embedder", "none")
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"Zo\xeb" in subprocess.check_output([*COMMAND, "list", tmp_path / "s.wdb"], env=environment)
+
+
+def test_an_empty_file_gets_a_hint(tmp_path):
+    assert "no messages" in run("import", tmp_path / "s.wdb", "-", "--embedder", "none", input="\n").stderr
+
+
 def test_progress_shows_only_on_a_terminal(tmp_path):
     command = [*COMMAND, "import", tmp_path / "s.wdb", "--embedder", "none", "--json"]
     piped = subprocess.run([*command, "-"], input=HISTORY.read_bytes(), capture_output=True)

@@ -159,6 +159,7 @@ def test_an_unambiguous_time_is_read(spelling, time):
         (json.dumps(MESSAGES, indent=1).encode(), "JSON array"),
         (json.dumps(MESSAGES[0], indent=1).encode(), "several lines"),
         (b"speaker,content\nNia,Hello\n", "CSV"),
+        (lines(*MESSAGES).replace(b"\n", b"\r"), "second record"),
         (b"Hello, world\n", "plain text"),
         ('"Zoë"'.encode("utf-16"), "not UTF-8"),
         (b'{"a":' * 100_000, "too deep"),

@@ -103,5 +103,7 @@ def _explain(text: str, error: json.JSONDecodeError) -> str:
     if not text.startswith("{"):
         table = any(separator in text and f"{separator} " not in text for separator in ",;\t")
         return f"This looks like {'a CSV or TSV table' if table else 'plain text'}, and {_CONVERT}, such as {_EXAMPLE}."
+    if text[error.pos :].startswith("{") and text[: error.pos].rstrip().endswith("}"):
+        return f"A second record starts at column {error.pos + 1}, and {_CONVERT}. End each line with LF or CRLF."
     cause = error.msg.removesuffix(" at").removesuffix(" starting")
     return f"This is not valid JSON: {cause[0].lower()}{cause[1:]} at column {error.pos + 1}. Correct or remove it."

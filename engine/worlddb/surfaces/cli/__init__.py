@@ -1,5 +1,7 @@
 """The `worlddb` command."""
 
+import io
+import sys
 from collections.abc import Callable
 
 import typer
@@ -31,4 +33,7 @@ def _root(version: Version = False) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Stored text may be in a script that the console's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="worlddb")

@@ -16,7 +16,7 @@ from worlddb.importers.jsonl import read_jsonl
 from worlddb.inputs.messages import read_items
 from worlddb.inputs.values import as_path
 from worlddb.surfaces.cli import options
-from worlddb.surfaces.cli.output import console, counted, print_json, progress_bar
+from worlddb.surfaces.cli.output import console, counted, hint, print_json, progress_bar
 from worlddb.surfaces.cli.stores import open_to_write
 from worlddb.surfaces.cli.views import show_time
 from worlddb_ledger.errors import InvalidInput
@@ -53,6 +53,8 @@ def import_file(
         if imported.added >= _LARGE_IMPORT_EVENTS:
             progress.add_task("Indexing", total=None)
             database.optimize()
+    if not staged.events and not imported.skipped:
+        hint("The file holds no messages. Check the export that made it.")
     if as_json:
         print_json(imported)
         return
