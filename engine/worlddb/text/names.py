@@ -50,6 +50,7 @@ _CANDIDATE = re.compile(
     )""",
     re.VERBOSE,
 )
+_ONE_CAPITAL = re.compile("([A-Za-z]++)(?=[ ,.!?]|'[smd] )[^A-Z0-9@]*+(?:(?<= )I [^A-Z0-9@]*+)*+")
 _NUMBER_AFTER = re.compile(rf" \#?[0-9]{{1,12}}+(?!{_LETTER}|[.,:/-][0-9]|%)")
 _CLOCK_OR_SIZE = re.compile("[0-9]+(?:am|pm|st|nd|rd|th|[kmgt]b)")
 _LINK = re.compile("'s | (?:&|of|of the|de|del|de la|da|di|du|van|van der|von|bin|al) ")
@@ -83,7 +84,10 @@ def name_key(name: str) -> str:
 def mentions(text: str) -> set[str]:
     """Return the keys of the first 256 names in a message: capitalised runs and their words, codes and handles."""
     found: set[str] = set()
-    for key in _mentions(text, _shape(text)):
+    shape = _shape(text)
+    if (plain := _ONE_CAPITAL.fullmatch(shape)) and plain[1].lower() in _ORDINARY:
+        return found
+    for key in _mentions(text, shape):
         found.add(key)
         if len(found) == _MENTIONS_MAX:
             break

@@ -45,7 +45,7 @@ _POSSESSIVE = re.compile(r"'s\b")
 
 
 def _iso(phrase: Phrase) -> Days | None:
-    if phrase.precedes(_NUMBER_GOES_ON) or (phrase.group("mark") == "." and phrase.follows(_LEADS_VERSION)):
+    if phrase.precedes(_NUMBER_GOES_ON):
         return None
     day, _ = one_day(int(phrase.group("year")), int(phrase.group("month")), int(phrase.group("day")))
     if phrase.group("zone"):
@@ -53,6 +53,14 @@ def _iso(phrase: Phrase) -> Days | None:
         time = datetime.fromisoformat(phrase.match[0].upper())
         day = (time - (time.utcoffset() or timedelta()) + timedelta(seconds=phrase.offset_s)).toordinal()
     return day, day
+
+
+def _iso_month(phrase: Phrase) -> Days | None:
+    year, month = int(phrase.group("year")), int(phrase.group("month"))
+    # "2010-11" may be a school year.
+    if month == year % 100 + 1 or phrase.follows(_LEADS_VERSION) or phrase.precedes(_NUMBER_GOES_ON):
+        return None
+    return months(year, month)
 
 
 def _year_last(phrase: Phrase) -> Days | None:
@@ -164,6 +172,7 @@ def _part(phrase: Phrase, whole: Days) -> Days:
 
 
 RULES = [
+    words_rule([DIGITS], "(?<!-)(?P<year>(?:19|20)[0-9]{2})-(?P<month>0[1-9]|1[0-2])", _iso_month),
     words_rule(
         [DIGITS],
         "(?P<year>[0-9]{4})(?P<mark>[-/])(?P<month>[01]?[0-9])(?P=mark)(?P<day>[0-3]?[0-9])"

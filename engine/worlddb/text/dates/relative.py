@@ -46,9 +46,11 @@ _LEADS_ORDER = re.compile(r"\b(?:the|my|your|his|her|our|their|its|every|each)\s
 _OF = re.compile(r"\sof\b")
 _LEADS_HABIT = re.compile(r"\b(?:every|each|any|a|other|black|good|cyber|easter)\s$")
 _LEADS_WEEKDAY = re.compile(r"\b(?:on|since|until|till|by|for|from|before|after)\s$")
+_LEADS_TASK = re.compile(r"\b(?:it|them|this|that)\s$")
 _LEADS_RATE = re.compile(r"\b(?:times?|once|twice|hours|days|minutes|first|all)\s$")
 _DATE_FOLLOWS = re.compile(
-    r",?\s(?:the\s)?(?:[0-9]{1,2}(?:st|nd|rd|th)?\s(?:of\s)?)?(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\.?(?:\s[0-9]|,|$)|,?\s[0-9]{4}-"
+    r",?\s(?:the\s)?(?:[0-9]{1,2}(?:st|nd|rd|th)?\s(?:of\s)?)?"
+    r"(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\.?(?:\s[0-9]|,|$)|,?\s[0-9]{4}-"
 )
 
 
@@ -122,7 +124,7 @@ def _in(phrase: Phrase) -> Days | None:
         return None
     if lean is not Lean.FUTURE and (phrase.group("unit") in _HOURS or phrase.group("count") in ("a", "one")):
         return None
-    return _from_now(phrase)
+    return None if lean is not Lean.FUTURE and phrase.follows(_LEADS_TASK) else _from_now(phrase)
 
 
 def _rolling(phrase: Phrase) -> Days | None:
@@ -175,13 +177,14 @@ RULES = [
     words_rule(_PERIODS, f"(?:(?P<earlier>earlier|later) )?{_WHICH} {_PERIOD}", _period),
     words_rule(
         _PERIODS,
-        f"the {_PERIOD} (?P<further>before(?= last)|after(?= next)) {_WHICH}(?! {any_of(_PERIODS).replace('|', '| ')})",
+        f"the {_PERIOD} (?P<further>before(?= last)|after(?= next)) {_WHICH}(?! (?:{any_of(_PERIODS)}))",
         _period,
     ),
     words_rule(["weekend"], "(?:over|at|on|during) the weekend", _over_the_weekend),
     words_rule(
         _WEEKDAYS,
-        f"(?:(?P<week_first>last|this|next) week,? (?:on )?|{_WHICH} )?{_WEEKDAY}(?: (?:of )?(?P<week>last|this|next) week)?",
+        f"(?:(?P<week_first>last|this|next) week,? (?:on )?|{_WHICH} )?{_WEEKDAY}"
+        "(?: (?:of )?(?P<week>last|this|next) week)?",
         _weekday,
     ),
     words_rule(["ago", "back"], f"{_COUNT} {_UNIT} (?:or so )?(?:ago|back(?! to))", _ago),

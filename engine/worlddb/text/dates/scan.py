@@ -24,6 +24,9 @@ _RULES_BY_CUE: dict[str, list[Rule]] = {}
 for _rule in _RULES:
     for _cue in _rule.cues:
         _RULES_BY_CUE.setdefault(_cue, []).append(_rule)
+_CUE_WORDS = frozenset(cue.encode() for cue in _RULES_BY_CUE)
+_LETTERS = bytes(byte if chr(byte).islower() else 32 for byte in range(256))
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class DateRange(NamedTuple):
@@ -66,6 +69,11 @@ def date_ranges(text: str, anchor: Moment | None) -> list[DateRange]:
 def _windows(lowered: str) -> dict[Rule, list[list[int]]]:
     """Return, for each rule that has a cue in the text, the separate stretches that lie near one."""
     windows: dict[Rule, list[list[int]]] = {}
+    if lowered.isascii():
+        # Most messages have no cue, and this says so several times faster than the loop does.
+        data = lowered.encode()
+        if _CUE_WORDS.isdisjoint(data.translate(_LETTERS).split()) and b"0000" not in data.translate(_ZEROS):
+            return windows
     for cue in _CUE.finditer(lowered):
         for rule in _RULES_BY_CUE.get(cue.lastgroup or cue[0], ()):
             start, end = max(0, cue.start() - _REACH), cue.end() + _REACH
