@@ -126,3 +126,8 @@ def test_a_store_opened_without_its_embedder_object_rebuilds_but_does_not_write(
         with pytest.raises(worlddb.Unavailable, match="embedder="):
             db.world().add("more")
         assert db.stats().vectors == len(db.world().search("note", lanes=["words"])) == 1
+
+
+def test_a_home_folder_that_does_not_exist_is_invalid_input():
+    with pytest.raises(worlddb.InvalidInput):
+        worlddb.open("~nobody-of-this-name/store")

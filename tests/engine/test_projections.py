@@ -172,3 +172,11 @@ def test_a_search_by_codes_agrees_with_an_exact_one_and_that_with_numpy(path):
                 assert {hit.world for hit in quick} == {"a"}
                 agreed += len({hit.id for hit in exact} & {hit.id for hit in quick})
             assert agreed >= 190
+
+
+def test_a_follower_repairs_damage_in_files_that_it_has_just_taken_up(db, path):
+    with worlddb.open(path, read_only=True) as follower:
+        db.world("a").add("note")
+        db.optimize()
+        flip_bit(next((path / "index").glob("lengths-*")))
+        assert len(follower.world("a").search("note")) == 1

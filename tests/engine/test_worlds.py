@@ -89,3 +89,10 @@ def test_pages_skip_and_repeat_nothing_whatever_is_written_between_them(db, newe
         seen += texts(nodes)
         world.add("later", metadata={"listed": newest_first})
     assert (seen, cursor) == (expected[::-1] if newest_first else expected, None)
+
+
+def test_a_foreign_id_is_no_cursor(db):
+    (foreign,) = db.world("b").add("theirs").ids
+    db.world("a").add("mine")
+    with pytest.raises(worlddb.InvalidInput, match="cursor"):
+        db.world("a").list(cursor=foreign)

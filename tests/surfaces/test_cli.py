@@ -239,14 +239,47 @@ def test_version():
     assert run("--version").stdout == f"worlddb {version('worlddb')}\n"
 
 
-def test_the_demo_answers_looks_back_and_refuses():
-    answers = [answer["recall"] for answer in run_json("demo")["answers"]]
-    cited = [{item["key"] for item in answer["evidence"]} for answer in answers]
-    assert "feb-3" in cited[0]
-    assert {"jan-3", "jun-4"} <= cited[1]
-    assert cited[2] & {"jan-3", "jun-4"} == {"jan-3"}
-    assert answers[-1]["status"] == "INSUFFICIENT_EVIDENCE"
-    assert "Orla keeps the spare key" in run("demo", "--embedder", "none").stdout
+def test_the_demo_shows_a_move_a_late_fact_a_conflict_and_a_refusal():
+    allergy, move, before, after, history, conflict, settled, unknown = (
+        answer["result"] for answer in run_json("demo")["answers"]
+    )
+    assert "feb-3" in {item["key"] for item in allergy["evidence"]}
+    assert "jun-1" in {item["key"] for item in move["evidence"]}
+    assert (before["reason"], after["values"]) == ("NO_EVIDENCE", ["Tarnwick"])
+    assert [period["value"] for period in history] == ["Tarnwick", "Ostrel"]
+    assert (conflict["reason"], settled["values"]) == ("UNRESOLVED_CONFLICT", ["Tuesday"])
+    assert unknown["reason"] == "NO_EVIDENCE"
+    assert "Lantern Street" in run("demo", "--embedder", "none").stdout
+
+
+def test_facts_are_stated_read_and_taken_back(tmp_path):
+    store = tmp_path / "s.wdb"
+    run("define", store, "bay", "--single", "--embedder", "none")
+    run("assert", store, "rover-2", "bay", "1", "--as", "json", "--valid-from", "2026-02-01")
+    (late,) = run_json("assert", store, "rover-2", "bay", "[b]\x1b[2J", "--valid-from", "2026-02-03")["ids"]
+    assert run_json("state", store, "rover-2", "bay", "--valid-at", "2026-02-02")["values"] == [1]
+    first, second = run("history", store, "rover-2", "bay").stdout.splitlines()
+    assert first.index("█") < second.index("█") and "2026-02-01 to 2026-02-03" in first
+    assert second.startswith("[b]\\x1b[2J") and "▶" in second
+    (amended,) = run_json("amend", store, late, "B")["ids"]
+    assert run("state", store, "rover-2", "bay").stdout.startswith("B")
+    run("retire", store, amended, "--at", "2026-02-05")
+    assert "NO_EVIDENCE" in run("state", store, "rover-2", "bay").stdout
+    run("retract", store, amended)
+    assert run_json("state", store, "rover-2", "bay")["values"] == [1]
+    assert "no store" in run("retire", tmp_path / "missing", late, status=1).stderr
+
+
+def test_merges_are_listed_and_decided(tmp_path):
+    store = tmp_path / "s.wdb"
+    run("assert", store, "Orla Venn", "keeps", "bees", "--embedder", "none")
+    run("assert", store, "Orla V.", "keeps", "hens")
+    (proposal,) = run_json("merges", store)
+    assert proposal["id"] in run("merges", store).stdout
+    run("merges", store, "--accept", proposal["id"])
+    assert sorted(run_json("state", store, "Orla Venn", "keeps")["values"]) == ["bees", "hens"]
+    run("merges", store, "--undo", proposal["id"])
+    assert [merge["status"] for merge in run_json("merges", store, "--all")] == ["UNDONE"]
 
 
 def test_every_command_and_flag_is_in_the_manual():

@@ -28,6 +28,7 @@ class Authority:
         self._ledger = reading.store.ledger
         self._timelines: dict[int, Timeline] = {}
         self._periods: dict[tuple[int, ...], list[Period]] = {}
+        self._held: dict[tuple[int, ...], dict[int, Period]] = {}
         self._holding: dict[tuple[int, ...], list[Period]] = {}
 
     def timeline_parts(self, subject: Identity) -> BitMap:
@@ -73,6 +74,13 @@ class Authority:
             self._holding[key] = timeline.holding(self.reading.time)
         return self._holding[key]
 
+    def held(self, timeline: Timeline) -> dict[int, Period]:
+        """Each fact in sight that holds, with its period."""
+        key = tuple(timeline.parts)
+        if key not in self._held:
+            self._held[key] = {fact: period for period in self.holding(timeline) for fact in self.facts_of([period])}
+        return self._held[key]
+
     def during(self, timeline: Timeline, start: int, end: int) -> list[Period]:
         """The periods that overlap an interval, each to its very end. This reads the whole timeline."""
         key = tuple(timeline.parts)
@@ -88,20 +96,16 @@ class Authority:
     def holds(self, node: int) -> bool:
         """Whether a node in sight holds at the read's valid time."""
         if (timeline := self.timeline_of(node)) is not None:
-            return node in self.facts_of(self.holding(timeline))
+            return node in self.held(timeline)
         return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
 
     def stale_facts(self, candidates: Iterable[int]) -> BitMap:
         """Return all that does not hold on each timeline where one of the candidates does not."""
         stale, view = BitMap(), self.reading.view
-        seen: dict[Timeline, BitMap] = {}
         for node in candidates:
-            if node not in stale and (timeline := self.timeline_of(node)) is not None:
-                if timeline not in seen:
-                    seen[timeline] = BitMap(self.facts_of(self.holding(timeline)))
-                if node not in seen[timeline]:
-                    facts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
-                    stale |= facts - seen[timeline]
+            if node not in stale and (timeline := self.timeline_of(node)) and node not in self.held(timeline):
+                facts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
+                stale |= facts - BitMap(self.held(timeline))
         return stale
 
     def contradictions(self, node: int) -> list[int]:
@@ -111,9 +115,8 @@ class Authority:
 
     def conflict(self, timeline: Timeline) -> list[int]:
         """Every side of what is disputed on the timeline, or nothing."""
-        periods = self.holding(timeline)
-        facts = self.facts_of(periods)
-        if timeline.single and len(periods) > 1:
+        facts = list(self.held(timeline))
+        if timeline.single and len(self.holding(timeline)) > 1:
             return facts
         sides = (side for fact in facts for other in self.contradictions(fact) for side in (fact, other))
         return list(dict.fromkeys(sides))

@@ -67,15 +67,17 @@ class EvidenceSets:
     def _fact(self, node: int, timeline: Timeline) -> Piece | None:
         """The other facts of its period say the same, so their sources are counted as its own."""
         authority, time = self._authority, self._reading.time
-        start = self._reading.store.ledger.node(node).start
-        periods = authority.holding(timeline)
-        if not (holds := authority.holds(node)):
+        holds = (period := authority.held(timeline).get(node)) is not None
+        if period is None:
+            start = self._reading.store.ledger.node(node).start
             periods = authority.during(timeline, start, start + 1)
-        period = next((each for each in periods if node in authority.facts_of([each])), None)
+            period = next((each for each in periods if node in authority.facts_of([each])), None)
         if period is None:
             return None
         piece = Piece(node, (period.start, period.end), outdated=not holds and period.end <= time)
-        rivals = [each for each in periods if each is not period and timeline.single and holds]
+        rivals = (
+            [each for each in authority.holding(timeline) if each is not period] if timeline.single and holds else []
+        )
         piece.related = {
             "see": self._current(timeline) if piece.outdated and period.end != FOREVER else [],
             "contradicts": [

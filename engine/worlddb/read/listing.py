@@ -20,8 +20,8 @@ def list_page(store: Store, request: List) -> Page:
     reading = Reading(store, request.filter)
     nodes, authority = reading.eligible().bitmap, Authority(reading)
     last = None if request.cursor is None else store.ledger.number_of(bytes.fromhex(request.cursor))
-    if request.cursor is not None and last is None:
-        raise InvalidInput("The cursor is not one that this store gave. Start again without it.")
+    if request.cursor is not None and (last is None or not reading.latest().sees(last)):
+        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
     numbers: list[int] = []
     while len(numbers) <= request.limit:
         if request.newest_first:

@@ -72,7 +72,8 @@ def _answer(authority: Authority, request: Ask, trace: dict[str, Any]) -> Packer
     scores = dict(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
     # What the question asks about: the facts that it names or, failing that, the best candidate.
     asked = stated or list(scores)[:1]
-    for timeline in {authority.timeline_of(node) for node in asked if authority.holds(node)}:
+    timelines = dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node))
+    for timeline in timelines:
         if timeline is not None and (sides := authority.conflict(timeline)):
             raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(reading.store, sides))
     return _pack(authority, Packer(reading, question, request.max_tokens), asked, scores)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from worlddb.surfaces.cli import demo, reading, writing
+from worlddb.surfaces.cli import demo, facts, reading, writing
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -20,6 +20,14 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "search": reading.search,
     "recall": reading.recall,
     "list": reading.list_nodes,
+    "define": facts.define,
+    "assert": facts.assert_fact,
+    "state": facts.state,
+    "history": facts.history,
+    "amend": facts.amend,
+    "retire": facts.retire,
+    "retract": facts.retract,
+    "merges": facts.merges,
     "stats": reading.stats,
     "demo": demo.demo,
 }

@@ -1,6 +1,7 @@
-"""The demo: imports an invented history into a temporary store, and asks about it."""
+"""The demo: imports an invented history into a temporary store, states some facts, and asks about them."""
 
 import tempfile
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -8,29 +9,23 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.text import Text
 
+import worlddb
 from worlddb.importers.driver import stage
 from worlddb.importers.jsonl import read_jsonl
-from worlddb.results import Recall, Status
+from worlddb.results import Period, Recall, State, Status
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, counted, plain, print_json, progress_bar
 from worlddb.surfaces.cli.stores import open_to_write
+from worlddb.surfaces.cli.timeline import show_history, show_state
 
-# Room for the best few messages, so that the whole demo fits on a screen.
-_MAX_TOKENS = 110
-
-
-class _Step(NamedTuple):
-    title: str
-    question: str
-    valid_at: str | None = None
+# Room for the best few lines, so that each answer can be read at a glance.
+_MAX_TOKENS = 130
 
 
-_STEPS = (
-    _Step("An answer is dated evidence, with citations", "What is Nia allergic to?"),
-    _Step("It can span sessions", "Where is the spare key?"),
-    _Step("The same question, as of an earlier day", "Where is the spare key?", "2025-03-01"),
-    _Step("With no evidence, it refuses", "What is the melting point of tungsten?"),
-)
+class _Answer(NamedTuple):
+    title: str | None
+    command: str
+    result: Recall | State | list[Period]
 
 
 def demo(embedder: options.Embedder = None, as_json: options.AsJson = False) -> None:
@@ -43,32 +38,63 @@ def demo(embedder: options.Embedder = None, as_json: options.AsJson = False) -> 
         open_to_write(Path(folder, "demo.wdb"), embedder) as database,
     ):
         progress.add_task("Remembering (a first run fetches the model and compiles the kernels)", total=None)
-        world = database.world("nia")
-        imported = staged.write(world)
+        imported = staged.write(database.world("nia"))
         sessions = database.stats().sessions
-        answers = [
-            (step, world.recall(step.question, max_tokens=_MAX_TOKENS, valid_at=step.valid_at)) for step in _STEPS
-        ]
+        answers = list(_story(database.world("nia")))
     if as_json:
-        asked = [{"question": step.question, "valid_at": step.valid_at, "recall": recall} for step, recall in answers]
-        print_json({"imported": imported, "answers": asked})
+        print_json({"imported": imported, "answers": [answer._asdict() for answer in answers]})
         return
     out = console()
     out.print(
         f"Imported {counted(imported.added, 'event')} from {counted(sessions, 'session')} of an invented history."
     )
-    for step, recall in answers:
-        _show_step(out, step, recall)
+    for answer in answers:
+        _show(out, answer)
     out.print("\nNow with your own:", style="bold")
     out.print('  worlddb import memory.wdb chat.jsonl\n  worlddb recall memory.wdb "your question"')
 
 
-def _show_step(out: Console, step: _Step, recall: Recall) -> None:
-    out.print()
-    out.rule(Text(step.title, "bold"), align="left", style="dim")
-    as_of = f" --valid-at {step.valid_at}" if step.valid_at else ""
-    out.print(f'$ worlddb recall demo.wdb "{step.question}" --max-tokens {_MAX_TOKENS}{as_of}', style="cyan")
-    text = plain(recall.text)
-    text.highlight_regex(r"(?m)^\[\d+\]", "bold cyan")
-    text.highlight_words([Status.INSUFFICIENT_EVIDENCE.value], "bold yellow")
-    out.print(text)
+def _story(nia: worlddb.World) -> Iterator[_Answer]:
+    said = {node.key: [node.id] for node in nia.list().nodes}
+
+    def recall(title: str, question: str) -> _Answer:
+        return _Answer(title, f'recall demo.wdb "{question}"', nia.recall(question, max_tokens=_MAX_TOKENS))
+
+    yield recall("An answer is dated evidence, with citations", "What is Nia allergic to?")
+
+    nia.define("lives_in", single=True)
+    moved = nia.assert_fact("Nia", "lives_in", "Ostrel", valid_from="2025-06-01", sources=said["jun-1"])
+    nia.assert_fact("Nia", "lives_in", "Tarnwick", valid_from="2025-01-10", sources=said["jan-1"])
+    yield recall("A move: the ledger says which fact holds", "Where does Nia live?")
+
+    in_march = "state demo.wdb Nia lives_in --valid-at 2025-03-15"
+    believed = nia.state("Nia", "lives_in", valid_at="2025-03-15", known_at=moved.tx)
+    yield _Answer("A fact learnt late: March, as known before and after", f"{in_march} --known-at {moved.tx}", believed)
+    yield _Answer(None, in_march, nia.state("Nia", "lives_in", valid_at="2025-03-15"))
+    yield _Answer(None, "history demo.wdb Nia lives_in", nia.history("Nia", "lives_in"))
+
+    nia.define("rehearses_on", single=True)
+    nia.assert_fact("the choir", "rehearses_on", "Tuesday", valid_from="2025-09-01", sources=said["sep-1"])
+    mistake = nia.assert_fact("the choir", "rehearses_on", "Thursday", valid_from="2025-09-01", sources=said["sep-3"])
+    yield recall("A conflict: both sides are kept, and it refuses", "When does the choir rehearse?")
+    nia.retract(mistake.ids[0])
+    settled = nia.state("the choir", "rehearses_on")
+    yield _Answer("Once one side is retracted, it answers", 'state demo.wdb "the choir" rehearses_on', settled)
+
+    yield recall("With no evidence, it refuses", "What is Nia's blood type?")
+
+
+def _show(out: Console, answer: _Answer) -> None:
+    if answer.title is not None:
+        out.print()
+        out.rule(Text(answer.title, "bold"), align="left", style="dim")
+    out.print(f"$ worlddb {answer.command}", style="cyan")
+    if isinstance(answer.result, list):
+        show_history(out, answer.result)
+    elif isinstance(answer.result, State):
+        show_state(out, answer.result)
+    else:
+        text = plain("\n  ".join([answer.result.text, *(side.text for side in answer.result.conflicts)]))
+        text.highlight_regex(r"(?m)^\[\d+\]", "bold cyan")
+        text.highlight_words([Status.INSUFFICIENT_EVIDENCE.value], "bold yellow")
+        out.print(text)

@@ -55,11 +55,10 @@ def read_object(text: str | None, flag: str) -> dict[str, Any] | None:
     return value
 
 
+def read_known_at(text: str | None) -> int | str | None:
+    return int(text) if text is not None and text.isdecimal() and len(text) < 20 else text
+
+
 def read_filter(where: str | None, valid_at: str | None, known_at: str | None) -> dict[str, Any]:
     """The keywords that every read takes."""
-    is_tx = known_at is not None and known_at.isdecimal() and len(known_at) < 20
-    return {
-        "where": read_object(where, "--where"),
-        "valid_at": valid_at,
-        "known_at": int(known_at or 0) if is_tx else known_at,
-    }
+    return {"where": read_object(where, "--where"), "valid_at": valid_at, "known_at": read_known_at(known_at)}

@@ -20,7 +20,9 @@ def search(
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
     asked_at: options.AskedAt = None,
-    lanes: Annotated[str | None, Option("--lanes", metavar="LIST", help="words, vectors or words,vectors.")] = None,
+    lanes: Annotated[
+        str | None, Option("--lanes", metavar="LIST", help="Any of words,vectors,entities,state,dates.")
+    ] = None,
     exact: Annotated[bool, Option("--exact", help="Compare every vector in full.")] = False,
     as_json: options.AsJson = False,
 ) -> None:

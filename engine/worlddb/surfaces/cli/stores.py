@@ -29,6 +29,13 @@ def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Databas
             shutil.rmtree(store)
 
 
+def open_to_change(store: Path) -> worlddb.Database:
+    """For commands that make no sense on a new store."""
+    if not store.is_dir() or not any(store.iterdir()):
+        raise worlddb.InvalidInput(f"There is no store at {store}. Check the path.")
+    return worlddb.open(store)
+
+
 @contextmanager
 def open_to_read(store: Path, path: str) -> Iterator[worlddb.World]:
     """Works beside the process that owns the store."""

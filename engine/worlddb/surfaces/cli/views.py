@@ -33,7 +33,7 @@ def show_nodes(console: Console, nodes: Sequence[Node], world: str) -> None:
         if len(node.text) > _EXCERPT_CHARACTERS:
             text.append(f" [{counted(len(node.text) - _EXCERPT_CHARACTERS, 'more character')}: see --json]", "dim")
         _print_indented(console, text)
-        details = f"recorded {show_time(node.recorded_at)}  id {node.id[:12]}"
+        details = f"recorded {show_time(node.recorded_at)}  id {node.id}"
         if node.metadata:
             details += f"  {json.dumps(node.metadata, ensure_ascii=False)}"
         _print_indented(console, label(details, "dim"))
@@ -72,6 +72,8 @@ def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> 
     }
     if stats.clock_jumps:
         rows["Clock"] = f"went back {counted(stats.clock_jumps, 'time')}, by up to {stats.clock_behind_s:,.0f} s"
+    if stats.extractions_pending or stats.extractions_failed:
+        rows["Extractor"] = f"{stats.extractions_pending:,} events waiting, {stats.extractions_failed:,} failed"
     if stats.index_error:
         rows["Indexes"] = f"not saved: {stats.index_error}"
     for name, value in rows.items():
