@@ -1,17 +1,20 @@
-"""An open store: the ledger, its projections and its embedder, and which commit readers may see."""
+"""An open store: the ledger, its projections and its models, and which commit readers may see."""
 
 import logging
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from worlddb.cache import Cache
+from worlddb.index.arrays import Damaged
 from worlddb.index.index import Index
 from worlddb.index.view import View
 from worlddb.models.embedders import Embedder
 from worlddb.models.embedding import Default, Embedding
+from worlddb.models.extractors import Extractor
+from worlddb.registry import Registry
 from worlddb_kernels import Kernels, load_kernels
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
@@ -33,7 +36,11 @@ class Store:
         clock_us: Callable[[], int],
         sync: bool,
         read_only: bool,
+        extractor: Extractor | None = None,
     ) -> None:
+        self.extractor = extractor
+        self._claimed: set[int] = set()
+        self._claiming = threading.Lock()
         with ExitStack() as resources:
             self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only)
             resources.callback(self.ledger.close)
@@ -42,6 +49,7 @@ class Store:
             self.worlds.settled = self.ledger.durable.node_count
             self.index = Index(self.ledger, self.worlds)
             self.selections: Cache[Any] = Cache(96 << 20)
+            self.edge_types = Registry()
             self._shown = self.ledger.durable
             self._showing = threading.Lock()
             self._kernels: Kernels | None = None
@@ -83,11 +91,23 @@ class Store:
         try:
             self.embedding.refresh()
             self.index.keep_up(tip, nodes_added)
-        except Error as error:
+        except (Error, Damaged) as error:
             # The write is stored, so it must not raise. The next read meets the same fault, and does.
             _log.warning("Commit %d is stored, but could not be indexed: %s", tip.tx, error)
         self._show(tip)
         return result, tip
+
+    @contextmanager
+    def claim(self, nodes: Iterable[int]) -> Iterator[list[int]]:
+        """Yield the nodes that no other thread is working on, and keep them from the others meanwhile."""
+        with self._claiming:
+            free = [node for node in nodes if node not in self._claimed]
+            self._claimed.update(free)
+        try:
+            yield free
+        finally:
+            with self._claiming:
+                self._claimed.difference_update(free)
 
     def close(self) -> None:
         try:

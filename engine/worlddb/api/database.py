@@ -10,10 +10,12 @@ from typing import Self
 from worlddb import requests
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
+from worlddb.consolidate.passes import Consolidation
 from worlddb.executor import Executor, LocalExecutor
 from worlddb.inputs.values import WorldPath, as_path
 from worlddb.models.embedders import make_embedder
 from worlddb.models.embedding import Default
+from worlddb.models.extractors import Extractor
 from worlddb.results import Head, Stats
 from worlddb.store import Store
 from worlddb_ledger.errors import InvalidInput, Unavailable
@@ -48,6 +50,11 @@ class Database:
         stats: Stats = self._executor.run(requests.GetStats())
         return stats
 
+    def consolidate(self) -> Consolidation:
+        """Retry the extractions that are pending or failed, then look for entities that may be the same."""
+        report: Consolidation = self._executor.run(requests.Consolidate())
+        return report
+
     def optimize(self) -> None:
         """Bring the projections to their quickest form."""
         self._executor.run(requests.Optimize())
@@ -64,6 +71,7 @@ def open(
     path: str | os.PathLike[str],
     *,
     embedder: object = Default.DEFAULT,
+    extractor: Extractor | None = None,
     device: str = "auto",
     sync: bool = True,
     read_only: bool = False,
@@ -74,7 +82,8 @@ def open(
 
     `embedder` is a hub name, a folder, an object, or None for words and the caller's own vectors; left out, it is the
     store's own. With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
-    follows the commits of the process that owns the store.
+    follows the commits of the process that owns the store. `extractor`, an `LLMExtractor` or a function like it,
+    proposes facts for each new event.
     """
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
         raise InvalidInput(f"path must name a folder, not {path!r}.")
@@ -84,9 +93,23 @@ def open(
         raise InvalidInput(f"device is {device!r}. Use 'auto', 'cpu' or 'cuda'.")
     if shared:
         raise Unavailable("This version of WorldDB has no server for shared=True. Write from one process's threads.")
+    if extractor is not None and (not callable(extractor) or isinstance(extractor, type)):
+        raise InvalidInput(
+            "extractor must be a worlddb.LLMExtractor(model, ...), or a function of turns, context, facts and "
+            f"predicates, not {type(extractor).__name__}."
+        )
     model = embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder)
-    store = Store(Path(path).expanduser(), model, clock_us=_clock_us(clock), sync=sync, read_only=read_only)
+    store = Store(
+        _expanded(path), model, clock_us=_clock_us(clock), sync=sync, read_only=read_only, extractor=extractor
+    )
     return Database(LocalExecutor(store))
+
+
+def _expanded(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InvalidInput(f"The home folder in {path} is unknown. Write the path out in full.") from None
 
 
 def _clock_us(clock: Callable[[], datetime] | None) -> Callable[[], int]:

@@ -1,4 +1,4 @@
-"""Stores events, and links each tool result to its call."""
+"""Stores events, links each tool result to its call, and notes what the extractor is owed."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from worlddb.store import Store
 from worlddb.write.items import Item, embed_unmatched, expected_ids, stored_matches
 from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.entries import Kind, Link, NodeEntry
+from worlddb_ledger.entries import Kind, Link, NodeEntry, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.records import Content
 from worlddb_ledger.vectors import pack_attachment
@@ -19,6 +19,7 @@ class AddEvents(Write):
     def __init__(self, store: Store, request: Add) -> None:
         super().__init__(store, request.world)
         self.skipped = request.skipped
+        self.to_extract: list[int] = []
         self._items = _items(request.events)
         if (vectors := request.vectors) is not None:
             store.embedding.check_dimensions(vectors.shape[1])
@@ -34,6 +35,7 @@ class AddEvents(Write):
 
     def apply(self, writer: Writer) -> Outcome:
         outcome: Outcome = []
+        self.to_extract = []
         homes: dict[str | None, int] = {}
         for item in self._items:
             content, world = item.content, writer.world
@@ -51,6 +53,9 @@ class AddEvents(Write):
             for call in _call_marks(writer, content, "tool_call_id"):
                 if (asked := next(writer.draft.group(call, newest_first=True), number)) != number:
                     link(writer, number, Link.REFERS_TO, asked)
+            if kind is Kind.EVENT and self.store.extractor is not None:
+                writer.draft.record(TaskEntry(Task.EXTRACT, number, Progress.PENDING))
+                self.to_extract.append(number)
             outcome.append(item.body.id)
         return outcome
 

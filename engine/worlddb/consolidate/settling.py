@@ -1,0 +1,80 @@
+"""Commits the outcome of an extraction: its facts and the end of its tasks together, and only once."""
+
+import logging
+from collections.abc import Sequence
+
+from worlddb.requests import Path
+from worlddb.store import Store
+from worlddb.write.commit import commit
+from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb_ledger import tables
+from worlddb_ledger.entries import Progress, Task, TaskEntry
+from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.storage import Family
+
+_log = logging.getLogger("worlddb")
+
+
+def progress_of(reader: Reader, event: int) -> Progress:
+    value = reader.source.get(Family.TABLES, tables.TASKS + bytes([Task.EXTRACT]) + tables.pack(event))
+    return Progress.DONE if value is None else Progress(value[0])
+
+
+def settle(store: Store, world: Path, events: Sequence[int], proposals: list[list[Write]], dropped: int) -> int:
+    """Return how many proposals were dropped in all. One that the commit refuses is left out, and the rest go in."""
+    kept = [_Proposed(store, world, writes) for writes in proposals]
+    for proposal in kept:
+        proposal.prepare()
+    while True:
+        try:
+            commit(store, [_Mark(store, world, events, Progress.DONE, dropped), *kept])
+        except _Refused as refusal:
+            _log.info("A proposal was dropped. %r", str(refusal.__cause__))
+            kept.remove(refusal.args[0])
+            dropped += 1
+        else:
+            return dropped
+
+
+def record_failure(store: Store, world: Path, events: Sequence[int]) -> None:
+    commit(store, [_Mark(store, world, events, Progress.FAILED, 0)])
+
+
+class _Refused(Exception):
+    """Holds the proposal that was refused."""
+
+
+class _Mark(Write):
+    def __init__(self, store: Store, world: Path, events: Sequence[int], progress: Progress, dropped: int) -> None:
+        super().__init__(store, world)
+        self._events, self._progress, self._dropped = events, progress, dropped
+
+    def expect(self, expected: Expected) -> list[str]:
+        return []
+
+    def apply(self, writer: Writer) -> Outcome:
+        for place, event in enumerate(self._events):
+            # Progress only advances: a commit of unknown outcome may have been stored after all.
+            if progress_of(writer.draft, event) < self._progress:
+                writer.draft.record(TaskEntry(Task.EXTRACT, event, self._progress, 0 if place else self._dropped))
+        return []
+
+
+class _Proposed(Write):
+    def __init__(self, store: Store, world: Path, writes: list[Write]) -> None:
+        super().__init__(store, world)
+        self._writes = writes
+
+    def prepare(self) -> None:
+        for write in self._writes:
+            write.prepare()
+
+    def expect(self, expected: Expected) -> list[str]:
+        return []
+
+    def apply(self, writer: Writer) -> Outcome:
+        try:
+            return [item for write in self._writes for item in write.apply(writer)]
+        except (InvalidInput, NotFound, Rejected) as error:
+            raise _Refused(self) from error
