@@ -1,5 +1,7 @@
 """The names and kinds of entities. A node never changes, so a later name or kind is a node of its own: an alias."""
 
+from collections.abc import Sequence
+
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.entries import Kind, NodeEntry
 from worlddb_ledger.moments import FOREVER
@@ -29,7 +31,15 @@ def kind_of(reader: Reader, home: Place, entity: int, node_count: int = FOREVER)
     return own or next((alias.kind for alias in aliases_of(reader, home, entity, node_count) if alias.kind), None)
 
 
-def add_alias(draft: Draft, home: Place, entity: int, name: str, folded_name: str, kind: str | None = None) -> None:
+def add_alias(
+    draft: Draft,
+    home: Place,
+    entity: int,
+    name: str,
+    folded_name: str,
+    kind: str | None = None,
+    blocks: Sequence[bytes] = (),
+) -> None:
     body = Body.of(Content("alias", name, kind=kind))
-    groups = [name_mark(home, folded_name), home.mark(b"a", pack(entity))]
+    groups = [name_mark(home, folded_name), home.mark(b"a", pack(entity)), *blocks]
     draft.add_node(NodeEntry(body.id, Kind.ALIAS, home.number, about=entity), body, groups=groups)

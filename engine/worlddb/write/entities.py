@@ -1,20 +1,26 @@
 """Resolves a name to an entity of the world that a write is made on. Only an exact match reuses one."""
 
 from collections.abc import Sequence
+from itertools import islice
 
-from worlddb.requests import EnsureEntity, Path
+from worlddb.requests import EnsureEntity, Path, Tiebreaker
 from worlddb.results import Entity, Receipt
 from worlddb.store import Store
 from worlddb.text.names import fold_name
+from worlddb.write.blocks import Vector
 from worlddb.write.items import Item, embed
+from worlddb.write.resolver import Match, Probe, compatible, propose
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.entries import Kind, NodeEntry
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.graph import Graph
 from worlddb_ledger.identities import add_alias, kind_of, name_mark, named
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content
+from worlddb_ledger.vectors import unpack_attachments
 from worlddb_ledger.worlds import Place
+
+_SHOWN_TO_TIEBREAKER_MAX = 8
 
 
 def entity_item(name: str, kind: str | None = None, *, implied: bool = False) -> Item:
@@ -29,15 +35,22 @@ def embed_unknown(store: Store, path: Path, items: Sequence[Item]) -> None:
         embed(store, [item for item in items if world is None or not _exact_matches(ledger, world, item.content)])
 
 
-def resolve(writer: Writer, item: Item) -> int:
-    """Return the number of the entity, storing `item` if the world has none of that name and kind."""
+def resolve(writer: Writer, item: Item, chosen: list[Match] | None = None) -> int:
+    """Return the number of the entity, storing `item` if the world has none of that name and kind.
+
+    A new entity gets merge proposals: with what a tiebreaker has `chosen`, or else with what the tiers find.
+    """
     draft, world, content = writer.draft, writer.world, item.content
     if (number := _only_match(draft, writer.graph, world, content)) is not None:
         if content.kind is not None and kind_of(draft, world, number) is None:
             add_alias(draft, world, number, content.text, fold_name(content.text), content.kind)
         return number
+    probe = Probe(writer.store, world, content.text, _vector(item))
+    matches = probe.matches(draft, draft.node_count) if chosen is None else chosen
     entry = NodeEntry(item.body.id, Kind.ENTITY, world.number)
-    return item.store(writer, entry, groups=[name_mark(world, fold_name(content.text))])
+    number = item.store(writer, entry, groups=[name_mark(world, fold_name(content.text)), *probe.marks()])
+    propose(writer, world, number, matches)
+    return number
 
 
 class EnsureEntityWrite(Write):
@@ -46,24 +59,33 @@ class EnsureEntityWrite(Write):
         self._request = request
         self._item = entity_item(request.name, request.kind)
         self._entity = Entity(self._item.body.id.hex(), request.name, request.kind)
+        self._chosen: list[Match] | None = None
 
     def prepare(self) -> None:
         embed_unknown(self.store, self.world, [self._item])
+        if self._request.tiebreaker is not None and self._chosen is None:
+            self._chosen = self._ask(self._request.tiebreaker)
 
     def expect(self, expected: Expected) -> list[str]:
         ledger, content = self.store.ledger, self._item.content
         world = self.store.worlds.find(ledger, self.world, ledger.durable.node_count)
         if world and (number := _only_match(ledger, Graph(ledger, ledger.durable.tx), world, content)) is not None:
             self._found(ledger, world, number)
-        self._entity = expected.setdefault((self.world, Entity, fold_name(content.text), content.kind), self._entity)
+        else:
+            self._entity = _promised(expected.get((self.world, Entity, fold_name(content.text)), {}), self._entity)
+        for name in (content.text, *self._request.aliases):
+            expected.setdefault((self.world, Entity, fold_name(name)), {})[self._entity.id] = self._entity
         return [self._entity.id]
 
     def apply(self, writer: Writer) -> Outcome:
         draft, world = writer.draft, writer.world
-        number = resolve(writer, self._item)
+        number = resolve(writer, self._item, self._chosen)
         for alias in self._request.aliases:
             if number not in named(draft, world, fold_name(alias)):
-                add_alias(draft, world, number, alias, fold_name(alias))
+                probe = Probe(self.store, world, alias)
+                matches = probe.matches(draft, draft.node_count)
+                add_alias(draft, world, number, alias, fold_name(alias), blocks=probe.marks())
+                propose(writer, world, number, [match for match in matches if match.entity != number])
         self._found(draft, world, number)
         stored = draft.node(number)
         writer.aliases[self._item.body.id] = stored.entry.id
@@ -73,10 +95,48 @@ class EnsureEntityWrite(Write):
         return self._entity
 
     def _found(self, reader: Reader, world: Place, number: int) -> None:
-        stored = reader.node(number)
-        self._entity = Entity(
-            stored.entry.id.hex(), stored.content().text, kind_of(reader, world, number) or self._request.kind
-        )
+        found = _load(reader, world, number)
+        self._entity = Entity(found.id, found.name, found.kind or self._request.kind)
+
+    def _ask(self, tiebreaker: Tiebreaker) -> list[Match] | None:
+        """Return None if there was nothing to ask. No lock is held: a tiebreaker may be slow, or use the store."""
+        ledger, content = self.store.ledger, self._item.content
+        world = self.store.worlds.find(ledger, self.world, ledger.durable.node_count)
+        if world is None or _exact_matches(ledger, world, content):
+            return None
+        probe = Probe(self.store, world, content.text, _vector(self._item))
+        near = probe.matches(ledger, ledger.durable.node_count, wide=True)
+        matches = list(islice(compatible(ledger, world, content.text, content.kind, near), _SHOWN_TO_TIEBREAKER_MAX))
+        if not matches:
+            return None
+        candidates = [_load(ledger, world, match.entity) for match in matches]
+        try:
+            choice = tiebreaker(self._entity, candidates.copy())
+        except Exception as error:
+            raise Rejected(f"The tiebreaker raised {error!r}, so nothing was written. Fix it, or omit it.") from error
+        if choice is None:
+            return []
+        if choice not in candidates:
+            raise InvalidInput(f"The tiebreaker returned {choice!r:.80}. Return one of its candidates, or None.")
+        return [matches[candidates.index(choice)]._replace(tier="tiebreaker")]
+
+
+def _load(reader: Reader, world: Place, number: int) -> Entity:
+    stored = reader.node(number)
+    return Entity(stored.entry.id.hex(), stored.content().text, kind_of(reader, world, number))
+
+
+def _vector(item: Item) -> Vector | None:
+    if item.attachment is None or item.dimensions is None:
+        return None
+    vector: Vector = unpack_attachments(item.attachment, item.dimensions).vectors[0]
+    return vector
+
+
+def _promised(earlier: dict[str, Entity], new: Entity) -> Entity:
+    """The exact tier, over the entities that a transaction's earlier writes gave this name."""
+    fitting = [each for each in earlier.values() if new.kind is None or each.kind in (None, new.kind)]
+    return next((Entity(each.id, each.name, each.kind or new.kind) for each in fitting), new)
 
 
 def _exact_matches(reader: Reader, world: Place, content: Content) -> list[int]:
