@@ -1,15 +1,21 @@
 """WorldDB: an embedded memory engine for AI agents. The names here are the whole public interface."""
 
 from worlddb.api.database import Database, open
+from worlddb.api.edge_types import EdgeType
+from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
+from worlddb.consolidate.passes import Consolidation
+from worlddb.models.extractors import LLMExtractor
 from worlddb.results import (
     Document,
+    Edge,
     Entity,
     Evidence,
     Fact,
     Head,
     Hit,
+    Identity,
     Merge,
     MergeStatus,
     Node,
@@ -21,6 +27,7 @@ from worlddb.results import (
     State,
     Stats,
     Status,
+    Subgraph,
 )
 from worlddb_ledger.errors import (
     Error,
@@ -34,15 +41,20 @@ from worlddb_ledger.errors import (
 )
 
 __all__ = [
+    "Consolidation",
     "Database",
     "Document",
+    "Edge",
+    "EdgeType",
     "Entity",
     "Error",
     "Evidence",
     "Fact",
     "Head",
     "Hit",
+    "Identity",
     "InvalidInput",
+    "LLMExtractor",
     "Merge",
     "MergeStatus",
     "Node",
@@ -50,6 +62,7 @@ __all__ = [
     "OutcomeUnknown",
     "Page",
     "Period",
+    "Query",
     "Reason",
     "Recall",
     "Receipt",
@@ -59,6 +72,7 @@ __all__ = [
     "Status",
     "StoreCorrupt",
     "StoreLocked",
+    "Subgraph",
     "Transaction",
     "Unavailable",
     "World",

@@ -1,13 +1,13 @@
 """Every call, as a plain value. The public methods build these, and an executor runs them."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from worlddb.results import Entity, MergeStatus
+from worlddb.results import Edge, Entity, MergeStatus
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.values import Value
 
@@ -17,6 +17,15 @@ Vectors = NDArray[np.float32]
 End = str | Path
 # Given a new name and the entities that might be the same, returns the one to propose a merge with, if any.
 Tiebreaker = Callable[[Entity, list[Entity]], Entity | None]
+Direction = Literal["out", "in", "both"]
+
+
+class EdgeHooks(Protocol):
+    def on_insert(self, edge: Edge, context: Any) -> None: ...
+
+    def on_delete(self, edge: Edge, context: Any) -> None: ...
+
+    def on_query_rewrite(self, edge: Edge, reached: str, context: Any) -> Iterable[str] | None: ...
 
 
 class Event(Struct, frozen=True):
@@ -49,7 +58,7 @@ class Claim(Struct, frozen=True):
     metadata: dict[str, Any] = {}
 
 
-class Request(Struct, frozen=True, tag=True):
+class Request(Struct, frozen=True, tag=True, tag_field="request"):
     pass
 
 
@@ -99,6 +108,15 @@ class ChangeLinks(Request, frozen=True):
     world: Path
     triples: list[tuple[End, str, End]]
     linked: bool = True
+
+
+class RegisterEdgeType(Request, frozen=True):
+    """Holds code, so it runs only in this process. `make_context` wraps a way to run requests for the handler."""
+
+    world: Path
+    name: str
+    handler: EdgeHooks
+    make_context: Callable[[Callable[[Request], Any], Path], Any]
 
 
 class EnsureEntity(Request, frozen=True):
@@ -180,6 +198,13 @@ class GetHistory(Request, frozen=True):
     predicate: str
 
 
+class GetIdentity(Request, frozen=True):
+    filter: Filter
+    subject: str | Entity
+    limit: int = 100
+    cursor: str | None = None
+
+
 class ListMerges(Request, frozen=True):
     filter: Filter
     status: MergeStatus | None = MergeStatus.PENDING
@@ -194,6 +219,69 @@ class List(Request, frozen=True):
 
 class Count(Request, frozen=True):
     filter: Filter
+
+
+class GetEdges(Request, frozen=True):
+    filter: Filter
+    id: str
+    type: str | None = None
+    direction: Direction = "out"
+
+
+class _Step(Struct, frozen=True, tag=True, tag_field="step"):
+    pass
+
+
+class Traverse(_Step, frozen=True):
+    types: tuple[str, ...] | None = None
+    direction: Direction = "out"
+    depth: int = 1
+    keep_start: bool = True
+    leave_scope: bool = False
+
+
+class Keep(_Step, frozen=True):
+    type: str | None = None
+    instance_of: str | None = None
+    where: dict[str, Any] | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+
+class Connected(_Step, frozen=True):
+    way: Traverse
+    to: str | None = None
+
+
+class EnterWorld(_Step, frozen=True):
+    world: Path
+
+
+class EnterNodes(_Step, frozen=True):
+    pass
+
+
+class PreferSummaries(_Step, frozen=True):
+    pass
+
+
+class Limit(_Step, frozen=True):
+    count: int
+
+
+Step = Traverse | Keep | Connected | EnterWorld | EnterNodes | PreferSummaries | Limit
+
+
+class RunQuery(Request, frozen=True):
+    """Starts from `ids`, or else from the `k` best matches of `text` and the one row of `vectors`."""
+
+    filter: Filter
+    ids: list[str] | None = None
+    text: str | None = None
+    vectors: Vectors | None = None
+    k: int = 10
+    steps: tuple[Step, ...] = ()
+    max_nodes: int = 1000
 
 
 class GetHead(Request, frozen=True):

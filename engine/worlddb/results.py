@@ -145,6 +145,32 @@ class Merge(Struct, frozen=True):
     status: MergeStatus
 
 
+class Identity(Struct, frozen=True):
+    """Entities that merges make one, a page of the nodes that refer to them, and the sources of that page's facts."""
+
+    entities: list[Entity]
+    names: list[str]
+    nodes: list[Node]
+    sources: list[Node]
+    cursor: str | None
+
+
+class Edge(NamedTuple):
+    """Its ends are ids. It is the triple that `link_many` takes."""
+
+    source: str
+    type: str
+    target: str
+
+
+class Subgraph(Struct, frozen=True):
+    """What a query found, and the edges that it followed among them. `truncated` says that a bound left some out."""
+
+    nodes: list[Node]
+    edges: list[Edge]
+    truncated: bool
+
+
 class Head(Struct, frozen=True):
     """The state of the log: how many commits it has, and the Merkle root over them."""
 

@@ -1,11 +1,17 @@
 """Reads edges as they stood after a commit."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 
-from worlddb_ledger.entries import Link
+from worlddb_ledger.entries import REGISTERED_LINKS, Link
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack
+
+# The built-in types that callers can name.
+LINKS = {link.name.lower(): link for link in Link if link is not Link.MERGED}
+# From a fact to each entity that it names. Queries compute it, and it is never stored.
+ABOUT = "about"
 
 
 class Graph:
@@ -13,6 +19,8 @@ class Graph:
 
     def __init__(self, reader: Reader, tx: int) -> None:
         self._source, self._tx = reader.source, tx
+        self._reader = reader
+        self._names: dict[int, str | None] = {}
 
     def has_edges(self) -> bool:
         """False only if the whole store has never had one."""
@@ -33,6 +41,30 @@ class Graph:
         """Yield (type, other node) for edges of every type."""
         states = self._states(OUTGOING if outgoing else INCOMING, node, b"")
         return ((link, other) for link, other, linked in states if linked)
+
+    def named_edges(self, node: int, names: Collection[str] | None, *, outgoing: bool) -> Iterator[tuple[str, int]]:
+        """Yield (type's name, other node) for the types named, or for all that callers can name."""
+        table = OUTGOING if outgoing else INCOMING
+        wanted = [pack(LINKS[name]) for name in names or () if name in LINKS]
+        runs = [self._states(table, node, beginning) for beginning in wanted]
+        if names is None:
+            runs.append(self._states(table, node, b""))
+        elif set(names) - {*LINKS, ABOUT}:
+            # Each world has its own code for a registered name.
+            runs.append(self._states(table, node, b"", pack(REGISTERED_LINKS)))
+        for link, other, linked in chain.from_iterable(runs):
+            if linked and link != Link.MERGED:
+                is_built_in = link < REGISTERED_LINKS
+                name = Link(link).name.lower() if is_built_in else self.type_named_by(link - REGISTERED_LINKS)
+                if name is not None and (names is None or name in names):
+                    yield name, other
+
+    def type_named_by(self, node: int) -> str | None:
+        """The name that an edge type's node holds, or None once that is erased."""
+        if node not in self._names:
+            stored = self._reader.node(node)
+            self._names[node] = None if stored.body is None else stored.content().text
+        return self._names[node]
 
     def state(self, source: int, link: int, target: int) -> bool | None:
         """True if the edge is there, False if it was unlinked, and None if it never was."""
@@ -62,10 +94,10 @@ class Graph:
                         waiting[side].append(other)
         return start == goal
 
-    def _states(self, table: bytes, node: int, beginning: bytes) -> Iterator[tuple[int, int, bool]]:
+    def _states(self, table: bytes, node: int, beginning: bytes, first: bytes = b"") -> Iterator[tuple[int, int, bool]]:
         """Yield each edge's last known state."""
         last: tuple[int, int, bool] | None = None
-        for suffix, linked in self._source.scan(Family.TABLES, table + pack(node), beginning):
+        for suffix, linked in self._source.scan(Family.TABLES, table + pack(node), first or beginning):
             if not suffix.startswith(beginning):
                 break
             link, other, tx = THREE_NUMBERS.unpack(suffix)

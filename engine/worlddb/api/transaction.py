@@ -1,5 +1,6 @@
 """`Transaction`: several writes, all or nothing."""
 
+import threading
 from types import TracebackType
 from typing import Any, Self
 
@@ -19,17 +20,20 @@ class Transaction:
 
     def __init__(self, executor: Executor) -> None:
         self._batch = executor.batch()
-        self._is_open = False
+        self._is_open = self._was_entered = False
+        # Threads may share one: a write is either in the commit, or refused.
+        self._buffering = threading.RLock()
         self._receipt: Receipt | None = None
 
     def __enter__(self) -> Self:
-        if self._is_open or self._receipt is not None:
+        if self._was_entered:
             raise InvalidInput("A transaction is used once. Call db.transaction() for another.")
-        self._is_open = True
+        self._is_open = self._was_entered = True
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        self._is_open = False
+        with self._buffering:
+            self._is_open = False
         try:
             if kind is None:
                 self._receipt = self._batch.commit()
@@ -47,6 +51,7 @@ class Transaction:
         return self._receipt
 
     def _buffer(self, request: requests.Request) -> Any:
-        if not self._is_open:
-            raise InvalidInput("This transaction is not open. Write inside its with block.")
-        return self._batch.add(request)
+        with self._buffering:
+            if not self._is_open:
+                raise InvalidInput("This transaction is not open. Write inside its with block.")
+            return self._batch.add(request)

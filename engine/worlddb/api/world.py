@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
 from worlddb.api.arguments import KnownAt, Where, as_filter, as_query
+from worlddb.api.edge_types import EdgeType
+from worlddb.api.query import Id, Query, as_direction, as_start
 from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_subject
 from worlddb.inputs.messages import read_items
 from worlddb.inputs.values import (
@@ -27,9 +29,11 @@ from worlddb.inputs.values import (
 from worlddb.limits import check_limit
 from worlddb.results import (
     Document,
+    Edge,
     Entity,
     FactValue,
     Hit,
+    Identity,
     Merge,
     MergeStatus,
     Node,
@@ -132,6 +136,31 @@ class World:
     def unlink(self, source: "End", type: str, target: "End") -> Receipt:
         return self._write(requests.ChangeLinks(self._path, [_as_triple((source, type, target))], linked=False))
 
+    def register_edge_type(self, name: str, handler: EdgeType) -> None:
+        """Let this world, and those inside it, link edges of this type until the store is closed."""
+        if not isinstance(handler, EdgeType):
+            raise InvalidInput(f"handler must be an instance of a subclass of worlddb.EdgeType, not {handler!r}.")
+        self._run(requests.RegisterEdgeType(self._path, as_name(name, "An edge's type"), handler, World))
+
+    def edges(
+        self, id: Id, type: str | None = None, *, direction: requests.Direction = "out", known_at: KnownAt | None = None
+    ) -> builtins.list[Edge]:
+        """Return the node's edges just as they were linked, those that leave this world aside."""
+        wanted, type = as_filter(self._path, known_at=known_at), as_optional_name(type, "type")
+        edges: list[Edge] = self._run(requests.GetEdges(wanted, as_id(id), type, as_direction(direction)))
+        return edges
+
+    def query(
+        self,
+        ids: Id | Iterable[Id] | None = None,
+        *,
+        text: str | None = None,
+        vector: ArrayLike | None = None,
+        k: int = 10,
+    ) -> Query:
+        """Start a graph query from these nodes, or from the `k` best matches of the text and the vector."""
+        return Query(self._run, as_start(self._path, ids, text, vector, k))
+
     def entity(
         self,
         name: str,
@@ -147,6 +176,14 @@ class World:
         name, kind = as_entity_name(name, "The name"), as_optional_name(kind, "kind")
         entity: Entity = self._run(requests.EnsureEntity(self._path, name, kind, names, tiebreaker))
         return entity
+
+    def identity(
+        self, entity: str | Entity, *, known_at: KnownAt | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Identity:
+        """Return all that is one with the entity, and a page of what refers to it, in the order it was stored."""
+        wanted, cursor = as_filter(self._path, known_at=known_at), None if cursor is None else as_id(cursor, "A cursor")
+        found: Identity = self._run(requests.GetIdentity(wanted, as_subject(entity), as_count(limit, "limit"), cursor))
+        return found
 
     def merges(self, status: str | None = "PENDING", *, known_at: KnownAt | None = None) -> builtins.list[Merge]:
         """Return the merge proposals that have this status, or all of them for None, oldest first."""

@@ -2,14 +2,16 @@
 
 from blake3 import blake3
 
+from worlddb.registry import Handler
 from worlddb.requests import ChangeLinks, End
 from worlddb.store import Store
 from worlddb.write.programs import BUILT_IN, Program, link, unlink
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.entries import FactEntry, Link
+from worlddb_ledger.entries import REGISTERED_LINKS, FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
+from worlddb_ledger.graph import ABOUT, LINKS
+from worlddb_ledger.records import Body, Content
 
-_BY_NAME = {code.name.lower(): BUILT_IN[code] for code in Link if code is not Link.MERGED}
 _SYMMETRIC = (Link.CONTRADICTS, Link.SAME_AS)
 
 
@@ -24,9 +26,10 @@ class ChangeLinksWrite(Write):
     def apply(self, writer: Writer) -> Outcome:
         self.duplicates = 0
         for source_end, name, target_end in self._request.triples:
-            program = _program(name)
-            source = _locate(writer, source_end, program, "source")
-            target = _locate(writer, target_end, program, "target")
+            handler = None if name in LINKS else _handler(writer, name)
+            source = _locate(writer, source_end, name, "source")
+            target = _locate(writer, target_end, name, "target")
+            program = BUILT_IN[LINKS[name]] if handler is None else _Registered(_code(writer, name, source), handler)
             if program.code in _SYMMETRIC and writer.graph.state(target, program.code, source) is not None:
                 source, target = target, source
             if self._request.linked:
@@ -37,16 +40,40 @@ class ChangeLinksWrite(Write):
         return [_edge_id(*triple) for triple in self._request.triples]
 
 
-def _program(name: str) -> Program:
-    if (program := _BY_NAME.get(name)) is None:
-        raise InvalidInput(f"The edge type {name!r} is unknown. Register it, or use one of {', '.join(_BY_NAME)}.")
-    return program
+class _Registered(Program):
+    def __init__(self, code: int, handler: Handler) -> None:
+        super().__init__(code)
+        self._handler = handler
+
+    def on_changed(self, writer: Writer, source: int, target: int, linked: bool) -> None:
+        self._handler.changed(writer, source, target, linked)
 
 
-def _locate(writer: Writer, end: End, program: Program, what: str) -> int:
+def _handler(writer: Writer, name: str) -> Handler:
+    if name == ABOUT:
+        raise InvalidInput("An about edge follows from a fact's subject and value. Call assert_fact instead.")
+    if (handler := writer.store.edge_types.find(writer.path, name)) is None:
+        raise InvalidInput(
+            f"The edge type {name!r} is unknown. Register it, as each open must, or use one of {', '.join(LINKS)}."
+        )
+    return handler
+
+
+def _code(writer: Writer, name: str, source: int) -> int:
+    """The name is kept in the source's own world: it is erased with that, and is the same whichever world links."""
+    draft, worlds = writer.draft, writer.store.worlds
+    world = worlds.ensure(draft, worlds.at(draft, draft.node(source).entry.home or 0).path)
+    mark = world.mark(b"E", name.encode())
+    if (number := draft.find(mark)) is None:
+        body = Body.of(Content("edge_type", name))
+        number = draft.add_node(NodeEntry(body.id, Kind.EDGE_TYPE, world.number), body, [mark])
+    return REGISTERED_LINKS + number
+
+
+def _locate(writer: Writer, end: End, name: str, what: str) -> int:
     if isinstance(end, str):
-        return writer.locate(end, what, anywhere=program.code == Link.REFERS_TO and what == "target")[0]
-    if program.code != Link.CONTAINS:
+        return writer.locate(end, what, anywhere=name == "refers_to" and what == "target")[0]
+    if name != "contains":
         raise InvalidInput("Only a contains edge can have a world as an end. Pass a node's id.")
     if end[: len(writer.path)] != writer.path:
         raise NotFound(f"The {what} world is not inside this one. Link from a world that holds both ends.")

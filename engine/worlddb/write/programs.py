@@ -18,6 +18,9 @@ class Program:
     def on_delete(self, writer: Writer, source: int, target: int) -> None:
         pass
 
+    def on_changed(self, writer: Writer, source: int, target: int, linked: bool) -> None:
+        """Runs after the change, so that a handler that links the way back finds its own edge there, and stops."""
+
 
 def link(writer: Writer, source: int, edge_type: Program | Link, target: int) -> bool:
     """Return False, and do nothing, if the edge is there already."""
@@ -26,6 +29,7 @@ def link(writer: Writer, source: int, edge_type: Program | Link, target: int) ->
         return False
     program.on_insert(writer, source, target)
     writer.draft.record(EdgeEntry(source, program.code, target))
+    program.on_changed(writer, source, target, True)
     return True
 
 
@@ -36,6 +40,7 @@ def unlink(writer: Writer, source: int, edge_type: Program | Link, target: int) 
         return False
     program.on_delete(writer, source, target)
     writer.draft.record(EdgeEntry(source, program.code, target, linked=False))
+    program.on_changed(writer, source, target, False)
     return True
 
 

@@ -26,12 +26,12 @@ class Unprepared(Exception):
 
 
 class Writer:
-    def __init__(self, store: Store, draft: Draft, path: Path, aliases: dict[bytes, bytes]) -> None:
+    def __init__(self, store: Store, draft: Draft, path: Path, aliases: dict[bytes, bytes], depth: int = 0) -> None:
         """`aliases` maps an id that a transaction promised to that of the node that it turned out to match."""
         self.store, self.draft, self.path, self.aliases = store, draft, path, aliases
         self.graph = Graph(draft, draft.tx)
         # How many registered handlers are running, one inside another.
-        self.depth = 0
+        self.depth = depth
 
     @cached_property
     def world(self) -> Place:

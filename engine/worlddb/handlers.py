@@ -1,0 +1,142 @@
+"""Runs a caller's edge handlers, and the calls that they make on their context."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, cast
+
+from worlddb import requests
+from worlddb.index.arrays import Damaged
+from worlddb.inputs.facts import as_batch
+from worlddb.inputs.values import as_id
+from worlddb.read.edges import list_edges, stored_edges
+from worlddb.read.nodes import get, locate, node_fields
+from worlddb.read.selection import Reading
+from worlddb.results import Edge, Node, Receipt
+from worlddb.store import Store
+from worlddb.write.endings import RetireNode, RetractNode
+from worlddb.write.events import AddEvents
+from worlddb.write.facts import AssertClaims
+from worlddb.write.links import ChangeLinksWrite
+from worlddb.write.writer import Write, Writer
+from worlddb_ledger.entries import MEMORIES
+from worlddb_ledger.errors import InvalidInput, Rejected, StoreCorrupt, Unavailable
+from worlddb_ledger.graph import ABOUT, LINKS
+from worlddb_ledger.records import Stored
+
+# How many handlers may run one inside another.
+_DEPTH = 32
+
+_WRITES: dict[type[requests.Request], Callable[[Store, Any], Write]] = {
+    requests.Add: AddEvents,
+    requests.AssertFacts: AssertClaims,
+    requests.Retire: RetireNode,
+    requests.Retract: RetractNode,
+    requests.ChangeLinks: ChangeLinksWrite,
+}
+
+
+def register_edge_type(store: Store, request: requests.RegisterEdgeType) -> None:
+    if request.name in LINKS or request.name == ABOUT:
+        raise InvalidInput(f"The edge type {request.name!r} is built in, and cannot be replaced. Choose another name.")
+    store.edge_types.register(request.world, request.name, _Handler(store, request))
+
+
+class _Handler:
+    def __init__(self, store: Store, request: requests.RegisterEdgeType) -> None:
+        self._store, self._name = store, request.name
+        self._hooks, self._make_context = request.handler, request.make_context
+
+    def changed(self, writer: Writer, source: int, target: int, linked: bool) -> None:
+        if writer.depth >= _DEPTH:
+            raise Rejected(f"Handlers are nested more than {_DEPTH} deep at {self._name!r}. End the recursion.")
+        edge = Edge(writer.draft.node(source).entry.id.hex(), self._name, writer.draft.node(target).entry.id.hex())
+        calls = _CallsInCommit(writer)
+        with self._context(calls.run, writer.path) as context:
+            (self._hooks.on_insert if linked else self._hooks.on_delete)(edge, context)
+            if calls.failure is not None:
+                raise calls.failure
+
+    def rewrite(self, reading: Reading, source: int, target: int, reached: int) -> list[int]:
+        ids = [stored.entry.id.hex() for stored in self._store.ledger.nodes([source, target, reached])]
+        with self._context(lambda request: _read_in_query(reading, request), reading.filter.world) as context:
+            others = self._hooks.on_query_rewrite(Edge(ids[0], self._name, ids[1]), ids[2], context)
+            if others is None:
+                return [reached]
+            return [locate(reading, as_id(other)) for other in as_batch(others, "What on_query_rewrite returns")]
+
+    @contextmanager
+    def _context(self, run: Callable[[requests.Request], Any], world: requests.Path) -> Iterator[Any]:
+        is_alive = True
+
+        def run_while_alive(request: requests.Request) -> Any:
+            if not is_alive:
+                raise InvalidInput("This context ended when its handler returned. Use db.world(...) instead.")
+            return run(request)
+
+        try:
+            with self._store.edge_types.running():
+                yield self._make_context(run_while_alive, world)
+        except (Unavailable, StoreCorrupt, Damaged):
+            raise
+        except Exception as error:
+            prefix = f"The handler of the edge type {self._name!r} refused. "
+            cause = str(error) if isinstance(error, Rejected) else f"{type(error).__name__}: {error}"
+            raise Rejected(prefix + cause.removeprefix(prefix)) from error
+        finally:
+            is_alive = False
+
+
+class _CallsInCommit:
+    def __init__(self, writer: Writer) -> None:
+        self._outer = writer
+        # A write that raised may be half applied, so the commit fails even if the handler catches the error.
+        self.failure: BaseException | None = None
+
+    def run(self, request: requests.Request) -> Any:
+        if self.failure is not None:
+            raise self.failure
+        if isinstance(request, requests.Get | requests.GetEdges) and request.filter.known_at is None:
+            return self._read(request)
+        if type(request) not in _WRITES:
+            raise InvalidInput(
+                "In a commit, a context has get by id, edges, add, assert_fact, retire, retract, link and unlink, "
+                "and no known_at. Make other calls before or after the commit."
+            )
+        write = _WRITES[type(request)](self._outer.store, request)
+        try:
+            write.prepare()
+            outcome = write.apply(self._writer(write.world))
+        except BaseException as error:
+            self.failure = error
+            raise
+        ids = [(item.entry.id if isinstance(item, Stored) else item).hex() for item in outcome]
+        matched = sum(isinstance(item, Stored) for item in outcome)
+        return Receipt(ids, 0, None, matched + write.duplicates, write.skipped)
+
+    def _read(self, request: requests.Get | requests.GetEdges) -> Node | list[Edge]:
+        writer = self._writer(request.filter.world)
+        number, stored = writer.locate(request.id)
+        if isinstance(request, requests.Get):
+            # The node, its world and its entity may exist only in the draft.
+            drafted = cast(Store, SimpleNamespace(ledger=writer.draft, worlds=writer.store.worlds))
+            return Node(*node_fields(drafted, stored))
+
+        def sees(other: int) -> bool:
+            found = writer.draft.node(other)
+            return found.entry.kind in MEMORIES and found.body is not None and writer.holds(other, found)
+
+        return stored_edges(writer.draft, writer.graph, sees, number, request)
+
+    def _writer(self, world: requests.Path) -> Writer:
+        outer = self._outer
+        return Writer(outer.store, outer.draft, world, outer.aliases, outer.depth + 1)
+
+
+def _read_in_query(reading: Reading, request: requests.Request) -> Node | list[Edge]:
+    if not isinstance(request, requests.Get | requests.GetEdges) or request.filter.known_at is not None:
+        raise InvalidInput("In a query, a context has only get by id and edges, as of the query's own known_at.")
+    then = requests.Filter(request.filter.world, known_at=reading.known.tx)
+    if isinstance(request, requests.Get):
+        return get(reading.store, requests.Get(then, request.id))
+    return list_edges(reading.store, requests.GetEdges(then, request.id, request.type, request.direction))
