@@ -11,6 +11,7 @@ from worlddb.index.arrays import Damaged
 from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.segments import SavedSegment, Segment, merge_all, merge_small
 from worlddb.index.view import COLUMNS, View
+from worlddb.text.names import EXTRACTION_VERSION
 from worlddb.text.words import ANALYZER_VERSION
 from worlddb_kernels import Codebook
 from worlddb_ledger.files import replacing, sync_path
@@ -19,7 +20,7 @@ from worlddb_ledger.records import Tip
 
 MANIFEST = "MANIFEST"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (1, ANALYZER_VERSION)
+_VERSION = (1, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 _CODES_FROM_ROWS = 2048
 _RETRAIN_GROWTH = 4
@@ -28,7 +29,7 @@ _ENCODING_ROWS = 65_536
 
 
 class _Manifest(msgspec.Struct, frozen=True):
-    version: tuple[int, int]
+    version: tuple[int, ...]
     tip: Tip
     columns: dict[str, SavedColumn]
     segments: list[SavedSegment]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from worlddb.text.stop_words import _STOP_WORDS
-from worlddb.text.words import _MAYBE_MARKS, _fold, _kind, _trim_marks
+from worlddb.text.stop_words import STOP_WORDS
+from worlddb.text.words import MAYBE_MARKS, fold, kind_of, trim_marks
 
 # Raise this when any text would give other keys, mentions or dates, so that what was indexed is rebuilt.
 EXTRACTION_VERSION = 1
@@ -32,8 +32,8 @@ _MONTHS_AND_DAYS = """january february march april may june july august septembe
     tuesday wednesday thursday friday saturday sunday"""
 _TITLES = "dr mr mrs ms prof st mt"
 _CALENDAR = frozenset(_MONTHS_AND_DAYS.split())
-_ORDINARY = _STOP_WORDS | _CALENDAR | frozenset(f"{_GREETINGS} {_OPENERS}".split())
-_NEVER_ALONE = _STOP_WORDS.difference(["will"]) | frozenset(f"{_TITLES} ok".split())
+_ORDINARY = STOP_WORDS | _CALENDAR | frozenset(f"{_GREETINGS} {_OPENERS}".split())
+_NEVER_ALONE = STOP_WORDS.difference(["will"]) | frozenset(f"{_TITLES} ok".split())
 
 # The patterns read a text's shape, because `re` has no class for capitals, marks or scripts. See `_Shapes`.
 _MARK, _UNSPACED = "\x81", "\x82"
@@ -67,7 +67,7 @@ class _Word(NamedTuple):
 
 def fold_name(name: str) -> str:
     """Return the form in which two spellings are the same name: NFKC, case-folded, white space collapsed."""
-    normal = unicodedata.normalize("NFKC", _MAYBE_MARKS.sub(_trim_marks, name))
+    normal = unicodedata.normalize("NFKC", MAYBE_MARKS.sub(trim_marks, name))
     return " ".join(unicodedata.normalize("NFKC", normal.casefold()).split())
 
 
@@ -117,7 +117,7 @@ def _fits(run: list[_Word]) -> bool:
 
 
 def _could_name(shape: str, word: _Word) -> bool:
-    if word.key not in _STOP_WORDS:
+    if word.key not in STOP_WORDS:
         return True
     if word.key == "i" or not shape[word.start].isupper():
         return False
@@ -200,7 +200,7 @@ def _words(text: str, shape: str) -> Iterator[_Word]:
     for match in _WORD.finditer(shape):
         unspaced = match.lastindex == 1
         start, end = match.span(1 if unspaced else 2)
-        yield _Word(start, end, _fold(text[start:end]).replace("'", ""), unspaced)
+        yield _Word(start, end, fold(text[start:end]).replace("'", ""), unspaced)
 
 
 def _join(words: list[_Word]) -> str:
@@ -226,13 +226,13 @@ class _Shapes(dict[int, str]):
 
     @staticmethod
     def _classify(character: str) -> str:
-        folded = _fold(character)[:1]
+        folded = fold(character)[:1]
         # The later letters of a decomposed Korean syllable belong to its first, as marks do.
-        if not folded or _kind(folded) == "m" or "\u1160" <= folded <= "\u11ff":
+        if not folded or kind_of(folded) == "m" or "\u1160" <= folded <= "\u11ff":
             return _MARK
-        if _kind(folded) == "u":
+        if kind_of(folded) == "u":
             return _UNSPACED
-        if _kind(folded) == "w":
+        if kind_of(folded) == "w":
             return "0" if folded.isdigit() else "X" if character.isupper() or character.istitle() else "x"
         return "-" if folded == "\u2010" else folded if folded.isascii() else "."
 

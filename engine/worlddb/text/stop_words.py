@@ -15,7 +15,7 @@ _CONNECTIVES = "and or but nor so yet if then than because although though while
 # Particles that stand alone beside a Latin word or a number, as in "USBの".
 _PARTICLES = "の は が を に へ と で も や か 的 了 是 在 和 吗 呢 은 는 이 가 을 를 의 에 와 과 도"
 
-_STOP_WORDS = frozenset(
+STOP_WORDS = frozenset(
     " ".join([_DETERMINERS, _PRONOUNS, _QUESTIONS, _AUXILIARIES, _PREPOSITIONS, _CONNECTIVES, _PARTICLES]).split()
 )
 
@@ -30,4 +30,4 @@ _NAME = re.compile(
 def stop_words_of(query: str) -> frozenset[str]:
     """Return the folded, unstemmed words to leave out of `query`: the stop words, less those it uses as names."""
     names = [] if query.isupper() else _NAME.findall(query)
-    return _STOP_WORDS.difference(map(str.lower, names)) if names else _STOP_WORDS
+    return STOP_WORDS.difference(map(str.lower, names)) if names else STOP_WORDS

@@ -33,10 +33,10 @@ _APOSTROPHE = re.compile("[‘’ʼ´]")
 _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _LATIN_LETTERS = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i"})
 # Marks are outside `\w`, but for the two half-width voicing signs.
-_MAYBE_MARKS = re.compile(f"(?:[^\\w\0-\x7f]|[\uff9e\uff9f]){{{_STACKED_MARKS + 1},}}")
+MAYBE_MARKS = re.compile(f"(?:[^\\w\0-\x7f]|[\uff9e\uff9f]){{{_STACKED_MARKS + 1},}}")
 _CLITICS = re.compile("s|d|m|ll|re|ve")
 
-# These two read the string of kinds that `_kind` gives, because `re` has no class for combining marks.
+# These two read the string of kinds that `kind_of` gives, because `re` has no class for combining marks.
 _RUN = re.compile("w[wm]*(?:'w[wm]*)*|u[um]*|ff?|s")
 _CHARACTER = re.compile("um*")
 
@@ -108,8 +108,8 @@ def _packed_hashes(terms: Sequence[str]) -> bytes:
 
 def _runs(text: str) -> Iterator[tuple[list[str], bool]]:
     """Yield unstemmed words and False, or the characters of a run of unspaced script and True."""
-    text = _fold(text)
-    kinds = "".join(map(_kind, text))
+    text = fold(text)
+    kinds = "".join(map(kind_of, text))
     for run in _RUN.finditer(kinds):
         start, end = run.span()
         if kinds[start] == "u":
@@ -118,24 +118,24 @@ def _runs(text: str) -> Iterator[tuple[list[str], bool]]:
             yield _split_at_apostrophes(text[start:end]), False
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     # NFKC would spell out the trade mark sign and join it to the name before it.
     text = _APOSTROPHE.sub("'", _INVISIBLE.sub("", text)).replace("™", " ")
-    text = _MAYBE_MARKS.sub(_trim_marks, text)
+    text = MAYBE_MARKS.sub(trim_marks, text)
     text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", text.translate(_LATIN_LETTERS)))
 
 
-def _trim_marks(run: re.Match[str]) -> str:
+def trim_marks(run: re.Match[str]) -> str:
     """Cut each stack of marks short: normalising sorts one in quadratic time, and no language needs so many."""
-    groups = groupby(run[0], lambda character: _kind(character) == "m" or character in "\uff9e\uff9f")
+    groups = groupby(run[0], lambda character: kind_of(character) == "m" or character in "\uff9e\uff9f")
     return "".join("".join(group)[: _STACKED_MARKS if is_marks else None] for is_marks, group in groups)
 
 
 @lru_cache(maxsize=32_768)
-def _kind(character: str) -> str:
+def kind_of(character: str) -> str:
     """Return w (in a word), u (unspaced script), m (mark), s (symbol), f (half a flag), an apostrophe or a space."""
     category = unicodedata.category(character)
     if category[0] in "LN":
