@@ -8,9 +8,14 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from worlddb import limits, requests
+from worlddb.consolidate.extraction import extract_added
+from worlddb.consolidate.passes import consolidate
+from worlddb.handlers import register_edge_type
 from worlddb.index.arrays import Damaged
 from worlddb.limits import check_limit
-from worlddb.read import documents, listing, merges, nodes, recall, search, state, status
+from worlddb.read import documents, listing, merges, nodes, recall, references, search, state, status
+from worlddb.read.edges import list_edges
+from worlddb.read.query import run_query
 from worlddb.results import Receipt
 from worlddb.store import Store
 from worlddb.write import upkeep
@@ -46,16 +51,21 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.GetHistory: state.history,
     requests.GetDocument: documents.get_document,
     requests.GetVersions: documents.get_versions,
+    requests.GetIdentity: references.identity,
     requests.ListMerges: merges.list_merges,
     requests.Search: search.search,
     requests.Ask: recall.recall,
     requests.Get: nodes.get,
     requests.List: listing.list_page,
     requests.Count: listing.count,
+    requests.GetEdges: list_edges,
+    requests.RunQuery: run_query,
+    requests.RegisterEdgeType: register_edge_type,
     requests.GetHead: status.head,
     requests.GetStats: status.stats,
     requests.Rebuild: upkeep.rebuild,
     requests.Optimize: upkeep.optimize,
+    requests.Consolidate: consolidate,
 }
 
 
@@ -98,9 +108,10 @@ class LocalExecutor:
         # Before any lock: one that another thread held at the fork would never be released here.
         if os.getpid() != self._pid:
             raise Unavailable(
-                "This store was opened before a fork, and only the parent may use it. Open it in each worker "
-                "instead, after forking: with read_only=True to read, or shared=True in every process that writes."
+                "This store was opened before a fork, and only the parent may use it. Start workers with 'spawn', or "
+                "fork first, and open it in each: read_only=True to read, or shared=True in every process that writes."
             )
+        self._store.edge_types.check_outside_handler()
         with self._idle:
             if self._closing:
                 raise InvalidInput("This store is closed. Open it again.")
@@ -117,22 +128,22 @@ class LocalExecutor:
         """Waits for the calls under way. In a forked child it does nothing, since the store is the parent's."""
         if os.getpid() != self._pid:
             return
+        self._store.edge_types.check_outside_handler()
         with self._idle:
             self._closing = True
             self._idle.wait_for(lambda: not self._running)
             self._close_store()
 
     def _run_repairing(self, handler: Callable[[Store, Any], Any], request: object) -> Any:
-        store, view = self._store, self._store.index.view
-        try:
-            return handler(store, request)
-        except Damaged as damage:
-            _log.warning("Rebuilding the projections from the ledger. %s", damage)
-            store.index.rebuild(view)
-        try:
-            return handler(store, request)
-        except Damaged as damage:
-            raise StoreCorrupt(f"The projections are damaged again after a rebuild. {damage} Check the disk.") from None
+        # More than once, since a follower may take up other damaged files from the owner in between.
+        for _ in range(3):
+            view = self._store.index.view
+            try:
+                return handler(self._store, request)
+            except Damaged as damage:
+                _log.warning("Rebuilding the projections from the ledger. %s", damage)
+                self._store.index.rebuild(view)
+        raise StoreCorrupt("The projections are damaged again after each rebuild. Check the disk.")
 
 
 class _LocalBatch:
@@ -148,7 +159,7 @@ class _LocalBatch:
         return self._executor.use(self._add, request)
 
     def commit(self) -> Receipt:
-        receipt: Receipt = self._executor.use(commit, self._writes)
+        receipt: Receipt = self._executor.use(_commit, self._writes)
         return receipt
 
     def discard(self) -> None:
@@ -172,7 +183,13 @@ def _prepare(store: Store, request: requests.Request) -> Write:
 
 def _write(store: Store, request: requests.Request) -> object:
     write = _prepare(store, request)
-    return write.result(commit(store, [write]))
+    return write.result(_commit(store, [write]))
+
+
+def _commit(store: Store, writes: list[Write]) -> Receipt:
+    receipt = commit(store, writes)
+    extract_added(store, writes)
+    return receipt
 
 
 def _close_if_ours(store: Store, pid: int) -> None:
