@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from worlddb import requests
 from worlddb.index.arrays import Damaged
@@ -118,9 +117,7 @@ class _CallsInCommit:
         writer = self._writer(request.filter.world)
         number, stored = writer.locate(request.id)
         if isinstance(request, requests.Get):
-            # The node, its world and its entity may exist only in the draft.
-            drafted = cast(Store, SimpleNamespace(ledger=writer.draft, worlds=writer.store.worlds))
-            return Node(*node_fields(drafted, stored))
+            return Node(*node_fields(writer.store, stored, writer.draft))
 
         def sees(other: int) -> bool:
             found = writer.draft.node(other)

@@ -21,6 +21,7 @@ class Kind(IntEnum):
     ALIAS = 18
     PROPOSAL = 19
     EDGE_TYPE = 20
+    RETENTION = 21
 
 
 # The nodes that callers search, list and count. The rest are structure.
@@ -98,6 +99,7 @@ class EndEntry(_Entry, frozen=True, tag=3):
     at: int
     by: int | None = None
     withdrawn: bool = False
+    offset_s: int = 0
 
 
 class RetractEntry(_Entry, frozen=True, tag=4):
@@ -113,5 +115,9 @@ class TaskEntry(_Entry, frozen=True, tag=5):
     dropped: int = 0
 
 
-Change = EdgeEntry | EndEntry | RetractEntry | TaskEntry
+class EraseEntry(_Entry, frozen=True, tag=6):
+    node: int
+
+
+Change = EdgeEntry | EndEntry | RetractEntry | TaskEntry | EraseEntry
 Entry = NodeEntry | FactEntry | Change

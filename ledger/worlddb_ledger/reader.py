@@ -7,6 +7,7 @@ from worlddb_ledger import tables
 from worlddb_ledger.entries import Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.merkle import TREE, peaks_of
+from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import COMMIT, STORED, TIP, Commit, Stored, Tip, decode
 from worlddb_ledger.storage import Family, Source
 from worlddb_ledger.tables import pack, unpack
@@ -15,6 +16,11 @@ from worlddb_ledger.tables import pack, unpack
 class Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
+
+    @property
+    def places_era(self) -> int | None:
+        """Rises when a world or a session is erased. None if what is read here must not be remembered."""
+        return None
 
     def setting(self, name: str) -> bytes | None:
         return self.source.get(Family.SETTINGS, name.encode())
@@ -41,6 +47,14 @@ class Reader:
         """The nodes that share a mark."""
         rows = self.source.scan(Family.TABLES, tables.GROUP + mark, reverse=newest_first)
         return (unpack(suffix) for suffix, _ in rows)
+
+    def is_retracted(self, number: int) -> bool:
+        return self.source.get(Family.TABLES, tables.RETRACTED + pack(number)) is not None
+
+    def retirements(self, number: int) -> Iterator[Moment]:
+        """The times that the node was retired at, earliest first."""
+        rows = self.source.scan(Family.TABLES, tables.RETIRED + pack(number))
+        return (Moment(unpack(at[:8]) - tables.TIME_BIAS, int.from_bytes(offset, signed=True)) for at, offset in rows)
 
     def unfinished(self, task: Task) -> Iterator[tuple[int, Progress]]:
         rows = self.source.scan(Family.TABLES, tables.TASKS + bytes([task]))

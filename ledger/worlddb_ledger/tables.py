@@ -6,12 +6,13 @@ A row that can change has the `tx` of the change in its key, so that every past 
 import struct
 from collections.abc import Iterator
 
-from worlddb_ledger.entries import Change, EdgeEntry, EndEntry, FactEntry, Progress, TaskEntry
+from worlddb_ledger.entries import Change, EdgeEntry, EndEntry, FactEntry, Progress, RetractEntry, TaskEntry
 from worlddb_ledger.records import Stored, encode
 
 # Looked up whole.
 ID = b"i"  # id -> node
 MARK = b"m"  # mark -> node
+RETRACTED = b"x"  # node -> nothing
 # Scanned: the prefix, then the suffix, then the value.
 GROUP = b"g"  # mark; node
 OUTGOING = b"o"  # source; type, target, tx -> linked
@@ -19,6 +20,7 @@ INCOMING = b"n"  # target; type, source, tx -> linked
 STARTS = b"a"  # timeline; start, fact -> end, value number, value key
 INTERVALS = b"b"  # timeline; length class, start, fact -> the same, for assertions with an end
 ENDS = b"e"  # timeline; time, fact, superseding node, tx -> in force
+RETIRED = b"r"  # node; time, tx -> offset in seconds
 TASKS = b"t"  # task; node -> progress, while it is not done
 DROPPED = b"d"  # task; node, tx -> count
 
@@ -75,9 +77,14 @@ def change_rows(change: Change, tx: int, timeline: int | None) -> Iterator[Liste
         linked = bytes([change.linked])
         yield OUTGOING + pack(change.source), THREE_NUMBERS.pack(change.type, change.target, tx), linked
         yield INCOMING + pack(change.target), THREE_NUMBERS.pack(change.type, change.source, tx), linked
-    elif isinstance(change, EndEntry) and timeline is not None:
-        suffix = FOUR_NUMBERS.pack(change.at + TIME_BIAS, change.node, change.by or 0, tx)
-        yield ENDS + pack(timeline), suffix, bytes([not change.withdrawn])
+    elif isinstance(change, EndEntry):
+        if timeline is not None:
+            suffix = FOUR_NUMBERS.pack(change.at + TIME_BIAS, change.node, change.by or 0, tx)
+            yield ENDS + pack(timeline), suffix, bytes([not change.withdrawn])
+        if change.by is None:
+            yield RETIRED + pack(change.node), pack_time(change.at) + pack(tx), change.offset_s.to_bytes(4, signed=True)
+    elif isinstance(change, RetractEntry):
+        yield RETRACTED, pack(change.node), b""
     elif isinstance(change, TaskEntry):
         progress = None if change.progress is Progress.DONE else bytes([change.progress])
         yield TASKS + bytes([change.task]), pack(change.node), progress

@@ -166,3 +166,35 @@ def test_bad_input_takes_nothing_back(db, world):
     with pytest.raises(InvalidInput, match="not a time"):
         world.retire(entity.id, at="soon")
     assert db.head() == head
+
+
+def test_a_retracted_entity_gives_way_to_a_new_one_of_its_name(db):
+    world = db.world("a")
+    world.retract(world.entity("Bo").id)
+    world.assert_fact("Bo", "likes", "tea")
+    assert world.state("Bo", "likes").values == ["tea"]
+
+
+def test_a_retracted_node_supersedes_nothing_and_cannot_be_amended(db):
+    world = db.world("a")
+    wrong, right = world.add(["wrong", "right"]).ids
+    world.retract(wrong)
+    with pytest.raises(worlddb.Rejected, match="retracted"):
+        world.link(wrong, "supersedes", right)
+    with pytest.raises(worlddb.Rejected, match="retracted"):
+        world.amend(wrong, "less wrong")
+
+
+def test_an_amended_event_stays_retired(db):
+    world = db.world("a")
+    (old,) = world.add("Gate cod 12", at="2020").ids
+    world.retire(old, at="2021")
+    world.amend(old, "Gate code 12")
+    assert world.list().nodes == []
+    assert [node.text for node in world.list(valid_at="2020-06").nodes] == ["Gate code 12"]
+
+
+def test_a_retirement_keeps_its_offset(db):
+    world = db.world("a")
+    world.retire(world.assert_fact("Bo", "likes", "tea", valid_from="2020").ids[0], at="2021-05-01T09:00+09:00")
+    assert world.history("Bo", "likes")[0].valid_to.isoformat() == "2021-05-01T09:00:00+09:00"

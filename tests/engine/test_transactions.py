@@ -136,3 +136,10 @@ def test_threads_may_share_one_transaction(db):
         ids = in_threads(8, lambda number: tx.world().add(str(number % 4), key=str(number % 4)).ids[0])
     assert sorted(ids) == sorted(tx.receipt.ids)
     assert (db.world().count(), db.head().tx) == (4, 1)
+
+
+def test_an_entity_that_an_earlier_fact_implies_gets_the_id_that_is_stored(db):
+    with db.transaction() as tx:
+        tx.world("a").assert_fact("Bo", "likes", "tea")
+        bo = tx.world("a").entity("Bo")
+    assert db.world("a").get(bo.id).text == "Bo"

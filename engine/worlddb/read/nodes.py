@@ -11,19 +11,21 @@ from worlddb.store import Store
 from worlddb_ledger.errors import NotFound
 from worlddb_ledger.identities import kind_of
 from worlddb_ledger.moments import Moment
+from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Stored
 from worlddb_ledger.values import Value, entity_in
 
 
-def node_fields(store: Store, stored: Stored) -> tuple[Any, ...]:
-    """The fields of `Node`, in order."""
+def node_fields(store: Store, stored: Stored, reader: Reader | None = None) -> tuple[Any, ...]:
+    """The fields of `Node`, in order. `reader` is the draft, for a node that is not committed yet."""
+    reader = reader or store.ledger
     content, entry = stored.content(), stored.entry
     at = content.at or (None if entry.at is None else Moment(entry.at))
     return (
         entry.id.hex(),
         content.type,
         content.text,
-        show_path(store.worlds.at(store.ledger, entry.home or 0).path),
+        show_path(store.worlds.at(reader, entry.home or 0).path),
         content.session,
         content.speaker,
         content.role,
@@ -31,7 +33,7 @@ def node_fields(store: Store, stored: Stored) -> tuple[Any, ...]:
         Moment(stored.recorded_at).to_datetime(),
         content.key,
         content.metadata,
-        None if content.predicate is None else _fact(store, stored, content),
+        None if content.predicate is None else _fact(store, reader, stored, content),
     )
 
 
@@ -51,12 +53,12 @@ def get(store: Store, request: Get) -> Node:
     return load_nodes(store, [locate(Reading(store, request.filter), request.id)])[0]
 
 
-def _fact(store: Store, stored: Stored, content: Content) -> Fact:
+def _fact(store: Store, reader: Reader, stored: Stored, content: Content) -> Fact:
     value: FactValue
     if (number := entity_in(stored.value_key)) is not None:
-        entity = store.ledger.node(number)
-        home = store.worlds.at(store.ledger, entity.entry.home or 0)
-        value = Entity(entity.entry.id.hex(), entity.content().text, kind_of(store.ledger, home, number))
+        entity = reader.node(number)
+        home = store.worlds.at(reader, entity.entry.home or 0)
+        value = Entity(entity.entry.id.hex(), entity.content().text, kind_of(reader, home, number))
     else:
         value = Value(*content.value or ("plain", "")).literal()
     start, end = content.at or Moment(stored.start), content.valid_to

@@ -57,6 +57,8 @@ def history(store: Store, request: GetHistory) -> list[Period]:
     shown = []
     for period, own in zip(found, facts, strict=True):
         given = ChainMap(_offsets(own), offsets)
+        if period.end != FOREVER and period.end not in given:
+            given.update(at for each in period.stretches for at in store.ledger.retirements(each.assertion.fact))
         start = Moment(period.start, given.get(period.start, 0)).to_datetime()
         end = None if period.end == FOREVER else Moment(period.end, given.get(period.end, 0)).to_datetime()
         shown.append(Period(_value(reading, period), start, end, [stored.entry.id.hex() for stored in own]))

@@ -10,9 +10,9 @@ from worlddb.write.facts import fact_item, store_fact
 from worlddb.write.items import Item, embed
 from worlddb.write.programs import link, unlink
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.entries import EndEntry, FactEntry, Kind, Link, NodeEntry, RetractEntry
+from worlddb_ledger.entries import EndEntry, FactEntry, Kind, Link, NodeEntry, Progress, RetractEntry, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput, Rejected
-from worlddb_ledger.moments import BEGINNING
+from worlddb_ledger.moments import BEGINNING, Moment
 from worlddb_ledger.records import Stored
 from worlddb_ledger.timelines import retired_at
 from worlddb_ledger.values import Value
@@ -28,8 +28,8 @@ class RetireNode(Write):
 
     def apply(self, writer: Writer) -> Outcome:
         number, stored = writer.locate(self._request.id)
-        at = self._request.at
-        writer.draft.record(EndEntry(number, writer.draft.recorded_at if at is None else at.us))
+        at = self._request.at or Moment(writer.draft.recorded_at)
+        writer.draft.record(EndEntry(number, at.us, offset_s=at.offset_s))
         return [stored.entry.id]
 
 
@@ -48,7 +48,7 @@ class RetractNode(Write):
         successors = [] if stored.entry.kind is Kind.FACT else list(writer.graph.sources(number, Link.SUPERSEDES))
         for replaced in list(writer.graph.targets(number, Link.SUPERSEDES)):
             unlink(writer, number, Link.SUPERSEDES, replaced)
-            for successor in successors:
+            for successor in (each for each in successors if not writer.draft.is_retracted(each)):
                 link(writer, successor, Link.SUPERSEDES, replaced)
         return [stored.entry.id]
 
@@ -81,6 +81,8 @@ class AmendNode(Write):
             raise InvalidInput(f"The {entry.kind.name.lower()} {self._request.id} cannot be amended. {remedy}")
         if next(graph.sources(old, Link.SUPERSEDES), None) is not None:
             raise Rejected(f"The node {self._request.id} is already superseded. Amend the one that replaced it.")
+        if writer.draft.is_retracted(old):
+            raise Rejected(f"The node {self._request.id} is retracted. Store the right one anew.")
         item = self._item or self._successor(stored)
         if isinstance(entry, FactEntry):
             at_home = Writer(self.store, writer.draft, self.store.worlds.at(writer.draft, entry.home or 0).path, {})
@@ -93,6 +95,10 @@ class AmendNode(Write):
                 writer.draft.record(EndEntry(new, end))
         else:
             new = item.store(writer, NodeEntry(item.body.id, entry.kind, entry.home, entry.at))
+            if (retired := next(writer.draft.retirements(old), None)) is not None:
+                writer.draft.record(EndEntry(new, retired.us, offset_s=retired.offset_s))
+            if self.store.extractor is not None and entry.kind is Kind.EVENT:
+                writer.draft.record(TaskEntry(Task.EXTRACT, new, Progress.PENDING))
         link(writer, new, Link.SUPERSEDES, old)
         if not isinstance(entry, FactEntry):
             # A correction stands in at every valid time, even for a node with no date or a future one.

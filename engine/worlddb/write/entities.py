@@ -141,7 +141,7 @@ def _promised(earlier: dict[str, Entity], new: Entity) -> Entity:
 
 def _exact_matches(reader: Reader, world: Place, content: Content) -> list[int]:
     """No kind matches any kind. A kind matches itself or, failing that, an entity that has none yet."""
-    numbers = named(reader, world, fold_name(content.text))
+    numbers = [each for each in named(reader, world, fold_name(content.text)) if not reader.is_retracted(each)]
     if content.kind is None:
         return numbers
     kinds = {number: kind_of(reader, world, number) for number in numbers}

@@ -62,6 +62,9 @@ class AssertClaims(Write):
         embed_unknown(self.store, self.world, list(self._subjects.values()))
 
     def expect(self, expected: Expected) -> list[str]:
+        for folded, item in self._subjects.items():
+            subject = Entity(item.body.id.hex(), item.content.text, None)
+            expected.setdefault((self.world, Entity, folded), {subject.id: subject})
         return expected_ids(self.store, self.world, self._items, expected)
 
     def apply(self, writer: Writer) -> Outcome:
@@ -87,7 +90,10 @@ class AssertClaims(Write):
 
     def _subject(self, writer: Writer, subject: str | Entity) -> int:
         if isinstance(subject, str):
-            return resolve(writer, self._subjects[fold_name(subject)])
+            item = self._subjects[fold_name(subject)]
+            number = resolve(writer, item)
+            writer.aliases[item.body.id] = writer.draft.node(number).entry.id
+            return number
         return _locate_entity(writer, subject)[0]
 
 

@@ -74,6 +74,8 @@ class _Contains(Program):
 class _Supersedes(_Acyclic):
     def on_insert(self, writer: Writer, source: int, target: int) -> None:
         super().on_insert(writer, source, target)
+        if writer.draft.is_retracted(source):
+            raise Rejected("A retracted node cannot supersede another. Name one that stands.")
         writer.draft.record(EndEntry(target, writer.draft.node(source).start, by=source))
 
     def on_delete(self, writer: Writer, source: int, target: int) -> None:
