@@ -2,6 +2,7 @@
 
 from worlddb.api.database import Database, open
 from worlddb.api.edge_types import EdgeType
+from worlddb.api.proofs import check_proof
 from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
@@ -24,11 +25,13 @@ from worlddb.results import (
     Reason,
     Recall,
     Receipt,
+    Report,
     State,
     Stats,
     Status,
     Subgraph,
 )
+from worlddb.upkeep.changes import Commit
 from worlddb_ledger.errors import (
     Error,
     InvalidInput,
@@ -39,8 +42,10 @@ from worlddb_ledger.errors import (
     StoreLocked,
     Unavailable,
 )
+from worlddb_ledger.proofs import Proof
 
 __all__ = [
+    "Commit",
     "Consolidation",
     "Database",
     "Document",
@@ -62,11 +67,13 @@ __all__ = [
     "OutcomeUnknown",
     "Page",
     "Period",
+    "Proof",
     "Query",
     "Reason",
     "Recall",
     "Receipt",
     "Rejected",
+    "Report",
     "State",
     "Stats",
     "Status",
@@ -76,5 +83,6 @@ __all__ = [
     "Transaction",
     "Unavailable",
     "World",
+    "check_proof",
     "open",
 ]

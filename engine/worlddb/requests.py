@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from worlddb.results import Edge, Entity, MergeStatus
+from worlddb.results import Edge, Entity, Head, MergeStatus
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.values import Value
 
@@ -26,6 +26,10 @@ class EdgeHooks(Protocol):
     def on_delete(self, edge: Edge, context: Any) -> None: ...
 
     def on_query_rewrite(self, edge: Edge, reached: str, context: Any) -> Iterable[str] | None: ...
+
+
+# Called now and then with the step under way, how much of it is done, and its whole.
+OnProgress = Callable[[str, int, int], object]
 
 
 class Event(Struct, frozen=True):
@@ -141,6 +145,21 @@ class Put(Request, frozen=True):
     metadata: dict[str, Any] = {}
 
 
+class Erase(Request, frozen=True):
+    world: Path
+    ids: list[str]
+
+
+class EraseAll(Request, frozen=True):
+    world: Path
+
+
+class Retain(Request, frozen=True):
+    world: Path
+    max_age_us: int | None
+    events: bool = False
+
+
 class Filter(Struct, frozen=True):
     """Which nodes a read may return."""
 
@@ -168,6 +187,7 @@ class Ask(Request, frozen=True):
     question: str
     max_tokens: int = 2000
     asked_at: Moment | None = None
+    proofs: bool = False
 
 
 class Get(Request, frozen=True):
@@ -302,3 +322,51 @@ class Optimize(Request, frozen=True):
 
 class Consolidate(Request, frozen=True):
     pass
+
+
+class Verify(Request, frozen=True):
+    since: Head | None = None
+    progress: OnProgress | None = None
+
+
+class GetWorldHash(Request, frozen=True):
+    world: Path
+
+
+class Prove(Request, frozen=True):
+    id: str
+    head: Head | None = None
+
+
+class ProveConsistency(Request, frozen=True):
+    earlier: Head
+    head: Head | None = None
+
+
+class Backup(Request, frozen=True):
+    folder: str
+
+
+class Export(Request, frozen=True):
+    world: Path
+    file: str
+    progress: OnProgress | None = None
+
+
+class Restore(Request, frozen=True):
+    """Reads an export back."""
+
+    world: Path
+    file: str
+    progress: OnProgress | None = None
+
+
+class GetChanges(Request, frozen=True):
+    """One bounded page of the commits after `since`."""
+
+    since: int
+
+
+class Reembed(Request, frozen=True):
+    embedder: object
+    progress: OnProgress | None = None

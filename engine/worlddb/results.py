@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from worlddb_ledger.proofs import Proof
+
 
 class Status(StrEnum):
     SUPPORTED = "SUPPORTED"
@@ -93,6 +95,8 @@ class Receipt(Struct, frozen=True):
     recorded_at: datetime | None
     duplicates: int = 0
     skipped: int = 0
+    # How many memories were erased, with those that were made from them.
+    erased: int = 0
 
 
 class Page(NamedTuple):
@@ -113,6 +117,8 @@ class Recall(Struct, frozen=True):
     text: str
     tokens: int
     trace: dict[str, Any]
+    # If asked for: a proof for each item of `evidence`.
+    proofs: list[Proof] = []
 
 
 class State(Struct, frozen=True):
@@ -193,9 +199,19 @@ class Stats(Struct, frozen=True):
     # How often the clock was found to have gone back, and the furthest that it was behind the ledger.
     clock_jumps: int
     clock_behind_s: float
+    # Nodes of every kind that were erased, and those of them whose bytes are still in some file.
+    erased: int
+    erased_awaiting_optimize: int
     # Why the projections could not be saved, while that lasts. Nothing is lost: they stay in memory.
     index_error: str | None
     # Events that the extractor has yet to read, those that it failed on, and its proposals that were unusable.
     extractions_pending: int
     extractions_failed: int
     proposals_dropped: int
+
+
+class Report(Struct, frozen=True):
+    """What `verify` found. Each problem names what is damaged."""
+
+    ok: bool
+    problems: list[str]

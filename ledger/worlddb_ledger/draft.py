@@ -1,11 +1,11 @@
 """A commit being put together. It reads its own writes, and leaves nothing unless it is committed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from worlddb_ledger import tables
-from worlddb_ledger.entries import Change, NodeEntry
+from worlddb_ledger.entries import PLACES, Change, EraseEntry, NodeEntry
 from worlddb_ledger.overlay import Overlay
 from worlddb_ledger.reader import Reader, vector_key
 from worlddb_ledger.records import Body, Stored, Tip, encode
@@ -22,7 +22,12 @@ class Draft(Reader):
         self.clock_us = clock_us
         self.recorded_at = clock_us if previous.recorded_at is None else max(clock_us, previous.recorded_at + 1)
         self.node_count = previous.node_count
+        self.erased, self.erased_places = previous.erased, previous.erased_places
         self.entries: list[msgspec.Raw] = []
+
+    @property
+    def places_era(self) -> int | None:
+        return self.erased_places if self.erased_places == self.previous.erased_places else None
 
     def add_node(
         self,
@@ -48,6 +53,22 @@ class Draft(Reader):
         self.entries.append(msgspec.Raw(encode(change)))
         for row in tables.change_rows(change, self.tx, self.timeline_ended_by(change)):
             self.overlay.put_listed(*row)
+
+    def erase(self, number: int, generations: Iterable[int]) -> None:
+        """Delete the node's body and vectors, and every row that was made from them."""
+        stored = self.node(number)
+        bare = Stored(stored.tx, stored.recorded_at, stored.entry, None)
+        self.record(EraseEntry(number))
+        self.overlay.changes[Family.NODES][pack(number)] = encode(bare)
+        self.overlay.put_rows(dict.fromkeys(tables.node_rows(number, stored).keys() - tables.node_rows(number, bare)))
+        for prefix, suffix, _ in tables.listed_node_rows(number, stored):
+            self.overlay.put_listed(prefix, suffix, None)
+        for row in tables.listed_node_rows(number, bare):
+            self.overlay.put_listed(*row)
+        for generation in generations:
+            self.overlay.changes[Family.VECTORS][vector_key(generation, number)] = None
+        self.erased += 1
+        self.erased_places += stored.entry.kind in PLACES
 
     def attach_vectors(self, generation: int, number: int, attachment: bytes) -> None:
         self.overlay.changes[Family.VECTORS][vector_key(generation, number)] = attachment

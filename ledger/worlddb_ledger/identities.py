@@ -21,8 +21,12 @@ def named(reader: Reader, world: Place, folded_name: str) -> list[int]:
     return sorted({stored.entry.about or n for n, stored in zip(numbers, reader.nodes(numbers), strict=True)})
 
 
+def alias_numbers(reader: Reader, home: Place, entity: int) -> list[int]:
+    return list(reader.group(home.mark(b"a", pack(entity))))
+
+
 def aliases_of(reader: Reader, home: Place, entity: int, node_count: int = FOREVER) -> list[Content]:
-    numbers = [number for number in reader.group(home.mark(b"a", pack(entity))) if number < node_count]
+    numbers = [number for number in alias_numbers(reader, home, entity) if number < node_count]
     return [stored.content() for stored in reader.nodes(numbers)]
 
 

@@ -12,6 +12,8 @@ from worlddb_ledger.records import COMMIT, STORED, TIP, Commit, Stored, Tip, dec
 from worlddb_ledger.storage import Family, Source
 from worlddb_ledger.tables import pack, unpack
 
+PURGED = "purged"
+
 
 class Reader:
     def __init__(self, source: Source) -> None:
@@ -24,6 +26,10 @@ class Reader:
 
     def setting(self, name: str) -> bytes | None:
         return self.source.get(Family.SETTINGS, name.encode())
+
+    def purged(self) -> int:
+        """How many of the erased nodes have left no bytes in any file."""
+        return unpack(self.setting(PURGED) or b"")
 
     def node(self, number: int) -> Stored:
         return decode(_present(self.source.get(Family.NODES, pack(number)), "Node", number), STORED)

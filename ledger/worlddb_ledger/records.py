@@ -24,6 +24,10 @@ MARK_BYTES = 16
 _COMPRESS_FROM_BYTES = 400
 
 
+class Erased(StoreCorrupt):
+    """A body that was wanted is gone. That is damage, unless a commit erased it after the read began."""
+
+
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a node says. A world or a session has its name as its text."""
 
@@ -75,6 +79,9 @@ class Tip(Struct, frozen=True, array_like=True, gc=False):
     clock: int | None = None
     clock_jumps: int = 0
     clock_behind_us: int = 0
+    # How many nodes have been erased, and how many of those were worlds or sessions.
+    erased: int = 0
+    erased_places: int = 0
 
 
 class Body(Struct, frozen=True, gc=False):
@@ -116,7 +123,9 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
 
     def json(self) -> bytes:
         """The content's bytes, checked against the id."""
-        text = _decompress((self.body or b"")[NONCE_BYTES:])
+        if self.body is None:
+            raise Erased(f"The body of node {self.entry.id.hex()} is gone, with no erasure. Restore from a backup.")
+        text = _decompress(self.body[NONCE_BYTES:])
         if blake3(self.nonce + text).digest() != self.entry.id:
             raise StoreCorrupt(f"The body of node {self.entry.id.hex()} does not match its id. Restore from a backup.")
         return text

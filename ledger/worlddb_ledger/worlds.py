@@ -25,17 +25,22 @@ class Place(NamedTuple):
         return make_mark(self.salt, purpose, data)
 
 
+class _Remembered(NamedTuple):
+    era: int | None
+    by_path: dict[tuple[str, ...], Place]
+    by_number: dict[int, Place]
+
+
 class Worlds:
     """Remembers a bounded number of places, and only ones below `settled`: a draft's may never be committed."""
 
     def __init__(self) -> None:
         self.settled = 0
-        self._by_path: dict[tuple[str, ...], Place] = {}
-        self._by_number: dict[int, Place] = {}
+        self._remembered = _Remembered(0, {}, {})
 
     def find(self, reader: Reader, path: tuple[str, ...], node_count: int) -> Place | None:
         """Return the world at `path`, if it is among the first `node_count` nodes."""
-        place = self._by_path.get(path)
+        place = self._memory(reader).by_path.get(path)
         if place is None and node_count:
             parent = self.find(reader, path[:-1], node_count) if path else None
             number = ROOT if not path else parent and reader.find(_mark(parent, Kind.WORLD, path[-1]))
@@ -47,7 +52,8 @@ class Worlds:
 
     def at(self, reader: Reader, number: int) -> Place:
         """Return the place with this number. A session has the path of its world."""
-        if (place := self._by_number.get(number)) is not None:
+        memory = self._memory(reader)
+        if (place := memory.by_number.get(number)) is not None:
             return place
         stored = reader.node(number)
         if stored.entry.home is None:
@@ -57,12 +63,10 @@ class Worlds:
             named = stored.entry.kind is Kind.WORLD and stored.body is not None
             path = (*parent.path, stored.content().text) if named else parent.path
             place = Place(number, stored.nonce, path, (number, *parent.lineage))
-        if number < self.settled and stored.body is not None:
-            if len(self._by_number) >= _REMEMBERED:
-                self.forget()
-            self._by_number[number] = place
-            if stored.entry.kind is Kind.WORLD:
-                self._by_path[place.path] = place
+        if number < self.settled:
+            memory.by_number[number] = place
+            if stored.entry.kind is Kind.WORLD and stored.body is not None:
+                memory.by_path[place.path] = place
         return place
 
     def ensure(self, draft: Draft, path: tuple[str, ...]) -> Place:
@@ -75,8 +79,15 @@ class Worlds:
     def ensure_session(self, draft: Draft, world: Place, name: str) -> int:
         return self.find_session(draft, world, name) or _create(draft, world, Kind.SESSION, name)
 
-    def forget(self) -> None:
-        self._by_path, self._by_number = {}, {}
+    def _memory(self, reader: Reader) -> _Remembered:
+        """What was remembered before a place was erased is dropped, and a read that began earlier cannot add to it."""
+        memory, era = self._remembered, reader.places_era
+        if era == memory.era and len(memory.by_number) < _REMEMBERED:
+            return memory
+        fresh = _Remembered(era, {}, {})
+        if era is not None and era >= (memory.era or 0):
+            self._remembered = fresh
+        return fresh
 
 
 def document_mark(world: Place, name: str) -> bytes:

@@ -179,9 +179,9 @@ def test_a_retracted_node_supersedes_nothing_and_cannot_be_amended(db):
     world = db.world("a")
     wrong, right = world.add(["wrong", "right"]).ids
     world.retract(wrong)
-    with pytest.raises(worlddb.Rejected, match="retracted"):
+    with pytest.raises(Rejected, match="retracted"):
         world.link(wrong, "supersedes", right)
-    with pytest.raises(worlddb.Rejected, match="retracted"):
+    with pytest.raises(Rejected, match="retracted"):
         world.amend(wrong, "less wrong")
 
 

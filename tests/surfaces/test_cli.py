@@ -282,6 +282,26 @@ def test_merges_are_listed_and_decided(tmp_path):
     assert [merge["status"] for merge in run_json("merges", store, "--all")] == ["UNDONE"]
 
 
+def test_erase_asks_first(tmp_path):
+    store = tmp_path / "s.wdb"
+    (node,) = run_json("add", store, "secret", "--embedder", "none")["ids"]
+    for answer in ("no\n", ""):
+        assert "Nothing was erased" in run("erase", store, node, input=answer, status=1).stderr
+    assert "ids to erase" in run("erase", store, "--yes", status=1).stderr
+    assert run_json("stats", store)["nodes"] == 1
+    assert "Erased 1 node" in run("erase", store, node, input="yes\n").stdout
+    figures = run_json("stats", store)
+    assert (figures["nodes"], figures["erased"], figures["erased_awaiting_optimize"]) == (0, 1, 0)
+
+
+def test_a_printed_proof_checks_against_the_printed_head_and_another_head_fails_verify(store):
+    head = run_json("verify", store)["head"]
+    proof = run("prove", store, run_json("list", store)["nodes"][0]["id"]).stdout
+    assert worlddb.check_proof(proof, worlddb.Head(**head))
+    run("verify", store, "--since", f"{head['tx']}:{head['root']}")
+    assert "Damaged" in run("verify", store, "--since", f"{head['tx']}:{'0' * 64}", status=1).stdout
+
+
 def test_every_command_and_flag_is_in_the_manual():
     sections = dict(re.findall(r"(?ms)^## ([^\n]+)\n(.*?)(?=^## |\Z)", MANUAL))
     root = get_command(app)

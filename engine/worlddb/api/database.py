@@ -2,24 +2,27 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Self
 
 from worlddb import requests
+from worlddb.api.arguments import as_file_path, as_head
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.consolidate.passes import Consolidation
 from worlddb.executor import Executor, LocalExecutor
-from worlddb.inputs.values import WorldPath, as_path
+from worlddb.inputs.values import WorldPath, as_count, as_id, as_path
 from worlddb.models.embedders import make_embedder
 from worlddb.models.embedding import Default
 from worlddb.models.extractors import Extractor
-from worlddb.results import Head, Stats
+from worlddb.results import Head, Report, Stats
 from worlddb.store import Store
+from worlddb.upkeep.changes import Commit
 from worlddb_ledger.errors import InvalidInput, Unavailable
 from worlddb_ledger.moments import Moment
+from worlddb_ledger.proofs import Proof
 
 
 class Database:
@@ -46,6 +49,36 @@ class Database:
         head: Head = self._executor.run(requests.GetHead())
         return head
 
+    def prove(self, id: str, *, head: Head | None = None) -> Proof:
+        """Return a proof that the node, with its content, is in the log at `head`, or at the latest one."""
+        proof: Proof = self._executor.run(requests.Prove(as_id(id), None if head is None else as_head(head, "head")))
+        return proof
+
+    def prove_consistency(self, earlier: Head, *, head: Head | None = None) -> Proof:
+        """Return a proof that the log at `head`, or the latest one, only added to the log at `earlier`."""
+        later = None if head is None else as_head(head, "head")
+        proof: Proof = self._executor.run(requests.ProveConsistency(as_head(earlier, "earlier"), later))
+        return proof
+
+    def verify(self, since: Head | None = None, *, progress: requests.OnProgress | None = None) -> Report:
+        """Check the whole store against its log, and that the log extends the head `since`."""
+        request = requests.Verify(None if since is None else as_head(since, "since"), progress)
+        report: Report = self._executor.run(request)
+        return report
+
+    def changes(self, since: int | Head = 0) -> Iterator[Commit]:
+        """Yield the commits after `since`, in order, until there are no more."""
+        return self._changes(as_count(since.tx if isinstance(since, Head) else since, "since", 2**63, least=0))
+
+    def backup(self, path: str | os.PathLike[str]) -> Head:
+        """Copy the store to a new folder while writes go on, and return the copy's head. Open the copy to restore."""
+        head: Head = self._executor.run(requests.Backup(as_file_path(path)))
+        return head
+
+    def reembed(self, embedder: object, *, progress: requests.OnProgress | None = None) -> None:
+        """Embed every memory with another model, and then switch to it. If it is cut short, call it again."""
+        self._executor.run(requests.Reembed(embedder, progress))
+
     def stats(self) -> Stats:
         stats: Stats = self._executor.run(requests.GetStats())
         return stats
@@ -56,7 +89,7 @@ class Database:
         return report
 
     def optimize(self) -> None:
-        """Bring the projections to their quickest form."""
+        """Apply retention, remove what was erased from every file, and bring the projections to their quickest form."""
         self._executor.run(requests.Optimize())
 
     def rebuild(self) -> None:
@@ -65,6 +98,11 @@ class Database:
 
     def close(self) -> None:
         self._executor.close()
+
+    def _changes(self, since: int) -> Iterator[Commit]:
+        while page := self._executor.run(requests.GetChanges(since)):
+            yield from page
+            since = page[-1].tx
 
 
 def open(
@@ -85,8 +123,7 @@ def open(
     follows the commits of the process that owns the store. `extractor`, an `LLMExtractor` or a function like it,
     proposes facts for each new event.
     """
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
-        raise InvalidInput(f"path must name a folder, not {path!r}.")
+    folder = Path(as_file_path(path))
     if device == "cuda":
         raise Unavailable("This version of WorldDB has no GPU back end. Use device='cpu' or 'auto'.")
     if device not in ("auto", "cpu"):
@@ -99,17 +136,8 @@ def open(
             f"predicates, not {type(extractor).__name__}."
         )
     model = embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder)
-    store = Store(
-        _expanded(path), model, clock_us=_clock_us(clock), sync=sync, read_only=read_only, extractor=extractor
-    )
+    store = Store(folder, model, clock_us=_clock_us(clock), sync=sync, read_only=read_only, extractor=extractor)
     return Database(LocalExecutor(store))
-
-
-def _expanded(path: str | os.PathLike[str]) -> Path:
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:
-        raise InvalidInput(f"The home folder in {path} is unknown. Write the path out in full.") from None
 
 
 def _clock_us(clock: Callable[[], datetime] | None) -> Callable[[], int]:

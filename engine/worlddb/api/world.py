@@ -1,13 +1,15 @@
 """`World`: a place in the store, and the calls that write to it and read from it."""
 
 import builtins
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
-from worlddb.api.arguments import KnownAt, Where, as_filter, as_query
+from worlddb.api.arguments import KnownAt, Where, as_file_path, as_filter, as_query
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.query import Id, Query, as_direction, as_start
 from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_subject
@@ -58,6 +60,12 @@ class World:
     @property
     def path(self) -> WorldPath:
         return show_path(self._path)
+
+    @property
+    def hash(self) -> str:
+        """A Merkle root over all that is inside this world, changes of validity included."""
+        root: str = self._run(requests.GetWorldHash(self._path))
+        return root
 
     def world(self, path: WorldPath) -> "World":
         """Return a world inside this one."""
@@ -124,6 +132,35 @@ class World:
     def retract(self, id: str) -> Receipt:
         """Record that the node never was true. `known_at` still shows the old belief."""
         return self._write(requests.Retract(self._path, as_id(id)))
+
+    def erase(self, ids: str | Iterable[str]) -> Receipt:
+        """Destroy the nodes' content at every time, and what was made from them alone. `optimize` removes the bytes."""
+        wanted = as_batch(ids, "ids") if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        return self._write(requests.Erase(self._path, [as_id(each) for each in wanted]))
+
+    def erase_all(self) -> Receipt:
+        """Erase every node whose home is inside this world, and its path."""
+        return self._write(requests.EraseAll(self._path))
+
+    def retain(self, max_age: timedelta | None, *, events: bool = False) -> Receipt:
+        """Have `optimize` erase what is older than `max_age` and no longer holds, here and inside. None keeps all.
+
+        An event holds until it is retired or replaced. With `events=True` old ones go too, unless a fact needs them.
+        """
+        if max_age is not None and (not isinstance(max_age, timedelta) or not timedelta() <= max_age < timedelta(3e6)):
+            raise InvalidInput(f"max_age must be a timedelta from zero to 3,000,000 days, or None, not {max_age!r}.")
+        max_age_us = None if max_age is None else max_age // timedelta(microseconds=1)
+        return self._write(requests.Retain(self._path, max_age_us, bool(events)))
+
+    def export(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
+        """Write this world to a JSON Lines file that `restore` reads back, and return how many memories it holds."""
+        count: int = self._run(requests.Export(self._path, as_file_path(path), progress))
+        return count
+
+    def restore(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
+        """Read an export into this world, with both time axes, and return how many memories were added."""
+        count: int = self._run(requests.Restore(self._path, as_file_path(path), progress))
+        return count
 
     def link(self, source: "End", type: str, target: "End") -> Receipt:
         """Add an edge, through its type's handler. Either end of a `contains` edge may be a `World`."""
@@ -292,6 +329,7 @@ class World:
         valid_at: Time | None = None,
         known_at: KnownAt | None = None,
         asked_at: Time | None = None,
+        proofs: bool = False,
     ) -> Recall:
         """Return cited evidence that fits `max_tokens`, or `INSUFFICIENT_EVIDENCE` and the reason."""
         request = requests.Ask(
@@ -299,6 +337,7 @@ class World:
             as_query(question, "The question"),
             as_count(max_tokens, "max_tokens", limits.PACK_TOKENS),
             as_optional_moment(asked_at, "asked_at"),
+            bool(proofs),
         )
         recall: Recall = self._run(request)
         return recall

@@ -19,6 +19,8 @@ class _Placed(NamedTuple):
     rows: int
     worlds: list[int]
     nodes: BitMap
+    # An erased node contains nothing, so this holds only for one count of erasures.
+    erased: int
 
 
 class Scope:
@@ -27,12 +29,24 @@ class Scope:
     def __init__(self, store: Store, view: View, world: int | None, tx: int) -> None:
         self._store, self._view, self._world = store, view, world
         self._placed = None if world is None else self._find_placed(world, view.rows_until("placements", tx))
-        self.members = self._gather(Tag.MEMBER)
+        self.members = self._without_erased(Tag.MEMBER)
 
     @property
     def structure(self) -> BitMap:
         """The worlds, sessions and bookkeeping nodes inside."""
-        return self._gather(Tag.STRUCTURE)
+        return self._without_erased(Tag.STRUCTURE)
+
+    def _without_erased(self, tag: Tag) -> BitMap:
+        """Erasure holds at every `known_at`."""
+        nodes = self._gather(tag)
+        if not self._view.tip.erased or not (count := nodes.intersection_cardinality(erased := self._view.erased())):
+            return nodes
+        key = ("unerased", tag, self._world)
+        earlier, earlier_count, rest = self._store.selections.get(key) or (None, 0, None)
+        if rest is None or earlier is not nodes or earlier_count != count:
+            rest = nodes - erased
+            self._store.selections.put(key, (nodes, count, rest), 2 * len(nodes))
+        return rest
 
     def _gather(self, tag: Tag) -> BitMap:
         if self._world is None:
@@ -52,6 +66,8 @@ class Scope:
             return None
         key, column = ("placed", world), self._view.columns["placements"]
         placed: _Placed | None = self._store.selections.get(key)
+        if placed is not None and placed.erased != self._view.tip.erased:
+            placed = None
         if placed is None or placed.rows != rows:
             if (
                 placed is not None
@@ -69,7 +85,8 @@ class Scope:
 
     def _follow(self, world: int, rows: int) -> _Placed:
         placements = self._view.columns["placements"].whole()[:rows]
-        containers, all_worlds = to_bitmap(placements["container"]), self._view.tagged(Tag.KIND.of(Kind.WORLD))
+        containers = to_bitmap(placements["container"]) - self._view.erased()
+        all_worlds = self._view.tagged(Tag.KIND.of(Kind.WORLD))
         worlds, nodes, followed = [world], BitMap(), BitMap()
         while fresh := (containers & self._inside(worlds, nodes)) - followed:
             followed |= fresh
@@ -77,7 +94,7 @@ class Scope:
             children = to_bitmap(theirs["child"][theirs["linked"] & last_of_each(theirs["container"], theirs["child"])])
             worlds += (children & all_worlds) - BitMap(worlds)
             nodes |= children - all_worlds
-        return _Placed(rows, worlds, nodes)
+        return _Placed(rows, worlds, nodes, self._view.tip.erased)
 
     def _inside(self, worlds: list[int], nodes: BitMap) -> BitMap:
         parts = (self._view.tagged(tag.of(world)) for world in worlds for tag in (Tag.MEMBER, Tag.STRUCTURE))

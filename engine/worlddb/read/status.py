@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from pyroaring import BitMap
+
 from worlddb.index.tags import Tag
 from worlddb.requests import GetHead, GetStats
 from worlddb.results import Head, Stats
@@ -21,13 +23,14 @@ def head(store: Store, request: GetHead) -> Head:
 def stats(store: Store, request: GetStats) -> Stats:
     view = store.view()
     tip, embedder, folder = view.tip, store.embedding.record, store.ledger.folder
+    erased = view.erased()
     extractions = Counter(progress for _, progress in store.ledger.unfinished(Task.EXTRACT))
     return Stats(
         tx=tip.tx,
         recorded_at=None if tip.recorded_at is None else Moment(tip.recorded_at).to_datetime(),
-        nodes=len(view.tagged(Tag.MEMBER.of(ROOT))),
-        worlds=view.tagged(Tag.KIND.of(Kind.WORLD)).intersection_cardinality(view.tagged(Tag.STRUCTURE.of(ROOT))),
-        sessions=len(view.tagged(Tag.KIND.of(Kind.SESSION))),
+        nodes=len(view.tagged(Tag.MEMBER.of(ROOT)) - erased),
+        worlds=len(view.tagged(Tag.KIND.of(Kind.WORLD)) - erased - BitMap([ROOT])),
+        sessions=len(view.tagged(Tag.KIND.of(Kind.SESSION)) - erased),
         vectors=len(view.columns["vectors"]),
         embedder=embedder.name,
         dimensions=embedder.dimensions,
@@ -36,6 +39,8 @@ def stats(store: Store, request: GetStats) -> Stats:
         format_version=FORMAT_VERSION,
         clock_jumps=tip.clock_jumps,
         clock_behind_s=tip.clock_behind_us / 1e6,
+        erased=tip.erased,
+        erased_awaiting_optimize=max(0, tip.erased - store.ledger.purged()),
         index_error=store.index.error,
         extractions_pending=extractions[Progress.PENDING],
         extractions_failed=extractions[Progress.FAILED],

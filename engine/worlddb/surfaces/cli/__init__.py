@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from worlddb.surfaces.cli import demo, facts, reading, writing
+from worlddb.surfaces.cli import demo, facts, reading, upkeep, writing
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -29,6 +29,14 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "retract": facts.retract,
     "merges": facts.merges,
     "stats": reading.stats,
+    "verify": upkeep.verify,
+    "prove": upkeep.prove,
+    "erase": upkeep.erase,
+    "backup": upkeep.backup,
+    "export": upkeep.export,
+    "optimize": upkeep.optimize,
+    "rebuild": upkeep.rebuild,
+    "reembed": upkeep.reembed,
     "demo": demo.demo,
 }
 for _name, _command in _COMMANDS.items():

@@ -74,6 +74,11 @@ def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> 
         rows["Clock"] = f"went back {counted(stats.clock_jumps, 'time')}, by up to {stats.clock_behind_s:,.0f} s"
     if stats.extractions_pending or stats.extractions_failed:
         rows["Extractor"] = f"{stats.extractions_pending:,} events waiting, {stats.extractions_failed:,} failed"
+    if stats.erased:
+        waiting = (
+            f", of which {stats.erased_awaiting_optimize:,} await optimize" if stats.erased_awaiting_optimize else ""
+        )
+        rows["Erased"] = f"{stats.erased:,}{waiting}"
     if stats.index_error:
         rows["Indexes"] = f"not saved: {stats.index_error}"
     for name, value in rows.items():

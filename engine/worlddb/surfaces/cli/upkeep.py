@@ -1,0 +1,175 @@
+"""The commands on a store as a whole: verify, prove, erase, backup, export, optimize, rebuild and reembed."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+from typer import Argument, Option
+
+import worlddb
+from worlddb.requests import OnProgress
+from worlddb.surfaces.cli import options
+from worlddb.surfaces.cli.output import console, counted, hint, label, print_json, progress_bar
+from worlddb.surfaces.cli.stores import open_to_change
+from worlddb_ledger.errors import InvalidInput
+
+WholeStore = Annotated[str, Option("--world", metavar="PATH", help="No effect: this acts on the whole store.")]
+
+
+def verify(
+    store: options.Store,
+    since: Annotated[str | None, Option("--since", metavar="TX:ROOT", help="A head that you kept.")] = None,
+    world: WholeStore = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Check the store against its log, and print its head. Damage exits 1."""
+    earlier = _read_head(since, "--since")
+    with worlddb.open(store, read_only=True) as database, _progress() as progress:
+        head, report = database.head(), database.verify(earlier, progress=progress)
+    if as_json:
+        print_json({"ok": report.ok, "problems": report.problems, "head": head})
+    elif report.ok:
+        console().print(Text.assemble(("The store is whole.", "bold green"), f" Its head is {_show_head(head)}"))
+    else:
+        for problem in report.problems:
+            console().print(Text.assemble(("Damaged: ", "bold red"), label(problem)))
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def prove(
+    store: options.Store,
+    node: Annotated[str, Argument(metavar="ID", help="The node's whole id.", show_default=False)],
+    at_head: Annotated[str | None, Option("--head", metavar="TX:ROOT", help="Left out, the latest.")] = None,
+    world: options.WorldName = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Print, as JSON, a proof that a memory is in the ledger."""
+    with worlddb.open(store, read_only=True) as database:
+        proof = database.prove(database.world(world).get(node).id, head=_read_head(at_head, "--head"))
+    print_json(proof)
+
+
+def erase(
+    store: options.Store,
+    nodes: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Whole ids.", show_default=False)] = None,
+    everything: Annotated[bool, Option("--all", help="Erase the world, and all inside it.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    world: options.WorldName = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Destroy memories for good, with what was made from them, and remove their bytes from every file."""
+    if bool(nodes) == everything:
+        raise InvalidInput("Give the ids to erase, or --all for the whole world, and not both.")
+    with open_to_change(store) as database:
+        scope = database.world(world)
+        if not yes:
+            count = len(set(nodes)) if nodes else scope.count()
+            place = f"the world {world!r}" if world else "the whole store"
+            _confirm(f"Erase {counted(count, 'node')} of {place}, and what was made from them? It cannot be undone.")
+        receipt = scope.erase(nodes) if nodes else scope.erase_all()
+        try:
+            with _progress("Removing the bytes"):
+                database.optimize()
+        except worlddb.Error as error:
+            raise type(error)(
+                f"The nodes are erased, but their bytes remain until optimize succeeds. {error}"
+            ) from None
+    if as_json:
+        print_json(receipt)
+    else:
+        console().print(f"Erased {counted(receipt.erased, 'node')}.", style="bold green")
+
+
+def backup(
+    store: options.Store,
+    target: Annotated[Path, Argument(metavar="FOLDER", help="A new folder.", show_default=False)],
+    world: WholeStore = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Copy the store. The copy is a store: to restore it, use it or move it into place."""
+    try:
+        database = open_to_change(store)
+    except worlddb.StoreLocked:
+        database = worlddb.open(store, read_only=True)
+    with database, _progress("Copying"):
+        head = database.backup(target)
+    _report(head, f"Backed up, with the head {_show_head(head)}", as_json)
+
+
+def export(
+    store: options.Store,
+    target: Annotated[Path, Argument(metavar="FILE", help="The JSON Lines file to write.", show_default=False)],
+    world: options.WorldName = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Write a world to a file that import reads back, with both time axes."""
+    with worlddb.open(store, read_only=True) as database, _progress() as progress:
+        count = database.world(world).export(target, progress=progress)
+    _report({"exported": count}, f"Exported {counted(count, 'node')}.", as_json)
+
+
+def optimize(store: options.Store, world: WholeStore = "", as_json: options.AsJson = False) -> None:
+    """Apply retention, remove erased bytes and merge the indexes."""
+    with open_to_change(store) as database, _progress("Optimizing"):
+        database.optimize()
+        figures = database.stats()
+    _report(figures, "Optimized.", as_json)
+
+
+def rebuild(store: options.Store, world: WholeStore = "", as_json: options.AsJson = False) -> None:
+    """Make every index again from the ledger."""
+    with open_to_change(store) as database, _progress("Rebuilding"):
+        database.rebuild()
+        figures = database.stats()
+    _report(figures, f"Rebuilt the indexes of {counted(figures.nodes, 'node')}.", as_json)
+
+
+def reembed(
+    store: options.Store,
+    model: Annotated[str, Argument(metavar="MODEL", help="A Hugging Face name or a folder.", show_default=False)],
+    world: WholeStore = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Embed every memory with another model. If it is cut short, run it again."""
+    with open_to_change(store) as database, _progress() as progress:
+        database.reembed(model, progress=progress)
+        figures = database.stats()
+    _report(figures, f"Embedded {counted(figures.nodes, 'node')} again.", as_json)
+
+
+def _confirm(question: str) -> None:
+    hint(f"{question} Type yes to go on.")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InvalidInput("Nothing was erased. To go on without being asked, pass --yes.")
+
+
+def _read_head(text: str | None, flag: str) -> worlddb.Head | None:
+    if text is None:
+        return None
+    tx, _, root = text.strip().partition(":")
+    if not tx.isdecimal() or len(tx) > 19:
+        raise InvalidInput(f"{flag} takes a head as verify prints it: the tx, a colon and the root.")
+    return worlddb.Head(int(tx), root)
+
+
+def _show_head(head: worlddb.Head) -> str:
+    return f"{head.tx}:{head.root}"
+
+
+@contextmanager
+def _progress(first_step: str = "Opening") -> Iterator[OnProgress]:
+    with progress_bar() as bar:
+        task = bar.add_task(first_step, total=None)
+        yield lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
+
+
+def _report(result: object, message: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        console().print(message, style="bold green")
