@@ -20,6 +20,7 @@ from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
+from worlddb_ledger.vectors import read_generation
 from worlddb_ledger.worlds import Worlds
 
 T = TypeVar("T")
@@ -45,12 +46,15 @@ class Store:
             self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only)
             resources.callback(self.ledger.close)
             self.embedding = Embedding(self.ledger, embedder)
+            # A read that began before a switch of models ends with the model that it began with.
+            self._embeddings = {self.embedding.record.generation: self.embedding}
+            self._switching, self.reembedding = threading.Lock(), threading.Lock()
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
-            self.index = Index(self.ledger, self.worlds)
+            self.index = Index(self.ledger, self.worlds, self.embedding.record.generation)
             self.selections: Cache[Any] = Cache(96 << 20)
             self.edge_types = Registry()
-            self._shown = self.ledger.durable
+            self.shown = self.ledger.durable
             self._showing = threading.Lock()
             self._kernels: Kernels | None = None
             resources.pop_all()
@@ -67,15 +71,43 @@ class Store:
         if self.ledger.read_only:
             self.index.follow()
             self.ledger.follow()
-            self.embedding.refresh()
+            self.follow_embedder()
             self._show(self.ledger.durable)
-        return self._shown
+        return self.shown
 
     def view(self) -> View:
         view = self.index.at(self.tip())
-        if view.tip.tx > self._shown.tx:
+        if view.tip.tx > self.shown.tx:
             self._show(view.tip)
         return view
+
+    def embedding_of(self, view: View) -> Embedding:
+        """The model whose queries may be compared with the view's vectors. `embedding` is for writes."""
+        return self._embeddings[view.generation]
+
+    def switch_embedder(
+        self, embedding: Embedding, switch: Callable[[Draft], None], use_view: Callable[[], None]
+    ) -> None:
+        """The ledger switches first, then reads, then writes, which wait in between."""
+        with self._switching:
+            self._embeddings[embedding.record.generation] = embedding
+            self.ledger.maintain(switch)
+            use_view()
+            self._write_with(embedding)
+
+    def follow_embedder(self) -> None:
+        """Wait for a switch of models that is under way, or take up one that only the ledger knows of."""
+        if read_generation(self.ledger) != self.embedding.record.generation:
+            with self._switching:
+                if self.ledger.read_only:
+                    # One catch-up can hold the switch without the last vectors. The next has both.
+                    self.ledger.follow()
+                stored = Embedding(self.ledger, Default.DEFAULT)
+                if (generation := stored.record.generation) != self.embedding.record.generation:
+                    embedding = self._embeddings.setdefault(generation, stored)
+                    self.index.take_up(generation)
+                    self._write_with(embedding)
+        self.embedding.refresh()
 
     def check_writable(self) -> None:
         if self.ledger.read_only:
@@ -96,6 +128,12 @@ class Store:
             _log.warning("Commit %d is stored, but could not be indexed: %s", tip.tx, error)
         self._show(tip)
         return result, tip
+
+    def erased_since(self, earlier: Tip) -> bool:
+        """Wait until all that is written can be read, and return whether it erased anything after `earlier`."""
+        if not self.ledger.read_only:
+            self.commit(lambda _: None)
+        return self.tip().erased > earlier.erased
 
     @contextmanager
     def claim(self, nodes: Iterable[int]) -> Iterator[list[int]]:
@@ -119,8 +157,13 @@ class Store:
             self.selections = Cache(0)
             self.ledger.close()
 
+    def _write_with(self, embedding: Embedding) -> None:
+        # In this order, so that no write finds the new model in use and an old vector still good.
+        self.embedding.is_replaced = True
+        self.embedding = embedding
+
     def _show(self, tip: Tip) -> None:
         with self._showing:
-            if tip.tx > self._shown.tx:
-                self._shown = tip
+            if tip.tx > self.shown.tx:
+                self.shown = tip
                 self.worlds.settled = tip.node_count

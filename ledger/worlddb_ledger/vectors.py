@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worlddb_ledger.draft import Draft
-from worlddb_ledger.reader import Reader
+from worlddb_ledger.reader import Reader, vector_key
 from worlddb_ledger.records import decode, encode
+from worlddb_ledger.storage import Family
 
 _SETTING = "embedder"
+_SPARE_SETTING = "spare embedder"
 
 
 class Attachment(NamedTuple):
@@ -45,7 +47,15 @@ class EmbedderRecord(msgspec.Struct, frozen=True):
     generation: int = 0
 
 
+class Spare(msgspec.Struct, frozen=True):
+    """The next generation while it is filled, or the last while it is deleted. It has the nodes below `cursor`."""
+
+    embedder: EmbedderRecord
+    cursor: int
+
+
 _RECORD = msgspec.msgpack.Decoder(EmbedderRecord)
+_SPARE = msgspec.msgpack.Decoder(Spare)
 
 
 def read_embedder(reader: Reader) -> EmbedderRecord | None:
@@ -55,3 +65,32 @@ def read_embedder(reader: Reader) -> EmbedderRecord | None:
 
 def write_embedder(draft: Draft, record: EmbedderRecord) -> None:
     draft.set_setting(_SETTING, encode(record))
+
+
+def read_generation(reader: Reader) -> int:
+    record = read_embedder(reader)
+    return 0 if record is None else record.generation
+
+
+def read_spare(reader: Reader) -> Spare | None:
+    data = reader.setting(_SPARE_SETTING)
+    return decode(data, _SPARE) if data else None
+
+
+def write_spare(draft: Draft, spare: Spare | None) -> None:
+    draft.set_setting(_SPARE_SETTING, b"" if spare is None else encode(spare))
+
+
+def dimensions_of(reader: Reader, generation: int) -> int | None:
+    """Return None if that generation has no vectors."""
+    # Twice, because a switch swaps the two records, and may do so between our reads.
+    for _ in range(2):
+        if (record := read_embedder(reader)) is not None and record.generation == generation:
+            return record.dimensions
+        if (spare := read_spare(reader)) is not None and spare.embedder.generation == generation:
+            return spare.embedder.dimensions
+    return None
+
+
+def detach_vectors(draft: Draft, generation: int, numbers: range) -> None:
+    draft.overlay.changes[Family.VECTORS].update({vector_key(generation, number): None for number in numbers})

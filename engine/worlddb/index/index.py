@@ -3,8 +3,9 @@
 import logging
 import threading
 from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from worlddb.index.arrays import Damaged
@@ -27,7 +28,7 @@ _TAIL_ROWS_MAX = 65_536
 
 
 class Index:
-    def __init__(self, ledger: Ledger, worlds: Worlds) -> None:
+    def __init__(self, ledger: Ledger, worlds: Worlds, generation: int) -> None:
         self._ledger, self._folder = ledger, ledger.folder.index
         self._projector = Projector(ledger, worlds)
         # Taken in this order.
@@ -38,7 +39,7 @@ class Index:
         self._save_from_rows = _TAIL_ROWS
         self._manifest_stamp = self._stamp()
         self.error: str | None = None
-        self.view = self._load() or View()
+        self.view = self._load(generation) or View(generation=generation)
         self._saved_tx = self.view.tip.tx
         if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > _TAIL_ROWS_MAX:
             self.rebuild(self.view, start=self.view)
@@ -66,7 +67,7 @@ class Index:
         if (stamp := self._stamp()) != self._manifest_stamp:
             with self._advancing:
                 self._manifest_stamp = stamp
-                if (loaded := self._load()) is not None:
+                if (loaded := self._load(self.view.generation)) is not None:
                     self.view = self._projector.extend(loaded, max(loaded.tip, self.view.tip, key=lambda t: t.tx))
 
     def save(self, *, thoroughly: bool = False) -> None:
@@ -91,7 +92,14 @@ class Index:
         with self._saving:
             if damaged is not None and damaged.bitmaps is not self.view.bitmaps:
                 return
-            view, target, on_disk = start or View(), self._ledger.durable, not self._ledger.read_only
+            with self.replacement(start or View(generation=self.view.generation), self._ledger.durable) as use:
+                use()
+
+    @contextmanager
+    def replacement(self, view: View, target: Tip) -> Iterator[Callable[[], None]]:
+        """Extend `view` to `target` beside the view in use, and yield the call that puts it in that one's place."""
+        with self._saving:
+            on_disk = not self._ledger.read_only
             while view.tip.tx < target.tx:
                 view = self._projector.extend(view, self._next_stop(view.tip, target))
                 try:
@@ -102,11 +110,19 @@ class Index:
                     # Reads matter more than files: go on in memory.
                     on_disk = False
                     self._not_saved(error)
-            with self._advancing:
-                self.view = self._projector.extend(view, max(target, self.view.tip, key=lambda tip: tip.tx))
-                self._saved_tx = 0
+
+            def use() -> None:
+                with self._advancing:
+                    self.view = self._projector.extend(view, max(view.tip, self.view.tip, key=lambda tip: tip.tx))
+                    self._saved_tx = 0
+
+            yield use
             if on_disk:
                 self._save_quietly()
+
+    def take_up(self, generation: int) -> None:
+        """Go over to the vectors of a generation that the ledger has switched to."""
+        self.rebuild(start=self._load(generation) or View(generation=generation))
 
     def close(self) -> None:
         self._saver.shutdown()
@@ -152,11 +168,12 @@ class Index:
         _log.warning(self.error)
         return Unavailable(self.error)
 
-    def _load(self) -> View | None:
+    def _load(self, generation: int) -> View | None:
         # A follower may have met the owner between writing a manifest and deleting the last one's files.
         for _ in range(3 if self._ledger.read_only else 1):
             with suppress(Damaged):
-                return load_view(self._ledger)
+                view = load_view(self._ledger)
+                return view if view.generation == generation else None
         return None
 
     def _stamp(self) -> tuple[int, int] | None:

@@ -13,11 +13,11 @@ from worlddb.index.tags import name_hash
 from worlddb.index.view import ENDING, PLACEMENT, TRAITS, Role, View
 from worlddb.index.withdrawals import Ending
 from worlddb.text.words import count_terms
-from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, Link, RetractEntry
+from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, EraseEntry, Link, RetractEntry
 from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Tip
-from worlddb_ledger.vectors import read_embedder, row_bytes, unpack_attachments
+from worlddb_ledger.vectors import dimensions_of, row_bytes, unpack_attachments
 from worlddb_ledger.worlds import Worlds
 
 _CHUNK_NODES = 4096
@@ -36,7 +36,7 @@ class Projector:
         for first in range(view.tip.node_count, tip.node_count, _CHUNK_NODES):
             numbers = range(first, min(first + _CHUNK_NODES, tip.node_count))
             segment, rows = self._project_nodes(numbers)
-            rows |= self._project_vectors(numbers, len(columns["vectors"]))
+            rows |= self._project_vectors(numbers, len(columns["vectors"]), view.generation)
             columns = columns | {name: columns[name].extended(more) for name, more in rows.items()}
             segments[fixed:] = merge_small([*segments[fixed:], segment])
         changes = self._project_changes(view.tip.tx, tip.tx)
@@ -74,29 +74,34 @@ class Projector:
         return segment, {"traits": np.array(traits, TRAITS), "times": np.array(times, np.int64), "lengths": lengths}
 
     def _project_changes(self, after: int, until: int) -> dict[str, Array]:
-        endings, placements = [], []
+        endings, placements, erasures = [], [], []
         for commit in self._reader.commits(after, until):
             for entry in commit.decode_entries():
                 if isinstance(entry, EdgeEntry):
                     if entry.type == Link.CONTAINS:
                         placements.append((commit.tx, entry.source, entry.target, entry.linked))
+                elif isinstance(entry, EraseEntry):
+                    erasures.append(entry.node)
                 elif isinstance(entry, RetractEntry):
                     endings.append((commit.tx, 0, entry.node, 0, Ending.RETRACTED))
                 elif isinstance(entry, EndEntry) and self._reader.timeline_ended_by(entry) is None:
                     kind = Ending.END_WITHDRAWN if entry.withdrawn else Ending.END
                     endings.append((commit.tx, entry.at, entry.node, entry.by or 0, kind))
-        return {"endings": np.array(endings, ENDING), "placements": np.array(placements, PLACEMENT)}
+        return {
+            "endings": np.array(endings, ENDING),
+            "placements": np.array(placements, PLACEMENT),
+            "erasures": np.array(erasures, np.uint32),
+        }
 
-    def _project_vectors(self, numbers: range, first_row: int) -> dict[str, Array]:
+    def _project_vectors(self, numbers: range, first_row: int, generation: int) -> dict[str, Array]:
         spans = np.full((len(numbers), 2), (first_row, 0), np.uint32)
-        embedder = read_embedder(self._reader)
-        if embedder is None or embedder.dimensions is None:
+        if (dimensions := dimensions_of(self._reader, generation)) is None:
             return {"spans": spans}
-        attachments = [each or b"" for each in self._reader.vectors(embedder.generation, numbers)]
-        counts = np.fromiter(map(len, attachments), np.uint32) // row_bytes(embedder.dimensions)
+        attachments = [each or b"" for each in self._reader.vectors(generation, numbers)]
+        counts = np.fromiter(map(len, attachments), np.uint32) // row_bytes(dimensions)
         spans[:, 0] += counts.cumsum(dtype=np.uint32) - counts
         spans[:, 1] = counts
-        passages, vectors = unpack_attachments(b"".join(attachments), embedder.dimensions)
+        passages, vectors = unpack_attachments(b"".join(attachments), dimensions)
         return {"spans": spans, "passages": passages, "vectors": unit_rows(vectors)}
 
 

@@ -35,6 +35,7 @@ class _Manifest(msgspec.Struct, frozen=True):
     segments: list[SavedSegment]
     codebook: bytes | None
     trained_rows: int
+    generation: int = 0
 
 
 def load_view(ledger: Ledger) -> View:
@@ -55,7 +56,7 @@ def load_view(ledger: Ledger) -> View:
     except (OSError, msgspec.DecodeError) as error:
         raise Damaged(str(error)) from error
     codebook = Codebook.from_bytes(manifest.codebook) if manifest.codebook else None
-    return View(tip, View().columns | columns, segments, codebook, manifest.trained_rows)
+    return View(tip, View().columns | columns, segments, codebook, manifest.trained_rows, manifest.generation)
 
 
 def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:
@@ -75,7 +76,8 @@ def write_manifest(view: View, folder: Path) -> None:
     columns = {name: column.saved for name, column in view.columns.items() if column.saved}
     segments = [segment.saved for segment in view.segments if segment.saved]
     codebook = view.codebook.to_bytes() if view.codebook else None
-    data = msgspec.msgpack.encode(_Manifest(_VERSION, view.tip, columns, segments, codebook, view.trained_rows))
+    manifest = _Manifest(_VERSION, view.tip, columns, segments, codebook, view.trained_rows, view.generation)
+    data = msgspec.msgpack.encode(manifest)
     sync_path(folder)
     with replacing(folder / MANIFEST) as file:
         file.write(zlib.crc32(data).to_bytes(4) + data)

@@ -41,6 +41,7 @@ COLUMNS: dict[str, DTypeLike] = {
     # A row for each change of that sort, in the order of the log.
     "endings": ENDING,
     "placements": PLACEMENT,
+    "erasures": np.uint32,
 }
 
 
@@ -51,6 +52,8 @@ class View:
     segments: tuple[Segment, ...] = ()
     codebook: Codebook | None = None
     trained_rows: int = 0
+    # Which model's vectors these are.
+    generation: int = 0
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
 
@@ -60,6 +63,17 @@ class View:
         if tx >= self.tip.tx:
             return len(column)
         return bisect_right(range(len(column)), tx, key=lambda row: int(column.take(np.array([row]))["tx"][0]))
+
+    def erased(self) -> BitMap:
+        """The erased nodes. Their tags and postings stay until the next rebuild. Never change it."""
+        column = self.columns["erasures"]
+        nodes, rows = self.bitmaps.get("erased") or (_NOTHING, 0)
+        if rows > len(column):
+            return to_bitmap(column.whole())
+        if rows < len(column):
+            nodes = nodes | to_bitmap(column.take(np.arange(rows, len(column))))
+            self.bitmaps.put("erased", (nodes, len(column)), len(nodes) // 4)
+        return nodes
 
     def tags_in_use(self, tags: list[int]) -> set[int]:
         """Return those of the tags that any node has, without reading their nodes."""

@@ -24,14 +24,21 @@ class Default(Enum):
 
 
 class Embedding:
-    def __init__(self, reader: Reader, chosen: Embedder | Default | None) -> None:
+    """One generation's model. Give `record` for a generation that is not yet the store's."""
+
+    def __init__(self, reader: Reader, chosen: Embedder | Default | None, record: EmbedderRecord | None = None) -> None:
+        # Set once the store has gone on to another generation.
+        self.is_replaced = False
         self._reader = reader
         self._chosen = chosen
         self._digest: str | None = None
         self._model = make_embedder(DEFAULT_MODEL) if isinstance(chosen, Default) else chosen
         self.record = EmbedderRecord(self._model.name, self._model.source) if self._model else EmbedderRecord()
-        self._stored: EmbedderRecord | None = None
-        self.refresh()
+        self._stored = record
+        if record is not None:
+            self.record = record
+        elif (stored := read_embedder(reader)) is not None:
+            self._take(stored)
 
     @property
     def has_model(self) -> bool:
@@ -41,13 +48,13 @@ class Embedding:
         """Read the store's record, which its first commit writes and its first vectors complete."""
         if self._stored is not None and self._stored.dimensions is not None:
             return
-        if (stored := read_embedder(self._reader)) is None or stored == self._stored:
-            return
-        if not isinstance(self._chosen, Default):
-            _check_same(stored, self._chosen)
-        elif stored.name != self.record.name:
-            self._model = make_embedder(stored.name) if stored.source in ("hub", "folder") else None
-        self.record = self._stored = stored
+        stored = read_embedder(self._reader)
+        if stored is not None and stored != self._stored and stored.generation == self.record.generation:
+            self._take(stored)
+
+    def supply(self, model: Embedder) -> None:
+        """Take the store's own object, if it was not passed to `open`."""
+        self._model = self._model or model
 
     def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._checked(self._usable_model().embed_passages(texts))
@@ -76,6 +83,13 @@ class Embedding:
             write_embedder(draft, record)
         return record.generation
 
+    def _take(self, stored: EmbedderRecord) -> None:
+        if not isinstance(self._chosen, Default):
+            _check_same(stored, self._chosen)
+        elif stored.name != self.record.name:
+            self._model = make_embedder(stored.name) if stored.source in ("hub", "folder") else None
+        self.record = self._stored = stored
+
     def _usable_model(self) -> Embedder:
         if self._model is None:
             raise Unavailable(f"This store embeds with the object {self.record.name}. Pass it to open as embedder=.")
@@ -84,7 +98,7 @@ class Embedding:
             if self.record.digest not in (None, digest):
                 raise Unavailable(
                     f"The weights of {self._model.name} are not those that this store was written with. "
-                    "Pass a folder that holds the earlier ones as embedder=."
+                    "Pass a folder that holds the earlier ones as embedder=, or call db.reembed with these."
                 )
             self._digest = digest
         return self._model
@@ -106,5 +120,6 @@ def _check_same(stored: EmbedderRecord, chosen: Embedder | None) -> None:
         size = f" ({stored.dimensions} dimensions)" if stored.dimensions else ""
         raise InvalidInput(
             f"This store was written with the embedder {stored.name}{size}, and cannot be opened with another "
-            f"({chosen and chosen.name}). Leave embedder out to use the store's own."
+            f"({chosen and chosen.name}). Leave embedder out to use the store's own. "
+            "To change models, open it that way and call db.reembed(embedder)."
         )

@@ -51,12 +51,15 @@ def read_questions(
 ) -> list[Question]:
     """A vector that the caller gives stands in for the text's own."""
     reading = authority.reading
+    embedding = reading.store.embedding_of(reading.view)
+    if vectors is not None:
+        embedding.check_dimensions(vectors.shape[1])
     if texts is None:
         return [Question(vector=vector) for vector in (() if vectors is None else unit_rows(vectors))]
     questions = [_read(authority, eligible, text, lanes, asked_at or Moment(reading.time)) for text in texts]
-    if "vectors" in lanes and (vectors is not None or reading.store.embedding.has_model):
+    if "vectors" in lanes and (vectors is not None or embedding.has_model):
         if vectors is None:
-            vectors = reading.store.embedding.queries([_without(each.speakers, each.text) for each in questions])
+            vectors = embedding.queries([_without(each.speakers, each.text) for each in questions])
         for question, vector in zip(questions, unit_rows(vectors), strict=True):
             question.vector = vector
     return questions

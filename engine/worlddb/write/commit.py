@@ -8,14 +8,14 @@ from worlddb.write.writer import Outcome, Unprepared, Write, Writer
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import Stored
+from worlddb_ledger.vectors import read_generation
 
 
 def commit(store: Store, writes: Sequence[Write]) -> Receipt:
     store.check_writable()
 
     def build(draft: Draft) -> tuple[Outcome, bool]:
-        aliases: dict[bytes, bytes] = {}
-        outcome = [item for write in writes for item in write.apply(Writer(store, draft, write.world, aliases))]
+        outcome = _apply(store, draft, writes)
         if draft.entries:
             store.embedding.enter(draft, None)
         return outcome, bool(draft.entries)
@@ -25,6 +25,7 @@ def commit(store: Store, writes: Sequence[Write]) -> Receipt:
             (outcome, wrote), tip = store.commit(build)
             break
         except Unprepared:
+            store.follow_embedder()
             for write in writes:
                 write.prepare()
     matches = [item for item in outcome if isinstance(item, Stored)]
@@ -36,4 +37,23 @@ def commit(store: Store, writes: Sequence[Write]) -> Receipt:
         None if last.recorded_at is None else Moment(last.recorded_at).to_datetime(),
         len(matches) + sum(write.duplicates for write in writes),
         sum(write.skipped for write in writes),
+        sum(write.erased for write in writes),
     )
+
+
+def _apply(store: Store, draft: Draft, writes: Sequence[Write]) -> Outcome:
+    embedding = store.embedding
+    if read_generation(draft) != embedding.record.generation:
+        raise Unprepared
+    aliases: dict[bytes, bytes] = {}
+    outcome: Outcome = []
+    any_outdated = False
+    for write in writes:
+        writer = Writer(store, draft, write.world, aliases)
+        writer.is_outdated = write.begun_with is not embedding
+        outcome += write.apply(writer)
+        write.begun_with = embedding
+        any_outdated |= writer.is_outdated
+    if any_outdated:
+        raise Unprepared
+    return outcome

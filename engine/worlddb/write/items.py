@@ -1,7 +1,8 @@
 """A node on its way in: its body, its vectors, and whether it is already stored, by its key or its content and date."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from worlddb.models.embedding import Embedding
 from worlddb.requests import Path
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
@@ -15,15 +16,26 @@ from worlddb_ledger.worlds import Place
 
 
 class Item:
-    __slots__ = ("attachment", "body", "content", "dimensions", "occurrence")
+    __slots__ = ("_attachment", "body", "content", "dimensions", "embedded_by", "occurrence")
 
     def __init__(self, content: Content) -> None:
         self.content = content
         self.body = Body.of(content)
-        self.attachment: bytes | None = None
+        self._attachment: bytes | None = None
+        # None for the caller's own vectors.
+        self.embedded_by: Embedding | None = None
         self.dimensions: int | None = None
         # Set if it is matched by content: which of several equal items it is.
         self.occurrence: int | None = None
+
+    @property
+    def attachment(self) -> bytes | None:
+        """None again once the model that made it has been replaced."""
+        return None if self.embedded_by is not None and self.embedded_by.is_replaced else self._attachment
+
+    @attachment.setter
+    def attachment(self, attachment: bytes | None) -> None:
+        self._attachment = attachment
 
     def mark(self, world: Place) -> bytes | None:
         """A key's mark stays in the log for ever. A fingerprint's is erased with the body."""
@@ -55,7 +67,11 @@ class Item:
     ) -> int:
         """Add the node and its vectors, and return its number."""
         number = writer.draft.add_node(entry, self.body, marks, groups, value_key)
-        writer.attach(number, self.attachment, self.dimensions)
+        if not writer.is_outdated:
+            writer.attach(number, self.attachment, self.dimensions)
+        elif self.embedded_by is None:
+            # The caller's vector was meant for the earlier model.
+            self.attachment = None
         return number
 
     def _erased_first_part(self, reader: Reader, world: Place) -> Stored | None:
@@ -98,13 +114,21 @@ def embed_unmatched(store: Store, path: Path, items: Sequence[Item]) -> None:
 def embed(store: Store, items: Sequence[Item]) -> None:
     """Give a vector to each passage of the items that have none, if the store has a model."""
     items = [item for item in items if item.attachment is None]
-    if not items or not store.embedding.has_model:
+    embedding = store.embedding
+    if not items or not embedding.has_model:
         return
-    passages = [split_passages(item.content.text) for item in items]
-    texts = [item.content.text[a:b].strip() for item, spans in zip(items, passages, strict=True) for a, b in spans]
-    vectors, row = store.embedding.passages(texts), 0
-    for item, spans in zip(items, passages, strict=True):
-        item.attachment, item.dimensions = pack_attachment(spans, vectors[row : row + len(spans)]), vectors.shape[1]
+    for item, attachment in zip(items, attachments(embedding, [item.content.text for item in items]), strict=True):
+        item.attachment, item.dimensions = attachment
+        item.embedded_by = embedding
+
+
+def attachments(embedding: Embedding, texts: Sequence[str]) -> Iterator[tuple[bytes, int]]:
+    """Yield each text's packed vectors, one for each passage, and their dimensions. There is at least one text."""
+    passages = [split_passages(text) for text in texts]
+    pieces = [text[a:b].strip() for text, spans in zip(texts, passages, strict=True) for a, b in spans]
+    vectors, row = embedding.passages(pieces), 0
+    for spans in passages:
+        yield pack_attachment(spans, vectors[row : row + len(spans)]), vectors.shape[1]
         row += len(spans)
 
 

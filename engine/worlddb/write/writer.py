@@ -22,7 +22,7 @@ Expected = dict[Hashable, Any]
 
 
 class Unprepared(Exception):
-    """Something was not embedded because it was stored, and has been erased since. Prepare again and retry."""
+    """A vector is missing: its item's match has been erased, or the model has changed. Prepare again and retry."""
 
 
 class Writer:
@@ -32,6 +32,8 @@ class Writer:
         self.graph = Graph(draft, draft.tx)
         # How many registered handlers are running, one inside another.
         self.depth = depth
+        # Set if the call was made under an earlier model. The commit is then prepared again.
+        self.is_outdated = False
 
     @cached_property
     def world(self) -> Place:
@@ -61,10 +63,10 @@ class Writer:
             for inner in (number, *(place for place in around if place not in seen)):
                 seen.add(inner)
                 for container in self.graph.sources(inner, Link.CONTAINS):
-                    if container not in seen:
+                    if container not in seen and (outer := self.draft.node(container)).body is not None:
                         seen.add(container)
                         yield container
-                        waiting.append((container, self.draft.node(container)))
+                        waiting.append((container, outer))
 
     def attach(self, number: int, attachment: bytes | None, dimensions: int | None) -> None:
         if attachment is not None:
@@ -79,9 +81,11 @@ class Write(ABC):
     skipped = 0
     # Items that were already stored, other than nodes: `apply` returns those.
     duplicates = 0
+    erased = 0
 
     def __init__(self, store: Store, world: Path) -> None:
         self.store, self.world = store, world
+        self.begun_with = store.embedding
 
     def prepare(self) -> None:  # noqa: B027 (most writes have nothing to embed)
         """Embed what is not stored yet. It may be called again."""

@@ -1,0 +1,138 @@
+"""`reembed`: fills the next generation of vectors with another model, switches to it, and deletes the last."""
+
+from msgspec.structs import replace
+
+from worlddb.index.view import View
+from worlddb.models.embedders import Embedder, make_embedder
+from worlddb.models.embedding import Embedding
+from worlddb.requests import OnProgress, Reembed
+from worlddb.store import Store
+from worlddb.write.items import attachments
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.entries import MEMORIES
+from worlddb_ledger.errors import InvalidInput, Rejected
+from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import Tip
+from worlddb_ledger.vectors import EmbedderRecord, Spare, detach_vectors, read_spare, write_embedder, write_spare
+
+# A batch ends at whichever comes first. It is the most that a crash makes us embed twice.
+_BATCH_NODES = 256
+_BATCH_CHARACTERS = 1 << 18
+_DELETION_NODES = 16_384
+
+
+def reembed(store: Store, request: Reembed) -> None:
+    store.check_writable()
+    if request.embedder is None:
+        raise InvalidInput("reembed needs a model. Pass a hub name, a folder or an object.")
+    model = make_embedder(request.embedder)
+    if not store.reembedding.acquire(blocking=False):
+        raise Rejected("This store is being embedded again already. Wait for that call to return.")
+    try:
+        _reembed(store, model, request.progress or (lambda *_: None))
+    finally:
+        store.reembedding.release()
+
+
+def _reembed(store: Store, model: Embedder, progress: OnProgress) -> None:
+    ledger = store.ledger
+    # Read under the lock, which first settles a write whose outcome was unknown.
+    spare = ledger.maintain(read_spare)
+    store.follow_embedder()
+    current = store.embedding.record
+    dimensions = model.dimensions() or model.embed_passages(["How long is a vector?"]).shape[1]
+    target = EmbedderRecord(model.name, model.source, model.digest(), dimensions, current.generation + 1)
+    if spare is not None and spare.embedder != target:
+        _delete_spare(ledger, progress)
+        if spare.embedder.generation < current.generation and current == replace(target, generation=current.generation):
+            # The same call was cut short after its switch.
+            store.embedding.supply(model)
+            return
+        spare = None
+    filling = _Filling(ledger, Embedding(ledger, model, target), spare.cursor if spare else 0)
+    filled = filling.catch_up(progress)
+
+    def switch(draft: Draft) -> None:
+        filling.finish(draft)
+        write_embedder(draft, target)
+        write_spare(draft, Spare(store.embedding.record, draft.node_count))
+
+    with store.index.replacement(View(generation=target.generation), filled) as use_view:
+        # Projecting took a while, and writes went on.
+        filling.catch_up(lambda *_: None)
+        store.switch_embedder(filling.embedding, switch, use_view)
+    _delete_spare(ledger, progress)
+
+
+class _Filling:
+    """Gives the nodes their next vectors, in the order of their numbers."""
+
+    def __init__(self, ledger: Ledger, embedding: Embedding, cursor: int) -> None:
+        self._ledger, self.embedding, self._cursor = ledger, embedding, cursor
+
+    def catch_up(self, progress: OnProgress) -> Tip:
+        """Follow the writers for as long as that gains on them, and return the tip that is filled."""
+        while True:
+            tip = self._ledger.durable
+            behind = tip.node_count - self._cursor
+            while self._cursor < tip.node_count:
+                self._store_batch(tip.node_count)
+                progress("embedding", self._cursor, tip.node_count)
+            if not 0 < self._ledger.durable.node_count - self._cursor < behind:
+                return tip
+
+    def finish(self, draft: Draft) -> None:
+        """Embed the rest while writes wait, so that a busy writer cannot put the switch off for ever."""
+        while self._cursor < draft.node_count:
+            batch, self._cursor = self._embed_batch(draft, draft.node_count)
+            self._attach(draft, batch)
+
+    def _store_batch(self, until: int) -> None:
+        batch, end = self._embed_batch(self._ledger, until)
+
+        def store(draft: Draft) -> None:
+            self._attach(draft, batch)
+            write_spare(draft, Spare(self.embedding.record, end))
+
+        self._ledger.maintain(store)
+        self._cursor = end
+
+    def _embed_batch(self, reader: Reader, until: int) -> tuple[dict[int, bytes], int]:
+        """Return the attachments of the next few nodes, and the number after them."""
+        texts: dict[int, str] = {}
+        end, characters = self._cursor, 0
+        while end < min(until, self._cursor + _BATCH_NODES) and characters < _BATCH_CHARACTERS:
+            stored = reader.node(end)
+            if stored.body is not None and stored.entry.kind in MEMORIES:
+                texts[end] = stored.content().text
+                characters += len(texts[end])
+            end += 1
+        packed = attachments(self.embedding, list(texts.values())) if texts else ()
+        return {number: attachment for number, (attachment, _) in zip(texts, packed, strict=True)}, end
+
+    def _attach(self, draft: Draft, batch: dict[int, bytes]) -> None:
+        for number, attachment in batch.items():
+            # It may have been erased while the model ran.
+            if draft.node(number).body is not None:
+                draft.attach_vectors(self.embedding.record.generation, number, attachment)
+
+
+def _delete_spare(ledger: Ledger, progress: OnProgress) -> None:
+    """From the last node down, so that what a crash leaves is still all that lies below the cursor."""
+
+    def delete_some(draft: Draft) -> int:
+        if (spare := read_spare(draft)) is None:
+            return 0
+        left = max(0, spare.cursor - _DELETION_NODES)
+        detach_vectors(draft, spare.embedder.generation, range(left, spare.cursor))
+        write_spare(draft, Spare(spare.embedder, left) if left else None)
+        return left
+
+    spare = read_spare(ledger)
+    total = left = spare.cursor if spare else 0
+    while True:
+        progress("deleting", total - left, total)
+        if not (left := ledger.maintain(delete_some)):
+            break
+    progress("deleting", total, total)
