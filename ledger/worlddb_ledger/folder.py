@@ -7,10 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from worlddb_ledger import migrations
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, StoreLocked, Unavailable
-from worlddb_ledger.files import sync_path
+from worlddb_ledger.files import replacing, sync_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = migrations.FORMAT_VERSION
 
 _MARKER = "FORMAT"
 _UNFINISHED_MARKER = "FORMAT.new"
@@ -39,9 +40,14 @@ class Folder:
                 raise InvalidInput(f"There is no store at {path}. Check the path, or write to it first.")
             if not read_only:
                 self._own()
+            elif self._read_version() < migrations.FORMAT_VERSION:
+                raise InvalidInput(f"{path} has an older format. Open it once for writing, which converts it.")
         except OSError as error:
             self.release()
             raise Unavailable(f"Cannot use {path}: {error.strerror}. Check its permissions and free space.") from error
+        except BaseException:
+            self.release()
+            raise
 
     def finish_creating(self) -> None:
         """Called once the ledger exists, so that a marked store with no ledger is known to be damaged."""
@@ -62,23 +68,33 @@ class Folder:
             raise InvalidInput(f"{self.path} is a file, and a store is a folder. Choose another path.")
         names = {entry.name for entry in self.path.iterdir()} - _LITTER
         if _MARKER in names:
-            self._check_version()
+            self._read_version()
             return False
         if names <= {_LOCK} or _UNFINISHED_MARKER in names:
             return True
         raise InvalidInput(f"{self.path} is not a WorldDB store and is not empty. Choose a new or empty folder.")
 
-    def _check_version(self) -> None:
+    def _read_version(self) -> int:
+        """Refuses a version that is newer, or that no migration leads on from."""
         marker = self.path / _MARKER
         try:
             version = msgspec.json.decode(marker.read_bytes(), type=_Marker).worlddb_format
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise StoreCorrupt(f"{marker} does not name a WorldDB format. Restore it from a backup.") from error
-        if version != FORMAT_VERSION:
+        if not migrations.can_reach_current(version):
+            current = migrations.FORMAT_VERSION
+            remedy = "Upgrade WorldDB to open it." if version > current else f"Restore {marker} from a backup."
             raise InvalidInput(
-                f"{self.path} has format version {version}, and this WorldDB reads version {FORMAT_VERSION}. "
-                "Upgrade WorldDB to open it."
+                f"{self.path} has format version {version}, and this WorldDB reads version {current}. {remedy}"
             )
+        return version
+
+    def _migrate(self) -> None:
+        """The version is raised after each step, so the next open repeats only the one that a crash cut short."""
+        for version in range(self._read_version(), migrations.FORMAT_VERSION):
+            migrations.MIGRATIONS[version](self.path)
+            with replacing(self.path / _MARKER) as file:
+                file.write(msgspec.json.encode(_Marker(version + 1)))
 
     def _own(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -95,9 +111,11 @@ class Folder:
         # Another process may have created the store since it was inspected.
         self.is_new = not (self.path / _MARKER).exists()
         if self.is_new:
-            (self.path / _UNFINISHED_MARKER).write_bytes(msgspec.json.encode(_Marker(FORMAT_VERSION)))
+            (self.path / _UNFINISHED_MARKER).write_bytes(msgspec.json.encode(_Marker(migrations.FORMAT_VERSION)))
             sync_path(self.path / _UNFINISHED_MARKER)
             sync_path(self.path)
+        else:
+            self._migrate()
 
 
 _locked: weakref.WeakSet[Folder] = weakref.WeakSet()
