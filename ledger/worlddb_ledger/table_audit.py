@@ -45,7 +45,8 @@ def find_differences(reader: Reader, progress: OnProgress) -> Iterator[Differenc
             scratch.execute("CREATE TABLE derived (key, value)")
             changes = _derive(reader, Tip(), tip.tx, progress)
             total = scratch.executemany("INSERT INTO derived VALUES (?, ?)", changes).rowcount
-            wanted = scratch.execute("SELECT key, 1, value, max(rowid) FROM derived GROUP BY key ORDER BY key")
+            latest = scratch.execute("SELECT key, 1, value, max(rowid) FROM derived GROUP BY key ORDER BY key")
+            wanted = iter(latest.fetchone, None)
             found = ((k, 0, v) for k, v in reader.source.scan(Family.TABLES) if not k.startswith(_WORLD_HASHES))
             for done, (key, rows) in enumerate(groupby(heapq.merge(found, wanted), itemgetter(0))):
                 if not done % _BATCH_ROWS:
