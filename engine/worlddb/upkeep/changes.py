@@ -1,0 +1,131 @@
+"""`changes`: the log as callers read it, a bounded page of commits at a time."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from worlddb.inputs.values import show_path
+from worlddb.read.nodes import node_fields
+from worlddb.requests import GetChanges
+from worlddb.results import Node
+from worlddb.store import Store
+from worlddb_ledger.entries import (
+    MEMORIES,
+    REGISTERED_LINKS,
+    EdgeEntry,
+    EndEntry,
+    Entry,
+    EraseEntry,
+    Kind,
+    Link,
+    NodeEntry,
+    RetractEntry,
+)
+from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.graph import Graph
+from worlddb_ledger.moments import Moment
+from worlddb_ledger.records import Stored
+
+# A page ends with the commit that reaches one of these. A commit is never split.
+_PAGE_COMMITS = 256
+_PAGE_CHANGES = 4096
+_PAGE_CHARACTERS = 8_000_000
+# They only serve facts and edges, which have changes of their own.
+_UNSHOWN = (Kind.TIMELINE, Kind.EDGE_TYPE)
+
+
+class Change(Struct, frozen=True):
+    """One thing that a commit did to the node `id`, which for an edge is its source.
+
+    `kind` is "added", "linked", "unlinked", "retired", "retracted" or "erased", and `of` is the node's kind, such as
+    "event" or "definition". `world` is None once that is erased, and `node` is set for a memory that is not.
+    """
+
+    kind: str
+    of: str
+    id: str
+    world: str | tuple[str, ...] | None
+    node: Node | None
+    details: dict[str, Any]
+
+
+class Commit(Struct, frozen=True):
+    """What one write, or one transaction, changed."""
+
+    tx: int
+    recorded_at: datetime
+    changes: list[Change]
+
+
+def changes(store: Store, request: GetChanges) -> list[Commit]:
+    last = store.tip().tx
+    if request.since > last:
+        raise InvalidInput(f"since is {request.since}, and the last commit is {last}. Pass a tx of this store.")
+    page: list[Commit] = []
+    count = characters = 0
+    for commit in store.ledger.commits(request.since, min(last, request.since + _PAGE_COMMITS)):
+        found = [change for entry in commit.decode_entries() if (change := _describe(store, entry)) is not None]
+        page.append(Commit(commit.tx, Moment(commit.recorded_at).to_datetime(), found))
+        count += len(found)
+        characters += sum(len(change.node.text) for change in found if change.node is not None)
+        if count >= _PAGE_CHANGES or characters >= _PAGE_CHARACTERS:
+            break
+    return page
+
+
+def _describe(store: Store, entry: Entry) -> Change | None:
+    """The end that a `supersedes` edge brings is told by the edge, and work owed to an extractor is not told."""
+    ledger = store.ledger
+    match entry:
+        case NodeEntry():
+            return _change(store, "added", ledger.number_of(entry.id) or 0, None)
+        case EdgeEntry(source, code, target, linked):
+            is_built_in = code < REGISTERED_LINKS
+            name = Link(code).name.lower() if is_built_in else Graph(ledger, 0).type_named_by(code - REGISTERED_LINKS)
+            edge = {"type": name, "target": ledger.node(target).entry.id.hex()}
+            return _change(store, "linked" if linked else "unlinked", source, edge)
+        case EndEntry(by=None):
+            return _change(store, "retired", entry.node, {"at": Moment(entry.at, entry.offset_s).to_datetime()})
+        case RetractEntry(node):
+            return _change(store, "retracted", node, {})
+        case EraseEntry(node):
+            return _change(store, "erased", node, {})
+    return None
+
+
+def _change(store: Store, kind: str, number: int, details: dict[str, Any] | None) -> Change | None:
+    stored = store.ledger.node(number)
+    entry = stored.entry
+    if entry.kind in _UNSHOWN:
+        return None
+    node = Node(*node_fields(store, stored)) if entry.kind in MEMORIES and stored.body is not None else None
+    details = _details(store, stored) if details is None else details
+    return Change(kind, entry.kind.name.lower(), entry.id.hex(), _world(store, number, stored), node, details)
+
+
+def _world(store: Store, number: int, stored: Stored) -> str | tuple[str, ...] | None:
+    while stored.entry.kind is not Kind.WORLD:
+        number = stored.entry.home or 0
+        stored = store.ledger.node(number)
+    return None if stored.body is None else show_path(store.worlds.at(store.ledger, number).path)
+
+
+def _details(store: Store, stored: Stored) -> dict[str, Any]:
+    """What a new node says that no `Node` holds."""
+    if stored.body is None or stored.entry.kind in (Kind.EVENT, Kind.FACT, Kind.SUMMARY, Kind.WORLD):
+        return {}
+    content = stored.content()
+    match stored.entry.kind:
+        case Kind.SESSION:
+            return {"name": content.text}
+        case Kind.DOCUMENT:
+            return {"name": content.subject}
+        case Kind.ENTITY:
+            return {"kind": content.kind}
+        case Kind.ALIAS:
+            entity = store.ledger.node(stored.entry.about or 0).entry.id.hex()
+            return {"entity": entity, "name": content.text, "kind": content.kind}
+        case Kind.DEFINITION:
+            return {"predicate": content.text, "single": content.value == ("plain", True)}
+    return content.metadata
