@@ -1,8 +1,11 @@
 """Reads JSON Lines. A line is a message, a string, or a conversation: {"messages": [...]}."""
 
+import codecs
 import json
 from collections.abc import Iterator
 from functools import partial
+from io import BytesIO
+from itertools import chain
 from typing import Any, BinaryIO
 
 from worlddb.importers.dates import read_time
@@ -27,9 +30,19 @@ _EXAMPLE = '{"speaker": "Nia", "content": "Hello"}'
 _decode = json.JSONDecoder(strict=False).decode
 
 
-def read_jsonl(file: BinaryIO, **defaults: object) -> Iterator[Record]:
-    """`defaults` are keywords of `add`, for the messages that lack their own."""
-    for number, line in enumerate(iter(partial(file.readline, LINE_BYTES + 1), b""), 1):
+def read_opening(file: BinaryIO) -> bytes:
+    """Read as far as the first line that is not blank, which tells what kind of file it is."""
+    opening = bytearray()
+    while (line := file.readline(LINE_BYTES + 1)) and len(opening) <= LINE_BYTES:
+        opening += line
+        if line.removeprefix(codecs.BOM_UTF8).strip():
+            return bytes(opening)
+    return bytes(opening) + line
+
+
+def read_jsonl(file: BinaryIO, opening: bytes = b"", /, **defaults: object) -> Iterator[Record]:
+    """`opening` is what was read from it already. `defaults` are keywords of `add`, for messages that lack them."""
+    for number, line in enumerate(chain(BytesIO(opening), iter(partial(file.readline, LINE_BYTES + 1), b"")), 1):
         place = f"Line {number}"
         try:
             parsed = _read_line(line, defaults)

@@ -1,0 +1,86 @@
+"""`export`: writes a world and all inside it, as of one commit, to a file that appears whole."""
+
+import logging
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from worlddb.inputs.values import show_path
+from worlddb.requests import Export
+from worlddb.store import Store
+from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header, Model
+from worlddb.upkeep.exports.writing import WorldLines
+from worlddb_ledger.entries import EraseEntry
+from worlddb_ledger.errors import InvalidInput, NotFound, Unavailable
+from worlddb_ledger.files import replacing
+from worlddb_ledger.moments import Moment
+from worlddb_ledger.records import Tip
+from worlddb_ledger.vectors import EmbedderRecord, read_embedder
+
+_ATTEMPTS = 5
+_COMMITS_PER_REPORT = 256
+
+_encode = msgspec.json.Encoder().encode
+_log = logging.getLogger("worlddb")
+
+
+class _Overtaken(Exception):
+    """Something that the export has read was erased, or embedded again, before it finished."""
+
+
+def export(store: Store, request: Export) -> int:
+    path = Path(request.file)
+    try:
+        if path.exists() and not path.is_file():
+            raise InvalidInput(f"{path} is not a plain file. Name the file to write, such as world.jsonl.")
+        path = path.resolve()
+        if path.is_relative_to(store.ledger.folder.path.resolve()):
+            raise InvalidInput(f"{path} is inside the store. Choose a file outside it.")
+        if not path.parent.is_dir():
+            raise InvalidInput(f"There is no folder {path.parent}. Create it, or choose another file.")
+        for _ in range(_ATTEMPTS):
+            try:
+                with replacing(path) as file:
+                    footer = _write(store, request, file)
+            except _Overtaken:
+                continue
+            if footer.edges_left_out:
+                _log.warning("Edges that lead out of the world are not in the export: %d.", footer.edges_left_out)
+            return footer.memories
+    except OSError as error:
+        raise Unavailable(f"Cannot write {path}: {error.strerror}. Check its permissions and free space.") from error
+    raise Unavailable("Memories of this world were erased during each attempt to export it. Try again when that ends.")
+
+
+def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
+    ledger, tip = store.ledger, store.tip()
+    if (world := store.worlds.find(ledger, request.world, tip.node_count)) is None:
+        raise NotFound(f"Nothing was written to the world {show_path(request.world)!r}. Check its path.")
+    embedder = read_embedder(ledger) or EmbedderRecord()
+    model = Model(embedder.name, embedder.digest, embedder.dimensions)
+    file.write(_encode(Header(VERSION, list(world.path), tip.tx, model)) + b"\n")
+    source, count = WorldLines(ledger, store.worlds, world, embedder), 0
+    for commit in ledger.commits(0, tip.tx):
+        lines = (line for entry in commit.decode_entries() for line in source.lines(entry))
+        for place, line in enumerate(lines):
+            if place == 0:
+                leaf = ledger.tip(commit.tx).subtrees[0].hex()
+                file.write(_encode(CommitLine(commit.tx, Moment(commit.recorded_at).to_datetime(), leaf)) + b"\n")
+                count += 1
+            file.write(_encode(line) + b"\n")
+            count += 1
+        if request.progress is not None and (commit.tx % _COMMITS_PER_REPORT == 0 or commit.tx == tip.tx):
+            request.progress("Exporting", commit.tx, tip.tx)
+    if _lost_any(store, tip, source) or (read_embedder(ledger) or embedder).generation != embedder.generation:
+        raise _Overtaken
+    footer = Footer(count, source.memories, source.edges_left_out)
+    file.write(_encode(footer) + b"\n")
+    return footer
+
+
+def _lost_any(store: Store, tip: Tip, source: WorldLines) -> bool:
+    if not store.erased_since(tip):
+        return False
+    entries = (entry for commit in store.ledger.commits(tip.tx, store.tip().tx) for entry in commit.decode_entries())
+    return any(isinstance(entry, EraseEntry) and source.has_read(entry.node) for entry in entries)

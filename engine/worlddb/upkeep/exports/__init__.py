@@ -1,0 +1,1 @@
+"""The file that `export` writes, and the way from its lines back into a ledger."""

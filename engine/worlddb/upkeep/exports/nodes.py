@@ -1,0 +1,195 @@
+"""Finds or stores the node that each line stands for, and remembers which nodes the file has brought."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from pyroaring import BitMap
+
+from worlddb import limits
+from worlddb.text.names import fold_name
+from worlddb.upkeep.exports.checks import checked_body, checked_kind, damaged
+from worlddb.upkeep.exports.lines import NodeLine, to_us
+from worlddb.upkeep.exports.marks import fingerprint_mark, groups_of, structure_mark, value_mark
+from worlddb.write.items import Item
+from worlddb.write.writer import Writer
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.entries import MEMORIES, PLACES, FactEntry, Kind, NodeEntry
+from worlddb_ledger.errors import Rejected
+from worlddb_ledger.identities import name_mark
+from worlddb_ledger.records import Body, Content
+from worlddb_ledger.values import Value, entity_key
+from worlddb_ledger.vectors import unpack_attachments
+from worlddb_ledger.worlds import Place, document_mark
+
+_IN_SESSIONS = (Kind.EVENT, Kind.SUMMARY)
+_ELSEWHERE = "Restore into a path that does not exist yet, or into a new store."
+
+
+class Vectors(NamedTuple):
+    attachment: bytes
+    dimensions: int
+
+
+class RestoredNodes:
+    def __init__(self, salts: Container[bytes]) -> None:
+        """`salts` are those of the store's worlds. Two worlds with one salt would find each other's keys and names."""
+        self._salts = salts
+        self._new_salts: set[bytes] = set()
+        self._ours = BitMap()
+        # The file's nodes that the store has under another id.
+        self._matched: dict[str, int] = {}
+        # The worlds that have another salt here than in the file.
+        self._resalted = BitMap()
+        self.memories_added = 0
+
+    def number(self, draft: Draft, node_id: str | None, kinds: Container[Kind], *, live: bool = False) -> int:
+        """A line can refer only to an earlier one, and so never to a node of another world."""
+        number = self._matched.get(node_id or "", draft.number_of(bytes.fromhex(node_id or "")))
+        if number is None or number not in self._ours:
+            raise damaged(f"It refers to the node {node_id}, which no earlier line holds")
+        stored = draft.node(number)
+        if stored.entry.kind not in kinds:
+            raise damaged(f"The node {node_id} is of the wrong kind for this use")
+        if live and stored.body is None:
+            raise Rejected(f"It depends on the node {node_id}, which is erased. Restore into a new store.")
+        return number
+
+    def restore(self, writer: Writer, line: NodeLine, vectors: Vectors | None) -> None:
+        kind = checked_kind(line)
+        body = None if line.content is None else checked_body(line, kind, line.content)
+        if line.home is not None:
+            number = self._inner(writer, line, kind, body, vectors)
+        elif self._ours or kind is not Kind.WORLD or body is None:
+            raise damaged("Only the first node, which is the exported world, has no home")
+        else:
+            number = self._top(writer, line, body)
+        if number is not None:
+            self._ours.add(number)
+            stored = writer.draft.node(number)
+            if stored.entry.id.hex() != line.id:
+                self._matched[line.id] = number
+            if kind is Kind.WORLD and body is not None and stored.nonce != body.nonce:
+                self._resalted.add(number)
+
+    def _top(self, writer: Writer, line: NodeLine, body: Body) -> int:
+        """It takes the name of the path that is restored into, and keeps its salt."""
+        draft, path, worlds = writer.draft, writer.path, writer.store.worlds
+        if (found := worlds.find(draft, path, draft.node_count)) is not None:
+            return found.number
+        self._claim_salt(body.nonce)
+        content = Content("world", path[-1] if path else "")
+        body = Body.of(content, body.nonce)
+        if draft.number_of(body.id) is not None:
+            raise Rejected("This world was erased in this store, and its ids cannot return. Restore into a new store.")
+        if not path:
+            return draft.add_node(NodeEntry(body.id, Kind.WORLD, None), body)
+        parent = worlds.ensure(draft, path[:-1])
+        entry = NodeEntry(body.id, Kind.WORLD, parent.number)
+        return draft.add_node(entry, body, [structure_mark(parent, entry, content) or b""])
+
+    def _inner(
+        self, writer: Writer, line: NodeLine, kind: Kind, body: Body | None, vectors: Vectors | None
+    ) -> int | None:
+        draft, worlds = writer.draft, writer.store.worlds
+        homes = PLACES if kind in _IN_SESSIONS else (Kind.WORLD,)
+        home = self.number(draft, line.home, homes)
+        if (number := draft.number_of(bytes.fromhex(line.id))) is not None:
+            if draft.node(number).entry.home != home:
+                raise Rejected(
+                    f"The node {line.id} is, or was, in another world of this store, and an id is in a store only "
+                    "once. Restore into that world, or into a new store."
+                )
+            return number
+        world = worlds.at(draft, home)
+        if draft.node(home).entry.kind is Kind.SESSION:
+            world = worlds.at(draft, world.lineage[1])
+        original = draft.number_of(bytes.fromhex(line.copy_of)) if line.copy_of else None
+        if original is not None and draft.node(original).entry.home in world.lineage:
+            return None
+        entry = self._entry(draft, line, kind, home)
+        if body is None or line.content is None:
+            return self._stub(draft, line, entry, world)
+        self.number(draft, line.home, homes, live=True)
+        return self._live(writer, line, line.content, entry, body, world, vectors)
+
+    def _entry(self, draft: Draft, line: NodeLine, kind: Kind, home: int) -> NodeEntry:
+        node_id, live = bytes.fromhex(line.id), line.content is not None
+        at, valid_to = (None if time is None else to_us(time) for time in (line.at, line.valid_to))
+        if kind is not Kind.FACT:
+            needs_entity = live and kind is not Kind.PROPOSAL
+            about = self.number(draft, line.about, [Kind.ENTITY], live=needs_entity) if line.about else None
+            return NodeEntry(node_id, kind, home, at, None, about)
+        timeline = self.number(draft, line.timeline, [Kind.TIMELINE], live=live)
+        if draft.node(timeline).entry.home != home:
+            raise damaged("Its timeline is in another world")
+        twin = draft.node(self.number(draft, line.same_value_as, [Kind.FACT])) if line.same_value_as else None
+        # Between two facts that can be read, their values decide.
+        trusted = twin.entry if twin is not None and not (live and twin.body is not None) else None
+        value = trusted.value if isinstance(trusted, FactEntry) else draft.node_count
+        return FactEntry(node_id, kind, home, at, None, None, timeline, value, valid_to)
+
+    def _stub(self, draft: Draft, line: NodeLine, entry: NodeEntry, world: Place) -> int:
+        key = bytes.fromhex(line.erased_key) if line.erased_key else None
+        if key is not None and world.number in self._resalted:
+            raise Rejected(f"An erased key cannot be carried into a world that exists already. {_ELSEWHERE}")
+        if key is not None and draft.find(key) is not None:
+            raise Rejected(f"Its key is erased in the file, and in use in this store. {_ELSEWHERE}")
+        number = draft.add_node(replace(entry, key=key), Body(entry.id, b"", b"", b""))
+        draft.erase(number, ())
+        return number
+
+    def _live(
+        self,
+        writer: Writer,
+        line: NodeLine,
+        content: Content,
+        entry: NodeEntry,
+        body: Body,
+        world: Place,
+        vectors: Vectors | None,
+    ) -> int:
+        draft, mark = writer.draft, structure_mark(world, entry, content)
+        if content.key is not None:
+            item = Item(content)
+            entry = replace(entry, key=item.mark(world))
+            if (match := item.match(draft, world, entry.key)) is not None:
+                return draft.number_of(match.entry.id) or 0
+        elif line.occurrence is not None and entry.kind in _IN_SESSIONS:
+            mark = fingerprint_mark(world, body.fingerprint, line.occurrence)
+        if mark is not None and (number := draft.find(mark)) is not None:
+            return number
+        self._check_fits_in(draft, entry, content, body, world)
+        value_key = None
+        if isinstance(entry, FactEntry):
+            entry, value_key = self._with_value(draft, entry, content, world)
+        vector = None if vectors is None else unpack_attachments(*vectors).vectors[0]
+        groups = groups_of(writer.store, world, entry, content, value_key, vector)
+        self.memories_added += entry.kind in MEMORIES
+        return draft.add_node(entry, body, [] if mark is None else [mark], groups, value_key)
+
+    def _with_value(self, draft: Draft, entry: FactEntry, content: Content, world: Place) -> tuple[FactEntry, bytes]:
+        value = Value(*content.value or ("plain", ""))
+        is_entity = value.form == "entity"
+        key = entity_key(self.number(draft, value.data, [Kind.ENTITY], live=True)) if is_entity else value.key()
+        twin = next((draft.node(each).entry for each in draft.group(value_mark(world, entry.timeline, key))), None)
+        return replace(entry, value=twin.value) if isinstance(twin, FactEntry) else entry, key
+
+    def _check_fits_in(self, draft: Draft, entry: NodeEntry, content: Content, body: Body, world: Place) -> None:
+        if entry.kind is Kind.WORLD:
+            limits.check_limit(len(world.path) + 1, limits.PATH_SEGMENTS, "Segments in the path", "Nest less deeply.")
+            self._claim_salt(body.nonce)
+        elif entry.kind is Kind.PROPOSAL:
+            for end in ("source", "target"):
+                self.number(draft, content.metadata[end], [Kind.ENTITY])
+        elif entry.kind in (Kind.ENTITY, Kind.DOCUMENT):
+            is_entity, name = entry.kind is Kind.ENTITY, content.subject or content.text
+            mark = name_mark(world, fold_name(name)) if is_entity else document_mark(world, name)
+            # Two of one name, each with its own past, would make every later use of the name ambiguous.
+            if (last := next(draft.group(mark, newest_first=True), None)) is not None and last not in self._ours:
+                raise Rejected(f"The world already has another {entry.kind.name.lower()} {name!r:.80}. {_ELSEWHERE}")
+
+    def _claim_salt(self, salt: bytes) -> None:
+        if salt in self._salts or salt in self._new_salts:
+            raise Rejected("This world is already in this store, under another path. Restore there, or in a new store.")
+        self._new_salts.add(salt)

@@ -1,0 +1,197 @@
+"""Turns the part of the log that concerns one world into lines."""
+
+from collections.abc import Iterator
+
+from blake3 import blake3
+from msgspec.structs import replace
+from pyroaring import BitMap
+
+from worlddb.upkeep.exports.lines import (
+    EdgeLine,
+    EndLine,
+    EntryLine,
+    ExtractionLine,
+    NodeLine,
+    Passage,
+    RetractLine,
+    to_time,
+)
+from worlddb.upkeep.exports.marks import fingerprint_mark, rule_mark
+from worlddb_ledger import tables
+from worlddb_ledger.entries import (
+    MEMORIES,
+    PLACES,
+    REGISTERED_LINKS,
+    EdgeEntry,
+    EndEntry,
+    Entry,
+    FactEntry,
+    Kind,
+    Link,
+    NodeEntry,
+    RetractEntry,
+    TaskEntry,
+)
+from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.records import NONCE_BYTES, Body, Stored
+from worlddb_ledger.storage import Family
+from worlddb_ledger.values import entity_in
+from worlddb_ledger.vectors import EmbedderRecord, unpack_attachments
+from worlddb_ledger.worlds import Place, Worlds
+
+_RULES = (Kind.DEFINITION, Kind.RETENTION)
+# An erased assertion still ends others, and these are what it hangs from.
+_ALWAYS_STUBS = {Kind.FACT, Kind.TIMELINE, Kind.ENTITY, Kind.EDGE_TYPE, *PLACES}
+_OCCURRENCES_REMEMBERED = 4096
+_OCCURRENCES_MAX = 2**22
+
+
+class WorldLines:
+    """Give it every entry of the log, in order."""
+
+    def __init__(self, reader: Reader, worlds: Worlds, world: Place, embedder: EmbedderRecord) -> None:
+        self._reader, self._worlds, self._world, self._embedder = reader, worlds, world, embedder
+        self._world_id = self._id(world.number)
+        self._next_number = 0
+        self._inside = BitMap()
+        # Nodes from outside that a line was written for.
+        self._borrowed, self._masked = BitMap(), BitMap()
+        self._early_rules: list[NodeLine] = []
+        self._occurrences: dict[bytes, int] = {}
+        self.memories = self.edges_left_out = 0
+
+    def has_read(self, number: int) -> bool:
+        return number in self._inside or number in self._borrowed or number in self._world.lineage
+
+    def lines(self, entry: Entry) -> Iterator[EntryLine]:
+        if isinstance(entry, NodeEntry):
+            self._next_number += 1
+            yield from self._arrival(self._next_number - 1, entry)
+        elif isinstance(entry, EdgeEntry):
+            yield from self._edge(entry)
+        elif entry.node not in self._inside:
+            return
+        elif isinstance(entry, TaskEntry):
+            if (stored := self._reader.node(entry.node)).body is not None:
+                yield ExtractionLine(stored.entry.id.hex(), entry.progress.name.lower(), entry.dropped)
+        elif self._matters(entry.node, self._reader.node(entry.node)):
+            if isinstance(entry, EndEntry):
+                yield from self._end(entry)
+            elif isinstance(entry, RetractEntry):
+                yield RetractLine(self._id(entry.node))
+
+    def _arrival(self, number: int, entry: NodeEntry) -> Iterator[NodeLine]:
+        if number == self._world.number:
+            self._inside.add(number)
+            yield self._node(number, self._reader.node(number), None)
+            yield from self._early_rules
+        elif entry.home is not None and entry.home in self._inside:
+            self._inside.add(number)
+            if self._matters(number, stored := self._reader.node(number)):
+                for entity in (entry.about, entity_in(stored.value_key)):
+                    # A fact cannot be read without its entities, which a `contains` edge may have brought in.
+                    if entity is not None and not self.has_read(entity):
+                        self._borrowed.add(entity)
+                        yield self._node(entity, self._reader.node(entity), self._world_id)
+                yield self._node(number, stored, self._id(entry.home))
+        elif entry.kind in _RULES and entry.home in self._world.lineage and (rule := self._inherited(number)):
+            if self._inside:
+                yield rule
+            else:
+                self._early_rules.append(rule)
+
+    def _matters(self, number: int, stored: Stored) -> bool:
+        if stored.body is not None or stored.entry.kind in _ALWAYS_STUBS or stored.entry.key is not None:
+            return True
+        prefixes = (table + tables.pack(number) for table in (tables.OUTGOING, tables.INCOMING))
+        return any(next(self._reader.source.scan(Family.TABLES, prefix), None) for prefix in prefixes)
+
+    def _node(self, number: int, stored: Stored, home: str | None) -> NodeLine:
+        entry = stored.entry
+        at, about = None if entry.at is None else to_time(entry.at), self._id(entry.about) if entry.about else None
+        line = NodeLine(entry.id.hex(), entry.kind.name.lower(), home, at, about)
+        if isinstance(entry, FactEntry):
+            line = replace(
+                line,
+                timeline=self._id(entry.timeline),
+                same_value_as=None if entry.value == number else self._id(entry.value),
+                valid_to=None if entry.valid_to is None else to_time(entry.valid_to),
+            )
+        if stored.body is None:
+            return replace(line, erased_key=entry.key.hex() if entry.key else None)
+        line = replace(line, nonce=stored.nonce.hex(), content=stored.content())
+        if entry.kind not in MEMORIES:
+            return line
+        self.memories += 1
+        return replace(line, occurrence=self._occurrence(stored), passages=self._passages(number))
+
+    def _inherited(self, number: int) -> NodeLine | None:
+        """An outer world's rule becomes the exported world's own, unless a nearer one already overruled it."""
+        if (stored := self._reader.node(number)).body is None:
+            return None
+        entry, content, lineage = stored.entry, stored.content(), self._world.lineage
+        for nearer in lineage[: lineage.index(entry.home)]:
+            rules = self._reader.group(rule_mark(self._worlds.at(self._reader, nearer), entry.kind, content))
+            if next(rules, number) < number:
+                return None
+        self._borrowed.add(number)
+        # An id of its own, since a sibling's export may bring the same rule to the same store.
+        body = Body.of(content, self._derive(number)[:NONCE_BYTES])
+        line = NodeLine(body.id.hex(), entry.kind.name.lower(), self._world_id)
+        return replace(line, nonce=body.nonce.hex(), content=content, copy_of=entry.id.hex())
+
+    def _edge(self, edge: EdgeEntry) -> Iterator[EdgeLine]:
+        if edge.source in self._inside and edge.target in self._inside:
+            is_built_in = edge.type < REGISTERED_LINKS
+            name = Link(edge.type).name.lower() if is_built_in else self._id(edge.type - REGISTERED_LINKS)
+            yield EdgeLine(self._id(edge.source), name, self._id(edge.target), edge.linked)
+        elif edge.source in self._inside:
+            self.edges_left_out += edge.linked
+
+    def _end(self, end: EndEntry) -> Iterator[NodeLine | EndLine]:
+        by = None
+        if end.by is not None and end.by in self._inside:
+            if end.at == self._reader.node(end.by).start:
+                # The `supersedes` edge that follows makes this end again.
+                return
+            by = self._id(end.by)
+        elif end.by is not None:
+            # What was superseded from outside must stay so. A stub that tells nothing stands in for the successor.
+            by = self._derive(end.by).hex()
+            if end.by not in self._masked:
+                self._masked.add(end.by)
+                yield NodeLine(by, "event", self._world_id)
+        yield EndLine(self._id(end.node), to_time(end.at), by, end.withdrawn, end.offset_s)
+
+    def _occurrence(self, stored: Stored) -> int | None:
+        """Only the mark knows it. It is nearly always 0, or one more than that of the last equal event."""
+        if not stored.marks:
+            return None
+        world = self._worlds.at(self._reader, stored.entry.home or 0)
+        if self._reader.node(world.number).entry.kind is Kind.SESSION:
+            world = self._worlds.at(self._reader, world.lineage[1])
+        fingerprint = stored.fingerprint()
+        likely = self._occurrences.pop(fingerprint, 0)
+        for guesses in ((likely,), range(_OCCURRENCES_MAX)):
+            for guess in guesses:
+                if fingerprint_mark(world, fingerprint, guess) in stored.marks:
+                    if len(self._occurrences) == _OCCURRENCES_REMEMBERED:
+                        self._occurrences.clear()
+                    self._occurrences[fingerprint] = guess + 1
+                    return guess
+        raise StoreCorrupt(f"The mark of node {stored.entry.id.hex()} does not fit it. Restore from a backup.")
+
+    def _passages(self, number: int) -> list[Passage]:
+        dimensions = self._embedder.dimensions
+        if not dimensions or not (attachment := self._reader.vectors(self._embedder.generation, [number])[0]):
+            return []
+        spans, vectors = unpack_attachments(attachment, dimensions)
+        rows = zip(spans.tolist(), vectors, strict=True)
+        return [Passage(start, end, row.tobytes()) for (start, end), row in rows]
+
+    def _id(self, number: int) -> str:
+        return self._reader.node(number).entry.id.hex()
+
+    def _derive(self, number: int) -> bytes:
+        return blake3(self._world.salt + self._reader.node(number).entry.id).digest()

@@ -1,0 +1,140 @@
+"""`restore`: reads an export into a world. All of it is rehearsed before any of it is written."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from worlddb import limits
+from worlddb.index.tags import Tag
+from worlddb.requests import Restore
+from worlddb.store import Store
+from worlddb.upkeep.exports.checks import checked_attachment
+from worlddb.upkeep.exports.lines import Model, NodeLine
+from worlddb.upkeep.exports.nodes import Vectors
+from worlddb.upkeep.exports.reading import Batch, ExportReader, naming
+from worlddb.upkeep.exports.rehearsal import rehearsing
+from worlddb.upkeep.exports.replay import Replay
+from worlddb.write.items import Item, embed
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.entries import MEMORIES, Kind
+from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger.vectors import EmbedderRecord, read_embedder, write_embedder
+
+_MEMORY_KINDS = {kind.name.lower() for kind in MEMORIES}
+
+_log = logging.getLogger("worlddb")
+
+
+def restore(store: Store, request: Restore) -> int:
+    store.check_writable()
+    path = Path(request.file)
+    if not path.is_file():
+        raise InvalidInput(f"There is no file at {path}. Check the path, and save a pipe to a file first.")
+    try:
+        with path.open("rb") as file:
+            return _Restoring(store, request, file).run()
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot restore from {path}: {error.strerror}. Check the file and the temporary folder, then try again."
+        ) from error
+
+
+class _Restoring:
+    def __init__(self, store: Store, request: Restore, file: BinaryIO) -> None:
+        self._store, self._request, self._file = store, request, file
+        self._size = Path(request.file).stat().st_size
+        self._model = ExportReader(file).header.embedder
+        self._embedder = store.embedding.record
+        self._keeps_vectors = _keeps_vectors(self._model, self._embedder)
+        if self._keeps_vectors and (dimensions := self._model.dimensions):
+            limits.check_limit(dimensions, limits.DIMENSIONS, "Dimensions in the header", "Export it again.")
+            store.embedding.check_dimensions(dimensions)
+
+    def run(self) -> int:
+        store = self._store
+        with rehearsing(store) as rehearsal:
+            replay = self._replay(rehearsal.store)
+            for batch in ExportReader(self._file):
+                self._carried_vectors(batch)
+                with rehearsal.draft() as draft:
+                    replay.apply(draft, batch, {})
+                self._report("Checking")
+        replay = self._replay(store)
+        for batch in ExportReader(self._file):
+            vectors = self._carried_vectors(batch) if self._keeps_vectors else {}
+            store.commit(partial(self._build, replay, batch, vectors | self._embedded(batch, vectors)))
+            self._report("Restoring")
+        if replay.late_commits:
+            _log.warning(
+                "This store has later commits, so %d of the restored ones are recorded as of now. Valid times are "
+                "kept. To keep recorded_at too, restore into a new store.",
+                replay.late_commits,
+            )
+        return replay.nodes.memories_added
+
+    def _replay(self, through: Store) -> Replay:
+        ledger, worlds = self._store.ledger, self._store.view().tagged(Tag.KIND.of(Kind.WORLD))
+        return Replay(through, self._request.world, {ledger.node(world).nonce for world in worlds})
+
+    def _build(self, replay: Replay, batch: Batch, vectors: dict[str, Vectors], draft: Draft) -> None:
+        embedding = self._store.embedding
+        if (read_embedder(draft) or self._embedder).generation != self._embedder.generation:
+            raise Unavailable("The store changed its embedder during the restore. Restore again for the rest.")
+        replay.apply(draft, batch, vectors)
+        for node_id, (attachment, dimensions) in vectors.items():
+            if (number := draft.number_of(bytes.fromhex(node_id)) or 0) >= draft.previous.node_count and number:
+                draft.attach_vectors(embedding.enter(draft, dimensions), number, attachment)
+        if draft.entries:
+            embedding.enter(draft, None)
+            record = read_embedder(draft)
+            # So that other weights under the same name are noticed, as they would be in the store that was exported.
+            if self._keeps_vectors and self._model.digest and record and record.dimensions and not record.digest:
+                write_embedder(draft, replace(record, digest=self._model.digest))
+
+    def _carried_vectors(self, batch: Batch) -> dict[str, Vectors]:
+        vectors, dimensions = {}, self._model.dimensions
+        for number, line in batch.lines:
+            if isinstance(line, NodeLine) and line.content is not None and line.passages:
+                with naming(number):
+                    attachment = checked_attachment(line, line.content, dimensions)
+                vectors[line.id] = Vectors(attachment, dimensions or 0)
+        return vectors
+
+    def _embedded(self, batch: Batch, carried: dict[str, Vectors]) -> dict[str, Vectors]:
+        """Vectors from the store's model, if it has one, for the new memories that bring none."""
+        if not self._store.embedding.has_model:
+            return {}
+        items = {
+            line.id: Item(line.content)
+            for _, line in batch.lines
+            if isinstance(line, NodeLine) and line.content is not None and line.kind in _MEMORY_KINDS
+            if line.id not in carried and self._store.ledger.number_of(bytes.fromhex(line.id)) is None
+        }
+        embed(self._store, list(items.values()))
+        return {node_id: Vectors(item.attachment or b"", item.dimensions or 0) for node_id, item in items.items()}
+
+    def _report(self, step: str) -> None:
+        if self._request.progress is not None:
+            self._request.progress(step, self._file.tell(), self._size)
+
+
+def _keeps_vectors(theirs: Model, ours: EmbedderRecord) -> bool:
+    """Whether the file's vectors can be compared with the store's. If not, its model makes new ones."""
+    if theirs.digest and ours.digest:
+        return theirs.digest == ours.digest
+    if theirs.name == ours.name or not theirs.dimensions:
+        return True
+    if theirs.name is None:
+        raise InvalidInput(
+            f"The export's vectors came from its caller, and this store embeds with {ours.name}. "
+            "Restore into a store opened with embedder=None."
+        )
+    if ours.name is None:
+        raise InvalidInput(
+            f"The export's vectors come from the embedder {theirs.name!r:.200}, and this store has none. "
+            "Restore into a store with that embedder, or with another to embed the text again."
+        )
+    return False
