@@ -1,8 +1,10 @@
 """Exporting a world, and restoring it."""
 
 import json
+import random
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
 import msgspec
@@ -99,6 +101,40 @@ def test_every_past_state_survives(db, other, file, source, target):
     restored.add(["Yes"] * 3, at="2026-06-09", metadata={"n": 1.0, "é": [2**63]})
     assert restored.entity("Jon").name == "Jonathan Smith"
     assert (db.head(), other.head()) == heads
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_past_survives(db, other, file, seed):
+    world, pick = db.world("a"), random.Random(seed).choice
+    ids, years = world.add(["One", "Two"]).ids, [str(year) for year in range(2001, 2007)]
+    links = [(ids[0], "causes", ids[1])]
+
+    def link():
+        links.append((pick(ids), pick(["supersedes", "contradicts", "derived_from", "contains"]), pick(ids)))
+        world.link(*links[-1])
+
+    def claim():
+        sources = pick([[], [pick(ids)]])
+        ids.extend(world.assert_fact("Nia", "lives_in", pick("ABC"), valid_from=pick(years), sources=sources).ids)
+
+    steps = [claim] * 4 + [link] * 2
+    steps += [
+        lambda: ids.extend(world.add("Said", at=pick([None, *years]), session=pick([None, "s"])).ids),
+        lambda: ids.extend(world.amend(pick(ids), pick("ABC")).ids),
+        lambda: world.unlink(*pick(links)),
+        lambda: db.world(pick(["", "a"])).define("lives_in", single=pick([True, True, False])),
+        lambda: world.retire(pick(ids), at=pick(years)),
+        lambda: world.retract(pick(ids)),
+        lambda: world.erase(pick(ids)),
+    ]
+    for _ in range(60):
+        with suppress(Rejected, NotFound):
+            pick(steps)()
+    world.export(file)
+    other.world("b").restore(file)
+    for commit in db.changes():
+        assert seen(other.world("b"), commit.recorded_at) == seen(world, commit.recorded_at)
+    assert other.verify().problems == []
 
 
 def test_lookup_keys_are_those_that_the_writes_made(db, other, file):
@@ -254,15 +290,18 @@ def test_a_file_that_is_cut_or_joined_is_refused_and_one_that_is_resaved_is_not(
 
 def test_vectors_are_kept_embedded_again_or_refused(embedded, other, file, tmp_path):
     embedded.world("a").add(["The kiln is fired on Mondays.", "My dog barks."])
+    embedded.world("a").entity("Ostrel")
     embedded.world("a").export(file)
     with pytest.raises(InvalidInput, match="this store has none"):
         other.world("a").restore(file)
     with worlddb.open(tmp_path / "same") as same:
         same.world("a").restore(file)
         assert same.world("a").search("puppy") == embedded.world("a").search("puppy")
+        # The keys that an entity's vector files it under.
+        assert same._executor._store.ledger.node(4) == embedded._executor._store.ledger.node(4)
     with worlddb.open(tmp_path / "own", embedder=lambda texts: [[1.0, len(text)] for text in texts]) as own:
         own.world("a").restore(file)
-        assert (own.stats().vectors, own.stats().dimensions) == (2, 2)
+        assert (own.stats().vectors, own.stats().dimensions) == (3, 2)
     other.world("b").add("Mine", vectors=np.ones((1, 384)))
     other.world("b").export(file)
     with pytest.raises(InvalidInput, match="came from its caller"):
