@@ -73,3 +73,15 @@ def test_a_flipped_bit_is_never_served(sound, tmp_path, pattern):
         assert refusal is None or not pattern.startswith("index/"), (file.name, place, bit, refusal)
         assert not isinstance(refusal, worlddb.NotFound), (file.name, place, bit)
         shutil.rmtree(copy)
+
+
+@pytest.mark.xfail(strict=True, reason="RocksDB's secondary mode leaves out a table file that it cannot open.")
+def test_a_follower_refuses_a_table_file_whose_metadata_is_damaged(sound, tmp_path):
+    for number, file in enumerate(sorted(sound[0].glob("ledger/*.sst"))):
+        copy = shutil.copytree(sound[0], tmp_path / str(number))
+        data = bytearray(file.read_bytes())
+        # Just before the footer, in the block that says where the others are.
+        data[-64] ^= 1
+        (copy / "ledger" / file.name).write_bytes(data)
+        with pytest.raises(worlddb.StoreCorrupt), worlddb.open(copy, read_only=True, clock=clock) as db:
+            ask(db)
