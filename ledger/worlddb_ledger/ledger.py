@@ -43,9 +43,16 @@ class Ledger(Reader):
             resources.callback(self.storage.close)
             super().__init__(self.storage)
             if self.folder.is_new:
-                self.folder.finish_creating()
+                try:
+                    self.folder.finish_creating()
+                except OSError as error:
+                    raise Unavailable(f"Cannot create {path}: {error.strerror}. Check its free space.") from error
             self._load_tip()
             self._resources = resources.pop_all()
+
+    @property
+    def places_era(self) -> int:
+        return self._written.erased_places
 
     def transact(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Run `build` alone and commit what it drafts. Return once that, and all that it read, is durable."""
@@ -61,6 +68,36 @@ class Ledger(Reader):
         self._await_durable(tip, epoch)
         return result, tip
 
+    def maintain(self, build: Callable[[Draft], T]) -> T:
+        """Run `build` alone, and durably write what it changes outside the log: settings, vectors, table rows."""
+        with self._writing:
+            if self._open_epoch != self._epoch:
+                self._recover()
+            draft = Draft(self.storage, self._written, 0)
+            result = build(draft)
+            try:
+                self.storage.write(draft.overlay.changes)
+                self.storage.sync()
+            except Unavailable:
+                self._epoch += 1
+                raise
+            return result
+
+    def purge(self) -> None:
+        """Leave no file that holds a value which was deleted or overwritten before this call."""
+        self.maintain(lambda _: None)
+        try:
+            self.storage.flush()
+            self.storage.compact([Family.NODES, Family.VECTORS, Family.TABLES, Family.SETTINGS])
+        except Unavailable:
+            # Opening again deletes the half-written files that have taken the last of the room.
+            with self._writing, suppress(Unavailable):
+                self._recover()
+            raise
+        # Only opening replaces the MANIFEST and RocksDB's own log, which quote keys of files that are gone.
+        with self._writing:
+            self._recover()
+
     def follow(self) -> None:
         """Bring a read-only ledger up to its owner's last commit."""
         with self._writing:
@@ -74,6 +111,7 @@ class Ledger(Reader):
                 # Every commit is in the write-ahead log already, so a failure here only slows the next open.
                 with suppress(Unavailable):
                     self.storage.flush()
+                    self.storage.merge_small_files()
 
     def _load_tip(self) -> None:
         tip = self.last_tip()
@@ -133,8 +171,12 @@ class Ledger(Reader):
         with self._syncing:
             while self._sync_running:
                 self._syncing.wait()
-            self.storage.reopen()
-            self._load_tip()
+            try:
+                self.storage.reopen()
+                self._load_tip()
+            except BaseException:
+                self._epoch += 1
+                raise
             self._open_epoch = self._epoch
 
 
@@ -143,7 +185,8 @@ def _next_tip(draft: Draft, subtrees: list[bytes]) -> Tip:
     jumps, behind_us = previous.clock_jumps, previous.clock_behind_us
     if previous.clock is not None and draft.clock_us < previous.clock - _CLOCK_JUMP_US:
         jumps, behind_us = jumps + 1, max(behind_us, draft.recorded_at - draft.clock_us)
-    return Tip(draft.tx, draft.recorded_at, draft.node_count, subtrees, draft.clock_us, jumps, behind_us)
+    clock = (draft.clock_us, jumps, behind_us)
+    return Tip(draft.tx, draft.recorded_at, draft.node_count, subtrees, *clock, draft.erased, draft.erased_places)
 
 
 def _outcome_unknown(cause: object) -> OutcomeUnknown:

@@ -1,22 +1,33 @@
 """The only code that touches rocksdict: gets, ordered scans and atomic writes, with its traps hidden."""
 
 import ctypes
+import logging
 import os
+import re
 import threading
-import time
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from enum import StrEnum
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from types import TracebackType
 from typing import Any, ClassVar, Protocol
 
 import rocksdict
 
 from worlddb_ledger.errors import Error, StoreCorrupt, Unavailable
+from worlddb_ledger.gaps import as_if_cut, cut_file, cuts_to_try, find_gap, garbled_files, has_first_log
+from worlddb_ledger.guards import Translation, Use, lost_writes, translate
+from worlddb_ledger.watermark import Watermark
 
 Row = tuple[bytes, bytes]
+
+_log = logging.getLogger("worlddb")
+
+_WRITE_BUFFER_BYTES = 32 << 20
+_SMALL_FILE_BYTES = 2 << 20
+_SMALL_FILES_MAX = 8
 
 
 class Family(StrEnum):
@@ -48,13 +59,25 @@ class Storage:
         """With `follow_in`, a scratch folder, this only reads, and `catch_up` brings the owner's writes."""
         _Process.claim()
         self._path, self._follow_in = path, follow_in
-        self._use = _Use()
+        self._use = Use()
         # No local variable may hold one of these: a traceback would keep it, and with it the lock.
         self._families: dict[Family, Any] = {}
         self._handles: dict[Family, Any] = {}
+        # Whether the handles only read, and stand in for ones that could not be opened.
+        self._is_frozen = False
+        self._last_head = b""
+        self._syncing = threading.Lock()
         _Process.storages.add(self)
-        with self._use:
-            self._open(create)
+        if not create and not (path / "CURRENT").exists():
+            raise StoreCorrupt(f"The ledger in {path} is missing. Restore the store from a backup.")
+        try:
+            if follow_in is None:
+                self._own(create)
+            else:
+                self._follow()
+        except BaseException:
+            self._drop_handles()
+            raise
 
     def get(self, family: Family, key: bytes) -> bytes | None:
         with self._use:
@@ -88,6 +111,7 @@ class Storage:
     def write(self, changes: Changes) -> None:
         """Apply all or none. It survives a crash of the process on return, and a power loss after `sync`."""
         with self._use:
+            self._check_writable()
             batch = rocksdict.WriteBatch(raw_mode=True)
             for family, rows in changes.items():
                 for key, value in rows.items():
@@ -96,45 +120,220 @@ class Storage:
                     else:
                         batch.put(key, value, self._handles[family])
             self._families[Family.SETTINGS].write(batch)
+            if heads := changes.get(Family.HEADS):
+                self._last_head = self._find_last_head() if None in heads.values() else max(self._last_head, *heads)
 
     def sync(self) -> None:
         # A synced write would hold the GIL while the disk works. This does not.
-        with self._use:
+        with self._use, self._syncing:
+            self._check_writable()
+            reached = self._reached()
             self._families[Family.SETTINGS].flush_wal(True)
+            reached.note(self._path)
 
     def flush(self) -> None:
         """Move every family out of the write-ahead log, which the next open would otherwise replay."""
         with self._use:
-            for family in Family:
+            self._check_writable()
+            reached = self._reached()
+            # Heads go last: the watermark takes a head as the sign that its whole commit is there.
+            for family in sorted(Family, key=lambda family: family is Family.HEADS):
                 self._families[family].flush()
+            with self._syncing:
+                max(reached, Watermark.read(self._path) or reached).note(self._path)
+
+    def compact(self, families: list[Family]) -> None:
+        """Rewrite every file of the families. Unforced, RocksDB would move some of them unread."""
+        for family in families:
+            with self._use:
+                self._check_writable()
+                files, errors = self._files_of(family), self._background_errors()
+                self._families[family].compact_range(None, None, _forced())
+                # rocksdict drops a compaction's status, so a full disk would pass for success.
+                if self._background_errors() > errors or files & self._files_of(family):
+                    raise translate("the ledger's files could not be rewritten")
+
+    def merge_small_files(self) -> None:
+        """Each close leaves a file per family. Where keys only rise these do not overlap, so RocksDB leaves them."""
+        with self._use:
+            self._check_writable()
+            files = sorted(self._families[Family.SETTINGS].live_files(), key=itemgetter("start_key"))
+            for family in Family:
+                numbers = self._files_of(family)
+                own = (file for file in files if int(Path(file["name"]).stem) in numbers)
+                for is_small, group in groupby(own, lambda file: file["size"] < _SMALL_FILE_BYTES):
+                    if is_small and len(run := list(group)) > _SMALL_FILES_MAX:
+                        self._families[family].compact_range(run[0]["start_key"], run[-1]["start_key"], _forced())
+
+    def checkpoint(self, target: Path) -> None:
+        """Make a consistent copy in a new folder, of hard links where it is on the same file system."""
+        with self._use:
+            rocksdict.Checkpoint(self._families[Family.SETTINGS]).create_checkpoint(str(target))
 
     def catch_up(self) -> None:
-        with self._use:
-            self._families[Family.SETTINGS].try_catch_up_with_primary()
+        if not self._is_frozen:
+            with self._use:
+                self._families[Family.SETTINGS].try_catch_up_with_primary()
+        elif self._log_sizes() != self._followed_logs:
+            with self._use.exclusive():
+                self._follow()
 
     def reopen(self) -> None:
-        """After a failed write, RocksDB refuses all others until it is opened again."""
-        with self._use.exclusive(), _Translation():
-            self._drop_handles()
-            self._open(create=False)
+        """After a failed write, RocksDB refuses all others until it is opened again. If this fails, reads go on."""
+        with self._use.exclusive():
+            with Translation():
+                # Every open rewrites this file, even one that only reads. Keep the handles until that can be done.
+                (self._path / "rocksdict-config.json").write_bytes(b"{}")
+            if not self._is_frozen:
+                self._drop_handles()
+            try:
+                self._own(create=False)
+            except Unavailable:
+                if not self._families:
+                    with suppress(Error):
+                        self._freeze()
+                raise
 
     def close(self) -> None:
         with self._use.exclusive():
             self._drop_handles()
 
-    def _open(self, create: bool) -> None:
-        if not create and not (self._path / "CURRENT").exists():
-            raise StoreCorrupt(f"The ledger in {self._path} is missing. Restore the store from a backup.")
+    def _own(self, create: bool) -> None:
+        with Translation():
+            synced = Watermark.read(self._path)
+            if synced is not None:
+                self._try_recovery(synced)
+            elif not create and garbled_files(self._path):
+                raise lost_writes()
+            # Without a watermark nothing shows that a damaged record was never synced, so it raises.
+            self._open(self._path, rocksdict.AccessType.read_write(), create=create, stop_at_damage=synced is not None)
+            self._is_frozen = True
+            self._check_reaches(synced)
+            # Opening has moved all that it recovered into synced files.
+            self._last_head = self._find_last_head()
+            if synced is None:
+                self._reached().create(self._path)
+            else:
+                self._reached().note(self._path)
+            self._is_frozen = False
+
+    def _try_recovery(self, synced: Watermark) -> None:
+        """Recover in memory alone, and raise unless all that was synced comes back. Then drop what follows a gap."""
+        cuts = self._freeze()
+        self._check_reaches(synced)
+        gap = find_gap(self._path, self._first_log())
+        if gap is not None and gap.sequence is not None and gap.sequence < synced.sequence:
+            raise lost_writes()
+        for name in cuts:
+            if name.startswith("MANIFEST"):
+                cut_file(self._path / name, cuts[name])
+        if gap is not None:
+            _log.warning("The write-ahead log %s ends in an unfinished write, which is dropped.", gap.logs[0])
+            gap.cut()
+
+    def _first_log(self) -> int:
+        number: int = self._families[Family.SETTINGS].property_int_value("rocksdb.min-log-number-to-keep")
+        return number
+
+    def _follow(self) -> None:
+        with Translation():
+            synced, self._followed_logs = Watermark.read(self._path), self._log_sizes()
+            is_garbled = bool(garbled_files(self._path))
+        try:
+            if is_garbled:
+                raise lost_writes()
+            self._open(self._path, rocksdict.AccessType.secondary(str(self._follow_in)), hold_files=True)
+            self._is_frozen = False
+        except StoreCorrupt:
+            if synced is None:
+                raise
+            # Nothing can be followed past what a power loss left, until an owner has opened the store again.
+            self._freeze()
+        with Translation():
+            # An open that crossed the owner's flush can miss commits, which a catch-up then brings.
+            for _ in range(3):
+                if not self._is_frozen and not self._reaches(synced):
+                    self._families[Family.SETTINGS].try_catch_up_with_primary()
+            self._check_reaches(synced)
+
+    def _freeze(self) -> dict[str, int]:
+        """Open only to read, as far as the files are whole. Return the lengths of those that had to be read short."""
+        failure = lost_writes()
+        with Translation():
+            for attempt, cuts in enumerate(cuts_to_try(self._path)):
+                hold_files = self._follow_in is not None or bool(cuts)
+                try:
+                    with as_if_cut(self._path, cuts) as path:
+                        self._open(path, rocksdict.AccessType.read_only(), stop_at_damage=True, hold_files=hold_files)
+                except StoreCorrupt as error:
+                    failure = failure if attempt else error
+                    continue
+                self._is_frozen = True
+                # An edit that was synced has been acted on: a log is gone, or a table, without which nothing opens.
+                if not has_first_log(self._path, self._first_log()):
+                    break
+                return cuts
+        raise failure
+
+    def _open(
+        self,
+        path: Path,
+        access: rocksdict.AccessType,
+        *,
+        create: bool = False,
+        stop_at_damage: bool = False,
+        hold_files: bool = False,
+    ) -> None:
+        """Replaces the handles only if it succeeds."""
         cache = rocksdict.Cache(64 << 20)
         options = {family.value: _options(family, cache, create) for family in Family}
-        access = rocksdict.AccessType.read_write()
-        if self._follow_in is not None:
-            access = rocksdict.AccessType.secondary(str(self._follow_in))
+        if stop_at_damage:
+            options["default"].set_wal_recovery_mode(rocksdict.DBRecoveryMode.point_in_time())
+        if hold_files:
             # A follower must hold every file open, since the owner deletes them as it compacts.
             options["default"].set_max_open_files(-1)
-        root = rocksdict.Rdict(str(self._path), options["default"], options, access)
+        with Translation():
+            root = rocksdict.Rdict(str(path), options["default"], options, access)
         self._families = {family: root.get_column_family(family.value) for family in Family}
         self._handles = {family: root.get_column_family_handle(family.value) for family in Family}
+
+    def _log_sizes(self) -> dict[str, int]:
+        sizes = {}
+        for log in self._path.glob("*.log"):
+            # An owner deletes them as it goes.
+            with suppress(FileNotFoundError):
+                sizes[log.name] = log.stat().st_size
+        return sizes
+
+    def _reached(self) -> Watermark:
+        head = self._last_head
+        return Watermark(self._families[Family.SETTINGS].latest_sequence_number(), head)
+
+    def _reaches(self, synced: Watermark | None) -> bool:
+        return synced is None or (
+            self._reached().sequence >= synced.sequence
+            and (not synced.head or self._families[Family.HEADS].get(synced.head) is not None)
+        )
+
+    def _check_reaches(self, synced: Watermark | None) -> None:
+        if not self._reaches(synced):
+            raise lost_writes()
+
+    def _check_writable(self) -> None:
+        if self._is_frozen:
+            raise translate("the ledger could not be opened for writing")
+
+    def _find_last_head(self) -> bytes:
+        return next((key for key, _ in self._read_run(Family.HEADS, b"", b"\xff" * 64, True, 1)), b"")
+
+    def _files_of(self, family: Family) -> set[int]:
+        listing = self._families[family].property_value("rocksdb.sstables")
+        return set(map(int, re.findall(r"^ (\d+):", listing, re.MULTILINE)))
+
+    def _background_errors(self) -> int:
+        # Those of every family are counted on the default one.
+        count: int = self._families[Family.SETTINGS].property_int_value("rocksdb.background-errors")
+        return count
 
     def _drop_handles(self) -> None:
         # RocksDB closes when the last of these goes. rocksdict's `close` does no more than that, and flush one family.
@@ -163,13 +362,19 @@ class Storage:
             del cursor
 
 
+def _forced() -> rocksdict.CompactOptions:
+    options = rocksdict.CompactOptions()
+    options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+    return options
+
+
 def _options(family: Family, cache: rocksdict.Cache, create: bool) -> rocksdict.Options:
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(create)
     options.create_missing_column_families(create)
     # The default mode drops, without a word, every commit that follows a flipped bit.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
-    options.set_write_buffer_size(32 << 20)
+    options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
     options.set_max_total_wal_size(256 << 20)
     options.set_max_open_files(128)
     options.set_max_file_opening_threads(1)
@@ -187,55 +392,6 @@ def _options(family: Family, cache: rocksdict.Cache, create: bool) -> rocksdict.
         blocks.set_block_size(32 << 10)
     options.set_block_based_table_factory(blocks)
     return options
-
-
-class _Translation:
-    """Turns rocksdict's bare exceptions into ours."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if kind is KeyError:
-            raise Unavailable(
-                "The ledger is not open. Free some disk space if it ran out, and open it again."
-            ) from None
-        if kind is Exception:
-            raise _translate(str(error)) from None
-
-
-def _translate(message: str) -> Error:
-    if any(sign in message for sign in ("Corruption", "No such file", "Column famil", "Not implemented")):
-        return StoreCorrupt(f"The ledger is damaged ({message}). Restore the store from a backup.")
-    return Unavailable(f"The disk refused ({message}). Check its free space and permissions, then try again.")
-
-
-class _Use(_Translation):
-    """Lets any number of threads use the handles, or one thread replace them."""
-
-    def __init__(self) -> None:
-        self._door = threading.Lock()
-        self._users: set[int] = set()
-
-    def __enter__(self) -> None:
-        user = threading.get_ident()
-        self._users.add(user)
-        if self._door.locked():
-            self._users.discard(user)
-            with self._door:
-                self._users.add(user)
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        self._users.discard(threading.get_ident())
-        if kind is not None:
-            super().__exit__(kind, error, None)
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        with self._door:
-            while self._users:
-                time.sleep(0.001)
-            yield
 
 
 class _Process:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from stores import flip_bit
+from stores import contents, flip_bit
 from worlddb_ledger.errors import StoreCorrupt, Unavailable
 from worlddb_ledger.overlay import Overlay
 from worlddb_ledger.storage import Family, Storage
@@ -73,16 +73,156 @@ def test_closing_releases_the_lock_while_a_scan_is_half_read(storage, path):
         list(scan)
 
 
-def test_a_flipped_bit_in_the_write_ahead_log_is_reported(crashed_log):
-    flip_bit(crashed_log)
+@pytest.fixture
+def unsynced_log(storage, path, tmp_path):
+    """Like `crashed_log`, with 60 more batches that were never synced. Each of those fills an eighth of a block."""
+    commit(storage, range(100))
+    storage.sync()
+    (log,) = path.glob("*.log")
+    commit(storage, [100], 32768 - log.stat().st_size)
+    assert log.stat().st_size == 32768
+    commit(storage, range(101, 160), 4096)
+    return shutil.copytree(path, tmp_path / "crashed") / log.name
+
+
+def commit(storage, numbers, record_bytes=140):
+    for key in (number.to_bytes(4) for number in numbers):
+        framing_bytes = 36 if record_bytes < 16384 else 37
+        storage.write({Family.NODES: {key: b"n" * (record_bytes - framing_bytes - 4)}, Family.HEADS: {key: b"head"}})
+
+
+def recovered(folder, **options):
+    """How many batches come back. They must be the first ones, each whole."""
+    with closing(Storage(folder, **options)) as storage:
+        nodes, heads = ([int.from_bytes(key) for key, _ in storage.scan(each)] for each in (Family.NODES, Family.HEADS))
+    assert nodes == heads == list(range(len(heads)))
+    return len(heads)
+
+
+def overwrite(file, offset, data):
+    with file.open("r+b") as opened:
+        opened.seek(offset)
+        opened.write(data)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip_bit,
+        lambda log: flip_bit(log, 0.9999),
+        lambda log: overwrite(log, 0, bytes(4096)),
+        lambda log: log.write_bytes(log.read_bytes()[:-5]),
+        lambda log: log.write_bytes(b""),
+        lambda log: log.unlink(),
+    ],
+    ids=["flipped", "flipped in the last batch", "zeroed", "cut", "emptied", "deleted"],
+)
+def test_damage_to_what_was_synced_is_reported_and_nothing_is_touched(crashed_log, tmp_path, damage):
+    damage(crashed_log)
+    before = contents(crashed_log.parent)
+    for follow_in in (None, tmp_path / "follower"):
+        with pytest.raises(StoreCorrupt, match="backup"):
+            Storage(crashed_log.parent, follow_in=follow_in)
+    assert contents(crashed_log.parent) == before
+
+
+def test_no_flipped_bit_in_a_synced_batch_passes(crashed_log):
+    whole = crashed_log.read_bytes()
+    # The first and the last batch, with their framing: a wrong length looks like a log that ends early.
+    for place in [*range(24), *range(len(whole) * 99 // 100, len(whole) * 99 // 100 + 24)]:
+        crashed_log.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        with pytest.raises(StoreCorrupt):
+            Storage(crashed_log.parent)
+
+
+@pytest.mark.parametrize("is_synced", [False, True])
+def test_a_garbled_edit_of_the_manifest_is_dropped_only_if_nothing_came_of_it(storage, path, tmp_path, is_synced):
+    commit(storage, range(100))
+    storage.sync()
+    (manifest,) = (before := shutil.copytree(path, tmp_path / "before")).glob("MANIFEST-*")
+    # Heads first, so that the watermark alone would not miss the nodes.
+    storage._families[Family.HEADS].flush()
+    length = (path / manifest.name).stat().st_size
+    storage.flush()
+    storage.close()
+    if not is_synced:
+        shutil.copy(next(before.glob("*.log")), path)
+    for place, garbage in ((6, b"\x05"), (12, b"garbage")):
+        copy = shutil.copytree(path, tmp_path / str(place))
+        overwrite(copy / manifest.name, length + place, garbage)
+        if is_synced:
+            with pytest.raises(StoreCorrupt):
+                Storage(copy)
+        else:
+            assert recovered(copy) == recovered(copy) == 100
+
+
+def test_a_synced_write_after_the_last_head_is_covered_too(storage, path, tmp_path):
+    commit(storage, range(3))
+    storage.write({Family.SETTINGS: {b"setting": b"value"}})
+    storage.sync()
+    (log,) = shutil.copytree(path, tmp_path / "crashed").glob("*.log")
+    flip_bit(log, 0.999)
     with pytest.raises(StoreCorrupt):
-        Storage(crashed_log.parent)
+        Storage(log.parent)
 
 
-def test_a_torn_tail_of_the_write_ahead_log_loses_only_that_whole_batch(crashed_log):
-    crashed_log.write_bytes(crashed_log.read_bytes()[:-5])
-    with closing(Storage(crashed_log.parent)) as storage:
-        assert len(list(storage.scan(Family.NODES))) == len(list(storage.scan(Family.HEADS))) == 99
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda log: log.write_bytes(log.read_bytes()[:-5]), 159),
+        (lambda log: overwrite(log, 32768 + 8192, random.Random(1).randbytes(4096)), 103),
+        (lambda log: overwrite(log, 32768 + 8192 + 100, b"garbage"), 103),
+        (lambda log: overwrite(log, 32768 + 8192, bytes(4096)), 103),
+        (lambda log: overwrite(log, 32768 + 8192 + 6, b"\x05"), 103),
+    ],
+    ids=[
+        "torn",
+        "garbage",
+        "garbage inside a batch",
+        "a hole with whole batches after it",
+        "a kind that hangs RocksDB",
+    ],
+)
+def test_what_a_power_loss_leaves_after_the_last_sync_is_dropped(unsynced_log, damage, expected):
+    damage(unsynced_log)
+    assert recovered(unsynced_log.parent) == recovered(unsynced_log.parent) == expected
+
+
+def test_a_log_that_ends_early_takes_the_next_log_with_it(unsynced_log):
+    whole = unsynced_log.read_bytes()
+    unsynced_log.write_bytes(whole[:32768])
+    unsynced_log.with_stem(f"{int(unsynced_log.stem) + 20:06}").write_bytes(whole[65536:])
+    assert recovered(unsynced_log.parent) == 101
+
+
+def test_a_follower_reads_after_a_power_loss_and_then_follows_the_next_owner(unsynced_log, tmp_path):
+    overwrite(unsynced_log, 32768 + 100, b"garbage")
+    with closing(Storage(unsynced_log.parent, follow_in=tmp_path / "follower")) as follower:
+        follower.catch_up()
+        assert len(list(follower.scan(Family.HEADS))) == 101
+        with closing(Storage(unsynced_log.parent)) as owner:
+            for number in (101, 102):
+                commit(owner, [number])
+                follower.catch_up()
+                assert len(list(follower.scan(Family.HEADS))) == number + 1
+
+
+@pytest.mark.parametrize("damage", [flip_bit, lambda file: file.unlink()], ids=["flipped", "deleted"])
+def test_the_watermark_is_optional_and_is_made_again(crashed_log, damage):
+    watermark = crashed_log.with_name("SYNCED")
+    before = watermark.read_bytes()
+    damage(watermark)
+    assert recovered(crashed_log.parent) == 100
+    assert watermark.read_bytes() == before
+
+
+@pytest.mark.parametrize("offset", [6, 100], ids=["framing", "batch"])
+def test_without_a_watermark_any_garbage_is_reported(unsynced_log, offset):
+    unsynced_log.with_name("SYNCED").unlink()
+    overwrite(unsynced_log, 32768 + offset, b"\x05")
+    with pytest.raises(StoreCorrupt):
+        Storage(unsynced_log.parent)
 
 
 def test_a_missing_ledger_is_not_created_again(path, tmp_path):
