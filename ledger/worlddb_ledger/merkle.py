@@ -50,6 +50,70 @@ class Tree:
             size >>= 1
         return [*remaining, completed[-1]], completed
 
+    def subtrees_of(self, leaves: Iterable[bytes]) -> Subtrees:
+        """Hash every complete subtree once, and keep them: two hashes for each leaf."""
+        level, levels = list(leaves), []
+        width = len(self.fold([]))
+        while level:
+            levels.append(b"".join(level))
+            level = list(map(self.parent, level[0::2], level[1::2]))
+        return lambda height, index: levels[height][index * width : (index + 1) * width]
+
+    def inclusion_path(self, subtrees: Subtrees, index: int, size: int) -> list[bytes]:
+        """The siblings from the leaf upward. `index` must be below `size`."""
+        return [self.fold(peaks_of(subtrees, *span)) for span in sibling_spans(index, size)]
+
+    def consistency_path(self, subtrees: Subtrees, earlier: int, size: int) -> list[bytes]:
+        """`earlier` must be from 1 to `size`."""
+        return [self.fold(peaks_of(subtrees, *span)) for span in _consistency_spans(earlier, size)]
+
+    def climb(self, digest: bytes, steps: Iterable[tuple[bool, bytes]]) -> bytes:
+        """Each step is whether a sibling is on the left, and its hash."""
+        for is_left, sibling in steps:
+            digest = self.parent(sibling, digest) if is_left else self.parent(digest, sibling)
+        return digest
+
+    def check_inclusion(self, leaf: bytes, index: int, size: int, path: Sequence[bytes], root: bytes) -> bool:
+        if not 0 <= index < size or not self._are_hashes([leaf, *path]):
+            return False
+        sides = [start < index for start, _ in sibling_spans(index, size)]
+        return len(path) == len(sides) and self.climb(leaf, zip(sides, path, strict=True)) == root
+
+    def check_consistency(
+        self, earlier: int, earlier_root: bytes, size: int, root: bytes, path: Sequence[bytes]
+    ) -> bool:
+        """RFC 6962 has no proof from the empty tree, so that is False."""
+        if not 0 < earlier <= size or not self._are_hashes(path):
+            return False
+        spans = _consistency_spans(earlier, size)
+        if len(path) != len(spans):
+            return False
+        steps = [(start < earlier, digest) for (start, _), digest in zip(spans, path, strict=True)]
+        shared = steps.pop(0)[1] if spans and spans[0][1] == earlier else earlier_root
+        return self.climb(shared, (s for s in steps if s[0])) == earlier_root and self.climb(shared, steps) == root
+
+    def _are_hashes(self, digests: Iterable[bytes]) -> bool:
+        width = len(self.fold([]))
+        return all(len(digest) == width for digest in digests)
+
+
+def sibling_spans(index: int, size: int) -> list[tuple[int, int]]:
+    """The leaves [start, end) under each sibling on the way from a leaf to the root."""
+    spans, start, end = [], 0, size
+    while end - start > 1:
+        middle = start + (1 << (end - start - 1).bit_length() - 1)
+        spans.append((middle, end) if index < middle else (start, middle))
+        start, end = (start, middle) if index < middle else (middle, end)
+    return spans[::-1]
+
+
+def _consistency_spans(earlier: int, size: int) -> list[tuple[int, int]]:
+    """The highest subtree that ends where the earlier tree does, unless it is that whole tree, then its siblings."""
+    spans, start = sibling_spans(earlier - 1, size), earlier - 1
+    while spans and spans[0][0] < earlier:
+        start = spans.pop(0)[0]
+    return [(start, earlier), *spans] if start else spans
+
 
 def peaks_of(subtrees: Subtrees, start: int, end: int) -> list[bytes]:
     """The peaks over the leaves [start, end), which must be a node of some RFC 6962 tree."""

@@ -1,0 +1,51 @@
+"""`World.hash`, and the checking and forgetting of what is saved for it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary
+
+from blake3 import blake3
+
+from worlddb.requests import GetWorldHash, OnProgress
+from worlddb.store import Store
+from worlddb.upkeep.outer_definitions import outer_definitions
+from worlddb_ledger.merkle import TREE
+from worlddb_ledger.seal import Seal
+from worlddb_ledger.seal_audit import find_seal_problem
+from worlddb_ledger.snapshot import snapshot
+
+_seals: WeakKeyDictionary[Store, tuple[threading.Lock, Seal]] = WeakKeyDictionary()
+
+
+def world_hash(store: Store, request: GetWorldHash) -> str:
+    with _seal_of(store) as seal:
+        while True:
+            # Nothing is outside the root, so it needs no projections.
+            view = store.view() if request.world else None
+            tip = store.tip() if view is None else view.tip
+            world = store.worlds.find(store.ledger, request.world, tip.node_count)
+            if world is None:
+                return TREE.fold([]).hex()
+            if (root := seal.root(world.number, tip.tx)) is not None:
+                outer = [] if view is None else outer_definitions(store, view, world.number)
+                return blake3(b"\x02" + root + b"".join(outer)).hexdigest()
+
+
+def check_hashes(store: Store, progress: OnProgress) -> Iterator[str]:
+    with snapshot(store.ledger.folder.ledger) as reader:
+        problem = find_seal_problem(reader, progress)
+    if problem is not None:
+        yield f"{problem} rebuild() repairs this."
+
+
+def forget_hashes(store: Store) -> None:
+    with _seal_of(store) as seal:
+        seal.forget()
+
+
+@contextmanager
+def _seal_of(store: Store) -> Iterator[Seal]:
+    lock, seal = _seals.get(store) or _seals.setdefault(store, (threading.Lock(), Seal(store.ledger)))
+    with lock:
+        yield seal

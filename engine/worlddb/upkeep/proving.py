@@ -1,0 +1,118 @@
+"""Makes proofs: of a node, of a recall's evidence, and that one head extends another."""
+
+from array import array
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from worlddb.read.recall import recall
+from worlddb.requests import Ask, Prove, ProveConsistency
+from worlddb.results import Head, Recall
+from worlddb.store import Store
+from worlddb_ledger.entries import NodeEntry
+from worlddb_ledger.errors import InvalidInput, NotFound, StoreCorrupt
+from worlddb_ledger.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
+from worlddb_ledger.moments import Moment
+from worlddb_ledger.proofs import PROOF_VERSION, Proof, ProofHead, Step, holds
+from worlddb_ledger.records import ENTRY, Stored, decode, encode
+
+
+class _CommitTree(NamedTuple):
+    size: int
+    subtrees: Subtrees
+    first_node: int
+    # Where each of the commit's nodes stands among its entries.
+    positions: "array[int]"
+
+
+def prove(store: Store, request: Prove) -> Proof:
+    head = _find_head(store, request.head)
+    number, stored = _find_node(store, request.id, head)
+    if stored.body is None:
+        raise _not_found(request.id, head)
+    return _prove_node(store, number, stored, head)
+
+
+def prove_consistency(store: Store, request: ProveConsistency) -> Proof:
+    earlier, head = _find_head(store, request.earlier), _find_head(store, request.head)
+    if earlier.tx > head.tx:
+        raise InvalidInput(f"The earlier head, of commit {earlier.tx}, is after that of commit {head.tx}. Swap them.")
+    path = TREE.consistency_path(store.ledger.subtree, earlier.tx, head.tx) if earlier.tx else []
+    return _checked(Proof(PROOF_VERSION, head, tuple(digest.hex() for digest in path), earlier))
+
+
+def recall_with_proofs(store: Store, request: Ask) -> Recall:
+    answer = recall(store, request)
+    if not request.proofs:
+        return answer
+    head = _find_head(store, None)
+    # In the log's order, so that each commit's tree is built once. A node erased meanwhile makes the read begin again.
+    found = dict(_find_node(store, item.id, head) for item in answer.evidence)
+    proofs = {found[n].entry.id.hex(): _prove_node(store, n, found[n], head) for n in sorted(found)}
+    return replace(answer, proofs=[proofs[item.id] for item in answer.evidence])
+
+
+def _find_head(store: Store, wanted: Head | None) -> ProofHead:
+    last = store.tip().tx
+    if wanted is None:
+        return ProofHead(last, store.ledger.root(last).hex())
+    if wanted.tx > last or store.ledger.root(wanted.tx).hex() != wanted.root:
+        raise InvalidInput(
+            f"This store's log, of {last} commits, does not extend the head given for commit {wanted.tx}. "
+            "Check that the head is from this store: if it is, the log was cut short or rewritten."
+        )
+    return ProofHead(wanted.tx, wanted.root)
+
+
+def _find_node(store: Store, node_id: str, head: ProofHead) -> tuple[int, Stored]:
+    number = store.ledger.number_of(bytes.fromhex(node_id))
+    if number is None or (stored := store.ledger.node(number)).tx > head.tx:
+        raise _not_found(node_id, head)
+    return number, stored
+
+
+def _not_found(node_id: str, head: ProofHead) -> NotFound:
+    return NotFound(f"There is no node {node_id} at commit {head.tx}, or it was erased. Check the id and the head.")
+
+
+def _prove_node(store: Store, number: int, stored: Stored, head: ProofHead) -> Proof:
+    tree = _commit_tree(store, stored.tx)
+    if not 0 <= number - tree.first_node < len(tree.positions):
+        raise _damaged()
+    index = tree.positions[number - tree.first_node]
+    siblings = zip(sibling_spans(index, tree.size), TREE.inclusion_path(tree.subtrees, index, tree.size), strict=True)
+    steps: list[Step] = [("left" if start < index else "right", digest.hex()) for (start, _), digest in siblings]
+    proof = Proof(
+        PROOF_VERSION,
+        head,
+        tuple(digest.hex() for digest in TREE.inclusion_path(store.ledger.subtree, stored.tx - 1, head.tx)),
+        id=stored.entry.id.hex(),
+        tx=stored.tx,
+        recorded_at=Moment(stored.recorded_at).to_datetime(),
+        content_json=stored.json().decode(),
+        nonce=stored.nonce.hex(),
+        entry=encode(stored.entry).hex(),
+        entry_path=tuple(steps),
+    )
+    return _checked(proof)
+
+
+def _commit_tree(store: Store, tx: int) -> _CommitTree:
+    tree: _CommitTree | None = store.selections.get(("commit tree", tx))
+    if tree is None:
+        entries = store.ledger.commit(tx).entries
+        positions = array("I", (i for i, raw in enumerate(entries) if isinstance(decode(raw, ENTRY), NodeEntry)))
+        subtrees = TREE.subtrees_of(TREE.leaf(bytes(raw)) for raw in entries)
+        tree = _CommitTree(len(entries), subtrees, store.ledger.tip(tx - 1).node_count, positions)
+        store.selections.put(("commit tree", tx), tree, (2 * HASH_BYTES + positions.itemsize) * len(entries))
+    return tree
+
+
+def _checked(proof: Proof) -> Proof:
+    if not holds(proof):
+        raise _damaged()
+    return proof
+
+
+def _damaged() -> StoreCorrupt:
+    return StoreCorrupt("The ledger does not give a proof that holds. Run verify(), and restore from a backup.")
