@@ -43,7 +43,7 @@ def rebuild(store: Store, request: Rebuild) -> None:
         if problem := next(LogAudit(reader, MarkCheck(reader)).run(_no_progress), None):
             raise StoreCorrupt(f"Nothing was rebuilt, since the ledger is damaged: restore a backup. {problem}")
         repair_tables(store.ledger, reader)
-    getattr(hashes, "forget_hashes", id)(store)
+    hashes.forget_hashes(store)
     store.index.rebuild()
     if store.index.error is not None:
         raise Unavailable(store.index.error)
@@ -74,7 +74,7 @@ def _find_problems(store: Store, since: Head | None, progress: OnProgress) -> It
         differences = find_differences(reader, progress)
         yield from _guarded("The lookup tables", (each.describe() + _REBUILD for each in differences))
         yield from _check_vectors_and_projections(view, reader, audit.erased, progress)
-    yield from _guarded("The world hashes", _check_hashes(store, progress))
+    yield from _guarded("The world hashes", hashes.check_hashes(store, progress))
 
 
 def _check_extends(reader: Reader, last: int, since: Head) -> Iterator[str]:
@@ -99,10 +99,6 @@ def _check_vectors_and_projections(view: View, reader: Reader, erased: BitMap, p
     problems: Iterable[str] = list(check_checksums(view))
     problems = problems or ProjectionCheck(view, reader, erased).run(progress, with_vectors=with_vectors)
     yield from _guarded("The projections", (problem + _REBUILD for problem in problems))
-
-
-def _check_hashes(store: Store, progress: OnProgress) -> Iterator[str]:
-    yield from getattr(hashes, "check_hashes", lambda *_: ())(store, progress)
 
 
 def _guarded(what: str, problems: Iterable[str]) -> Generator[str, None, None]:
