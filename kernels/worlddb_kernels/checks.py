@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb_kernels.arrays import Bytes, Floats, Ordinals
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.interface import Postings
 
 SPAN_OUTSIDE = "A node lies outside spans, or its rows lie outside vectors."
 POSTINGS_OUTSIDE = "A term's start and end lie outside its postings."
+SEGMENT_OUTSIDE = "The bounds fall or lie outside rows, or a row lies outside vectors."
 
 _FLOAT32, _INT64, _UINT8, _UINT32 = map(np.dtype, ("float32", "int64", "uint8", "uint32"))
 
@@ -45,6 +46,15 @@ def check_bm25(parts: Sequence[Postings], nodes: Ordinals, lengths: Floats, weig
         _check_array("counts", counts, _UINT8, docs.shape)
         _check_array("starts", starts, _INT64, terms)
         _check_array("ends", ends, _INT64, terms)
+
+
+def check_pool(vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None) -> None:
+    _check_array("vectors", vectors, _FLOAT32, (len(vectors), vectors.shape[-1]))
+    _check_array("rows", rows, _UINT32, (rows.size,))
+    _check_array("contents", contents, _FLOAT32, (len(contents), vectors.shape[1]))
+    _check_array("bounds", bounds, _INT64, (len(contents) + 1,))
+    if temperature is not None and not temperature > 0:
+        raise ValueError(f"temperature must be above 0, or None, not {temperature}.")
 
 
 def _check_k(k: int) -> None:

@@ -17,7 +17,7 @@ class Postings(NamedTuple):
 
 
 class Kernels(Protocol):
-    """Ranking within a scope.
+    """Ranking within a scope, and pooling.
 
     `nodes` is the scope: sorted, unique node numbers. `vectors` holds unit rows, and `spans[node]` is the first row
     and the row count of that node. Arrays are C-contiguous and may be read-only. A wrong type or shape, or an index
@@ -59,4 +59,14 @@ class Kernels(Protocol):
         """Return each node's Lucene BM25 score (0 with no match) and each term's document frequency in the scope.
 
         `parts` cover disjoint ranges of nodes. `lengths` lines up with `nodes`, and `weights` with the terms.
+        """
+
+    def pool(
+        self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
+    ) -> Floats:
+        """Return a unit row for each segment `s`, whose children `v` are `vectors[rows[bounds[s]:bounds[s + 1]]]`.
+
+        With no temperature it is `norm(c + sum(v))`, and with one `norm(c + sum(softmax(c . v / temperature) * v))`.
+        `c` is `contents[s]` or, where that is zero, `norm(sum(v))`. The norm of zero is zero. Other segments never
+        change a result's bits.
         """

@@ -1,8 +1,10 @@
 """The plain twin of every kernel, in NumPy."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
@@ -74,6 +76,28 @@ class NumpyKernels(Kernels):
             for positions, counts in matches:
                 scores[positions] += weight * rarity * counts / (counts + base + slope * lengths[positions])
         return scores, frequencies
+
+    def pool(
+        self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
+    ) -> Floats:
+        checks.check_pool(vectors, rows, bounds, contents, temperature)
+        pooled = np.empty_like(contents)
+        for segment, (start, end) in enumerate(pairwise(bounds.tolist())):
+            if not 0 <= start <= end <= len(rows) or (rows[start:end] >= len(vectors)).any():
+                raise ValueError(checks.SEGMENT_OUTSIDE)
+            children = vectors[rows[start:end]].astype(np.float64)
+            content = contents[segment] if contents[segment].any() else _unit(children.sum(axis=0))
+            if temperature is not None and start < end:
+                cosines = np.vecdot(children, content)
+                with np.errstate(over="ignore"):
+                    weights = np.exp((cosines - cosines.max()) / temperature)
+                children *= (weights / weights.sum())[:, None]
+            pooled[segment] = _unit(content + children.sum(axis=0))
+        return pooled
+
+
+def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:
+    return vector / (float(np.linalg.norm(vector)) or 1.0)
 
 
 def _rows_of(spans: Ordinals, nodes: Ordinals, row_count: int) -> tuple[Integers, Integers]:

@@ -7,7 +7,7 @@ import numpy as np
 from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
-from worlddb_kernels.compiled import estimates, ranking, words
+from worlddb_kernels.compiled import estimates, pooling, ranking, words
 from worlddb_kernels.interface import Kernels, Postings
 
 
@@ -69,6 +69,15 @@ class NumbaKernels(Kernels):
                 raise ValueError(checks.POSTINGS_OUTSIDE)
             words.accumulate(*matches, frequencies, weights, lengths, base, slope, scores)
         return scores, frequencies
+
+    def pool(
+        self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
+    ) -> Floats:
+        checks.check_pool(vectors, rows, bounds, contents, temperature)
+        sums, pooled = np.empty(vectors.shape[1]), np.empty(contents.shape, np.float32)
+        if not pooling.pool(vectors, rows, bounds, contents, float(temperature or 0), sums, pooled):
+            raise ValueError(checks.SEGMENT_OUTSIDE)
+        return pooled
 
 
 def _fill_ceilings(
