@@ -1,0 +1,49 @@
+"""`search_worlds`: ranks the worlds and sessions inside one by their composed embeddings."""
+
+import numpy as np
+
+from worlddb.index.view import to_ordinals
+from worlddb.inputs.values import show_path
+from worlddb.read.authority import Authority
+from worlddb.read.composition import compose
+from worlddb.read.question import read_questions
+from worlddb.read.selection import Eligible, Reading
+from worlddb.requests import SearchWorlds
+from worlddb.results import WorldHit
+from worlddb.store import Store
+from worlddb_ledger.entries import Kind
+from worlddb_ledger.errors import InvalidInput
+
+
+def search_worlds(store: Store, request: SearchWorlds) -> list[WorldHit]:
+    reading = Reading(store, request.filter)
+    embedding = store.embedding_of(reading.view)
+    if request.vector is not None:
+        embedding.check_dimensions(request.vector.shape[1])
+    elif request.query is None:
+        raise InvalidInput("There is nothing to search for. Give a query or a vector.")
+    elif not embedding.has_model:
+        raise InvalidInput("This store has no embedder, so search_worlds needs a vector from you.")
+    if not len(reading.view.columns["vectors"]):
+        return []
+    composition = compose(reading, request.temperature)
+    if not composition.places:
+        return []
+    texts = None if request.query is None else [request.query]
+    (question,) = read_questions(Authority(reading), Eligible(composition.leaves), texts, request.vector, ("vectors",))
+    if question.vector is None:
+        return []
+    places = to_ordinals(composition.places)
+    rows = to_ordinals(composition.parents).searchsorted(places)
+    spans = np.stack([rows, np.take(composition.vectors.any(axis=1), rows)], axis=1).astype(np.uint32)
+    scores = store.kernels.scan(composition.vectors, spans, np.arange(len(rows), dtype=np.uint32), question.vector)
+    best = store.kernels.top_k(scores, request.k)
+    return [_hit(store, *each) for each in zip(places[best].tolist(), scores[best].tolist(), strict=True)]
+
+
+def _hit(store: Store, place: int, score: float) -> WorldHit:
+    stored = store.ledger.node(place)
+    # Read for a world too: if it was erased meanwhile, this raises and the read begins again.
+    name = stored.content().text
+    path = show_path(store.worlds.at(store.ledger, place).path)
+    return WorldHit(path, name if stored.entry.kind is Kind.SESSION else None, score)
