@@ -1,22 +1,17 @@
 """The one interface through which text becomes vectors, whatever the caller named as the model."""
 
 import os
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb.models.files import DEFAULT_MODEL
+from worlddb.models.files import DEFAULT_MODEL, locate
 from worlddb.models.objects import ObjectEmbedder
 from worlddb.models.onnx import OnnxEmbedder
-from worlddb_ledger.errors import InvalidInput
 
 __all__ = ["DEFAULT_MODEL", "Embedder", "make_embedder"]
-
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 class Embedder(Protocol):
@@ -43,17 +38,9 @@ class Embedder(Protocol):
 
 
 def make_embedder(spec: object) -> Embedder:
-    """Return the embedder for a hub name, a folder or an object, without loading or fetching anything.
-
-    A string is a hub name when it has the form `owner/model` and no such folder exists.
-    """
+    """Return the embedder for a hub name, a folder or an object, without loading or fetching anything."""
     if isinstance(spec, OnnxEmbedder | ObjectEmbedder):
         return spec
     if not isinstance(spec, str | os.PathLike):
         return ObjectEmbedder(spec)
-    name = os.fsdecode(spec)
-    if not name.strip() or "\0" in name:
-        raise InvalidInput(f"embedder {name!r} names no model. Pass a hub name, a folder, an object or None.")
-    if isinstance(spec, str) and _HUB_NAME.fullmatch(name) and not os.path.isdir(name):  # noqa: PTH112 (never raises)
-        return OnnxEmbedder(name, "hub")
-    return OnnxEmbedder(str(Path(os.path.realpath(os.path.expanduser(name)))), "folder")  # noqa: PTH111 (never raises)
+    return OnnxEmbedder(*locate(spec, "embedder"))

@@ -3,21 +3,28 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from worlddb_ledger.errors import InvalidInput
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_DIMENSIONS = 384
 _DEFAULT_COMMIT = "751bff37182d3f1213fa05d7196b954e230abad9"
 _DEFAULT_MAX_TOKENS = 256
 
-_WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx", "model.safetensors")
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max", "mean_sqrt_len_tokens": "mean"}
 _MAX_TOKENS = 512
+# These models were trained with prompts that none of their settings files state.
+_E5_NAME = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?", re.IGNORECASE)
+_E5_PROMPTS = {"query": "query: ", "passage": "passage: "}
 
 _Find = Callable[[str], Path | None]
 
@@ -35,10 +42,24 @@ class ModelFiles:
     has_head: bool = False
 
 
-def folder_files(folder: str) -> ModelFiles:
+def locate(spec: str | os.PathLike[str], argument: str) -> tuple[str, Literal["hub", "folder"]]:
+    """A string is a hub name when it has the form `owner/model` and no such folder exists."""
+    name = os.fsdecode(spec)
+    if not name.strip() or "\0" in name:
+        raise InvalidInput(f"{argument} {name!r} names no model. Pass a hub name, a folder, an object or None.")
+    if isinstance(spec, str) and _HUB_NAME.fullmatch(name) and not os.path.isdir(name):  # noqa: PTH112 (never raises)
+        return name, "hub"
+    return os.path.realpath(os.path.expanduser(name)), "folder"  # noqa: PTH111 (never raises)
+
+
+def model_files(name: str, source: Literal["hub", "folder"]) -> ModelFiles:
+    return hub_files(name) if source == "hub" else _folder_files(name)
+
+
+def _folder_files(folder: str) -> ModelFiles:
     if not Path(folder).is_dir():
         raise FileNotFoundError("there is no such folder, and a hub name has the form owner/model")
-    return _read(lambda file: path if (path := Path(folder, file)).is_file() else None)
+    return _read(folder, lambda file: path if (path := Path(folder, file)).is_file() else None)
 
 
 def hub_files(name: str) -> ModelFiles:
@@ -58,10 +79,10 @@ def hub_files(name: str) -> ModelFiles:
             absence.touch()
         return path
 
-    return _read(find_in_snapshot)
+    return _read(name, find_in_snapshot)
 
 
-def _read(find: _Find) -> ModelFiles:
+def _read(name: str, find: _Find) -> ModelFiles:
     def settings(file: str) -> Any:
         path = find(file)
         try:
@@ -70,14 +91,17 @@ def _read(find: _Find) -> ModelFiles:
             raise ValueError(f"{file} is not JSON: {error}") from error
 
     weights, tokenizer = _require(find, *_WEIGHTS), _require(find, "tokenizer.json")
+    config = settings("config.json")
     modules = {module["type"].rpartition(".")[2] for module in settings("modules.json")}
     pooling = settings("1_Pooling/config.json")
     library = settings("config_sentence_transformers.json")
     prompts = library.get("prompts") or {}
+    if not any(prompts.values()) and _E5_NAME.fullmatch(Path(name).name):
+        prompts = _E5_PROMPTS
     default_prompt = prompts.get(library.get("default_prompt_name"), "")
     max_tokens = settings("sentence_bert_config.json").get("max_seq_length") or min(
         settings("tokenizer_config.json").get("model_max_length") or _MAX_TOKENS,
-        settings("config.json").get("max_position_embeddings") or _MAX_TOKENS,
+        config.get("max_position_embeddings") or _MAX_TOKENS,
     )
     return ModelFiles(
         weights,

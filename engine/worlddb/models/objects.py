@@ -20,7 +20,7 @@ class ObjectEmbedder:
 
     def __init__(self, model: object) -> None:
         self._passages, self._queries = _methods_of(model)
-        self.name = _name_of(model)
+        self.name = name_of(model)
         self._dimensions = _stated_dimensions(model)
 
     def dimensions(self) -> int | None:
@@ -92,7 +92,7 @@ def _methods_of(model: Any) -> tuple[_Embed, _Embed]:
     )
 
 
-def _name_of(model: object) -> str:
+def name_of(model: object) -> str:
     for attribute in ("name", "model_name", "model"):
         if isinstance(name := getattr(model, attribute, None), str) and name:
             return name

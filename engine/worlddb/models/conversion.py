@@ -1,0 +1,57 @@
+"""Converts safetensors weights to ONNX once, and keeps the result in the user's cache folder."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+# Raise it when the graph changes, so that no older conversion is used.
+_VERSION = 1
+_SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
+
+
+def converted(weights: Path, digest: str) -> Path:
+    """Return the ONNX file for these weights and the config.json beside them."""
+    settings = weights.with_name("config.json").read_bytes()
+    config = json.loads(settings)
+    _check_architecture(config)
+    try:
+        from platformdirs import user_cache_path
+
+        folder = user_cache_path("worlddb", appauthor=False) / "models"
+        path = folder / f"{digest}-{blake3(settings).hexdigest(8)}-{_VERSION}.onnx"
+        if path.is_file():
+            return path
+        from worlddb.models.bert import build_graph
+    except ImportError as error:
+        raise ImportError(
+            f"{error}: its weights are safetensors, which need the extra `convert`, so pip install 'worlddb[convert]'"
+        ) from error
+    classifies = "BertForSequenceClassification" in (config.get("architectures") or ())
+    _write_whole(path, build_graph(weights, config, classifies=classifies))
+    return path
+
+
+def _check_architecture(config: dict[str, Any]) -> None:
+    stated = {"model_type": None, **config}
+    for key, supported in _SUPPORTED.items():
+        if stated.get(key, supported) != supported:
+            raise ValueError(
+                f"config.json has {key} {stated[key]!r}, and safetensors are read only for BERT models with "
+                f"{key} {supported!r}, so export this one to ONNX"
+            )
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    """Neither a crash nor another process that converts the same model can leave part of a file at `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, "draft")
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
