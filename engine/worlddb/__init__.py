@@ -30,6 +30,7 @@ from worlddb.results import (
     Stats,
     Status,
     Subgraph,
+    WorldHit,
 )
 from worlddb.upkeep.changes import Commit
 from worlddb_ledger.errors import (
@@ -83,6 +84,7 @@ __all__ = [
     "Transaction",
     "Unavailable",
     "World",
+    "WorldHit",
     "check_proof",
     "open",
 ]

@@ -13,22 +13,26 @@ from worlddb.consolidate.passes import consolidate
 from worlddb.handlers import register_edge_type
 from worlddb.index.arrays import Damaged
 from worlddb.limits import check_limit
-from worlddb.read import documents, listing, merges, nodes, recall, references, search, state, status
+from worlddb.read import documents, listing, merges, nodes, references, search, state, status
 from worlddb.read.edges import list_edges
 from worlddb.read.query import run_query
+from worlddb.read.world_search import search_worlds
 from worlddb.results import Receipt
 from worlddb.store import Store
-from worlddb.write import upkeep
+from worlddb.upkeep import backup, changes, export, hashes, optimize, proving, reembed, restore, verify
 from worlddb.write.commit import commit
 from worlddb.write.documents import PutDocument
 from worlddb.write.endings import AmendNode, RetireNode, RetractNode
 from worlddb.write.entities import EnsureEntityWrite
+from worlddb.write.erasure import EraseNodes, EraseWorld
 from worlddb.write.events import AddEvents, check_add
 from worlddb.write.facts import AssertClaims, DefinePredicate
 from worlddb.write.links import ChangeLinksWrite
 from worlddb.write.merges import DecideMergeWrite
+from worlddb.write.retention import SetRetention
 from worlddb.write.writer import Expected, Write
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, Unavailable
+from worlddb_ledger.records import Erased
 
 _log = logging.getLogger("worlddb")
 
@@ -43,6 +47,9 @@ _WRITES: dict[type[requests.Request], Callable[[Store, Any], Write]] = {
     requests.EnsureEntity: EnsureEntityWrite,
     requests.DecideMerge: DecideMergeWrite,
     requests.Put: PutDocument,
+    requests.Erase: EraseNodes,
+    requests.EraseAll: EraseWorld,
+    requests.Retain: SetRetention,
 }
 
 _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
@@ -54,7 +61,8 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.GetIdentity: references.identity,
     requests.ListMerges: merges.list_merges,
     requests.Search: search.search,
-    requests.Ask: recall.recall,
+    requests.SearchWorlds: search_worlds,
+    requests.Ask: proving.recall_with_proofs,
     requests.Get: nodes.get,
     requests.List: listing.list_page,
     requests.Count: listing.count,
@@ -63,8 +71,17 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.RegisterEdgeType: register_edge_type,
     requests.GetHead: status.head,
     requests.GetStats: status.stats,
-    requests.Rebuild: upkeep.rebuild,
-    requests.Optimize: upkeep.optimize,
+    requests.Rebuild: verify.rebuild,
+    requests.Optimize: optimize.optimize,
+    requests.Verify: verify.verify,
+    requests.GetWorldHash: hashes.world_hash,
+    requests.Prove: proving.prove,
+    requests.ProveConsistency: proving.prove_consistency,
+    requests.Backup: backup.backup,
+    requests.Export: export.export,
+    requests.Restore: restore.restore,
+    requests.GetChanges: changes.changes,
+    requests.Reembed: reembed.reembed,
     requests.Consolidate: consolidate,
 }
 
@@ -135,15 +152,21 @@ class LocalExecutor:
             self._close_store()
 
     def _run_repairing(self, handler: Callable[[Store, Any], Any], request: object) -> Any:
-        # More than once, since a follower may take up other damaged files from the owner in between.
-        for _ in range(3):
-            view = self._store.index.view
+        store, rebuilds = self._store, 0
+        while True:
+            view, shown = store.index.view, store.shown
             try:
-                return handler(self._store, request)
+                return handler(store, request)
+            except Erased:
+                # Erasure alone changes what an earlier view points to, so begin again after it.
+                if not store.erased_since(shown):
+                    raise
             except Damaged as damage:
+                # More than once, since a follower may take up other damaged files from the owner in between.
+                if (rebuilds := rebuilds + 1) > 3:
+                    raise StoreCorrupt("The projections are damaged after each rebuild. Check the disk.") from damage
                 _log.warning("Rebuilding the projections from the ledger. %s", damage)
-                self._store.index.rebuild(view)
-        raise StoreCorrupt("The projections are damaged again after each rebuild. Check the disk.")
+                store.index.rebuild(view)
 
 
 class _LocalBatch:

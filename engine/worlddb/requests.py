@@ -172,6 +172,15 @@ class Filter(Struct, frozen=True):
     include_superseded: bool = False
 
 
+class Order(Struct, frozen=True):
+    """How candidates are ranked."""
+
+    exact: bool = False
+    fusion: str = "context"
+    half_life_us: int | None = None
+    rerank: bool = True
+
+
 class Search(Request, frozen=True):
     filter: Filter
     queries: list[str] | None
@@ -179,7 +188,17 @@ class Search(Request, frozen=True):
     k: int = 10
     asked_at: Moment | None = None
     lanes: tuple[str, ...] | None = None
-    exact: bool = False
+    order: Order = Order()
+
+
+class SearchWorlds(Request, frozen=True):
+    """No temperature means mean pooling."""
+
+    filter: Filter
+    query: str | None
+    vector: Vectors | None
+    k: int = 10
+    temperature: float | None = None
 
 
 class Ask(Request, frozen=True):
@@ -188,6 +207,9 @@ class Ask(Request, frozen=True):
     max_tokens: int = 2000
     asked_at: Moment | None = None
     proofs: bool = False
+    order: Order = Order()
+    strictness: float = 0.5
+    count_tokens: Callable[[str], int] | None = None
 
 
 class Get(Request, frozen=True):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from worlddb_ledger.proofs import Head as Head
 from worlddb_ledger.proofs import Proof
 
 
@@ -75,6 +76,14 @@ class Document(Node, frozen=True):
 class Hit(Node, frozen=True):
     """A node that a search found. Scores order one result list, and mean nothing across two."""
 
+    score: float
+
+
+class WorldHit(Struct, frozen=True):
+    """A world, or one session of it. `score` is the cosine of its composed embedding with the query."""
+
+    world: str | tuple[str, ...]
+    session: str | None
     score: float
 
 
@@ -175,13 +184,6 @@ class Subgraph(Struct, frozen=True):
     nodes: list[Node]
     edges: list[Edge]
     truncated: bool
-
-
-class Head(Struct, frozen=True):
-    """The state of the log: how many commits it has, and the Merkle root over them."""
-
-    tx: int
-    root: str
 
 
 class Stats(Struct, frozen=True):

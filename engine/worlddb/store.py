@@ -14,6 +14,7 @@ from worlddb.index.view import View
 from worlddb.models.embedders import Embedder
 from worlddb.models.embedding import Default, Embedding
 from worlddb.models.extractors import Extractor
+from worlddb.models.rerankers import Reranker
 from worlddb.registry import Registry
 from worlddb_kernels import Kernels, load_kernels
 from worlddb_ledger.draft import Draft
@@ -38,7 +39,9 @@ class Store:
         sync: bool,
         read_only: bool,
         extractor: Extractor | None = None,
+        reranker: Reranker | None = None,
     ) -> None:
+        self.reranker = reranker
         self.extractor = extractor
         self._claimed: set[int] = set()
         self._claiming = threading.Lock()

@@ -5,12 +5,8 @@ from worlddb_ledger.records import Stored
 from worlddb_ledger.worlds import Place, Worlds
 
 
-def definition_mark(world: Place, predicate: str) -> bytes:
-    return world.mark(b"d", predicate.encode())
-
-
 def own_definition(reader: Reader, world: Place, predicate: str, node_count: int) -> Stored | None:
-    numbers = reader.group(definition_mark(world, predicate), newest_first=True)
+    numbers = reader.group(world.marks.definition(predicate), newest_first=True)
     return next((reader.node(number) for number in numbers if number < node_count), None)
 
 

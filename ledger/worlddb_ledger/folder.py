@@ -11,8 +11,6 @@ from worlddb_ledger import migrations
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, StoreLocked, Unavailable
 from worlddb_ledger.files import replacing, sync_path
 
-FORMAT_VERSION = migrations.FORMAT_VERSION
-
 _MARKER = "FORMAT"
 _UNFINISHED_MARKER = "FORMAT.new"
 _LOCK = "LOCK"

@@ -7,22 +7,17 @@ from worlddb_ledger.entries import Kind, NodeEntry
 from worlddb_ledger.moments import FOREVER
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Body, Content
-from worlddb_ledger.tables import pack
 from worlddb_ledger.worlds import Place
-
-
-def name_mark(world: Place, folded_name: str) -> bytes:
-    return world.mark(b"n", folded_name.encode())
 
 
 def named(reader: Reader, world: Place, folded_name: str) -> list[int]:
     """The entities whose home is this very world, and that have the name or alias."""
-    numbers = list(reader.group(name_mark(world, folded_name)))
+    numbers = list(reader.group(world.marks.name(folded_name)))
     return sorted({stored.entry.about or n for n, stored in zip(numbers, reader.nodes(numbers), strict=True)})
 
 
 def alias_numbers(reader: Reader, home: Place, entity: int) -> list[int]:
-    return list(reader.group(home.mark(b"a", pack(entity))))
+    return list(reader.group(home.marks.aliases(entity)))
 
 
 def aliases_of(reader: Reader, home: Place, entity: int, node_count: int = FOREVER) -> list[Content]:
@@ -45,5 +40,5 @@ def add_alias(
     blocks: Sequence[bytes] = (),
 ) -> None:
     body = Body.of(Content("alias", name, kind=kind))
-    groups = [name_mark(home, folded_name), home.mark(b"a", pack(entity)), *blocks]
+    groups = [home.marks.name(folded_name), home.marks.aliases(entity), *blocks]
     draft.add_node(NodeEntry(body.id, Kind.ALIAS, home.number, about=entity), body, groups=groups)

@@ -20,20 +20,11 @@ _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Step = tuple[Literal["left", "right"], _Hash]
 
 
-class ProofHead(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
-    """A head as a proof states it. It equals the `Head` with the same `tx` and `root`."""
+class Head(Struct, frozen=True, forbid_unknown_fields=True):
+    """The state of the log: how many commits it has, and the Merkle root over them."""
 
     tx: _Count
     root: _Hash
-
-    def __eq__(self, other: object) -> bool:
-        return (self.tx, self.root) == (getattr(other, "tx", None), getattr(other, "root", None))
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash((self.tx, self.root))
 
 
 class Proof(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -43,10 +34,10 @@ class Proof(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     """
 
     worlddb_proof: int
-    head: ProofHead
+    head: Head
     # Up the log's tree.
     path: tuple[_Hash, ...]
-    earlier: ProofHead | None = None
+    earlier: Head | None = None
     id: _Hash | None = None
     tx: _Count | None = None
     recorded_at: Annotated[datetime, Meta(tz=True)] | None = None

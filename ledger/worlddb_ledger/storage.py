@@ -1,22 +1,20 @@
 """The only code that touches rocksdict: gets, ordered scans and atomic writes, with its traps hidden."""
 
-import ctypes
 import logging
-import os
 import re
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import StrEnum
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import rocksdict
 
 from worlddb_ledger.errors import Error, StoreCorrupt, Unavailable
+from worlddb_ledger.forking import Process
 from worlddb_ledger.gaps import as_if_cut, cut_file, cuts_to_try, find_gap, garbled_files, has_first_log
 from worlddb_ledger.guards import Translation, Use, lost_writes, translate
 from worlddb_ledger.watermark import Watermark
@@ -57,7 +55,7 @@ class Source(Protocol):
 class Storage:
     def __init__(self, path: Path, *, create: bool = False, follow_in: Path | None = None) -> None:
         """With `follow_in`, a scratch folder, this only reads, and `catch_up` brings the owner's writes."""
-        _Process.claim()
+        Process.claim()
         self._path, self._follow_in = path, follow_in
         self._use = Use()
         # No local variable may hold one of these: a traceback would keep it, and with it the lock.
@@ -67,7 +65,7 @@ class Storage:
         self._is_frozen = False
         self._last_head = b""
         self._syncing = threading.Lock()
-        _Process.storages.add(self)
+        Process.storages.add(self)
         if not create and not (path / "CURRENT").exists():
             raise StoreCorrupt(f"The ledger in {path} is missing. Restore the store from a backup.")
         try:
@@ -165,11 +163,6 @@ class Storage:
                     if is_small and len(run := list(group)) > _SMALL_FILES_MAX:
                         self._families[family].compact_range(run[0]["start_key"], run[-1]["start_key"], _forced())
 
-    def checkpoint(self, target: Path) -> None:
-        """Make a consistent copy in a new folder, of hard links where it is on the same file system."""
-        with self._use:
-            rocksdict.Checkpoint(self._families[Family.SETTINGS]).create_checkpoint(str(target))
-
     def catch_up(self) -> None:
         if not self._is_frozen:
             with self._use:
@@ -242,8 +235,7 @@ class Storage:
         try:
             if is_garbled:
                 raise lost_writes()
-            self._open(self._path, rocksdict.AccessType.secondary(str(self._follow_in)), hold_files=True)
-            self._is_frozen = False
+            self._open_secondary()
         except StoreCorrupt:
             if synced is None:
                 raise
@@ -255,6 +247,21 @@ class Storage:
                 if not self._is_frozen and not self._reaches(synced):
                     self._families[Family.SETTINGS].try_catch_up_with_primary()
             self._check_reaches(synced)
+
+    def _open_secondary(self) -> None:
+        """This mode passes over a table that it cannot read, and then shows its family as empty."""
+        access = rocksdict.AccessType.secondary(str(self._follow_in))
+        self._open(self._path, access, hold_files=True)
+        with Translation():
+            seen = {Path(file["name"]).name for file in self._families[Family.SETTINGS].live_files()}
+        if {file.name for file in self._path.glob("*.sst")} - seen:
+            # A plain read-only open does raise. It may also meet the owner deleting files, so it gets a second try.
+            try:
+                self._freeze()
+            except StoreCorrupt:
+                self._freeze()
+            self._open(self._path, access, hold_files=True)
+        self._is_frozen = False
 
     def _freeze(self) -> dict[str, int]:
         """Open only to read, as far as the files are whole. Return the lengths of those that had to be read short."""
@@ -392,31 +399,3 @@ def _options(family: Family, cache: rocksdict.Cache, create: bool) -> rocksdict.
         blocks.set_block_size(32 << 10)
     options.set_block_based_table_factory(blocks)
     return options
-
-
-class _Process:
-    """RocksDB's background threads do not survive `fork`, and a child that waited for them would hang."""
-
-    storages: ClassVar[weakref.WeakSet[Storage]] = weakref.WeakSet()
-    _pid: int | None = None
-
-    @classmethod
-    def claim(cls) -> None:
-        if cls._pid not in (None, os.getpid()):
-            raise Unavailable(
-                "This process was forked from one that had opened a store, and RocksDB cannot run in it. Fork before "
-                "opening any store, or start workers with 'spawn'. Several writing processes must pass shared=True."
-            )
-        cls._pid = os.getpid()
-
-    @classmethod
-    def abandon_inherited(cls) -> None:
-        # Leaked on purpose: closing them here would write to the parent's files.
-        for storage in cls.storages:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(storage))
-        # RocksDB's exit handler joins those threads, and crashes. Once Python has finished, leave before it runs.
-        if cls._pid is not None and hasattr(libc := ctypes.CDLL(None), "on_exit"):
-            libc.on_exit(libc._exit, None)
-
-
-os.register_at_fork(after_in_child=_Process.abandon_inherited)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.entries import Kind, NodeEntry
+from worlddb_ledger.marks import Marks
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Body, Content, make_mark
+from worlddb_ledger.records import Body, Content
 
 ROOT = 0
 
@@ -21,8 +22,9 @@ class Place(NamedTuple):
     # Its own number, and that of each world around it.
     lineage: tuple[int, ...]
 
-    def mark(self, purpose: bytes, data: bytes) -> bytes:
-        return make_mark(self.salt, purpose, data)
+    @property
+    def marks(self) -> Marks:
+        return Marks(self.salt)
 
 
 class _Remembered(NamedTuple):
@@ -43,12 +45,12 @@ class Worlds:
         place = self._memory(reader).by_path.get(path)
         if place is None and node_count:
             parent = self.find(reader, path[:-1], node_count) if path else None
-            number = ROOT if not path else parent and reader.find(_mark(parent, Kind.WORLD, path[-1]))
+            number = ROOT if not path else parent and reader.find(parent.marks.place(Kind.WORLD, path[-1]))
             place = self.at(reader, number) if isinstance(number, int) else None
         return place if place is not None and place.number < node_count else None
 
     def find_session(self, reader: Reader, world: Place, name: str) -> int | None:
-        return reader.find(_mark(world, Kind.SESSION, name))
+        return reader.find(world.marks.place(Kind.SESSION, name))
 
     def at(self, reader: Reader, number: int) -> Place:
         """Return the place with this number. A session has the path of its world."""
@@ -90,16 +92,8 @@ class Worlds:
         return fresh
 
 
-def document_mark(world: Place, name: str) -> bytes:
-    return world.mark(b"D", name.encode())
-
-
-def _mark(parent: Place, kind: Kind, name: str) -> bytes:
-    return parent.mark(b"w" if kind is Kind.WORLD else b"s", name.encode())
-
-
 def _create(draft: Draft, parent: Place | None, kind: Kind, name: str) -> int:
     body = Body.of(Content(type=kind.name.lower(), text=name))
     if parent is None:
         return draft.add_node(NodeEntry(body.id, kind, None), body, [])
-    return draft.add_node(NodeEntry(body.id, kind, parent.number), body, [_mark(parent, kind, name)])
+    return draft.add_node(NodeEntry(body.id, kind, parent.number), body, [parent.marks.place(kind, name)])

@@ -75,7 +75,6 @@ def test_a_flipped_bit_is_never_served(sound, tmp_path, pattern):
         shutil.rmtree(copy)
 
 
-@pytest.mark.xfail(strict=True, reason="RocksDB's secondary mode leaves out a table file that it cannot open.")
 def test_a_follower_refuses_a_table_file_whose_metadata_is_damaged(sound, tmp_path):
     for number, file in enumerate(sorted(sound[0].glob("ledger/*.sst"))):
         copy = shutil.copytree(sound[0], tmp_path / str(number))

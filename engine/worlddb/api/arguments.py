@@ -2,10 +2,10 @@
 
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from worlddb import limits
@@ -19,7 +19,7 @@ from worlddb.inputs.values import (
     as_optional_name,
     as_text,
 )
-from worlddb.requests import Filter, Path
+from worlddb.requests import Filter, Order, Path
 from worlddb.results import Head
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import Moment
@@ -63,11 +63,11 @@ def as_query(value: object, what: str, limit: int = limits.QUERY_CHARACTERS) -> 
 
 def as_head(value: object, what: str) -> Head:
     """A head that was kept elsewhere comes back as JSON, so a dict will do."""
-    try:
-        head = msgspec.convert(value, Head, from_attributes=True)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"{what} must be a Head from db.head(), or a dict of its tx and root: {error}.") from None
-    return Head(as_count(head.tx, f"The tx of {what}", 2**63, least=0), as_id(head.root, f"The root of {what}"))
+    fields = value if isinstance(value, Mapping) else {name: getattr(value, name, None) for name in ("tx", "root")}
+    if fields.get("tx") is None or fields.get("root") is None:
+        raise InvalidInput(f"{what} must be a Head from db.head(), or a dict of its tx and root.")
+    tx = as_count(fields["tx"], f"The tx of {what}", 2**63 - 1, least=0)
+    return Head(tx, as_id(fields["root"], f"The root of {what}"))
 
 
 def as_file_path(value: object, what: str = "path") -> str:
@@ -77,3 +77,23 @@ def as_file_path(value: object, what: str = "path") -> str:
         return str(pathlib.Path(value).expanduser().absolute())
     except RuntimeError:
         raise InvalidInput(f"The home folder in {value} is unknown. Write the path out in full.") from None
+
+
+def as_order(exact: bool, fusion: str, half_life: timedelta | None, rerank: bool) -> Order:
+    if fusion not in ("context", "scores", "rank"):
+        raise InvalidInput(f"fusion is {fusion!r}. Use 'context', 'scores' or 'rank'.")
+    if half_life is not None and (not isinstance(half_life, timedelta) or half_life <= timedelta()):
+        raise InvalidInput(f"half_life must be a positive timedelta, not {half_life!r}.")
+    return Order(bool(exact), fusion, half_life // timedelta(microseconds=1) if half_life else None, bool(rerank))
+
+
+def as_strictness(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.floating) or not 0 <= value <= 1:
+        raise InvalidInput(f"strictness must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+def as_counter(count_tokens: Callable[[str], int]) -> Callable[[str], int]:
+    if not callable(count_tokens):
+        raise InvalidInput("count_tokens must be a function from a string to its number of tokens.")
+    return lambda text: as_count(count_tokens(text), "What count_tokens returns", 2**63, least=0)

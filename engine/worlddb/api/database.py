@@ -17,6 +17,7 @@ from worlddb.inputs.values import WorldPath, as_count, as_id, as_path
 from worlddb.models.embedders import make_embedder
 from worlddb.models.embedding import Default
 from worlddb.models.extractors import Extractor
+from worlddb.models.rerankers import make_reranker
 from worlddb.results import Head, Report, Stats
 from worlddb.store import Store
 from worlddb.upkeep.changes import Commit
@@ -110,6 +111,7 @@ def open(
     *,
     embedder: object = Default.DEFAULT,
     extractor: Extractor | None = None,
+    reranker: object = None,
     device: str = "auto",
     sync: bool = True,
     read_only: bool = False,
@@ -121,7 +123,8 @@ def open(
     `embedder` is a hub name, a folder, an object, or None for words and the caller's own vectors; left out, it is the
     store's own. With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
     follows the commits of the process that owns the store. `extractor`, an `LLMExtractor` or a function like it,
-    proposes facts for each new event.
+    proposes facts for each new event. `reranker`, a cross-encoder's hub name or folder or an object, reads the best
+    candidates of each search again.
     """
     folder = Path(as_file_path(path))
     if device == "cuda":
@@ -136,7 +139,15 @@ def open(
             f"predicates, not {type(extractor).__name__}."
         )
     model = embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder)
-    store = Store(folder, model, clock_us=_clock_us(clock), sync=sync, read_only=read_only, extractor=extractor)
+    store = Store(
+        folder,
+        model,
+        clock_us=_clock_us(clock),
+        sync=sync,
+        read_only=read_only,
+        extractor=extractor,
+        reranker=None if reranker is None else make_reranker(reranker),
+    )
     return Database(LocalExecutor(store))
 
 

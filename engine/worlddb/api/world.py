@@ -9,7 +9,7 @@ from typing import Any, overload
 from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
-from worlddb.api.arguments import KnownAt, Where, as_file_path, as_filter, as_query
+from worlddb.api.arguments import KnownAt, Where, as_counter, as_file_path, as_filter, as_order, as_query, as_strictness
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.query import Id, Query, as_direction, as_start
 from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_subject
@@ -44,6 +44,7 @@ from worlddb.results import (
     Recall,
     Receipt,
     State,
+    WorldHit,
 )
 from worlddb_ledger.errors import InvalidInput
 
@@ -290,13 +291,24 @@ class World:
         lanes: Iterable[str] | None = None,
         exact: bool = False,
         include_superseded: bool = False,
+        fusion: str = "context",
+        half_life: timedelta | None = None,
+        rerank: bool = True,
     ) -> builtins.list[Hit]:
         """Return the `k` best nodes, best first. Unlike `recall`, this never refuses."""
         rows = None if vector is None else as_vectors(vector, "vector")
         if rows is not None and len(rows) != 1:
             raise InvalidInput(f"vector has {len(rows)} rows. Give one, or call search_many.")
         wanted = as_filter(self._path, where, valid_at, known_at, type, None, include_superseded)
-        return self._search(None if query is None else [query], rows, wanted, k, asked_at, lanes, exact)[0]
+        return self._search(
+            None if query is None else [query],
+            rows,
+            wanted,
+            k,
+            asked_at,
+            lanes,
+            as_order(exact, fusion, half_life, rerank),
+        )[0]
 
     def search_many(
         self,
@@ -312,13 +324,44 @@ class World:
         lanes: Iterable[str] | None = None,
         exact: bool = False,
         include_superseded: bool = False,
+        fusion: str = "context",
+        half_life: timedelta | None = None,
+        rerank: bool = True,
     ) -> builtins.list[builtins.list[Hit]]:
         """`search` for each query, or each row of `vectors`, all as of the same commit."""
         if isinstance(queries, str) or not isinstance(queries, Iterable | None):
             raise InvalidInput("queries must be a list of strings. For one query, call search.")
         rows = None if vectors is None else as_vectors(vectors, "vectors")
         wanted = as_filter(self._path, where, valid_at, known_at, type, None, include_superseded)
-        return self._search(queries, rows, wanted, k, asked_at, lanes, exact)
+        return self._search(queries, rows, wanted, k, asked_at, lanes, as_order(exact, fusion, half_life, rerank))
+
+    def search_worlds(
+        self,
+        query: str | None = None,
+        *,
+        vector: ArrayLike | None = None,
+        k: int = 10,
+        pooling: str = "mean",
+        temperature: float = 1.0,
+        known_at: KnownAt | None = None,
+    ) -> builtins.list[WorldHit]:
+        """Return the `k` worlds and sessions inside this one whose composed embeddings are nearest, best first."""
+        rows = None if vector is None else as_vectors(vector, "vector")
+        if rows is not None and len(rows) != 1:
+            raise InvalidInput(f"vector has {len(rows)} rows. Give one.")
+        if pooling not in ("attention", "mean"):
+            raise InvalidInput(f"pooling is {pooling!r}. Use 'attention' or 'mean'.")
+        if isinstance(temperature, bool) or not isinstance(temperature, int | float) or not 1e-6 <= temperature <= 1e6:
+            raise InvalidInput(f"temperature must be a number from 0.000001 to 1,000,000, not {temperature!r}.")
+        request = requests.SearchWorlds(
+            as_filter(self._path, known_at=known_at),
+            None if query is None else as_query(query, "The query"),
+            rows,
+            as_count(k, "k"),
+            float(temperature) if pooling == "attention" else None,
+        )
+        hits: list[WorldHit] = self._run(request)
+        return hits
 
     def recall(
         self,
@@ -329,6 +372,10 @@ class World:
         valid_at: Time | None = None,
         known_at: KnownAt | None = None,
         asked_at: Time | None = None,
+        strictness: float = 0.5,
+        half_life: timedelta | None = None,
+        rerank: bool = True,
+        count_tokens: Callable[[str], int] | None = None,
         proofs: bool = False,
     ) -> Recall:
         """Return cited evidence that fits `max_tokens`, or `INSUFFICIENT_EVIDENCE` and the reason."""
@@ -338,6 +385,9 @@ class World:
             as_count(max_tokens, "max_tokens", limits.PACK_TOKENS),
             as_optional_moment(asked_at, "asked_at"),
             bool(proofs),
+            as_order(False, "context", half_life, rerank),
+            as_strictness(strictness),
+            None if count_tokens is None else as_counter(count_tokens),
         )
         recall: Recall = self._run(request)
         return recall
@@ -390,7 +440,7 @@ class World:
         k: int,
         asked_at: Time | None,
         lanes: Iterable[str] | None,
-        exact: bool,
+        order: requests.Order,
     ) -> builtins.list[builtins.list[Hit]]:
         texts = None if queries is None else [as_query(query, "The query") for query in queries]
         check_limit(len(texts or () if vectors is None else vectors), limits.BATCH_ITEMS, "Queries", "Split the batch.")
@@ -399,7 +449,7 @@ class World:
                 tuple(map(str, lanes)) if isinstance(lanes, Iterable) and not isinstance(lanes, str) else (str(lanes),)
             )
         request = requests.Search(
-            wanted, texts, vectors, as_count(k, "k"), as_optional_moment(asked_at, "asked_at"), lanes, bool(exact)
+            wanted, texts, vectors, as_count(k, "k"), as_optional_moment(asked_at, "asked_at"), lanes, order
         )
         hits: list[list[Hit]] = self._run(request)
         return hits

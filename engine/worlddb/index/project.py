@@ -9,8 +9,9 @@ from worlddb.index.fields import FIELD_KEY, metadata_keys
 from worlddb.index.postings import Table
 from worlddb.index.segments import Segment, merge_small
 from worlddb.index.tagging import tags_of
-from worlddb.index.tags import name_hash
-from worlddb.index.view import ENDING, PLACEMENT, TRAITS, Role, View
+from worlddb.index.tags import Tag
+from worlddb.index.traits import TRAITS, traits_of
+from worlddb.index.view import ENDING, PLACEMENT, View
 from worlddb.index.withdrawals import Ending
 from worlddb.text.words import count_terms
 from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, EraseEntry, Link, RetractEntry
@@ -21,7 +22,7 @@ from worlddb_ledger.vectors import dimensions_of, row_bytes, unpack_attachments
 from worlddb_ledger.worlds import Worlds
 
 _CHUNK_NODES = 4096
-_ROLES = {role.name.lower(): role for role in Role}
+_DATED = Tag.DATED.of(0)
 _ERASED = Content("", "")
 
 
@@ -54,12 +55,11 @@ class Projector:
             content = _ERASED if stored.body is None else stored.content()
             said = f"{content.speaker} {content.text}" if content.speaker else content.text
             texts.append(said if entry.kind in MEMORIES else "")
-            speaker = name_hash(content.speaker) if content.speaker else 0
-            traits.append((speaker, entry.home or 0, entry.kind, _ROLES.get(content.role or "", Role.OTHER)))
             times.append(BEGINNING if entry.at is None else entry.at)
-            if stored.body is not None:
-                tags += tags_of(self._reader, self._worlds, stored, content)
-                tag_docs += [number] * (len(tags) - len(tag_docs))
+            own = set() if stored.body is None else tags_of(self._reader, self._worlds, stored, content)
+            traits.append(traits_of(entry, content, has_date=_DATED in own))
+            tags += own
+            tag_docs += [number] * len(own)
             if content.metadata and entry.kind in MEMORIES:
                 fields += metadata_keys(content.metadata)
                 field_docs += [number] * (len(fields) - len(field_docs))

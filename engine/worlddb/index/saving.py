@@ -20,7 +20,7 @@ from worlddb_ledger.records import Tip
 
 MANIFEST = "MANIFEST"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (1, ANALYZER_VERSION, EXTRACTION_VERSION)
+_VERSION = (2, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 _CODES_FROM_ROWS = 2048
 _RETRAIN_GROWTH = 4
@@ -89,6 +89,8 @@ def delete_other_files(folder: Path, *views: View) -> None:
     for path in folder.glob("*"):
         if path.name not in kept:
             path.unlink()
+    # Or a power loss could bring back a file with erased terms in it.
+    sync_path(folder)
 
 
 def _file_names(view: View) -> set[str]:

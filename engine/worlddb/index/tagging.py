@@ -5,6 +5,7 @@ from datetime import date
 from functools import lru_cache
 
 from worlddb.index.tags import Tag
+from worlddb.index.traits import voice_of
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.names import mentions, name_key
 from worlddb.text.words import terms
@@ -27,6 +28,8 @@ def tags_of(reader: Reader, worlds: Worlds, stored: Stored, content: Content) ->
         tags.update(map(belonging.of, worlds.at(reader, entry.home).lineage))
     if entry.kind in MEMORIES:
         tags.update(_label_tags(content.type, content.session, content.speaker))
+    if voice_of(entry, content):
+        tags.update([Tag.TURN.of(0), Tag.TURN_IN.of(entry.home or 0)])
     if isinstance(entry, FactEntry):
         named = (reader.node(entry.timeline).entry.about, entity_in(stored.value_key))
         tags.update([Tag.TIMELINE.of(entry.timeline), *(Tag.ABOUT.of(each) for each in named if each is not None)])
@@ -37,6 +40,7 @@ def tags_of(reader: Reader, worlds: Worlds, stored: Stored, content: Content) ->
     elif entry.kind in MEMORIES:
         tags.update(map(Tag.MENTION.named, mentions(content.text)))
         for mentioned in date_ranges(content.text, content.at)[:_DATES_MAX]:
+            tags.add(Tag.DATED.of(0))
             is_short = mentioned.last_day - mentioned.first_day < _DAYS_MAX
             tags.update(day_tags(mentioned) if is_short else list(month_tags(mentioned))[:_MONTHS_MAX])
     return tags

@@ -16,6 +16,9 @@ class Tag(IntEnum):
     ABOUT = 6  # facts, by each entity that they name
     DAY = 7  # nodes, by each day that their text mentions
     MONTH = 8  # likewise, for longer spans
+    DATED = 9  # nodes whose text mentions any date
+    TURN = 10  # all turns of conversations
+    TURN_IN = 11  # turns, by their session, or their world if they have none
     # By name.
     TYPE = 16
     SESSION = 17

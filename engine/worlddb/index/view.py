@@ -3,7 +3,6 @@
 import array
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,20 +12,12 @@ from worlddb.cache import Cache
 from worlddb.index.arrays import Ordinals
 from worlddb.index.columns import Column
 from worlddb.index.segments import Segment
+from worlddb.index.traits import TRAITS
 from worlddb_kernels import Codebook
 from worlddb_ledger.records import Tip
 
-
-class Role(IntEnum):
-    OTHER = 0
-    USER = 1
-    ASSISTANT = 2
-    TOOL = 3
-
-
-TRAITS = np.dtype([("speaker", "<u8"), ("home", "<u4"), ("kind", "u1"), ("role", "u1")], align=True)
-ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")], align=True)
-PLACEMENT = np.dtype([("tx", "<u8"), ("container", "<u4"), ("child", "<u4"), ("linked", "?")], align=True)
+ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")])
+PLACEMENT = np.dtype([("tx", "<u8"), ("container", "<u4"), ("child", "<u4"), ("linked", "?")])
 
 COLUMNS: dict[str, DTypeLike] = {
     # A row for each node.

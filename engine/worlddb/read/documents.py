@@ -12,7 +12,6 @@ from worlddb.requests import GetDocument, GetVersions
 from worlddb.results import Document
 from worlddb.store import Store
 from worlddb_ledger.errors import NotFound
-from worlddb_ledger.worlds import document_mark
 
 
 def get_document(store: Store, request: GetDocument) -> Document:
@@ -31,7 +30,7 @@ def get_versions(store: Store, request: GetVersions) -> list[Document]:
 def _versions(reading: Reading, name: str) -> Iterator[int]:
     """Newest first."""
     if reading.world is not None:
-        numbers = reading.store.ledger.group(document_mark(reading.world, name), newest_first=True)
+        numbers = reading.store.ledger.group(reading.world.marks.document(name), newest_first=True)
         yield from filter(reading.believes, numbers)
 
 

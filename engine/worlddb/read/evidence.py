@@ -20,6 +20,8 @@ class Piece:
     period: tuple[int, int] | None = None
     outdated: bool = False
     source_count: int = 0
+    # Whether it is there only as the turn that asked for another.
+    only_asks: bool = False
     # The other nodes of its set, under the words that introduce them.
     related: dict[str, list[int]] = field(default_factory=dict)
 

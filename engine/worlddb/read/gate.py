@@ -1,37 +1,114 @@
 """Decides whether the best candidates are evidence for a question, or only the nearest things to it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from worlddb.read.question import Question
-from worlddb.read.ranking import Ranking
-from worlddb.results import Hit
+from worlddb.index.arrays import Array, Ordinals
+from worlddb.models.calibration import Scale, scale_of
+from worlddb.read.lanes import Scores, score_vectors
+from worlddb.read.pool import Pool
+from worlddb.read.question import without_names
+from worlddb.read.ranking import weight_of
+from worlddb.read.weights import GATE
 from worlddb.text.words import terms
 
 _CONSIDERED = 10
-_COSINE_ALONE = 0.4
-_COSINE_OF_A_NAME = 0.25
-_COVERAGE_ALONE = 0.5
-_COSINE_WITH_WORDS = 0.25
+# Chance matches improve as a world grows, so the weights pass from one set to the other between these sizes.
+SMALL_NODES, LARGE_NODES = 4, 300
+# How far the threshold moves, in log-odds, between a strictness of 0 and of 1.
+STRICTNESS_RANGE = 6.0
+_PARAPHRASE_COSINES = (0.25, 0.55)
+# A shared name lifts a cosine by about half, and taking it out of only one side lowers it.
+_NAME_SHARE = 0.25
+_OTHER_SPEAKER_MAX = 3.0
 
 
 class Verdict(NamedTuple):
     supported: bool
-    # The best cosine, and the largest share of the question's words, names aside, that one candidate holds.
-    cosine: float | None
-    coverage: float
+    # Log-odds, as calibrated: the default threshold is 0.
+    score: float
+    threshold: float
+    signals: dict[str, float]
 
 
-def judge(question: Question, ranking: Ranking, hits: list[Hit]) -> Verdict:
-    names = question.speakers.union(*(terms(named.key) for named in question.named if named.identities))
-    topic = set(question.terms) - names or names
-    held = [topic.intersection(terms(f"{hit.speaker or ''} {hit.text}")) for hit in hits[:_CONSIDERED]]
-    coverage = max(map(len, held), default=0) / max(len(topic), 1)
-    best = float(ranking.lanes.get("vectors", np.empty(0)).max(initial=-np.inf))
-    if best == -np.inf:
-        return Verdict(coverage >= 1 / 3, None, coverage)
-    # An entity's name is left in the question's vector, and lifts the cosine of all that bears it.
-    alone = _COSINE_ALONE + (_COSINE_OF_A_NAME if names - question.speakers else 0)
-    supported = best >= alone or coverage >= _COVERAGE_ALONE or (coverage > 0 and best >= _COSINE_WITH_WORDS)
-    return Verdict(supported, best, coverage)
+def judge(pool: Pool, fused: Scores, best: Ordinals, strictness: float) -> Verdict:
+    """Fused scores are only relative, since some node always stands out, so the gate reads the raw signals."""
+    threshold = STRICTNESS_RANGE * (strictness - 0.5)
+    if not len(best):
+        return Verdict(False, threshold - STRICTNESS_RANGE, threshold, {})
+    signals = find_signals(pool, fused, best)
+    share = math.log(len(pool.eligible.nodes) / SMALL_NODES) / math.log(LARGE_NODES / SMALL_NODES)
+    share, column = min(max(share, 0.0), 1.0), 0 if "cosine" in signals else 2
+    score = sum(value * ((1 - share) * GATE[n][column] + share * GATE[n][column + 1]) for n, value in signals.items())
+    has_grounds = "cosine" in signals or signals["coverage"] > 0 or not pool.lanes.keys() <= {"words", "entities"}
+    return Verdict(strictness == 0 or (has_grounds and score >= threshold), score, threshold, signals)
+
+
+def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
+    question = pool.question
+    top = pool.layout.nodes.searchsorted(best[:_CONSIDERED])
+    top = top[pool.by_named_speaker[top]] if pool.by_named_speaker[top].any() else top
+    held, rarity = pool.counts[:, top] > 0, pool.rarity
+    names = {term for named in question.named for term in terms(named.key)}
+    is_name = np.array([term in names for term in question.terms], np.bool_)
+    # "What is Nia's blood type?" is not answered by whatever says "Nia".
+    only_names = bool(
+        held[is_name & pool.is_topic].any() and (topic := pool.is_topic & ~is_name).any() and not held[topic].any()
+    )
+    asked = _without_dates(pool) & pool.is_topic
+    if not asked.any() and "dates" in pool.lanes:
+        coverage = known = 1.0
+    else:
+        coverage = float((rarity * asked @ held).max()) / max(float(rarity @ asked), 1e-9)
+        known = float((pool.frequencies[asked] > 0).sum()) / max(int(asked.sum()), 1)
+    signals = {
+        "bias": 1.0,
+        "coverage": 0.0 if only_names else coverage,
+        "known_words": known,
+        "on_date": float("dates" in pool.lanes and pool.lanes["dates"][top].any()),
+        "other_speaker": _other_speaker(pool, fused),
+    }
+    if (scale := cosine_scale(pool)) is not None and np.isfinite(cosines := pool.lanes["vectors"]).any():
+        if only_names:
+            cosines = _NAME_SHARE * cosines + (1 - _NAME_SHARE) * _cosines_without(pool, names)
+        signals["cosine"] = scale.apply(float(cosines.max()))
+        # A close paraphrase is not doubted for using words that this world has never seen.
+        signals["known_words"] = max(known, float(np.interp(signals["cosine"], _PARAPHRASE_COSINES, (0, 1))))
+        # The best turn may have no vector, where callers bring their own.
+        signals["first_cosine"] = scale.apply(float(cosines[top[0]] if np.isfinite(cosines[top[0]]) else cosines.max()))
+    return signals
+
+
+def cosine_scale(pool: Pool) -> Scale | None:
+    """None if the pool has no cosines that mean something by themselves."""
+    return scale_of(pool.reading.store.embedding_of(pool.reading.view)) if "vectors" in pool.lanes else None
+
+
+def _without_dates(pool: Pool) -> Array:
+    """The words of a date that the dates lane found are answered by it."""
+    question = pool.question
+    spans = [days.span for days in question.dates] if "dates" in pool.lanes else []
+    dated = {term for start, end in spans for term in terms(question.text[start:end])}
+    return np.array([term not in dated for term in question.terms], np.bool_)
+
+
+def _other_speaker(pool: Pool, fused: Scores) -> float:
+    """The log-odds, where positive, that it is someone other than the named speaker who tells this of themselves."""
+    own = pool.by_named_speaker
+    others = ~own & (pool.layout.traits["speaker"] != 0)
+    if not own.any() or not others.any() or not np.isfinite(fused).any():
+        return 0.0
+    unnamed = fused - weight_of("named_speaker", pool) * own
+    claims = np.exp(unnamed - unnamed.max()) * np.square(pool.layout.traits["person"] / 100 + 1.1)
+    odds = (float(claims[others].sum()) + 1e-9) / (float(claims[~others].sum()) + 1e-9)
+    return min(max(math.log(odds), 0.0), _OTHER_SPEAKER_MAX)
+
+
+def _cosines_without(pool: Pool, names: set[str]) -> Scores:
+    reading, question = pool.reading, pool.question
+    (vector,) = reading.store.embedding_of(reading.view).queries(
+        [without_names(names | set(question.speakers), question.text)]
+    )
+    return score_vectors(reading.store.kernels, reading.view, pool.layout.nodes, vector)

@@ -26,6 +26,22 @@ def score_words(kernels: Kernels, view: View, eligible: Eligible, terms: list[st
     return kernels.bm25(parts, eligible.nodes, *eligible.lengths(view), np.ones(len(terms), np.float32))
 
 
+def count_in(view: View, terms: list[str], nodes: Ordinals) -> Scores:
+    """Return how often each term is in each of a few nodes, a row for each term."""
+    counts, hashes = np.zeros((len(terms), len(nodes)), np.float32), term_hashes(terms)
+    for segment in view.segments:
+        first, end = nodes.searchsorted(np.array([segment.first, segment.end], np.uint32)).tolist()
+        if first == end:
+            continue
+        table, inside = segment.words, nodes[first:end]
+        for row, start, stop in zip(counts, *table.locate(hashes), strict=True):
+            if start < stop:
+                docs = table.docs.data[start:stop]
+                places = np.minimum(docs.searchsorted(inside), len(docs) - 1)
+                row[first:end] = table.counts.data[start:stop][places] * (docs[places] == inside)
+    return counts
+
+
 def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) -> Scores:
     """Return each node's cosine with its nearest passage, or -inf if it has no vector. `nodes` is sorted."""
     vectors, spans = view.columns["vectors"], view.columns["spans"]

@@ -2,30 +2,28 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
-import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 
 from worlddb.read.evidence import Piece
 from worlddb.read.nodes import load_nodes
 from worlddb.read.question import Question
+from worlddb.read.quotes import best_passage, closing_words
 from worlddb.read.selection import Reading
 from worlddb.results import Evidence, Node
-from worlddb.text.passages import split_passages
-from worlddb.text.tokens import estimate_tokens
-from worlddb.text.words import terms
 from worlddb_ledger.moments import FOREVER, Moment
 
 _LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")
-_CITATION = re.compile(r"\[(?=\s*\d+\s*\])")
+_CITATION = re.compile(r"[\[［【](?=[\s\u200b-\u200f\u2060]*\d[\d\s,\u200b-\u200f\u2060]*[\]］】])")
+_FRAME = str.maketrans("<>:", "‹›꞉")
 
 
 class Pack(NamedTuple):
     evidence: list[Evidence]
     text: str
-    omitted: int
+    tokens: int
 
 
 class _Line(NamedTuple):
@@ -33,79 +31,111 @@ class _Line(NamedTuple):
     node: Node
     quote: str
     score: float
+    text: str = ""
+    tokens: int = 0
 
 
 class Packer:
-    def __init__(self, reading: Reading, question: Question, max_tokens: int) -> None:
-        self._reading, self._question = reading, question
+    """Citations are numbered by rank. Lines are laid out by time, which is how a model reads a history best."""
+
+    def __init__(self, reading: Reading, question: Question, max_tokens: int, count: Callable[[str], int]) -> None:
+        self._reading, self._question, self._max_tokens, self._count = reading, question, max_tokens, count
         self._tokens_left = max_tokens + 1
         self._lines: dict[int, _Line] = {}
-        self._omitted = 0
+        self._citations: dict[int, int] = {}
+        self._said: set[tuple[object, ...]] = set()
+        # For each set admitted, what it replaced: a line shown in part, or None.
+        self._admitted: list[dict[int, _Line | None]] = []
 
-    def admit(self, pieces: list[Piece], score: float) -> bool:
-        """Add the whole set, or nothing of it."""
-        fresh = [piece for piece in pieces if piece.node not in self._lines]
-        lines = dict(self._lines)
-        for piece, node in zip(fresh, load_nodes(self._reading.store, [piece.node for piece in fresh]), strict=True):
-            lines[piece.node] = _Line(piece, node, self._quote(piece.node, node.text), score)
-        citations = {number: place for place, number in enumerate(lines, 1)}
-        cost = sum(estimate_tokens(_render(lines[piece.node], citations.get)) + 1 for piece in fresh)
+    def admit(self, pieces: list[Piece], score: float) -> str | None:
+        """Add the whole set, or return why none of it was added."""
+        fresh = [each for each in pieces if self._adds(each)]
+        nodes = load_nodes(self._reading.store, [piece.node for piece in fresh])
+        lines = [_Line(piece, node, self._quote(piece, node), score) for piece, node in zip(fresh, nodes, strict=True)]
+        if (
+            lines
+            and lines[0].piece is pieces[0]
+            and not any(pieces[0].related.values())
+            and _said(lines[0]) in self._said
+        ):
+            return "repeats"
+        numbers = [piece.node for piece in fresh if piece.node not in self._citations]
+        citations = self._citations | {number: place for place, number in enumerate(numbers, len(self._citations) + 1)}
+        texts = [_render(line, citations) for line in lines]
+        lines = [
+            line._replace(text=text, tokens=self._count(text) + 1) for line, text in zip(lines, texts, strict=True)
+        ]
+        replaced = {piece.node: self._lines.get(piece.node) for piece in fresh}
+        cost = sum(line.tokens for line in lines) - sum(line.tokens for line in replaced.values() if line)
         if cost > self._tokens_left:
-            self._omitted += 1
-            return False
-        self._lines, self._tokens_left = lines, self._tokens_left - cost
-        return True
-
-    def omit(self, count: int) -> None:
-        self._omitted += count
+            return "budget"
+        self._tokens_left, self._citations = self._tokens_left - cost, citations
+        self._lines |= {line.piece.node: line for line in lines}
+        self._said.update(map(_said, lines))
+        self._admitted.append(replaced)
+        return None
 
     def finish(self) -> Pack:
-        citations = {number: place for place, number in enumerate(self._lines, 1)}
-        evidence = [
-            Evidence(**asdict(node), score=score, citation=citations[piece.node], quote=quote, outdated=piece.outdated)
-            for piece, node, quote, score in self._lines.values()
-        ]
-        return Pack(evidence, "\n".join(_render(line, citations.get) for line in self._lines.values()), self._omitted)
+        """A caller's counter need not add up line by line, so the whole is counted, and sets are dropped to fit."""
+        while (tokens := self._count(text := self._laid_out())) > self._max_tokens and self._admitted:
+            for number, line in self._admitted.pop().items():
+                if line is None:
+                    del self._lines[number]
+                else:
+                    self._lines[number] = line
+        evidence = []
+        for number, line in self._lines.items():
+            fields = (*astuple(line.node), line.score, self._citations[number], line.quote, line.piece.outdated)
+            evidence.append(Evidence(*fields))  # type: ignore[arg-type]
+        return Pack(evidence, text, tokens)
 
-    def _quote(self, number: int, text: str) -> str:
-        """The passage that holds most of the question's words and meaning."""
-        spans = split_passages(text)
-        if len(spans) == 1:
-            return text
-        columns, wanted = self._reading.view.columns, set(self._question.terms)
-        scores = np.array([len(wanted.intersection(terms(text[a:b]))) for a, b in spans]) / max(len(wanted), 1) / 2
-        first, count = columns["spans"].take(np.array([number]))[0].tolist()
-        if self._question.vector is not None and count == len(spans):
-            scores += columns["vectors"].take(np.arange(first, first + count)) @ self._question.vector
-        start, end = spans[int(scores.argmax())]
-        return text[start:end].strip()
+    def _adds(self, piece: Piece) -> bool:
+        shown = self._lines.get(piece.node)
+        return shown is None or (shown.piece.only_asks and not piece.only_asks)
+
+    def _quote(self, piece: Piece, node: Node) -> str:
+        if piece.only_asks:
+            return closing_words(node.text)
+        return best_passage(self._reading, self._question, piece.node, node.text)
+
+    def _laid_out(self) -> str:
+        def place(line: _Line) -> tuple[bool, datetime, int]:
+            return line.piece.period is None, line.node.at or line.node.recorded_at, line.piece.node
+
+        return "\n".join(line.text for line in sorted(self._lines.values(), key=place))
 
 
-def _render(line: _Line, citation_of: Callable[[int], int | None]) -> str:
-    piece, node, quote, _ = line
+def _said(line: _Line) -> tuple[object, ...]:
+    return line.node.speaker, line.node.role, line.piece.period, line.quote
+
+
+def _render(line: _Line, citations: dict[int, int]) -> str:
+    piece, node, quote = line[:3]
     if piece.period is None:
-        when = _show_time(node.at) if node.at else "undated"
-        heading = " ".join(filter(None, [when, node.speaker or node.role, f"({node.key or node.id[:8]})"]))
+        who = _inert(node.speaker or node.role or "").translate(_FRAME)
+        key = node.key and _inert(node.key[:40]).replace(")", "]").replace(": ", ":")
+        heading = " ".join(filter(None, [_show_time(node.at) if node.at else "undated", who, key and f"({key})"]))
     else:
-        zone = node.at.tzinfo if node.at else UTC
-        start, end = piece.period
-        heading = f"fact, since {_show_time(Moment(start).to_datetime().astimezone(zone))}"
-        if end != FOREVER:
-            heading += f", until {_show_time(Moment(end).to_datetime().astimezone(zone))}"
-    whole = node.text.strip()
-    said = ("" if whole.startswith(quote.strip()) else "… ") + quote + ("" if whole.endswith(quote.strip()) else " …")
+        start, end = (_show_moment(time, node) if time != FOREVER else None for time in piece.period)
+        heading = f"fact, since {start}" + (f", until {end}" if end else "")
     notes = ["outdated"] if piece.outdated else []
     for word, others in piece.related.items():
-        if cited := [f"[{citation}]" for citation in map(citation_of, others) if citation]:
+        if cited := [f"[{citations[other]}]" for other in others if other in citations]:
             count = f" of {piece.source_count}" if word == "from" and piece.source_count > len(cited) else ""
             notes.append(f"{word} {''.join(cited)}{count}")
+    whole, shown = node.text.strip(), quote.strip()
+    said = ("" if whole.startswith(shown) else "… ") + quote + ("" if whole.endswith(shown) else " …")
     # Our notes come before the stored text, which is one line with no bare [n], so it cannot pass for either.
-    frame = f"[{citation_of(piece.node)}] {_inert(heading)}" + (f" <{'; '.join(notes)}>" if notes else "")
-    return f"{frame}: {_inert(said)}"
+    return f"[{citations[piece.node]}] {heading}{' <' + '; '.join(notes) + '>' if notes else ''}: {_inert(said)}"
 
 
 def _inert(text: str) -> str:
-    return _CITATION.sub("[#", _LINE_BREAK.sub(" ", text))
+    return _CITATION.sub("[#", text if text.isprintable() else _LINE_BREAK.sub(" ", text))
+
+
+def _show_moment(time_us: int, node: Node) -> str:
+    offset = node.at.utcoffset() if node.at else None
+    return _show_time(Moment(time_us, int(offset.total_seconds()) if offset else 0).to_datetime())
 
 
 def _show_time(time: datetime) -> str:

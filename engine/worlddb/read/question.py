@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from pyroaring import BitMap
+
 from worlddb.index.project import unit_rows
 from worlddb.index.tags import Tag
 from worlddb.read.authority import Authority
@@ -18,7 +20,9 @@ from worlddb_ledger.timelines import Timeline
 
 LANES = ("words", "vectors", "entities", "state", "dates")
 
-_WORD = re.compile(r"\w+(?:['’]s\b)?")
+_WORD = re.compile(r"\w+(['’]s\b)?")
+# What a name of two words leaves.
+_REPEATED = re.compile(r"\bI (?=(?:I|my)\b)")
 
 
 @dataclass(slots=True)
@@ -31,8 +35,16 @@ class Question:
     named: list[Named] = field(default_factory=list)
     timelines: list[Timeline] = field(default_factory=list)
     dates: list[DateRange] = field(default_factory=list)
-    # The terms that name a speaker in the scope.
-    speakers: set[str] = field(default_factory=set)
+    # The terms that name a speaker in the scope, each with that speaker's turns.
+    speakers: dict[str, BitMap] = field(default_factory=dict)
+    asked_at: int = 0
+    # Whether more than one lane was asked for.
+    is_fused: bool = False
+
+    @property
+    def is_keywords(self) -> bool:
+        """Whether it has none of the small words of a sentence."""
+        return set(terms(self.text)) <= set(self.terms)
 
 
 def check_lanes(lanes: tuple[str, ...] | None) -> tuple[str, ...]:
@@ -51,15 +63,18 @@ def read_questions(
 ) -> list[Question]:
     """A vector that the caller gives stands in for the text's own."""
     reading = authority.reading
+    asked_at = asked_at or Moment(reading.time)
     embedding = reading.store.embedding_of(reading.view)
     if vectors is not None:
         embedding.check_dimensions(vectors.shape[1])
     if texts is None:
-        return [Question(vector=vector) for vector in (() if vectors is None else unit_rows(vectors))]
-    questions = [_read(authority, eligible, text, lanes, asked_at or Moment(reading.time)) for text in texts]
+        return [
+            Question(vector=vector, asked_at=asked_at.us) for vector in (() if vectors is None else unit_rows(vectors))
+        ]
+    questions = [_read(authority, eligible, text, lanes, asked_at) for text in texts]
     if "vectors" in lanes and (vectors is not None or embedding.has_model):
         if vectors is None:
-            vectors = embedding.queries([_without(each.speakers, each.text) for each in questions])
+            vectors = embedding.queries([without_names(set(each.speakers), each.text) for each in questions])
         for question, vector in zip(questions, unit_rows(vectors), strict=True):
             question.vector = vector
     return questions
@@ -67,7 +82,7 @@ def read_questions(
 
 def _read(authority: Authority, eligible: Eligible, text: str, lanes: tuple[str, ...], asked_at: Moment) -> Question:
     reading, wanted = authority.reading, query_terms(text)
-    question = Question(text, wanted if "words" in lanes else [])
+    question = Question(text, wanted if "words" in lanes else [], asked_at=asked_at.us, is_fused=len(lanes) > 1)
     if lanes != ("words",):
         question.speakers = _speakers(reading, eligible, wanted)
     named = find_named(reading, text) if "entities" in lanes or "state" in lanes else []
@@ -80,15 +95,20 @@ def _read(authority: Authority, eligible: Eligible, text: str, lanes: tuple[str,
     return question
 
 
-def _speakers(reading: Reading, eligible: Eligible, wanted: list[str]) -> set[str]:
+def _speakers(reading: Reading, eligible: Eligible, wanted: list[str]) -> dict[str, BitMap]:
     tags = {Tag.SPEAKER_TERM.named(term): term for term in wanted}
-    used = reading.view.tags_in_use(list(tags))
-    return {tags[tag] for tag in used if reading.view.tagged(tag).intersect(eligible.bitmap)}
+    turns = {tags[tag]: reading.view.tagged(tag) for tag in reading.view.tags_in_use(list(tags))}
+    return {term: theirs for term, theirs in turns.items() if theirs.intersect(eligible.bitmap)}
 
 
-def _without(speakers: set[str], text: str) -> str:
-    """People seldom say their own name, so it would draw the search to the turns that address them instead."""
-    if not speakers:
+def without_names(names: set[str], text: str) -> str:
+    """People say "I" of themselves. Their name would draw the search to the turns that address them instead."""
+    if not names:
         return text
-    rest = _WORD.sub(lambda word: "" if speakers.issuperset(terms(word[0])) else word[0], text)
-    return " ".join(rest.split()) if _WORD.search(rest) else text
+
+    def replace(word: re.Match[str]) -> str:
+        own = terms(word[0])
+        return word[0] if not own or not names.issuperset(own) else "my" if word[1] else "I"
+
+    rest = _REPEATED.sub("", _WORD.sub(replace, text))
+    return text if set(terms(text)) <= names else rest

@@ -1,81 +1,135 @@
-"""Runs the lanes for one question, and fuses their scores."""
+"""Fuses the lanes' scores for one question into one order."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from worlddb.index.arrays import Ordinals
-from worlddb.index.view import to_ordinals
+from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.tags import Tag
 from worlddb.read.authority import Authority
-from worlddb.read.lanes import EXACT_SCAN_NODES, Scores, nearest, score_vectors, score_words
+from worlddb.read.features import find_features, shared_phrases
+from worlddb.read.lanes import Scores, nearest, score_words
+from worlddb.read.pool import Pool, gather
 from worlddb.read.question import Question
+from worlddb.read.quotes import best_passage
 from worlddb.read.selection import Eligible
-from worlddb.read.signs import Signs, find_signs
+from worlddb.read.signs import find_signs
+from worlddb.read.weights import RANKING
+from worlddb.requests import Order
 
-_CANDIDATES = 100
-_SAMPLE = 256
 # In standard deviations of a similarity lane.
 _SIGN_WEIGHTS = {"entities": 2.0, "state": 8.0, "dates": 4.0}
+_RANK_FUSION_K = 60
+# The best this many are read, for what only their text or their record can tell.
+_READ = 40
+_READ_FOR_RECENCY = 200
+RERANKER_WEIGHT = 0.3
 
 
 class Ranking(NamedTuple):
-    """Nodes, best first. `lanes` holds each lane's own score for them."""
+    """Nodes, best first. Where lanes were fused, `pool` has all that was weighed, and `fused` its scores."""
 
     nodes: Ordinals
     scores: Scores
-    lanes: dict[str, Scores]
+    pool: Pool | None = None
+    fused: Scores | None = None
 
     def only(self, places: list[int]) -> "Ranking":
-        return Ranking(self.nodes[places], self.scores[places], {k: v[places] for k, v in self.lanes.items()})
+        return self._replace(nodes=self.nodes[places], scores=self.scores[places])
 
 
-def rank(authority: Authority, eligible: Eligible, question: Question, k: int, exact: bool = False) -> Ranking:
+def rank(
+    authority: Authority, eligible: Eligible, question: Question, k: int, order: Order, *, pooled: bool = False
+) -> Ranking:
+    """A single lane keeps its own scores, unless the caller needs the `pooled` candidates."""
     reading = authority.reading
-    kernels, view, nodes = reading.store.kernels, reading.view, eligible.nodes
+    kernels, view = reading.store.kernels, reading.view
     signs = find_signs(authority, eligible, question) if question.text else {}
-    if question.vector is not None and not question.terms and not signs:
-        nodes, scores = nearest(kernels, view, nodes, question.vector, k, exact)
-        return Ranking(nodes, scores, {"vectors": scores})
-    words = score_words(kernels, view, eligible, question.terms)[0] if question.terms else np.zeros(len(nodes), "f4")
-    if question.vector is None and not signs:
-        best = kernels.top_k(words, k)
-        best = best[words[best] > 0]
-        return Ranking(nodes[best], words[best], {"words": words[best]})
-
-    # Each similarity lane counts by how far a node stands out from the scope in it.
-    word_mean, word_spread = _spread(words)
-    if len(nodes) > EXACT_SCAN_NODES:
-        depth = max(k, _CANDIDATES)
-        found = [nodes[kernels.top_k(words, depth)]]
-        found += [to_ordinals(members)[-depth:] for lane in signs.values() for members, _ in lane]
-        if question.vector is not None:
-            found = [*found, nearest(kernels, view, nodes, question.vector, depth, exact)[0]]
-        places = nodes.searchsorted(np.unique(np.concatenate(found)))
-        nodes, words = nodes[places], words[places]
-    lanes = {"words": words} | {lane: _sign_scores(nodes, each) for lane, each in signs.items()}
-    fused: Scores = np.zeros_like(words)
-    fused += (words - word_mean) / word_spread + sum(_SIGN_WEIGHTS[lane] * lanes[lane] for lane in signs)
-    is_found = sum(lanes.values(), np.zeros_like(words)) > 0
-    if question.vector is not None:
-        sample = lanes["vectors"] = score_vectors(kernels, view, nodes, question.vector)
-        if nodes is not eligible.nodes:
-            spaced = eligible.nodes[:: len(eligible.nodes) // _SAMPLE].copy()
-            sample = score_vectors(kernels, view, spaced, question.vector)
-        mean, spread = _spread(sample[np.isfinite(sample)])
-        has_vector = np.isfinite(lanes["vectors"])
-        fused += np.where(has_vector, (lanes["vectors"] - mean) / spread, np.float32(0))
-        is_found |= has_vector
+    in_context = (
+        order.fusion == "context" and question.is_fused and view.tagged(Tag.TURN.of(0)).intersect(eligible.bitmap)
+    )
+    reranks = reading.store.reranker is not None and order.rerank and bool(question.text)
+    if not (pooled or signs or in_context or reranks or order.half_life_us):
+        if not question.terms and question.vector is not None:
+            return Ranking(*nearest(kernels, view, eligible.nodes, question.vector, k, order.exact))
+        if question.terms and question.vector is None:
+            words, _ = score_words(kernels, view, eligible, question.terms)
+            best = kernels.top_k(words, k)
+            best = best[words[best] > 0]
+            return Ranking(eligible.nodes[best], words[best])
+    pool = gather(reading, eligible, question, signs, k, order.exact)
+    is_found = np.logical_or.reduce([np.isfinite(s) if lane == "vectors" else s > 0 for lane, s in pool.lanes.items()])
+    if in_context:
+        features = find_features(pool)
+        fused = _weighed(pool, features)
+        # A question may be answered beside its words. Bare keywords ask for the nodes that have them.
+        if "words_nearby" in features and not question.is_keywords:
+            is_found |= features["words_nearby"] > 0
+    else:
+        fused = _by_rank(pool) if order.fusion == "rank" else _by_score(pool)
     fused[~is_found] = -np.inf
+    if in_context or reranks or order.half_life_us:
+        _read_best(pool, fused, order, in_context, reranks, k)
     best = kernels.top_k(fused, k)
-    return Ranking(nodes[best], fused[best], {lane: scores[best] for lane, scores in lanes.items()})
+    return Ranking(pool.layout.nodes[best], fused[best], pool, fused)
 
 
-def _sign_scores(nodes: Ordinals, signs: Signs) -> Scores:
-    scores = np.zeros(len(nodes), np.float32)
-    for members, weight in signs:
-        scores[np.isin(nodes, to_ordinals(members))] += weight
-    return scores
+def weight_of(feature: str, pool: Pool) -> float:
+    return RANKING[feature]["vectors" not in pool.lanes]
 
 
-def _spread(scores: Scores) -> tuple[float, float]:
-    return (float(scores.mean()), float(scores.std()) or 1.0) if len(scores) else (0.0, 1.0)
+def _weighed(pool: Pool, features: dict[str, Array]) -> Scores:
+    weights = np.array([weight_of(name, pool) for name in features], np.float32)
+    fused: Scores = weights @ np.array(list(features.values()), np.float32)
+    if "state" in pool.lanes:
+        fused += _SIGN_WEIGHTS["state"] * pool.lanes["state"]
+    # A name that is only mentioned is a word like any other. An entity also brings its aliases and its facts.
+    if "entities" in pool.lanes and any(named.identities for named in pool.question.named):
+        fused += _SIGN_WEIGHTS["entities"] * pool.lanes["entities"]
+    return fused
+
+
+def _by_score(pool: Pool) -> Scores:
+    """Each similarity lane counts by how far a node stands out from the scope in it."""
+    signs = [weight * pool.lanes[lane] for lane, weight in _SIGN_WEIGHTS.items() if lane in pool.lanes]
+    fused: Scores = np.sum([*pool.standard.values(), *signs], axis=0, dtype=np.float32)
+    return fused
+
+
+def _by_rank(pool: Pool) -> Scores:
+    fused = np.zeros(len(pool.layout.nodes), np.float32)
+    for lane, scores in pool.lanes.items():
+        # Equal scores share a rank.
+        ranks = 1 + np.sort(-scores).searchsorted(-scores)
+        fused += (np.isfinite(scores) if lane == "vectors" else scores > 0) / (_RANK_FUSION_K + ranks)
+    return fused
+
+
+def _read_best(pool: Pool, fused: Scores, order: Order, in_context: bool, reranks: bool, k: int) -> None:
+    """Adjust the best scores in place. They stay above all that was not read."""
+    reading, question = pool.reading, pool.question
+    best = reading.store.kernels.top_k(fused, max(k, _READ_FOR_RECENCY) if order.half_life_us else _READ)
+    if not len(best):
+        return
+    numbers = pool.layout.nodes[best].tolist()
+    stored = reading.store.ledger.nodes(numbers)
+    contents = [each.content() for each in stored[:_READ]]
+    change = np.zeros(len(best), np.float32)
+    if in_context:
+        change[:_READ] += weight_of("phrases", pool) * shared_phrases(question.text, [each.text for each in contents])
+    if reranks and reading.store.reranker is not None:
+        quotes = [best_passage(reading, question, n, each.text) for n, each in zip(numbers, contents, strict=False)]
+        said = [
+            f"{each.speaker}: {quote}" if each.speaker else quote for each, quote in zip(contents, quotes, strict=True)
+        ]
+        logits = reading.store.reranker.score(question.text, said)
+        change[:_READ] += RERANKER_WEIGHT * (logits - logits.min())
+    if order.half_life_us:
+        ages = np.maximum(question.asked_at - np.array([each.start for each in stored]), 0) / order.half_life_us
+        change += math.log(2) * (ages.min() - ages)
+        # Whatever was not read has no age to be weighed by.
+        scores = fused[best]
+        fused[:] = -np.inf
+        fused[best] = scores
+    fused[best] += change / (_RANK_FUSION_K**2 if order.fusion == "rank" else 1)

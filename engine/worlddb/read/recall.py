@@ -1,25 +1,32 @@
-"""`recall`: filter, lanes, fuse, authority, pack, gate."""
+"""`recall`: filter, lanes, fuse, authority, gate, pack."""
 
-from typing import Any
+from collections.abc import Callable
 
+from worlddb.index.arrays import Array
+from worlddb.index.traits import Style, Voice
 from worlddb.read.authority import Authority
-from worlddb.read.evidence import EvidenceSets
-from worlddb.read.gate import judge
+from worlddb.read.evidence import EvidenceSets, Piece
+from worlddb.read.gate import cosine_scale, judge
 from worlddb.read.identities import load_entity
-from worlddb.read.nodes import load_nodes
-from worlddb.read.packer import Packer
-from worlddb.read.question import Question, read_questions
-from worlddb.read.search import load_hits, rank_holding
-from worlddb.read.selection import Eligible, Reading
+from worlddb.read.packer import Pack, Packer
+from worlddb.read.pool import Pool
+from worlddb.read.question import read_questions
+from worlddb.read.ranking import Ranking
+from worlddb.read.search import rank_holding
+from worlddb.read.selection import Reading
 from worlddb.read.state import as_evidence
+from worlddb.read.stated import stated_facts
+from worlddb.read.trace import Trace
 from worlddb.requests import Ask
 from worlddb.results import Evidence, Reason, Recall, Status
 from worlddb.store import Store
 from worlddb.text.tokens import estimate_tokens
-from worlddb.text.words import terms
 
-_TOKENS_PER_CANDIDATE = 50
-_SETS_TRIED_WHEN_FULL = 8
+_TOKENS_PER_CANDIDATE = 35
+_CANDIDATES_MAX = 10_000
+_SETS_TRIED_WHEN_FULL = 4
+# A candidate with none of the question's words, in it or beside it, is packed only if its cosine reaches both of these.
+_RELEVANT_COSINE, _SHARE_OF_BEST_COSINE = 0.2, 0.45
 _EXPLANATIONS = {
     Reason.NO_EVIDENCE: "nothing in this world supports an answer.",
     Reason.OVER_BUDGET: "the evidence does not fit. Raise max_tokens.",
@@ -36,87 +43,108 @@ class _Refusal(Exception):
 
 def recall(store: Store, request: Ask) -> Recall:
     reading = Reading(store, request.filter)
-    trace: dict[str, Any] = {"tx": reading.known.tx}
+    trace, count = Trace(reading), request.count_tokens or estimate_tokens
     try:
-        evidence, text, omitted = _answer(Authority(reading), request, trace).finish()
+        (evidence, text, tokens), omitted = _answer(Authority(reading), request, trace, count)
     except _Refusal as refusal:
         status, reason = Status.INSUFFICIENT_EVIDENCE, refusal.reason
-        wordings = (f"{status} ({reason}): {_EXPLANATIONS[reason]}", f"{status} ({reason})", str(reason), "")
-        text = next(wording for wording in wordings if estimate_tokens(wording) <= request.max_tokens)
-        return Recall(status, reason, [], refusal.conflicts, refusal.omitted, text, estimate_tokens(text), trace)
-    return Recall(Status.SUPPORTED, None, evidence, [], omitted, text, estimate_tokens(text), trace)
+        wordings = (f"{status} ({reason}): {_EXPLANATIONS[reason]}", f"{status} ({reason})", str(reason))
+        text = next((wording for wording in wordings if count(wording) <= request.max_tokens), "")
+        return Recall(status, reason, [], refusal.conflicts, refusal.omitted, text, count(text), trace.parts)
+    return Recall(Status.SUPPORTED, None, evidence, [], omitted, text, tokens, trace.parts)
 
 
-def _answer(authority: Authority, request: Ask, trace: dict[str, Any]) -> Packer:
+def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[str], int]) -> tuple[Pack, int]:
     reading = authority.reading
     eligible = reading.eligible(entities=False)
-    trace["eligible"] = len(eligible.bitmap)
+    trace.parts["eligible"] = len(eligible.bitmap)
+    trace.parts["withdrawn"] = reading.withdrawn.hidden.intersection_cardinality(reading.scope.members)
     if not eligible.bitmap:
         raise _Refusal(Reason.NO_EVIDENCE)
     (question,) = read_questions(authority, eligible, [request.question], None, asked_at=request.asked_at)
-    if ambiguous := [
-        identity for named in question.named if len(named.identities) > 1 for identity in named.identities
-    ]:
-        trace["ambiguous"] = [load_entity(reading, identity[0]) for identity in ambiguous]
+    if ambiguous := [each for named in question.named if len(named.identities) > 1 for each in named.identities]:
+        trace.parts["ambiguous"] = [load_entity(reading, identity[0]).id for identity in ambiguous]
         raise _Refusal(Reason.AMBIGUOUS_ENTITY)
 
-    depth = max(10, request.max_tokens // _TOKENS_PER_CANDIDATE)
-    ranking, removed = rank_holding(authority, eligible, question, depth)
-    hits = load_hits(reading.store, ranking)
-    stated = _stated_facts(authority, eligible, question, removed)
-    verdict = judge(question, ranking, hits)
-    trace |= {"candidates": [{"id": hit.id, "score": hit.score} for hit in hits], "gate": verdict._asdict()}
+    depth = min(max(10, request.max_tokens // _TOKENS_PER_CANDIDATE), _CANDIDATES_MAX)
+    ranking, ended = rank_holding(authority, eligible, question, depth, request.order, pooled=True)
+    if ranking.pool is None or ranking.fused is None:
+        raise _Refusal(Reason.NO_EVIDENCE)
+    stated = stated_facts(authority, eligible, question, ended)
+    verdict = judge(ranking.pool, ranking.fused, ranking.nodes, request.strictness)
+    trace.note_lanes(ranking.pool)
+    trace.note("removed", ended, "does not hold")
+    trace.parts["candidates"] = trace.scored(ranking.nodes, ranking.scores)
+    trace.parts["gate"] = verdict._asdict() | {"supported": verdict.supported or bool(stated), "stated": len(stated)}
     if not stated and not verdict.supported:
         raise _Refusal(Reason.NO_EVIDENCE)
 
-    scores = dict(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
     # What the question asks about: the facts that it names or, failing that, the best candidate.
-    asked = stated or list(scores)[:1]
-    timelines = dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node))
-    for timeline in timelines:
+    asked = stated or ranking.nodes[:1].tolist()
+    for timeline in dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node)):
         if timeline is not None and (sides := authority.conflict(timeline)):
             raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(reading.store, sides))
-    return _pack(authority, Packer(reading, question, request.max_tokens), asked, scores)
+    packer = Packer(reading, question, request.max_tokens, count)
+    omitted = _fill(packer, EvidenceSets(authority), asked, ranking, ranking.pool, trace)
+    if not (pack := packer.finish()).evidence:
+        raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
+    return pack, omitted
 
 
-def _pack(authority: Authority, packer: Packer, asked: list[int], scores: dict[int, float]) -> Packer:
-    """The gate passed on the strength of what was asked about, so the pack must begin with that."""
-    sets, best = EvidenceSets(authority), max(scores.values(), default=0.0)
+def _fill(packer: Packer, sets: EvidenceSets, asked: list[int], ranking: Ranking, pool: Pool, trace: Trace) -> int:
+    """Return how many candidates the budget left out. The pack begins with what the gate passed, or not at all."""
     first = next((node for node in asked if sets.of(node)), None)
     if first is None:
         raise _Refusal(Reason.INCOMPLETE_PROVENANCE)
-    candidates, misses = list(dict.fromkeys([first, *asked, *scores])), 0
+    places = pool.layout.nodes.searchsorted(ranking.nodes)
+    is_relevant = _relevant(pool)[places]
+    trace.note("dropped", [node for node in ranking.nodes[~is_relevant].tolist() if node not in asked], "unrelated")
+    scores = dict(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
+    askers = dict(zip(scores, _askers(pool)[places].tolist(), strict=True))
+    candidates = list(dict.fromkeys([first, *asked, *ranking.nodes[is_relevant].tolist()]))
+    best, left_out = max(scores.values(), default=0.0), list[int]()
     for place, node in enumerate(candidates):
-        if packer.admit(sets.of(node), scores.get(node, best)):
+        if not (pieces := sets.of(node)):
+            trace.note("removed", [node], "has lost its sources")
             continue
-        if node == first:
-            raise _Refusal(Reason.OVER_BUDGET, omitted=len(candidates))
-        if (misses := misses + 1) == _SETS_TRIED_WHEN_FULL:
-            packer.omit(len(candidates) - place - 1)
-            break
-    return packer
+        if (asker := askers.get(node)) and all(piece.node != asker for piece in pieces):
+            pieces = [*pieces, Piece(asker, only_asks=True)]
+        refused = packer.admit(pieces, scores.get(node, best))
+        if refused == "repeats":
+            trace.note("dropped", [node], refused)
+        elif refused:
+            left_out.append(node)
+            if node == first or len(left_out) == _SETS_TRIED_WHEN_FULL:
+                left_out += candidates[place + 1 :]
+                break
+    trace.note("dropped", [node for node in left_out if node in scores], "budget")
+    if first in left_out:
+        raise _Refusal(Reason.OVER_BUDGET, omitted=len(left_out))
+    return len(left_out)
 
 
-def _stated_facts(authority: Authority, eligible: Eligible, question: Question, removed: list[int]) -> list[int]:
-    """The facts that answer a question that names a subject and a predicate.
+def _relevant(pool: Pool) -> Array:
+    """A budget is a limit, not a size to reach: what has no bearing on the question stays out."""
+    layout, scale = pool.layout, cosine_scale(pool)
+    bears = pool.rarity @ pool.counts > 0
+    if scale is not None:
+        cosines = scale.slope * pool.lanes["vectors"] + scale.offset
+        bears |= cosines >= max(_RELEVANT_COSINE, _SHARE_OF_BEST_COSINE * cosines.max())
+    for lane in pool.lanes.keys() & {"state", "dates"}:
+        bears |= pool.lanes[lane] > 0
+    if "entities" in pool.lanes and any(named.identities for named in pool.question.named):
+        # An alias shares no word with the name in the question.
+        bears |= (pool.lanes["entities"] > 0) & (pool.lanes["words"] == 0)
+    asks = layout.traits["style"] & Style.ASKS > 0
+    relevant: Array = bears | layout.beside(bears & asks, -1)
+    return relevant
 
-    Those are the ones that hold, unless the question names a date or a value that has ended.
-    """
-    reading, words = authority.reading, set(terms(question.text))
-    asked = {tuple(timeline.parts) for timeline in question.timelines}
-    ended = [node for node in removed if (timeline := authority.timeline_of(node)) and tuple(timeline.parts) in asked]
-    facts = [
-        number
-        for number, node in zip(ended, load_nodes(reading.store, ended), strict=True)
-        if node.fact
-        and (value := terms(str(getattr(node.fact.value, "name", node.fact.value))))
-        and words.issuperset(value)
-    ]
-    for timeline in question.timelines:
-        periods = authority.holding(timeline)
-        if question.dates and reading.filter.valid_at is None:
-            periods = [
-                each for days in question.dates for each in authority.during(timeline, days.start_us, days.end_us)
-            ]
-        facts += (fact for period in periods for fact in authority.facts_of([period])[:1])
-    return [fact for fact in dict.fromkeys(facts) if fact in eligible.bitmap]
+
+def _askers(pool: Pool) -> Array:
+    """For each turn that answers, the turn before it; else 0."""
+    layout = pool.layout
+    voice = layout.traits["voice"]
+    is_reply = (voice == Voice.TOOL) | ((voice == Voice.ASSISTANT) & layout.beside(voice == Voice.USER, -1))
+    is_reply |= layout.beside(layout.traits["style"] & Style.ASKS > 0, -1)
+    askers: Array = layout.beside(layout.nodes, -1) * is_reply
+    return askers

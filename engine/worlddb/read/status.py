@@ -10,7 +10,7 @@ from worlddb.results import Head, Stats
 from worlddb.store import Store
 from worlddb_ledger.entries import Kind, Progress, Task
 from worlddb_ledger.files import folder_bytes
-from worlddb_ledger.folder import FORMAT_VERSION
+from worlddb_ledger.migrations import FORMAT_VERSION
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.worlds import ROOT
 
@@ -22,7 +22,7 @@ def head(store: Store, request: GetHead) -> Head:
 
 def stats(store: Store, request: GetStats) -> Stats:
     view = store.view()
-    tip, embedder, folder = view.tip, store.embedding.record, store.ledger.folder
+    tip, embedder, folder = view.tip, store.embedding_of(view).record, store.ledger.folder
     erased = view.erased()
     extractions = Counter(progress for _, progress in store.ledger.unfinished(Task.EXTRACT))
     return Stats(

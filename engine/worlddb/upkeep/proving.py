@@ -13,7 +13,7 @@ from worlddb_ledger.entries import NodeEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, StoreCorrupt
 from worlddb_ledger.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
 from worlddb_ledger.moments import Moment
-from worlddb_ledger.proofs import PROOF_VERSION, Proof, ProofHead, Step, holds
+from worlddb_ledger.proofs import PROOF_VERSION, Proof, Step, holds
 from worlddb_ledger.records import ENTRY, Stored, decode, encode
 
 
@@ -52,30 +52,30 @@ def recall_with_proofs(store: Store, request: Ask) -> Recall:
     return replace(answer, proofs=[proofs[item.id] for item in answer.evidence])
 
 
-def _find_head(store: Store, wanted: Head | None) -> ProofHead:
+def _find_head(store: Store, wanted: Head | None) -> Head:
     last = store.tip().tx
     if wanted is None:
-        return ProofHead(last, store.ledger.root(last).hex())
+        return Head(last, store.ledger.root(last).hex())
     if wanted.tx > last or store.ledger.root(wanted.tx).hex() != wanted.root:
         raise InvalidInput(
             f"This store's log, of {last} commits, does not extend the head given for commit {wanted.tx}. "
             "Check that the head is from this store: if it is, the log was cut short or rewritten."
         )
-    return ProofHead(wanted.tx, wanted.root)
+    return wanted
 
 
-def _find_node(store: Store, node_id: str, head: ProofHead) -> tuple[int, Stored]:
+def _find_node(store: Store, node_id: str, head: Head) -> tuple[int, Stored]:
     number = store.ledger.number_of(bytes.fromhex(node_id))
     if number is None or (stored := store.ledger.node(number)).tx > head.tx:
         raise _not_found(node_id, head)
     return number, stored
 
 
-def _not_found(node_id: str, head: ProofHead) -> NotFound:
+def _not_found(node_id: str, head: Head) -> NotFound:
     return NotFound(f"There is no node {node_id} at commit {head.tx}, or it was erased. Check the id and the head.")
 
 
-def _prove_node(store: Store, number: int, stored: Stored, head: ProofHead) -> Proof:
+def _prove_node(store: Store, number: int, stored: Stored, head: Head) -> Proof:
     tree = _commit_tree(store, stored.tx)
     if not 0 <= number - tree.first_node < len(tree.positions):
         raise _damaged()

@@ -22,11 +22,11 @@ BAND_BITS = 14
 
 
 def key_marks(world: Place, keys: Iterable[str]) -> list[bytes]:
-    return [world.mark(b"b", key.encode()) for key in dict.fromkeys(keys)]
+    return [world.marks.name_block(key) for key in dict.fromkeys(keys)]
 
 
 def band_marks(world: Place, vector: Vector | None) -> list[bytes]:
-    return [] if vector is None else [world.mark(b"h", band) for band in bands(vector)]
+    return [] if vector is None else [world.marks.vector_block(band) for band in bands(vector)]
 
 
 def bands(vector: Vector) -> list[bytes]:

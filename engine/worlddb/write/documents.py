@@ -11,7 +11,6 @@ from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.entries import Kind, Link, NodeEntry
 from worlddb_ledger.records import Content
-from worlddb_ledger.worlds import document_mark
 
 
 class PutDocument(Write):
@@ -42,7 +41,7 @@ class PutDocument(Write):
         if (match := item.match(writer.draft, world, key)) is not None:
             writer.aliases[item.body.id] = match.entry.id
             return [match]
-        versions = document_mark(world, self._name)
+        versions = world.marks.document(self._name)
         # Retracted versions are passed over, back to the one that they had replaced.
         replaced = []
         for version in writer.draft.group(versions, newest_first=True):

@@ -14,7 +14,7 @@ from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.entries import Kind, NodeEntry
 from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.graph import Graph
-from worlddb_ledger.identities import add_alias, kind_of, name_mark, named
+from worlddb_ledger.identities import add_alias, kind_of, named
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content
 from worlddb_ledger.vectors import unpack_attachments
@@ -48,7 +48,7 @@ def resolve(writer: Writer, item: Item, chosen: list[Match] | None = None) -> in
     probe = Probe(writer.store, world, content.text, _vector(item))
     matches = probe.matches(draft, draft.node_count) if chosen is None else chosen
     entry = NodeEntry(item.body.id, Kind.ENTITY, world.number)
-    number = item.store(writer, entry, groups=[name_mark(world, fold_name(content.text)), *probe.marks()])
+    number = item.store(writer, entry, groups=[world.marks.name(fold_name(content.text)), *probe.marks()])
     propose(writer, world, number, matches)
     return number
 

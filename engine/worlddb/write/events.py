@@ -49,8 +49,10 @@ class AddEvents(Write):
             kind = Kind.SUMMARY if content.type == "summary" else Kind.EVENT
             key, marks = (mark, []) if mark is None or content.key is not None else (None, [mark])
             entry = NodeEntry(item.body.id, kind, homes[content.session], content.at.us if content.at else None, key)
-            number = item.store(writer, entry, marks, _call_marks(writer, content, "tool_call_ids"))
-            for call in _call_marks(writer, content, "tool_call_id"):
+            number = item.store(
+                writer, entry, marks, world.marks.tool_calls(content.session, content.metadata.get("tool_call_ids"))
+            )
+            for call in world.marks.tool_calls(content.session, content.metadata.get("tool_call_id")):
                 if (asked := next(writer.draft.group(call, newest_first=True), number)) != number:
                     link(writer, number, Link.REFERS_TO, asked)
             if kind is Kind.EVENT and self.store.extractor is not None:
@@ -83,10 +85,3 @@ def _items(events: list[Event]) -> list[Item]:
             seen[item.body.fingerprint] += 1
         items.append(item)
     return items
-
-
-def _call_marks(writer: Writer, content: Content, field: str) -> list[bytes]:
-    if (calls := content.metadata.get(field)) is None:
-        return []
-    calls = calls if isinstance(calls, list) else [calls]
-    return [writer.world.mark(b"c", f"{content.session or ''}\0{call}".encode()) for call in calls]

@@ -12,14 +12,13 @@ from worlddb.write.entities import embed_unknown, entity_item, resolve
 from worlddb.write.items import Item, embed_unmatched, expected_ids, key_reused
 from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.definitions import definition_mark, own_definition
+from worlddb_ledger.definitions import own_definition
 from worlddb_ledger.entries import FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Body, Content, Stored
-from worlddb_ledger.tables import pack
 from worlddb_ledger.values import Value, entity_key
 from worlddb_ledger.worlds import Place
 
@@ -41,7 +40,7 @@ class DefinePredicate(Write):
         if (same := self._same(draft, world, draft.node_count)) is not None:
             return [same]
         entry = NodeEntry(self._body.id, Kind.DEFINITION, world.number)
-        draft.add_node(entry, self._body, groups=[definition_mark(world, self._content.text)])
+        draft.add_node(entry, self._body, groups=[world.marks.definition(self._content.text)])
         return [self._body.id]
 
     def _same(self, reader: Reader, world: Place, node_count: int) -> Stored | None:
@@ -126,7 +125,7 @@ def store_fact(
             f"The fact {item.content.text[:80]!r} ends at {end.to_datetime().isoformat()}, which is not after its "
             f"start, {Moment(start).to_datetime().isoformat()}. Give a valid_from that is before valid_to."
         )
-    same_value = writer.world.mark(b"v", pack(timeline) + value_key)
+    same_value = writer.world.marks.value(timeline, value_key)
     twin = next((draft.node(number).entry for number in draft.group(same_value)), None)
     value = twin.value if isinstance(twin, FactEntry) else draft.node_count
     entry = FactEntry(item.body.id, Kind.FACT, writer.world.number, start, key, None, timeline, value, end and end.us)
@@ -155,7 +154,7 @@ def _locate_entity(writer: Writer, entity: Entity) -> tuple[int, Stored]:
 
 
 def _timeline(writer: Writer, subject: int, predicate: str) -> int:
-    mark = writer.world.mark(b"t", pack(subject) + predicate.encode())
+    mark = writer.world.marks.timeline(subject, predicate)
     if (number := writer.draft.find(mark)) is not None:
         return number
     body = Body.of(Content("timeline", predicate))

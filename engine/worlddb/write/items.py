@@ -41,9 +41,9 @@ class Item:
         """A key's mark stays in the log for ever. A fingerprint's is erased with the body."""
         content = self.content
         if content.key is not None:
-            return _key_mark(world, content.key, content.part[0] if content.part else 0)
+            return world.marks.key(content.key, content.part[0] if content.part else 0)
         if self.occurrence is not None:
-            return world.mark(b"f", self.body.fingerprint + self.occurrence.to_bytes(8))
+            return world.marks.fingerprint(self.body.fingerprint, self.occurrence)
         return None
 
     def match(self, reader: Reader, world: Place, mark: bytes | None) -> Stored | None:
@@ -76,7 +76,7 @@ class Item:
 
     def _erased_first_part(self, reader: Reader, world: Place) -> Stored | None:
         """An erased key writes nothing, even when it comes back with more items than it had."""
-        number = reader.find(_key_mark(world, self.content.key or "", 0))
+        number = reader.find(world.marks.key(self.content.key or "", 0))
         return stored if number is not None and (stored := reader.node(number)).body is None else None
 
 
@@ -130,7 +130,3 @@ def attachments(embedding: Embedding, texts: Sequence[str]) -> Iterator[tuple[by
     for spans in passages:
         yield pack_attachment(spans, vectors[row : row + len(spans)]), vectors.shape[1]
         row += len(spans)
-
-
-def _key_mark(world: Place, key: str, part: int) -> bytes:
-    return world.mark(b"k", part.to_bytes(8) + key.encode())

@@ -63,7 +63,7 @@ def _code(writer: Writer, name: str, source: int) -> int:
     """The name is kept in the source's own world: it is erased with that, and is the same whichever world links."""
     draft, worlds = writer.draft, writer.store.worlds
     world = worlds.ensure(draft, worlds.at(draft, draft.node(source).entry.home or 0).path)
-    mark = world.mark(b"E", name.encode())
+    mark = world.marks.edge_type(name)
     if (number := draft.find(mark)) is None:
         body = Body.of(Content("edge_type", name))
         number = draft.add_node(NodeEntry(body.id, Kind.EDGE_TYPE, world.number), body, [mark])

@@ -107,7 +107,7 @@ def stage_proposal(writer: Writer, source: int, target: int, tier: str, score: f
     ends = [draft.node(source).entry, draft.node(target).entry]
     first, second = (writer.store.worlds.at(draft, end.home or 0) for end in ends)
     home = writer.store.worlds.at(draft, next(number for number in first.lineage if number in second.lineage))
-    mark = home.mark(b"p", b"".join(sorted(end.id for end in ends)))
+    mark = home.marks.proposal(end.id for end in ends)
     if draft.find(mark) is not None:
         return False
     facts = {"source": ends[0].id.hex(), "target": ends[1].id.hex(), "tier": tier, "score": score}

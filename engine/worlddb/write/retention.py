@@ -17,7 +17,7 @@ class SetRetention(Write):
         return [self._body.id.hex()]
 
     def apply(self, writer: Writer) -> Outcome:
-        draft, rules = writer.draft, writer.world.mark(b"r", b"")
+        draft, rules = writer.draft, writer.world.marks.retention()
         latest = next(map(draft.node, draft.group(rules, newest_first=True)), None)
         if latest is not None and latest.content() == self._content:
             return [latest]

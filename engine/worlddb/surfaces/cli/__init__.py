@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from worlddb.surfaces.cli import demo, facts, reading, upkeep, writing
+from worlddb.surfaces.cli import demo, evaluating, facts, reading, upkeep, writing
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -37,6 +37,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "optimize": upkeep.optimize,
     "rebuild": upkeep.rebuild,
     "reembed": upkeep.reembed,
+    "eval": evaluating.evaluate,
     "demo": demo.demo,
 }
 for _name, _command in _COMMANDS.items():

@@ -1,6 +1,7 @@
 """The arguments and flags that commands share, and how their text becomes the library's values."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,6 +41,21 @@ Where = Annotated[str | None, _text("--where", "JSON", """A filter on metadata: 
 ValidAt = Annotated[str | None, _text("--valid-at", "TIME", "Leave out what happened after this time.")]
 KnownAt = Annotated[str | None, _text("--known-at", "TIME|TX", "Read the store as it stood then. Digits are a tx.")]
 AskedAt = Annotated[str | None, _text("--asked-at", "TIME", "What 'last week' in the question counts from.")]
+Lanes = Annotated[str | None, _text("--lanes", "LIST", "Any of words,vectors,entities,state,dates.")]
+Fusion = Annotated[str, Option("--fusion", metavar="NAME", help="context, scores or rank.")]
+Reranker = Annotated[str | None, _text("--reranker", "NAME|FOLDER", "A cross-encoder for the best candidates.")]
+HalfLife = Annotated[float | None, _text("--half-life", "DAYS", "Prefer what is recent.")]
+Strictness = Annotated[float, Option("--strictness", metavar="0..1", help="How readily to refuse.")]
+
+
+def read_lanes(text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else tuple(text.lower().replace(",", " ").split())
+
+
+def read_half_life(days: float | None) -> timedelta | None:
+    if days is not None and not 0 < days < 3e6:
+        raise InvalidInput(f"--half-life is {days}. Give a positive number of days.")
+    return None if days is None else timedelta(days)
 
 
 def read_object(text: str | None, flag: str) -> dict[str, Any] | None:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import worlddb
 from worlddb.surfaces.cli import options, views
+from worlddb.surfaces.cli.explaining import show_trace
 from worlddb.surfaces.cli.output import console, hint, print_json
 from worlddb.surfaces.cli.stores import open_to_read
 
@@ -20,17 +21,18 @@ def search(
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
     asked_at: options.AskedAt = None,
-    lanes: Annotated[
-        str | None, Option("--lanes", metavar="LIST", help="Any of words,vectors,entities,state,dates.")
-    ] = None,
+    lanes: options.Lanes = None,
+    fusion: options.Fusion = "context",
+    half_life: options.HalfLife = None,
+    reranker: options.Reranker = None,
     exact: Annotated[bool, Option("--exact", help="Compare every vector in full.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Rank memories by words and by meaning. Unlike recall, it never refuses."""
     keywords = options.read_filter(where, valid_at, known_at)
-    chosen = None if lanes is None else tuple(lanes.lower().replace(",", " ").split())
-    with open_to_read(store, world) as scope:
-        hits = scope.search(query, k=k, asked_at=asked_at, lanes=chosen, exact=exact, **keywords)
+    keywords |= {"lanes": options.read_lanes(lanes), "half_life": options.read_half_life(half_life)}
+    with open_to_read(store, world, reranker) as scope:
+        hits = scope.search(query, k=k, asked_at=asked_at, exact=exact, fusion=fusion, **keywords)
         if as_json:
             print_json(hits)
         elif hits:
@@ -48,16 +50,23 @@ def recall(
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
     asked_at: options.AskedAt = None,
+    strictness: options.Strictness = 0.5,
+    half_life: options.HalfLife = None,
+    reranker: options.Reranker = None,
+    explain: Annotated[bool, Option("--explain", help="Show the lanes, what was left out, and the gate.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Answer a question with cited evidence, or refuse."""
     keywords = options.read_filter(where, valid_at, known_at)
-    with open_to_read(store, world) as scope:
+    keywords |= {"strictness": strictness, "half_life": options.read_half_life(half_life)}
+    with open_to_read(store, world, reranker) as scope:
         result = scope.recall(question, max_tokens=max_tokens, asked_at=asked_at, **keywords)
         if as_json:
             print_json(result)
         else:
             views.show_recall(console(), result, world)
+            if explain:
+                show_trace(console(), scope, result.trace)
 
 
 def list_nodes(

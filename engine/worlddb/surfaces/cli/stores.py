@@ -37,9 +37,9 @@ def open_to_change(store: Path) -> worlddb.Database:
 
 
 @contextmanager
-def open_to_read(store: Path, path: str) -> Iterator[worlddb.World]:
+def open_to_read(store: Path, path: str, reranker: str | None = None) -> Iterator[worlddb.World]:
     """Works beside the process that owns the store."""
-    with worlddb.open(store, read_only=True) as database:
+    with worlddb.open(store, read_only=True, reranker=reranker) as database:
         world = database.world(path)
         yield world
         if world.count() == 0:

@@ -10,17 +10,16 @@ from worlddb import limits
 from worlddb.text.names import fold_name
 from worlddb.upkeep.exports.checks import checked_body, checked_kind, damaged
 from worlddb.upkeep.exports.lines import NodeLine, to_us
-from worlddb.upkeep.exports.marks import fingerprint_mark, groups_of, structure_mark, value_mark
+from worlddb.upkeep.exports.marks import groups_of, structure_mark
 from worlddb.write.items import Item
 from worlddb.write.writer import Writer
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.entries import MEMORIES, PLACES, FactEntry, Kind, NodeEntry
 from worlddb_ledger.errors import Rejected
-from worlddb_ledger.identities import name_mark
 from worlddb_ledger.records import Body, Content
 from worlddb_ledger.values import Value, entity_key
 from worlddb_ledger.vectors import unpack_attachments
-from worlddb_ledger.worlds import Place, document_mark
+from worlddb_ledger.worlds import Place
 
 _IN_SESSIONS = (Kind.EVENT, Kind.SUMMARY)
 _ELSEWHERE = "Restore into a path that does not exist yet, or into a new store."
@@ -156,7 +155,7 @@ class RestoredNodes:
             if (match := item.match(draft, world, entry.key)) is not None:
                 return draft.number_of(match.entry.id) or 0
         elif line.occurrence is not None and entry.kind in _IN_SESSIONS:
-            mark = fingerprint_mark(world, body.fingerprint, line.occurrence)
+            mark = world.marks.fingerprint(body.fingerprint, line.occurrence)
         if mark is not None and (number := draft.find(mark)) is not None:
             return number
         self._check_fits_in(draft, entry, content, body, world)
@@ -172,7 +171,7 @@ class RestoredNodes:
         value = Value(*content.value or ("plain", ""))
         is_entity = value.form == "entity"
         key = entity_key(self.number(draft, value.data, [Kind.ENTITY], live=True)) if is_entity else value.key()
-        twin = next((draft.node(each).entry for each in draft.group(value_mark(world, entry.timeline, key))), None)
+        twin = next((draft.node(each).entry for each in draft.group(world.marks.value(entry.timeline, key))), None)
         return replace(entry, value=twin.value) if isinstance(twin, FactEntry) else entry, key
 
     def _check_fits_in(self, draft: Draft, entry: NodeEntry, content: Content, body: Body, world: Place) -> None:
@@ -184,7 +183,7 @@ class RestoredNodes:
                 self.number(draft, content.metadata[end], [Kind.ENTITY])
         elif entry.kind in (Kind.ENTITY, Kind.DOCUMENT):
             is_entity, name = entry.kind is Kind.ENTITY, content.subject or content.text
-            mark = name_mark(world, fold_name(name)) if is_entity else document_mark(world, name)
+            mark = world.marks.name(fold_name(name)) if is_entity else world.marks.document(name)
             # Two of one name, each with its own past, would make every later use of the name ambiguous.
             if (last := next(draft.group(mark, newest_first=True), None)) is not None and last not in self._ours:
                 raise Rejected(f"The world already has another {entry.kind.name.lower()} {name!r:.80}. {_ELSEWHERE}")

@@ -16,7 +16,7 @@ from worlddb.upkeep.exports.lines import (
     RetractLine,
     to_time,
 )
-from worlddb.upkeep.exports.marks import fingerprint_mark, rule_mark
+from worlddb.upkeep.exports.marks import rule_mark
 from worlddb_ledger import tables
 from worlddb_ledger.entries import (
     MEMORIES,
@@ -175,7 +175,7 @@ class WorldLines:
         likely = self._occurrences.pop(fingerprint, 0)
         for guesses in ((likely,), range(_OCCURRENCES_MAX)):
             for guess in guesses:
-                if fingerprint_mark(world, fingerprint, guess) in stored.marks:
+                if world.marks.fingerprint(fingerprint, guess) in stored.marks:
                     if len(self._occurrences) == _OCCURRENCES_REMEMBERED:
                         self._occurrences.clear()
                     self._occurrences[fingerprint] = guess + 1

@@ -1,0 +1,165 @@
+"""Candidates as their conversations place them. Nothing here depends on a question, so a small scope's is kept."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from pyroaring import BitMap
+
+from worlddb.index.arrays import Array, Ordinals, expand_ranges
+from worlddb.index.project import unit_rows
+from worlddb.index.tags import Tag
+from worlddb.index.traits import Voice
+from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.read.selection import Eligible, Reading
+
+# How many turns on each side are a turn's context.
+REACH = 4
+
+_SAMPLE = 256
+# A scope's own statistics count as much as the defaults once it has this many nodes.
+_PRIOR_NODES = 10
+_PRIOR_SPREAD = 0.1
+
+
+class Layout:
+    """`nodes` is sorted. A node that is not a turn is a conversation by itself."""
+
+    def __init__(
+        self, view: View, nodes: Ordinals, places: dict[int, int] | None = None, scope: "Layout | None" = None
+    ):
+        """For part of a scope, give each turn's place in its conversation, and a sample of the `scope`."""
+        self.nodes = nodes
+        self.traits, self.times, self.lengths = (view.columns[n].take(nodes) for n in ("traits", "times", "lengths"))
+        self._places, self._scope = places, scope
+        self._vectors: Array = np.empty((0, 0), np.float32)
+        self.is_turn = self.traits["voice"] != Voice.NONE
+
+    @property
+    def scope(self) -> "Layout":
+        return self._scope or self
+
+    @cached_property
+    def bitmap(self) -> BitMap:
+        return to_bitmap(self.nodes)
+
+    @cached_property
+    def conversations(self) -> NDArray[np.int64]:
+        """Each node's conversation, numbered from 0."""
+        return np.unique(np.where(self.is_turn, self.traits["home"], self.nodes), return_inverse=True)[1]
+
+    @cached_property
+    def places(self) -> NDArray[np.int64]:
+        if self._places is not None:
+            return np.array([self._places.get(node, 0) for node in self.nodes.tolist()], np.int64)
+        order, sizes = self.conversations.argsort(kind="stable"), np.bincount(self.conversations)
+        places = np.empty(len(order), np.int64)
+        places[order] = expand_ranges(np.zeros_like(sizes), sizes)
+        return places
+
+    def beside(self, values: Array, step: int) -> Array:
+        """Return, along the last axis, the value of the turn `step` later, or 0 where there is none."""
+        others, exists = self._neighbours
+        shifted: Array = values.take(others[step + REACH], axis=-1) * exists[step + REACH]
+        return shifted
+
+    def around(self, values: Array) -> Array:
+        """Return the largest of some non-negative values within `REACH` turns."""
+        others, exists = self._neighbours
+        largest: Array = (values[others] * exists).max(axis=0)
+        return largest
+
+    @cached_property
+    def directions(self) -> Array:
+        """Each node's vector less the scope's mean, at length 1. What a whole scope shares tells no node apart."""
+        vectors = self._vectors
+        return _unit((vectors - self.scope.centre) * vectors.any(axis=1, keepdims=True))
+
+    @cached_property
+    def centre(self) -> Array:
+        """The mean-pooled embedding of the scope."""
+        centre: Array = self._vectors.sum(axis=0) / np.float32(len(self.nodes) + _PRIOR_NODES)
+        return centre
+
+    @cached_property
+    def continuity(self) -> Array:
+        """Each turn's cosine with the one before it."""
+        others, exists = self._neighbours
+        cosines: Array = np.vecdot(self._vectors, self._vectors[others[REACH - 1]]) * exists[REACH - 1]
+        return cosines
+
+    @cached_property
+    def _neighbours(self) -> tuple[Array, Array]:
+        keys = (self.conversations << 33) + self.places
+        order = keys.argsort()
+        wanted = keys + np.arange(-REACH, REACH + 1)[:, None]
+        others = order.take(keys[order].searchsorted(wanted), mode="clip")
+        return others, keys[others] == wanted
+
+    def load_vectors(self, view: View) -> None:
+        """Comes before `directions`, `centre` and `continuity`. The view is not kept, since it holds files open."""
+        for layout in (self, self.scope):
+            if not len(layout._vectors):
+                layout._vectors = layout._mean_passages(view)
+
+    def _mean_passages(self, view: View) -> Array:
+        """Zeros for a node that has no vector."""
+        spans = view.columns["spans"].take(self.nodes)
+        counts = spans[:, 1].astype(np.int64)
+        rows = view.columns["vectors"].take(expand_ranges(spans[:, 0], counts))
+        if (counts == 1).all():
+            return rows
+        vectors = np.zeros((len(counts), rows.shape[1]), np.float32)
+        if len(rows):
+            vectors[counts > 0] = unit_rows(np.add.reduceat(rows, (counts.cumsum() - counts)[counts > 0]))
+        return vectors
+
+
+def scope_layout(reading: Reading, eligible: Eligible, whole: bool) -> Layout:
+    """All of a small scope, or an even sample of a large one."""
+    key, view = ("layout", id(eligible), reading.view.generation), reading.view
+    _, layout = reading.store.selections.get(key) or (None, None)
+    if layout is None:
+        nodes = eligible.nodes if whole else eligible.nodes[:: max(len(eligible.nodes) // _SAMPLE, 1)].copy()
+        layout = Layout(view, nodes)
+        dimensions = reading.store.embedding_of(view).record.dimensions or 0
+        # The set is kept beside it, so that its id cannot pass to another.
+        size_bytes = len(nodes) * (8 * dimensions + 160) + 10 * len(eligible.nodes)
+        reading.store.selections.put(key, (eligible, layout), size_bytes)
+    found: Layout = layout
+    return found
+
+
+def partial_layout(
+    reading: Reading, eligible: Eligible, seeds: Iterable[Ordinals], widened: Iterable[Ordinals]
+) -> Layout:
+    """Some nodes of a large scope, with the turns around the `widened` ones."""
+    view, wide = reading.view, BitMap().union(*map(to_bitmap, widened))
+    chosen = wide.union(*map(to_bitmap, seeds))
+    numbers, places = to_ordinals(chosen), dict[int, int]()
+    traits = view.columns["traits"].take(numbers)
+    turns = traits["voice"] != Voice.NONE
+    conversations: dict[int, BitMap] = {}
+    for node, home in zip(numbers[turns].tolist(), traits["home"][turns].tolist(), strict=True):
+        if home not in conversations:
+            conversations[home] = view.tagged(Tag.TURN_IN.of(home)) & eligible.bitmap
+        place = places[node] = conversations[home].rank(node) - 1
+        if node in wide:
+            first = max(place - REACH, 0)
+            places.update((other, at) for at, other in enumerate(conversations[home][first : place + REACH + 1], first))
+    return Layout(view, to_ordinals(chosen | BitMap(places)), places, scope_layout(reading, eligible, whole=False))
+
+
+def standardise(scores: Array, sample: Array) -> Array:
+    """Return how far each cosine stands out from a scope's, in standard deviations. No cosine stands out by nothing."""
+    sample = sample[np.isfinite(sample)]
+    count = len(sample) + _PRIOR_NODES
+    mean = float(sample.sum()) / count
+    spread = ((float(np.square(sample - mean).sum()) + _PRIOR_NODES * _PRIOR_SPREAD**2) / count) ** 0.5
+    return np.where(np.isfinite(scores), (scores - mean) / spread, np.float32(0))
+
+
+def _unit(rows: Array) -> Array:
+    rows /= np.maximum(np.sqrt(np.vecdot(rows, rows)), 1e-9)[:, None]
+    return rows

@@ -1,0 +1,30 @@
+"""The facts that answer a question which names a subject and a predicate."""
+
+from worlddb.read.authority import Authority
+from worlddb.read.nodes import load_nodes
+from worlddb.read.question import Question
+from worlddb.read.selection import Eligible
+from worlddb.results import Entity, Node
+from worlddb.text.words import terms
+
+
+def stated_facts(authority: Authority, eligible: Eligible, question: Question, ended: list[int]) -> list[int]:
+    """Those that hold, unless the question names a date, or the value of one of the `ended` candidates."""
+    if not question.timelines:
+        return []
+    reading, words = authority.reading, set(terms(question.text))
+    asked = {tuple(timeline.parts) for timeline in question.timelines}
+    ended = [node for node in ended if (timeline := authority.timeline_of(node)) and tuple(timeline.parts) in asked]
+    facts = [n for n, node in zip(ended, load_nodes(reading.store, ended), strict=True) if _is_named(node, words)]
+    for timeline in question.timelines:
+        periods = authority.holding(timeline)
+        if question.dates and reading.filter.valid_at is None:
+            periods = [p for days in question.dates for p in authority.during(timeline, days.start_us, days.end_us)]
+        facts += (fact for period in periods for fact in authority.facts_of([period])[:1])
+    return [fact for fact in dict.fromkeys(facts) if fact in eligible.bitmap]
+
+
+def _is_named(node: Node, words: set[str]) -> bool:
+    value = node.fact.value if node.fact else ""
+    own = terms(value.name if isinstance(value, Entity) else str(value))
+    return bool(own) and words.issuperset(own)

@@ -1,0 +1,1 @@
+"""Scores retrieval on labelled histories."""

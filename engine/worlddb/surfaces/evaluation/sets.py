@@ -1,0 +1,79 @@
+"""Reads a labelled set: `questions.jsonl`, and a file in `histories/` for each history that it names."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from worlddb.api.world import World
+from worlddb.importers.driver import stage
+from worlddb.importers.jsonl import read_jsonl
+from worlddb.inputs.values import as_optional_moment
+from worlddb_ledger.errors import InvalidInput
+
+
+class Labelled(msgspec.Struct, frozen=True):
+    """`evidence` holds the keys of messages."""
+
+    history: str
+    question: str
+    evidence: list[str] = []
+    answerable: bool = True
+    asked_at: str | None = None
+    category: str | None = None
+
+
+class History(NamedTuple):
+    name: str
+    file: Path
+    questions: list[Labelled]
+
+    def store_in(self, world: World) -> None:
+        """Raises `InvalidInput` if a question's evidence is not in the history."""
+        try:
+            with self.file.open("rb") as file, stage(read_jsonl(file)) as staged:
+                staged.write(world)
+        except OSError as error:
+            raise InvalidInput(f"Cannot read {self.file}: {error.strerror}. A question names that history.") from None
+        except InvalidInput as error:
+            raise InvalidInput(f"{self.file}: {error}") from None
+        keys: set[str | None] = set()
+        page = None
+        while page is None or page.cursor:
+            page = world.list(limit=10_000, cursor=page and page.cursor)
+            keys.update(node.key for node in page.nodes)
+        if missing := [key for each in self.questions for key in each.evidence if key not in keys]:
+            raise InvalidInput(f"{self.file} has no message with the key {missing[0]!r}. Correct that evidence.")
+
+
+def read_set(folder: Path) -> list[History]:
+    """Return the histories by name."""
+    file, questions = folder / "questions.jsonl", defaultdict(list)
+    try:
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InvalidInput(f"Cannot read {file}: {error}. A set has that file in UTF-8, and histories/.") from None
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                question = _read_question(line)
+                questions[question.history].append(question)
+        except (msgspec.DecodeError, InvalidInput) as error:
+            raise InvalidInput(f"{file}, line {number}: {error}") from None
+    if not questions:
+        raise InvalidInput(f"{file} has no questions. Write one JSON object a line.")
+    return [History(name, folder / "histories" / f"{name}.jsonl", questions[name]) for name in sorted(questions)]
+
+
+def _read_question(line: str) -> Labelled:
+    row = msgspec.json.decode(line, type=dict[str, Any])
+    fields = {name.strip().lower(): value for name, value in row.items() if value not in (None, "")}
+    if isinstance(fields.get("evidence"), list):
+        fields["evidence"] = [str(key) for key in fields["evidence"]]
+    fields |= {name: str(fields[name]) for name in ("history", "category") if name in fields}
+    question = msgspec.convert(fields, Labelled, strict=False)
+    as_optional_moment(question.asked_at, "asked_at")
+    if question.answerable and not question.evidence:
+        raise InvalidInput('The question has no evidence. List its messages\' keys, or set "answerable" to false.')
+    return question

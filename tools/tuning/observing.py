@@ -1,0 +1,56 @@
+"""Reads the ranking's features and the gate's signals out of the engine itself."""
+
+import numpy as np
+
+from worlddb.inputs.values import as_optional_moment
+from worlddb.read.authority import Authority
+from worlddb.read.features import find_features, shared_phrases
+from worlddb.read.gate import find_signals
+from worlddb.read.question import LANES, read_questions
+from worlddb.read.ranking import rank
+from worlddb.read.selection import Reading
+from worlddb.read.weights import RANKING
+from worlddb.requests import Filter, Order
+
+CANDIDATES = 100
+# With vectors, and as in a store that has none.
+MODES = (LANES, tuple(lane for lane in LANES if lane != "vectors"))
+
+
+def features(database, path, labelled, mode):
+    """Return the best candidates' features, a row each, and each one's share of the evidence."""
+
+    def observe(store, ranking):
+        matrix, labels = np.zeros((CANDIDATES, len(RANKING)), np.float32), np.zeros(CANDIDATES, np.float32)
+        contents = [stored.content() for stored in store.ledger.nodes(ranking.nodes.tolist())]
+        places, count = ranking.pool.layout.nodes.searchsorted(ranking.nodes), len(contents)
+        found = {name: values[places] for name, values in find_features(ranking.pool).items()}
+        found["phrases"] = shared_phrases(labelled.question, [each.text for each in contents])
+        for column, name in enumerate(RANKING):
+            matrix[:count, column] = found.get(name, 0)
+        labels[:count] = [(each.key in labelled.evidence) / len(set(labelled.evidence)) for each in contents]
+        return matrix, labels, np.arange(CANDIDATES) < count
+
+    return _ranked(database, path, labelled, mode, observe)
+
+
+def signals(database, path, labelled, mode):
+    """None if nothing was found at all."""
+
+    def observe(_, ranking):
+        return find_signals(ranking.pool, ranking.fused, ranking.nodes) if len(ranking.nodes) else None
+
+    return _ranked(database, path, labelled, mode, observe)
+
+
+def _ranked(database, path, labelled, mode, observe):
+    def run(store, _):
+        authority = Authority(Reading(store, Filter(path)))
+        eligible, asked_at = (
+            authority.reading.eligible(entities=False),
+            as_optional_moment(labelled.asked_at, "asked_at"),
+        )
+        (question,) = read_questions(authority, eligible, [labelled.question], None, MODES[mode], asked_at)
+        return observe(store, rank(authority, eligible, question, CANDIDATES, Order(), pooled=True))
+
+    return database._executor.use(run, None)
