@@ -1,4 +1,4 @@
-"""An `add` and then the root's hash, with a million children beside the same with 1,000. Each has its own store."""
+"""An `add` and then the root's hash, with a million nodes or 100,000 worlds inside, beside the same with 1,000."""
 
 import tempfile
 import time
@@ -10,7 +10,7 @@ import worlddb
 
 from .workloads import median_ratio, time_in_turns, unit
 
-FEW, MANY = 1_000, 1_000_000
+FEW, MANY = 1_000, {"nodes": 1_000_000, "worlds": 100_000}
 BULK = 10_000
 CALLS = 2_000
 
@@ -38,7 +38,7 @@ def add_and_hash(db, children, count):
     return call
 
 
-def measure(children, many=MANY):
+def measure(children, many):
     with (
         tempfile.TemporaryDirectory() as folder,
         worlddb.open(Path(folder, "few"), embedder=None, sync=False) as small,
@@ -58,7 +58,7 @@ class WorldHash:
     timeout = 3600
 
     def setup_cache(self):
-        return {children: measure(children) for children in self.params}
+        return {children: measure(children, MANY[children]) for children in self.params}
 
     @unit("ms")
     def track_add_and_hash_among_many(self, times, children):

@@ -21,12 +21,11 @@ from worlddb.surfaces.evaluation.cached import CachedEmbedder
 from worlddb.surfaces.evaluation.sets import read_set
 
 INGREDIENTS = {
-    "the question's words": "coverage coverage_in_chat every_keyword words_nearby words_before session_words phrases",
+    "the question's words": "coverage coverage_in_chat every_keyword words_nearby words_before session_words",
     "meaning": "best_passage meaning meaning_in_chat meaning_before meaning_nearby continuity",
     "the world's composed embedding": "meaning meaning_in_chat",
     "neighbouring turns": "words_nearby words_before meaning_before meaning_nearby",
     "the session's words": "session_words",
-    "phrases": "phrases",
     "the named speaker": "named_speaker",
     "the assistant's long turns": "lecture lecture_if_you lecture_if_we",
     "the turn's manner": "person has_digit asks answers",

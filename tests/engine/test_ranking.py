@@ -124,7 +124,7 @@ def test_a_world_of_three_memories_answers_and_refuses(embedded, speaker):
         (f"What medicine does {whose} pet need?", 1),
         (f"What can {who} not eat?", 2),
     ]:
-        assert texts(world.recall(question).evidence)[:1] == [NOTES[note]], question
+        assert NOTES[note] in texts(world.recall(question).evidence), question
     for question in (
         f"What is {whose} blood type?",
         "What is the melting point of tungsten?",

@@ -4,7 +4,7 @@ import numpy as np
 
 from worlddb.inputs.values import as_optional_moment
 from worlddb.read.authority import Authority
-from worlddb.read.features import find_features, shared_phrases
+from worlddb.read.features import find_features
 from worlddb.read.gate import find_signals
 from worlddb.read.question import LANES, read_questions
 from worlddb.read.ranking import rank
@@ -25,7 +25,6 @@ def features(database, path, labelled, mode):
         contents = [stored.content() for stored in store.ledger.nodes(ranking.nodes.tolist())]
         places, count = ranking.pool.layout.nodes.searchsorted(ranking.nodes), len(contents)
         found = {name: values[places] for name, values in find_features(ranking.pool).items()}
-        found["phrases"] = shared_phrases(labelled.question, [each.text for each in contents])
         for column, name in enumerate(RANKING):
             matrix[:count, column] = found.get(name, 0)
         labels[:count] = [(each.key in labelled.evidence) / len(set(labelled.evidence)) for each in contents]

@@ -94,7 +94,7 @@ class Database:
         self._executor.run(requests.Optimize())
 
     def rebuild(self) -> None:
-        """Make every projection again from the ledger. It needs no model, and reads go on meanwhile."""
+        """Make the lookup tables and every projection again from the ledger. It needs no model, and reads go on meanwhile."""
         self._executor.run(requests.Rebuild())
 
     def close(self) -> None:

@@ -1,8 +1,6 @@
 """What a candidate's conversation says about it. The default ranking is a weighted sum of these."""
 
 import re
-from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -22,7 +20,6 @@ _NEIGHBOUR_SHARES = ((-1, 0.7), (1, 0.7), (-2, 0.5), (2, 0.5))
 _FAVOUR = re.compile(r"\b(?:can|could|would|will|do) you\b")
 _YOU, _WE = re.compile(r"\byour?\b"), re.compile(r"\b(?:we|our|us)\b")
 _ASKS_TIME = re.compile(r"\b(?:when|how long|date|ago|how many (?:days|weeks|months|years))\b")
-_WORD = re.compile(r"\w+")
 
 
 def find_features(pool: Pool) -> dict[str, Array]:
@@ -35,12 +32,6 @@ def find_features(pool: Pool) -> dict[str, Array]:
     if "vectors" in pool.lanes:
         features |= _of_meaning(pool, is_peer)
     return features
-
-
-def shared_phrases(question: str, texts: Sequence[str]) -> Array:
-    """The one feature that needs the text: how many pairs of the question's longer words it has side by side."""
-    pairs = {f"{a} {b}" for a, b in pairwise(_WORD.findall(question.lower())[:64]) if len(a) > 3 and len(b) > 3}
-    return np.log1p([sum(map(text.lower().__contains__, pairs)) if pairs else 0 for text in texts], dtype=np.float32)
 
 
 def _of_words(pool: Pool, is_peer: Array) -> dict[str, Array]:

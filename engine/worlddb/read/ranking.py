@@ -7,8 +7,9 @@ import numpy as np
 
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.tags import Tag
+from worlddb.models.rerankers import Reranker
 from worlddb.read.authority import Authority
-from worlddb.read.features import find_features, shared_phrases
+from worlddb.read.features import find_features
 from worlddb.read.lanes import Scores, nearest, score_words
 from worlddb.read.pool import Pool, gather
 from worlddb.read.question import Question
@@ -21,10 +22,9 @@ from worlddb.requests import Order
 # In standard deviations of a similarity lane.
 _SIGN_WEIGHTS = {"entities": 2.0, "state": 8.0, "dates": 4.0}
 _RANK_FUSION_K = 60
-# The best this many are read, for what only their text or their record can tell.
-_READ = 40
-_READ_FOR_RECENCY = 200
-RERANKER_WEIGHT = 0.3
+_RERANKED = 40
+_AGED = 200
+RERANKER_WEIGHT = 0.4
 
 
 class Ranking(NamedTuple):
@@ -49,8 +49,8 @@ def rank(
     in_context = (
         order.fusion == "context" and question.is_fused and view.tagged(Tag.TURN.of(0)).intersect(eligible.bitmap)
     )
-    reranks = reading.store.reranker is not None and order.rerank and bool(question.text)
-    if not (pooled or signs or in_context or reranks or order.half_life_us):
+    reranker = reading.store.reranker if order.rerank and question.text else None
+    if not (pooled or signs or in_context or reranker or order.half_life_us):
         if not question.terms and question.vector is not None:
             return Ranking(*nearest(kernels, view, eligible.nodes, question.vector, k, order.exact))
         if question.terms and question.vector is None:
@@ -69,8 +69,12 @@ def rank(
     else:
         fused = _by_rank(pool) if order.fusion == "rank" else _by_score(pool)
     fused[~is_found] = -np.inf
-    if in_context or reranks or order.half_life_us:
-        _read_best(pool, fused, order, in_context, reranks, k)
+    # Reciprocal ranks differ by about this much where log-odds differ by 1.
+    unit = _RANK_FUSION_K**-2 if order.fusion == "rank" else 1.0
+    if reranker is not None:
+        _rerank(pool, fused, reranker, unit)
+    if order.half_life_us:
+        _prefer_recent(pool, fused, order.half_life_us, k, unit)
     best = kernels.top_k(fused, k)
     return Ranking(pool.layout.nodes[best], fused[best], pool, fused)
 
@@ -106,30 +110,27 @@ def _by_rank(pool: Pool) -> Scores:
     return fused
 
 
-def _read_best(pool: Pool, fused: Scores, order: Order, in_context: bool, reranks: bool, k: int) -> None:
-    """Adjust the best scores in place. They stay above all that was not read."""
+def _rerank(pool: Pool, fused: Scores, reranker: Reranker, unit: float) -> None:
+    """Raise the best scores in place, so that they stay above all that the reranker did not read."""
     reading, question = pool.reading, pool.question
-    best = reading.store.kernels.top_k(fused, max(k, _READ_FOR_RECENCY) if order.half_life_us else _READ)
-    if not len(best):
+    if not len(best := reading.store.kernels.top_k(fused, _RERANKED)):
         return
-    numbers = pool.layout.nodes[best].tolist()
-    stored = reading.store.ledger.nodes(numbers)
-    contents = [each.content() for each in stored[:_READ]]
-    change = np.zeros(len(best), np.float32)
-    if in_context:
-        change[:_READ] += weight_of("phrases", pool) * shared_phrases(question.text, [each.text for each in contents])
-    if reranks and reading.store.reranker is not None:
-        quotes = [best_passage(reading, question, n, each.text) for n, each in zip(numbers, contents, strict=False)]
-        said = [
-            f"{each.speaker}: {quote}" if each.speaker else quote for each, quote in zip(contents, quotes, strict=True)
-        ]
-        logits = reading.store.reranker.score(question.text, said)
-        change[:_READ] += RERANKER_WEIGHT * (logits - logits.min())
-    if order.half_life_us:
-        ages = np.maximum(question.asked_at - np.array([each.start for each in stored]), 0) / order.half_life_us
-        change += math.log(2) * (ages.min() - ages)
-        # Whatever was not read has no age to be weighed by.
-        scores = fused[best]
-        fused[:] = -np.inf
-        fused[best] = scores
-    fused[best] += change / (_RANK_FUSION_K**2 if order.fusion == "rank" else 1)
+    numbers, passages = pool.layout.nodes[best].tolist(), []
+    for number, stored in zip(numbers, reading.store.ledger.nodes(numbers), strict=True):
+        content = stored.content()
+        quote = best_passage(reading, question, number, content.text)
+        passages.append(f"{content.speaker}: {quote}" if content.speaker else quote)
+    logits = reranker.score(question.text, passages)
+    fused[best] += unit * RERANKER_WEIGHT * (logits - logits.min())
+
+
+def _prefer_recent(pool: Pool, fused: Scores, half_life_us: int, k: int, unit: float) -> None:
+    """Halve the odds of the best candidates for each half-life of their age, in place, and drop the rest."""
+    store = pool.reading.store
+    if not len(best := store.kernels.top_k(fused, max(k, _AGED))):
+        return
+    starts = np.array([stored.start for stored in store.ledger.nodes(pool.layout.nodes[best].tolist())])
+    ages = np.maximum(pool.question.asked_at - starts, 0) / half_life_us
+    scores = fused[best] + unit * math.log(2) * (ages.min() - ages)
+    fused[:] = -np.inf
+    fused[best] = scores
