@@ -30,11 +30,11 @@ RANKING = {
 
 # Each signal's weight in a small world and in a large one, with vectors and then without.
 GATE = {
-    "bias": (-2.86, -5.13, -1.19, -3.91),
-    "cosine": (10.59, 2.41, 0.0, 0.0),
-    "first_cosine": (0.0, 3.15, 0.0, 0.0),
-    "coverage": (3.92, 1.63, 6.29, 3.32),
-    "known_words": (0.0, 4.56, 0.0, 5.37),
-    "on_date": (1.11, 1.16, 1.35, 0.71),
-    "other_speaker": (0.0, -2.17, 0.0, -2.21),
+    "bias": (-2.86, -5.21, -1.19, -3.9),
+    "cosine": (10.59, 2.39, 0.0, 0.0),
+    "first_cosine": (0.0, 3.16, 0.0, 0.0),
+    "coverage": (3.92, 1.72, 6.29, 3.38),
+    "known_words": (0.0, 4.49, 0.0, 5.32),
+    "on_date": (1.11, 1.17, 1.35, 0.71),
+    "other_speaker": (0.0, -2.21, 0.0, -2.18),
 }
