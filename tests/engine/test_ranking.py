@@ -11,7 +11,7 @@ import worlddb
 from stores import HashedWords, texts
 from worlddb import InvalidInput
 from worlddb.models.calibration import DEFAULT_MEANS, probe
-from worlddb.read import lanes, pool
+from worlddb.read import pool
 from worlddb.text.tokens import estimate_tokens
 
 TALK = [
@@ -78,7 +78,7 @@ def test_a_large_scope_finds_the_same_best_turn_as_if_it_were_weighed_whole(path
     seeded, vocabulary = random.Random(0), [f"word{n}" for n in range(4000)]
     turns = [
         {"content": " ".join(seeded.sample(vocabulary, 6)), "speaker": "AB"[n % 2], "session": str(n // 30)}
-        for n in range(lanes.EXACT_SCAN_NODES + 500)
+        for n in range(pool.EXACT_SCAN_NODES + 500)
     ]
     questions = [f"what of {' '.join(turn['content'].split()[:3])}?" for turn in seeded.sample(turns, 25)]
     with worlddb.open(path, embedder=HashedWords(dimensions=256), sync=False) as db:
@@ -234,3 +234,43 @@ def test_the_trace_accounts_for_the_candidates(db):
 def test_a_wrong_option_is_invalid_input(db, call):
     with pytest.raises(InvalidInput):
         call(db.world("a"))
+
+
+def test_a_large_scope_with_turns_and_no_match_finds_nothing(db):
+    world = db.world("a")
+    world.add([*(f"note {n}" for n in range(2100)), {"content": "Hello.", "speaker": "Nia"}])
+    assert world.search("zzz") == [] and world.recall("What of zzz?").reason == "NO_EVIDENCE"
+
+
+@pytest.mark.parametrize("filler", [0, 2100])
+def test_a_question_is_never_paired_with_the_answer_to_another(db, filler):
+    world = db.world("a")
+    world.add([f"note {n}" for n in range(filler)])
+    said = ["Are you allergic to peanuts?", "No.", "Do you own a bicycle?", "Yes."]
+    turns = [{"content": text, "speaker": "AB"[n % 2], "metadata": {"n": n}} for n, text in enumerate(said)]
+    ids = world.add(turns, session="s").ids
+
+    def quoted(**filters):
+        return [
+            line.split(": ", 1)[1]
+            for line in world.recall("Is anyone allergic to peanuts?", **filters).text.splitlines()
+        ]
+
+    assert quoted(where={"n": {"$nin": [1, 2]}}) == said[:1]
+    (amended,) = world.amend(ids[1], "Only mildly.").ids
+    assert quoted() == [said[0], "Only mildly."]
+    world.erase([ids[1], ids[2], amended])
+    assert quoted() == said[:1]
+    db.optimize()
+    assert quoted() == said[:1] and db.verify().ok
+
+
+def test_the_same_words_on_other_days_are_other_evidence(db):
+    db.world("a").add([{"content": "I watered the fern.", "at": f"2026-0{month}"} for month in (1, 2, 3)])
+    assert len(db.world("a").recall("When was the fern watered?").evidence) == 3
+
+
+def test_a_question_about_a_stranger_is_refused(embedded):
+    embedded.world("a").add(NOTES, speaker="Nia")
+    for question in ("Where does Bob live?", "What is Bob's allergy?"):
+        assert embedded.world("a").recall(question).reason == "NO_EVIDENCE"

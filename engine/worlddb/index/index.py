@@ -8,10 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from worlddb.index.ann import Ann, Built
+from worlddb.index.ann_builder import AnnBuilder
 from worlddb.index.arrays import Damaged
 from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, save_files, write_manifest
 from worlddb.index.view import View
+from worlddb_kernels.ann import ROWS_MIN, Method
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
@@ -35,6 +38,7 @@ class Index:
         self._saving, self._advancing = threading.RLock(), threading.Lock()
         self._saver = ThreadPoolExecutor(1, "worlddb-index")
         self._pending: Future[None] | None = None
+        self._ann_builder = AnnBuilder(self)
         self._fixed_segments = 0
         self._save_from_rows = _TAIL_ROWS
         self._manifest_stamp = self._stamp()
@@ -43,6 +47,8 @@ class Index:
         self._saved_tx = self.view.tip.tx
         if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > _TAIL_ROWS_MAX:
             self.rebuild(self.view, start=self.view)
+        if not ledger.read_only:
+            self._ann_builder.wake()
 
     def at(self, tip: Tip) -> View:
         """Return a view that reaches at least `tip`."""
@@ -68,6 +74,11 @@ class Index:
             with self._advancing:
                 self._manifest_stamp = stamp
                 if (loaded := self._load(self.view.generation)) is not None:
+                    # An index that has been read in already is not read again.
+                    kept = {
+                        m: a for m, a in self.view.anns.items() if m in loaded.anns and loaded.anns[m].saved == a.saved
+                    }
+                    loaded = replace(loaded, anns=loaded.anns | kept)
                     self.view = self._projector.extend(loaded, max(loaded.tip, self.view.tip, key=lambda t: t.tx))
 
     def save(self, *, thoroughly: bool = False) -> None:
@@ -86,6 +97,36 @@ class Index:
                 raise self._not_saved(error) from error
             finally:
                 self._fixed_segments = 0
+        if thoroughly:
+            self._ann_builder.catch_up()
+
+    def forced_ann(self, view: View, method: Method) -> Ann | None:
+        """Return that index of the view's vectors, built now if need be. Too few vectors have none."""
+        if method in view.anns or view.columns["vectors"].sealed_rows < ROWS_MIN:
+            return view.anns.get(method)
+        if self._ledger.read_only:
+            raise Unavailable(
+                f"This store has no {method} index, and read_only=True cannot build one. "
+                f"Search once with plan={method!r} where it is open for writing, or use plan='auto'."
+            )
+        self._ann_builder.ensure(method)
+        latest = self.view
+        return latest.anns.get(method) if latest.shares_vectors(view) else None
+
+    def install(self, source: View, built: Built) -> None:
+        """Save an index and swap it in, unless a rebuild has replaced its vectors, some of which may be erased."""
+        with self._saving:
+            if not source.shares_vectors(self.view):
+                return
+            try:
+                ann = Ann.write(self._folder, built)
+            except OSError as error:
+                with suppress(OSError):
+                    delete_other_files(self._folder, self.view)
+                raise self._not_saved(error) from error
+            with self._advancing:
+                self.view = replace(self.view, anns=self.view.anns | {built.coverage.method: ann})
+            self.save()
 
     def rebuild(self, damaged: View | None = None, start: View | None = None) -> None:
         """Project the ledger afresh, beside the view in use. Given the `damaged` view, do so only once for it."""
@@ -125,6 +166,7 @@ class Index:
         self.rebuild(start=self._load(generation) or View(generation=generation))
 
     def close(self) -> None:
+        self._ann_builder.close()
         self._saver.shutdown()
         if not self._ledger.read_only and self._saved_tx < self._ledger.durable.tx:
             self.at(self._ledger.durable)
@@ -161,6 +203,7 @@ class Index:
     def _saved(self, view: View) -> None:
         self._saved_tx, self._save_from_rows, self.error = view.tip.tx, _TAIL_ROWS, None
         delete_other_files(self._folder, view)
+        self._ann_builder.wake()
 
     def _not_saved(self, error: OSError) -> Unavailable:
         self.error = f"The projections could not be saved in {self._folder}: {error.strerror}. Check the disk."

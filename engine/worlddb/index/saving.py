@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from worlddb.index.ann import Ann, SavedAnn
 from worlddb.index.arrays import Damaged
 from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.segments import SavedSegment, Segment, merge_all, merge_small
@@ -36,6 +37,7 @@ class _Manifest(msgspec.Struct, frozen=True):
     codebook: bytes | None
     trained_rows: int
     generation: int = 0
+    anns: tuple[SavedAnn, ...] = ()
 
 
 def load_view(ledger: Ledger) -> View:
@@ -53,10 +55,11 @@ def load_view(ledger: Ledger) -> View:
             raise Damaged("The files were made by another version, or from another ledger.")
         columns = {name: Column.load(folder, saved, COLUMNS[name]) for name, saved in manifest.columns.items()}
         segments = tuple(Segment.load(folder, saved) for saved in manifest.segments)
+        anns = {saved.coverage.method: Ann(folder, saved) for saved in manifest.anns}
     except (OSError, msgspec.DecodeError) as error:
         raise Damaged(str(error)) from error
     codebook = Codebook.from_bytes(manifest.codebook) if manifest.codebook else None
-    return View(tip, View().columns | columns, segments, codebook, manifest.trained_rows, manifest.generation)
+    return View(tip, View().columns | columns, segments, codebook, manifest.trained_rows, manifest.generation, anns)
 
 
 def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:
@@ -76,7 +79,8 @@ def write_manifest(view: View, folder: Path) -> None:
     columns = {name: column.saved for name, column in view.columns.items() if column.saved}
     segments = [segment.saved for segment in view.segments if segment.saved]
     codebook = view.codebook.to_bytes() if view.codebook else None
-    manifest = _Manifest(_VERSION, view.tip, columns, segments, codebook, view.trained_rows, view.generation)
+    anns = tuple(ann.saved for ann in view.anns.values())
+    manifest = _Manifest(_VERSION, view.tip, columns, segments, codebook, view.trained_rows, view.generation, anns)
     data = msgspec.msgpack.encode(manifest)
     sync_path(folder)
     with replacing(folder / MANIFEST) as file:
@@ -95,7 +99,8 @@ def delete_other_files(folder: Path, *views: View) -> None:
 
 def _file_names(view: View) -> set[str]:
     columns = {column.saved.file for column in view.columns.values() if column.saved}
-    return columns | {segment.saved.file for segment in view.segments if segment.saved}
+    anns = {ann.saved.column.file for ann in view.anns.values()}
+    return columns | anns | {segment.saved.file for segment in view.segments if segment.saved}
 
 
 def _with_codes(view: View, folder: Path) -> View:

@@ -9,11 +9,13 @@ from numpy.typing import DTypeLike
 from pyroaring import BitMap
 
 from worlddb.cache import Cache
+from worlddb.index.ann import Ann
 from worlddb.index.arrays import Ordinals
 from worlddb.index.columns import Column
 from worlddb.index.segments import Segment
 from worlddb.index.traits import TRAITS
 from worlddb_kernels import Codebook
+from worlddb_kernels.ann import Method
 from worlddb_ledger.records import Tip
 
 ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")])
@@ -45,8 +47,14 @@ class View:
     trained_rows: int = 0
     # Which model's vectors these are.
     generation: int = 0
+    anns: dict[Method, Ann] = field(default_factory=dict)
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
+
+    def shares_vectors(self, other: "View") -> bool:
+        """Whether both keep their vectors in one file, which a rebuild or another model replaces."""
+        ours, theirs = self.columns["vectors"].saved, other.columns["vectors"].saved
+        return ours is not None and theirs is not None and ours.file == theirs.file
 
     def rows_until(self, name: str, tx: int) -> int:
         """Return how many rows of a column of changes were known after `tx`."""

@@ -3,16 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from worlddb.index.ann import Ann
 from worlddb.index.arrays import Ordinals, expand_ranges
 from worlddb.index.view import View
-from worlddb.read.selection import Eligible
+from worlddb.read.planner import choose_setting, is_enough, uses_codes
+from worlddb.read.selection import Eligible, Reading
+from worlddb.requests import Order
 from worlddb.text.words import term_hashes
 from worlddb_kernels import Kernels, Postings
+from worlddb_kernels.ann import has_faiss
+from worlddb_ledger.errors import Unavailable
 
 Scores = NDArray[np.float32]
-
-# Up to here a scan of the floats is about as quick as estimating from the codes and rescoring.
-EXACT_SCAN_NODES = 2048
 
 
 def score_words(kernels: Kernels, view: View, eligible: Eligible, terms: list[str]) -> tuple[Scores, NDArray[np.int64]]:
@@ -57,12 +59,58 @@ def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) 
     return scores
 
 
-def nearest(
-    kernels: Kernels, view: View, nodes: Ordinals, query: Scores, k: int, exact: bool
-) -> tuple[Ordinals, Scores]:
+def nearest(reading: Reading, nodes: Ordinals, query: Scores, k: int, plan: str) -> tuple[Ordinals, Scores]:
     """Return the `k` nodes nearest the query, best first, with their exact cosines."""
+    kernels, view = reading.store.kernels, reading.view
+    ann = _index_for(reading, plan)
+    covered = int(nodes.searchsorted(np.uint32(ann.coverage.nodes))) if ann else 0
+    if ann is None or not covered or (found := _proposed(ann, nodes[:covered], query, k, plan)) is None:
+        return _nearest_unindexed(kernels, view, nodes, query, k, plan)
+    scores = score_vectors(kernels, view, found, query)
+    if covered < len(nodes):
+        newer, newer_scores = _nearest_unindexed(kernels, view, nodes[covered:], query, k, plan)
+        found, scores = np.concatenate([found, newer]), np.concatenate([scores, newer_scores])
+    best = kernels.top_k(scores, k)
+    return found[best], scores[best]
+
+
+def plan_of(order: Order) -> str:
+    """Raises unless the plan can run here, however small the scope is."""
+    plan = "exact" if order.exact else order.plan
+    if plan in ("ivf", "hnsw") and not has_faiss():
+        raise Unavailable(
+            f"plan={plan!r} needs FAISS. Install the extra with pip install 'worlddb[ann]', or use plan='auto'."
+        )
+    return plan
+
+
+def _index_for(reading: Reading, plan: str) -> Ann | None:
+    if plan == "auto":
+        return reading.view.anns.get("ivf")
+    if plan in ("ivf", "hnsw"):
+        return reading.store.index.forced_ann(reading.view, "ivf" if plan == "ivf" else "hnsw")
+    return None
+
+
+def _proposed(ann: Ann, nodes: Ordinals, query: Scores, k: int, plan: str) -> Ordinals | None:
+    """Return those of `nodes` that the index proposes, sorted, or None if it should not or cannot fill the list."""
+    setting = choose_setting(plan, ann.coverage, len(nodes), k)
+    if setting is None or not has_faiss():
+        return None
+    # The -1 of a short list becomes a number that no node has.
+    found = ann.proposer().propose(query, setting.proposals, setting.effort).astype(np.uint32)
+    found.sort()
+    is_kept = nodes.take(nodes.searchsorted(found), mode="clip") == found
+    is_kept[1:] &= found[1:] != found[:-1]
+    found = found[is_kept]
+    return found if is_enough(setting, len(found), k) else None
+
+
+def _nearest_unindexed(
+    kernels: Kernels, view: View, nodes: Ordinals, query: Scores, k: int, plan: str
+) -> tuple[Ordinals, Scores]:
     saved, recent = _split(view, nodes)
-    if exact or view.codebook is None or len(saved) <= max(EXACT_SCAN_NODES, 8 * k):
+    if view.codebook is None or not uses_codes(plan, len(saved), k):
         scores = score_vectors(kernels, view, nodes, query)
     else:
         vectors, spans, codes = (view.columns[name].sealed for name in ("vectors", "spans", "codes"))

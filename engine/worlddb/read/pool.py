@@ -8,8 +8,9 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.view import to_ordinals
-from worlddb.read.lanes import EXACT_SCAN_NODES, Scores, count_in, nearest, score_vectors, score_words
+from worlddb.read.lanes import Scores, count_in, nearest, score_vectors, score_words
 from worlddb.read.layout import Layout, partial_layout, scope_layout, standardise
+from worlddb.read.planner import EXACT_SCAN_NODES
 from worlddb.read.question import Question
 from worlddb.read.selection import Eligible, Reading
 from worlddb.read.signs import Signs
@@ -60,7 +61,7 @@ class Pool:
 
 
 def gather(
-    reading: Reading, eligible: Eligible, question: Question, signs: dict[str, Signs], k: int, exact: bool
+    reading: Reading, eligible: Eligible, question: Question, signs: dict[str, Signs], k: int, plan: str
 ) -> Pool:
     kernels, view, nodes, vector = reading.store.kernels, reading.view, eligible.nodes, question.vector
     words, frequencies = np.zeros(len(nodes), np.float32), np.zeros(0, np.int64)
@@ -74,7 +75,7 @@ def gather(
         by_words = kernels.top_k(words, depth)
         best: list[Ordinals] = [nodes[by_words[words[by_words] > 0]]]
         if vector is not None:
-            best.append(nearest(kernels, view, nodes, vector, depth, exact)[0])
+            best.append(nearest(reading, nodes, vector, depth, plan)[0])
         signed = [_best_signed(kernels, nodes, words, members, depth) for lane in signs.values() for members, _ in lane]
         layout = partial_layout(reading, eligible, best + signed, [lane[:_WIDENED] for lane in best])
         words = words[nodes.searchsorted(layout.nodes)]

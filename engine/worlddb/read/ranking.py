@@ -10,7 +10,7 @@ from worlddb.index.tags import Tag
 from worlddb.models.rerankers import Reranker
 from worlddb.read.authority import Authority
 from worlddb.read.features import find_features
-from worlddb.read.lanes import Scores, nearest, score_words
+from worlddb.read.lanes import Scores, nearest, plan_of, score_words
 from worlddb.read.pool import Pool, gather
 from worlddb.read.question import Question
 from worlddb.read.quotes import best_passage
@@ -44,7 +44,7 @@ def rank(
 ) -> Ranking:
     """A single lane keeps its own scores, unless the caller needs the `pooled` candidates."""
     reading = authority.reading
-    kernels, view = reading.store.kernels, reading.view
+    kernels, view, plan = reading.store.kernels, reading.view, plan_of(order)
     signs = find_signs(authority, eligible, question) if question.text else {}
     in_context = (
         order.fusion == "context" and question.is_fused and view.tagged(Tag.TURN.of(0)).intersect(eligible.bitmap)
@@ -52,13 +52,15 @@ def rank(
     reranker = reading.store.reranker if order.rerank and question.text else None
     if not (pooled or signs or in_context or reranker or order.half_life_us):
         if not question.terms and question.vector is not None:
-            return Ranking(*nearest(kernels, view, eligible.nodes, question.vector, k, order.exact))
+            return Ranking(*nearest(reading, eligible.nodes, question.vector, k, plan))
         if question.terms and question.vector is None:
             words, _ = score_words(kernels, view, eligible, question.terms)
             best = kernels.top_k(words, k)
             best = best[words[best] > 0]
             return Ranking(eligible.nodes[best], words[best])
-    pool = gather(reading, eligible, question, signs, k, order.exact)
+    pool = gather(reading, eligible, question, signs, k, plan)
+    if not len(pool.layout.nodes):
+        return Ranking(pool.layout.nodes, pool.lanes["words"], pool, pool.lanes["words"])
     is_found = np.logical_or.reduce([np.isfinite(s) if lane == "vectors" else s > 0 for lane, s in pool.lanes.items()])
     if in_context:
         features = find_features(pool)

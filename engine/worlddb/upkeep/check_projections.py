@@ -31,6 +31,7 @@ def check_checksums(view: View) -> Iterator[str]:
     """Reads every block again, even those that have passed since the store was opened."""
     files = [(each.saved.file, [each.sealed], [each.saved.extent]) for each in view.columns.values() if each.saved]
     files += [(s.saved.file, [*s.words, *s.tags, *s.fields], s.saved.extents) for s in view.segments if s.saved]
+    files += [(a.saved.column.file, [a.column.sealed], [a.saved.column.extent]) for a in view.anns.values()]
     for name, parts, extents in files:
         try:
             for part, extent in zip(parts, extents, strict=True):

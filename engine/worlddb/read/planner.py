@@ -1,0 +1,34 @@
+"""Chooses how to search a set of vectors, from how many of them pass the filter."""
+
+from worlddb.index.ann import Coverage
+from worlddb_kernels.calibration import RECALL_WANTED, Setting
+
+# Up to here a scan of the floats is about as quick as estimating from the codes and rescoring.
+EXACT_SCAN_NODES = 2048
+
+# The proposals must hold this much of the eligible nodes that they would if the `k`th lay at the calibrated depth.
+_FILLED_SHARE = 0.7
+
+
+def uses_codes(plan: str, selected: int, k: int) -> bool:
+    """Whether nodes that no index serves are estimated from their codes first, or all scanned."""
+    if plan == "codes":
+        return selected > 0
+    return plan != "exact" and selected > max(EXACT_SCAN_NODES, 8 * k)
+
+
+def choose_setting(plan: str, coverage: Coverage, selected: int, k: int) -> Setting | None:
+    """Return how to search an index that holds `selected` eligible nodes, or None if it should not be used."""
+    # The index is searched with no filter, so the fewer rows pass, the deeper lies the `k`th that does.
+    depth = k * max(1, coverage.rows / selected)
+    setting = next((each for each in coverage.settings if each.depth >= depth), None)
+    if plan != "auto":
+        return setting or coverage.settings[-1]
+    if setting is None or setting.recall < RECALL_WANTED:
+        return None
+    return setting if setting.cost < selected else None
+
+
+def is_enough(setting: Setting, eligible_found: int, k: int) -> bool:
+    """Too few means that the filter follows topic and the query lies elsewhere, where recall was never measured."""
+    return eligible_found >= max(k, _FILLED_SHARE * k * setting.proposals / setting.depth)

@@ -1,0 +1,106 @@
+"""Finds how hard an index must be searched to keep recall, by asking it for the neighbours of its own rows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from worlddb_kernels.ann import Pause, Proposer, nearest_rows
+from worlddb_kernels.arrays import Floats, Integers, Ordinals
+from worlddb_kernels.numpy_backend import NumpyKernels
+
+RECALL_WANTED = 0.98
+
+_DEPTHS = (12, 40, 128, 400)
+_QUERIES = 192
+# A deep search averages over many neighbours, so fewer queries say as much.
+_NEIGHBOURS_MAX = 6000
+_OWN_ROWS = 64
+_TIE = 1e-5
+_WALK_MAX = 2048
+# What the parts of a search cost, where comparing one row's 1-bit code costs 1.
+_CALL_COST, _CENTRE_COST, _PROBED_ROW_COST, _STEP_COST, _RESCORING_COST = 4000, 12, 1.5, 600, 80
+
+
+class Setting(NamedTuple):
+    """This many `proposals`, sought with this `effort`, held `recall` of the nearest `depth` rows."""
+
+    depth: int
+    effort: int
+    proposals: int
+    recall: float
+    # As the number of 1-bit codes that could be searched in the same time.
+    cost: int
+
+
+def split_rows(count: int) -> tuple[Integers, Integers]:
+    """Return the rows that will serve as queries, and the others, on which an index may be trained."""
+    rows = np.random.default_rng(0).permutation(count)
+    return rows[:_QUERIES], rows[_QUERIES:]
+
+
+def calibrate(
+    proposer: Proposer, vectors: Floats, spans: Ordinals, owners: Ordinals, queries: Integers, pause: Pause
+) -> list[Setting]:
+    """Return for each depth the cheapest setting that keeps recall or, if there is none, the most thorough.
+
+    A query's own node counts neither as wanted nor as found.
+    """
+    scores, rows = nearest_rows(vectors, vectors[queries], _DEPTHS[-1] + _OWN_ROWS, pause)
+    is_other = owners[rows] != owners[queries, None]
+    kernels, settings = NumpyKernels(), list[Setting]()
+
+    def recall_by_count(depth: int, effort: int, most: int) -> Floats:
+        found, wanted = np.zeros(most), 0
+        for place, row in enumerate(queries[: max(32, _NEIGHBOURS_MAX // depth)]):
+            pause()
+            true_nodes = np.unique(owners[rows[place][is_other[place]][:depth]])
+            if not len(true_nodes):
+                continue
+            nodes, firsts = np.unique(proposer.propose(vectors[row], most, effort), return_index=True)
+            is_hit = np.isin(nodes, true_nodes)
+            last_score, next_scores = scores[place][is_other[place]][:depth][-1], scores[place][is_other[place]][depth:]
+            if not len(next_scores) or next_scores[0] >= last_score - _TIE:
+                # Among equals, any will do.
+                real = (nodes >= 0) & (nodes != owners[row])
+                exact = kernels.scan(vectors, spans, nodes[real].astype(np.uint32), vectors[row])
+                is_hit[real] = exact >= last_score - _TIE
+            found[np.sort(firsts[is_hit])[: len(true_nodes)]] += 1
+            wanted += len(true_nodes)
+        return (found.cumsum() / max(wanted, 1)).astype(np.float32)
+
+    for depth in _DEPTHS:
+        best: Setting | None = None
+        for effort, most in _ladder(proposer, depth, settings[-1].effort if settings else 1):
+            if best is not None and best.recall >= RECALL_WANTED and _cost(proposer, effort, depth) >= best.cost:
+                break
+            recalls = recall_by_count(depth, effort, most)
+            # With room to spare, since a filter thins the proposals unevenly.
+            count = min(most, max(2 * depth, 1 + int(recalls.searchsorted(RECALL_WANTED))))
+            setting = Setting(depth, effort, count, float(recalls[count - 1]), _cost(proposer, effort, count))
+            if (
+                best is None
+                or best.recall < RECALL_WANTED
+                or (setting.recall >= RECALL_WANTED and setting.cost < best.cost)
+            ):
+                best = setting
+        settings += [best] if best else []
+    return settings
+
+
+def _ladder(proposer: Proposer, depth: int, effort: int) -> Iterator[tuple[int, int]]:
+    """Yield ever greater efforts, each with the most rows that are worth proposing."""
+    most, last = 6 * depth + 128, proposer.lists or _WALK_MAX
+    if not proposer.lists:
+        effort = max(effort, 2 * depth)
+    while True:
+        yield effort, most if proposer.lists else min(most, effort)
+        if effort >= last:
+            return
+        effort = min(last, effort + max(1, effort // 2))
+
+
+def _cost(proposer: Proposer, effort: int, count: int) -> int:
+    lists = proposer.lists
+    finding = _CENTRE_COST * lists + _PROBED_ROW_COST * proposer.rows * effort / lists if lists else _STEP_COST * effort
+    return int(_CALL_COST + finding + _RESCORING_COST * count)

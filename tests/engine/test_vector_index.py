@@ -1,0 +1,250 @@
+"""IVF and HNSW find what the exact scan finds, stay inside the scope, and leave nothing behind."""
+
+import shutil
+import threading
+
+import numpy as np
+import pytest
+
+import worlddb
+from stores import HashedWords, flip_bit, in_threads, run_python
+from worlddb.index import ann_builder
+from worlddb.index.ann import Coverage
+from worlddb.read.planner import choose_setting
+from worlddb_kernels.ann import Proposer
+from worlddb_kernels.calibration import Setting
+
+ROWS, TOPICS = 24_000, 120
+_draw = np.random.default_rng(0)
+_centres = _draw.normal(size=(TOPICS, 47))
+VECTORS = (_centres[np.arange(ROWS + 60) % TOPICS] + _draw.normal(0, 0.5, (ROWS + 60, 47))).astype(np.float32)
+QUERIES = VECTORS[ROWS:]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_thresholds():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ann_builder, "_IVF_FROM_ROWS", 3000)
+        patch.setattr(ann_builder, "_BEHIND_ROWS", 1000)
+        patch.setattr(ann_builder, "_SETTLING_S", 3600)
+        yield
+
+
+@pytest.fixture(scope="module")
+def indexed(tmp_path_factory):
+    path = tmp_path_factory.mktemp("indexed") / "store.wdb"
+    with worlddb.open(path, embedder=None, sync=False) as db:
+        fill(db, 0, ROWS)
+        db.optimize()
+    return path
+
+
+@pytest.fixture
+def large(indexed, path):
+    shutil.copytree(indexed, path)
+    with worlddb.open(path, sync=False) as db:
+        yield db
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The kind of index that each search asked."""
+    methods, propose = [], Proposer.propose
+    monkeypatch.setattr(Proposer, "propose", lambda own, *rest: methods.append(own.method) or propose(own, *rest))
+    return methods
+
+
+def fill(db, start, end):
+    rows = [{"content": f"n{n}", "metadata": {"topic": n % TOPICS, "n": n}} for n in range(start, end)]
+    return db.world("a").add(rows, vectors=VECTORS[start:end]).ids
+
+
+def files(path, method="ivf"):
+    return sorted((path / "index").glob(f"{method}-*"))
+
+
+def recall(world, plan="auto", queries=QUERIES, k=10, **filters):
+    """Also checks that each list is full, in order, and scored as the scan scores it."""
+    found = 0
+    for query in queries:
+        exact = {hit.id: hit.score for hit in world.search(vector=query, k=k, plan="exact", **filters)}
+        hits = world.search(vector=query, k=k, plan=plan, **filters)
+        assert len({hit.id for hit in hits}) == len(exact)
+        assert [hit.score for hit in hits] == sorted((exact.get(hit.id, hit.score) for hit in hits), reverse=True)
+        found += sum(hit.id in exact for hit in hits) / len(exact)
+    return found / len(queries)
+
+
+def wait_for_builds():
+    while threads := [each for each in threading.enumerate() if each.name == "worlddb-ann"]:
+        threads[0].join(60)
+        assert not threads[0].is_alive()
+
+
+def test_a_broad_search_uses_the_saved_index_and_keeps_recall(large, asked):
+    assert recall(large.world("a")) >= 0.95
+    assert asked == ["ivf"] * len(QUERIES)
+
+
+@pytest.mark.parametrize("plan", ["auto", "codes", "ivf"])
+@pytest.mark.parametrize("where", [{"n": {"$lt": 5}}, {"n": {"$lt": 6000}}, {"topic": {"$gte": 20}}, {"topic": 7}])
+def test_a_filter_is_kept_and_costs_no_recall_even_if_it_follows_topic(large, plan, where):
+    world = large.world("a")
+    assert recall(world, plan, QUERIES[:30], where=where) >= 0.95
+    allowed = {node.id for node in world.list(where=where, limit=ROWS).nodes}
+    assert all(hit.id in allowed for query in QUERIES for hit in world.search(vector=query, plan=plan, where=where))
+
+
+def test_newer_rows_are_found_and_retired_ones_and_other_worlds_are_not(large, asked):
+    world, query = large.world("a"), QUERIES[0]
+    best = world.search(vector=query)[0]
+    world.retire(best.id)
+    (new,) = world.add(["new"], vectors=[query]).ids
+    (other,) = large.world("b").add(["other"], vectors=[query]).ids
+    ids = [hit.id for hit in world.search(vector=query)]
+    assert (ids[0], len(ids), best.id in ids, other in ids, asked) == (new, 10, False, False, ["ivf", "ivf"])
+    assert [hit.id for hit in large.world("b").search(vector=query, plan="ivf")] == [other]
+
+
+def test_noise_is_left_to_the_codes(db, path, asked):
+    noise = np.random.default_rng(1).normal(size=(16_020, 64))
+    db.world("a").add(["noise"] * 16_000, vectors=noise[:16_000])
+    db.optimize()
+    asked.clear()
+    assert (len(files(path)), recall(db.world("a"), queries=noise[16_000:]) >= 0.95, asked) == (1, True, [])
+    assert recall(db.world("a"), "ivf", noise[16_000:]) >= 0.95 and asked
+
+
+def test_hnsw_is_built_when_first_forced_and_then_kept_up(db, path, asked):
+    fill(db, 0, 2000)
+    db.optimize()
+    assert not files(path, "hnsw")
+    assert recall(db.world("a"), "hnsw") >= 0.95 and set(asked) == {"hnsw"}
+    (first,) = files(path, "hnsw")
+    fill(db, 2000, 2900)
+    db.optimize()
+    (second,) = files(path, "hnsw")
+    assert second != first and recall(db.world("a"), "hnsw") >= 0.95
+
+
+@pytest.mark.parametrize("plan", ["ivf", "hnsw"])
+def test_a_node_of_several_passages_is_returned_once(path, plan, asked):
+    words = np.random.default_rng(2).integers(0, 300, (400, 900))
+    texts = [" ".join(f"w{word}" for word in row) for row in words]
+    with worlddb.open(path, embedder=HashedWords(), sync=False) as db:
+        db.world("a").add(texts)
+        db.optimize()
+        assert recall(db.world("a"), plan, HashedWords().embed([text[:500] for text in texts[:20]]), k=3) >= 0.95
+        assert plan in asked
+
+
+def test_it_is_built_and_extended_in_the_background_while_searches_go_on(db, path, monkeypatch):
+    monkeypatch.setattr(ann_builder, "_SETTLING_S", 0.01)
+    fill(db, 0, 100)
+
+    def work(thread):
+        for step in range(3):
+            if thread:
+                assert all(len(db.world("a").search(vector=query, plan="ivf")) == 10 for query in QUERIES)
+            else:
+                fill(db, 100 + 4100 * step, 4200 + 4100 * step)
+
+    in_threads(3, work)
+    index = db._executor._store.index
+    index.save()
+    wait_for_builds()
+    assert (index.view.anns["ivf"].coverage.rows, len(files(path))) == (12_400, 1)
+    assert recall(db.world("a"), "ivf") >= 0.95
+
+
+@pytest.mark.parametrize("damage", [flip_bit, lambda file: file.unlink(), lambda file: file.write_bytes(b"short")])
+def test_a_damaged_index_is_never_served(db, path, damage):
+    fill(db, 0, 3000)
+    db.optimize()
+    db.close()
+    (damaged,) = files(path)
+    damage(damaged)
+    with worlddb.open(path, sync=False) as db:
+        assert damage is not flip_bit or damaged.name in db.verify().problems[0]
+        assert recall(db.world("a"), "ivf", QUERIES[:10]) >= 0.95
+        db.optimize()
+        assert (db.verify().problems, damaged.exists(), len(files(path))) == ([], False, 1)
+
+
+def test_a_purge_drops_every_index_even_one_being_built(db, path, monkeypatch):
+    ids = fill(db, 0, 3000)
+    db.optimize()
+    (before,), build = files(path), ann_builder.build
+
+    def overtaken(*arguments):
+        built = build(*arguments)
+        monkeypatch.setattr(ann_builder, "build", build)
+        db.world("a").erase(ids[0])
+        db.optimize()
+        return built
+
+    monkeypatch.setattr(ann_builder, "build", overtaken)
+    db.world("a").search(vector=QUERIES[1], plan="hnsw")
+    assert (before.exists(), files(path), files(path, "hnsw")) == (False, [], [])
+
+
+def test_another_model_drops_the_index(db, path):
+    fill(db, 0, 3000)
+    db.optimize()
+    assert files(path)
+    db.reembed(HashedWords())
+    assert not files(path)
+
+
+def test_a_follower_uses_the_owners_index_and_builds_none(large, path, asked):
+    with worlddb.open(path, read_only=True) as follower:
+        assert recall(follower.world("a"), queries=QUERIES[:20]) >= 0.95 and asked
+        with pytest.raises(worlddb.Unavailable, match="read_only"):
+            follower.world("a").search(vector=QUERIES[0], plan="hnsw")
+
+
+def test_a_small_scope_never_loads_faiss_and_without_it_only_a_forced_plan_fails(indexed, path):
+    shutil.copytree(indexed, path)
+    script = """
+        import sys, worlddb
+        with worlddb.open(sys.argv[1]) as db:
+            world, query = db.world("a"), [1.0] * 47
+            print(len(world.search(vector=query, where={"topic": 3})), "faiss" in sys.modules)
+            sys.modules["faiss"] = None
+            world.add(["new"], vectors=[query])
+            db.optimize()
+            print(world.search(vector=query)[0].text, db.verify().problems)
+            try:
+                world.search(vector=query, plan="ivf")
+            except worlddb.Unavailable as error:
+                print("worlddb[ann]" in str(error))
+    """
+    assert run_python(script, path).split() == ["10", "False", "new", "[]", "True"]
+
+
+def test_closing_abandons_a_build(db, path, monkeypatch):
+    started, add = threading.Event(), Proposer.add
+
+    def endless(proposer, vectors, owners, pause):
+        add(proposer, vectors, owners, pause)
+        started.set()
+        while True:
+            pause()
+
+    monkeypatch.setattr(ann_builder, "_SETTLING_S", 0.01)
+    monkeypatch.setattr(Proposer, "add", endless)
+    fill(db, 0, 5000)
+    assert started.wait(60)
+    assert len(db.world("a").search(vector=QUERIES[0])) == 10
+    db.close()
+    assert not files(path)
+
+
+def test_the_planner_wants_a_broad_filter_and_a_cheap_setting_that_keeps_recall():
+    shallow, deep = Setting(12, 4, 40, 0.99, 20_000), Setting(128, 16, 300, 0.99, 150_000)
+    coverage = Coverage("ivf", 10**6, 10**6, 10**6, [shallow, deep])
+    chosen = [choose_setting("auto", coverage, selected, 10) for selected in (10**6, 500_000, 100_000, 10_000)]
+    assert chosen == [shallow, deep, None, None]
+    assert choose_setting("ivf", coverage, 10_000, 10) == deep
+    lossy = Coverage("ivf", 10**6, 10**6, 10**6, [shallow._replace(recall=0.9)])
+    assert choose_setting("auto", lossy, 10**6, 10) is None
