@@ -62,6 +62,7 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.ListMerges: merges.list_merges,
     requests.Search: search.search,
     requests.SearchWorlds: search_worlds,
+    requests.SearchAcross: search.search_across,
     requests.Ask: proving.recall_with_proofs,
     requests.Get: nodes.get,
     requests.List: listing.list_page,

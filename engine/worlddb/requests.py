@@ -94,7 +94,7 @@ class AssertFacts(Request, frozen=True):
 class Amend(Request, frozen=True):
     world: Path
     id: str
-    text: str
+    value: Value
 
 
 class Retire(Request, frozen=True):
@@ -179,6 +179,7 @@ class Order(Struct, frozen=True):
     fusion: str = "context"
     half_life_us: int | None = None
     rerank: bool = True
+    plan: str = "auto"
 
 
 class Search(Request, frozen=True):
@@ -199,6 +200,12 @@ class SearchWorlds(Request, frozen=True):
     vector: Vectors | None
     k: int = 10
     temperature: float | None = None
+
+
+class SearchAcross(Request, frozen=True):
+    """Searches in any worlds, answered as of one commit."""
+
+    searches: list[Search]
 
 
 class Ask(Request, frozen=True):

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from worlddb.cache import Cache
 from worlddb.index.arrays import Damaged
@@ -21,12 +21,23 @@ from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
+from worlddb_ledger.storage import Buffers
 from worlddb_ledger.vectors import read_generation
 from worlddb_ledger.worlds import Worlds
 
 T = TypeVar("T")
 
 _log = logging.getLogger("worlddb")
+
+
+class Profile(NamedTuple):
+    """What a store may hold in memory, beyond the files that it maps."""
+
+    buffers: Buffers = Buffers()
+    selections_bytes: int = 96 << 20
+
+
+PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20)}
 
 
 class Store:
@@ -40,13 +51,14 @@ class Store:
         read_only: bool,
         extractor: Extractor | None = None,
         reranker: Reranker | None = None,
+        profile: Profile = PROFILES["default"],
     ) -> None:
         self.reranker = reranker
         self.extractor = extractor
         self._claimed: set[int] = set()
         self._claiming = threading.Lock()
         with ExitStack() as resources:
-            self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only)
+            self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers)
             resources.callback(self.ledger.close)
             self.embedding = Embedding(self.ledger, embedder)
             # A read that began before a switch of models ends with the model that it began with.
@@ -55,7 +67,7 @@ class Store:
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
             self.index = Index(self.ledger, self.worlds, self.embedding.record.generation)
-            self.selections: Cache[Any] = Cache(96 << 20)
+            self.selections: Cache[Any] = Cache(profile.selections_bytes)
             self.edge_types = Registry()
             self.shown = self.ledger.durable
             self._showing = threading.Lock()

@@ -14,7 +14,7 @@ from worlddb_ledger.folder import Folder
 from worlddb_ledger.merkle import TREE, peaks_of
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Commit, Tip, encode
-from worlddb_ledger.storage import Family, Storage
+from worlddb_ledger.storage import Buffers, Family, Storage
 from worlddb_ledger.tables import pack
 
 T = TypeVar("T")
@@ -26,7 +26,15 @@ _CLOCK_JUMP_US = 1_000_000
 class Ledger(Reader):
     """`durable` is the last commit that may be shown. Later ones are written, and waiting for the disk."""
 
-    def __init__(self, path: Path, *, clock_us: Callable[[], int], sync: bool = True, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        clock_us: Callable[[], int],
+        sync: bool = True,
+        read_only: bool = False,
+        buffers: Buffers | None = None,
+    ) -> None:
         self.read_only = read_only
         self.clock_us = clock_us
         self._sync = sync
@@ -39,7 +47,9 @@ class Ledger(Reader):
             self.folder = Folder(path, read_only=read_only)
             resources.callback(self.folder.release)
             scratch = Path(resources.enter_context(tempfile.TemporaryDirectory())) if read_only else None
-            self.storage = Storage(self.folder.ledger, create=self.folder.is_new, follow_in=scratch)
+            self.storage = Storage(
+                self.folder.ledger, create=self.folder.is_new, follow_in=scratch, buffers=buffers or Buffers()
+            )
             resources.callback(self.storage.close)
             super().__init__(self.storage)
             if self.folder.is_new:

@@ -9,7 +9,7 @@ from enum import StrEnum
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import rocksdict
 
@@ -23,9 +23,18 @@ Row = tuple[bytes, bytes]
 
 _log = logging.getLogger("worlddb")
 
-_WRITE_BUFFER_BYTES = 32 << 20
 _SMALL_FILE_BYTES = 2 << 20
 _SMALL_FILES_MAX = 8
+
+
+class Buffers(NamedTuple):
+    """The cache of blocks read, and each family's buffer of writes."""
+
+    cache_bytes: int = 64 << 20
+    write_bytes: int = 32 << 20
+
+
+_USUAL_BUFFERS = Buffers()
 
 
 class Family(StrEnum):
@@ -53,10 +62,12 @@ class Source(Protocol):
 
 
 class Storage:
-    def __init__(self, path: Path, *, create: bool = False, follow_in: Path | None = None) -> None:
+    def __init__(
+        self, path: Path, *, create: bool = False, follow_in: Path | None = None, buffers: Buffers = _USUAL_BUFFERS
+    ) -> None:
         """With `follow_in`, a scratch folder, this only reads, and `catch_up` brings the owner's writes."""
         Process.claim()
-        self._path, self._follow_in = path, follow_in
+        self._path, self._follow_in, self._buffers = path, follow_in, buffers
         self._use = Use()
         # No local variable may hold one of these: a traceback would keep it, and with it the lock.
         self._families: dict[Family, Any] = {}
@@ -292,8 +303,8 @@ class Storage:
         hold_files: bool = False,
     ) -> None:
         """Replaces the handles only if it succeeds."""
-        cache = rocksdict.Cache(64 << 20)
-        options = {family.value: _options(family, cache, create) for family in Family}
+        cache = rocksdict.Cache(self._buffers.cache_bytes)
+        options = {family.value: _options(family, cache, self._buffers.write_bytes, create) for family in Family}
         if stop_at_damage:
             options["default"].set_wal_recovery_mode(rocksdict.DBRecoveryMode.point_in_time())
         if hold_files:
@@ -375,14 +386,14 @@ def _forced() -> rocksdict.CompactOptions:
     return options
 
 
-def _options(family: Family, cache: rocksdict.Cache, create: bool) -> rocksdict.Options:
+def _options(family: Family, cache: rocksdict.Cache, write_bytes: int, create: bool) -> rocksdict.Options:
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(create)
     options.create_missing_column_families(create)
     # The default mode drops, without a word, every commit that follows a flipped bit.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
-    options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
-    options.set_max_total_wal_size(256 << 20)
+    options.set_write_buffer_size(write_bytes)
+    options.set_max_total_wal_size(max(8 * write_bytes, 16 << 20))
     options.set_max_open_files(128)
     options.set_max_file_opening_threads(1)
     options.set_keep_log_file_num(1)

@@ -264,3 +264,39 @@ def test_retention_erases_what_is_old_and_no_longer_holds(path):
         head = db.head()
         db.optimize()
         assert db.head() == head
+
+
+def test_a_fact_goes_with_a_source_that_its_own_commit_erases(db):
+    with db.transaction() as tx:
+        said = tx.world("a").add(MARKER)
+        tx.world("a").assert_fact("Nia", "met", MARKER, sources=said.ids)
+        tx.world("a").erase(said.ids)
+    assert db.world("a").count() == 0
+
+
+def test_an_amended_summary_still_goes_with_its_source(db):
+    world = db.world("a")
+    (said,), (summary,) = world.add(MARKER).ids, world.add(f"{MARKER} came", type="summary").ids
+    world.link(summary, "derived_from", said)
+    world.amend(summary, f"{MARKER} came by")
+    world.erase(said)
+    assert world.count() == 0
+
+
+def test_after_erase_all_a_transaction_is_promised_new_nodes(db):
+    old, keyed = db.world("a").entity("Bo"), db.world("a").add("first", key="k")
+    with db.transaction() as tx:
+        tx.world("a").erase_all()
+        bo, said = tx.world("a").entity("Bo"), tx.world("a").add("second", key="k")
+        tx.world("a").assert_fact(bo, "likes", "tea", sources=said.ids)
+    assert bo != old and said.ids != keyed.ids and db.world("a").state(bo, "likes").values == ["tea"]
+
+
+def test_retention_follows_a_long_chain_of_sources(db):
+    world = db.world("a")
+    ids = world.add([f"step {n}" for n in range(1200)], at="2000").ids
+    world.link_many(zip(ids[1:], ["derived_from"] * 1199, ids, strict=False))
+    world.assert_fact("job", "reached", 600, sources=[ids[599]])
+    world.retain(timedelta(1), events=True)
+    db.optimize()
+    assert world.count("event") == 600

@@ -146,3 +146,35 @@ def test_the_one_pose_that_holds_is_found_among_thousands_that_do_not(db):
     rows = [{"subject": "rover", "predicate": "pose", "value": n, "valid_from": f"{n:04}"} for n in range(1, 2000)]
     world.assert_facts(rows)
     assert values(world.search("pose", lanes=["words"])) == [1999]
+
+
+def test_a_conflict_is_not_passed_by_way_of_a_date_or_a_source(db):
+    world = db.world("a")
+    world.define("lives_in", single=True)
+    for town in ("Tarnwick", "Dunmere"):
+        world.assert_fact("Nia", "lives_in", town, valid_from="2020", valid_to="2021")
+    assert world.recall("Where did Nia live in March 2020?").reason == "UNRESOLVED_CONFLICT"
+    world.assert_fact(
+        "Nia", "lives_in", "Ostrel", valid_from="2022", sources=world.add("My home is by the harbour.").ids
+    )
+    world.assert_fact("Nia", "lives_in", "Elsewhere", valid_from="2022")
+    assert "<contradicts" in next(
+        line for line in world.recall("Whose home is by the harbour?").text.splitlines() if "harbour" in line
+    )
+
+
+def test_a_namesakes_facts_stay_out_and_a_common_word_is_no_ambiguous_name(db):
+    world = db.world("a")
+    world.assert_fact(world.entity("Juniper", kind="cat"), "colour", "grey")
+    world.assert_fact(world.entity("Juniper", kind="cafe"), "opens", "8am")
+    assert values(world.recall("What colour is Juniper the cat?").evidence) == ["grey"]
+    world.add("The juniper berries are in the spice drawer.")
+    assert world.recall("Where are the juniper berries?").status == "SUPPORTED"
+    assert world.recall("What colour is juniper?").reason == "AMBIGUOUS_ENTITY"
+
+
+def test_a_fact_that_ends_with_the_calendar_is_packed_and_a_number_can_be_amended(db):
+    world = db.world("a")
+    fact = world.assert_fact("Nia", "weighs", 70, valid_from="2020-01-01T00:00+02:00", valid_to="9999-12-31T23:59")
+    world.amend(fact.ids[0], 72)
+    assert values(world.recall("What does Nia weigh?").evidence) == [72]

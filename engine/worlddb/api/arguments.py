@@ -79,12 +79,17 @@ def as_file_path(value: object, what: str = "path") -> str:
         raise InvalidInput(f"The home folder in {value} is unknown. Write the path out in full.") from None
 
 
-def as_order(exact: bool, fusion: str, half_life: timedelta | None, rerank: bool) -> Order:
+def as_order(exact: bool, fusion: str, half_life: timedelta | None, rerank: bool, plan: str = "auto") -> Order:
+    if plan not in ("auto", "exact", "codes", "ivf", "hnsw") or (exact and plan not in ("auto", "exact")):
+        raise InvalidInput(
+            f"plan is {plan!r}. Use 'auto' or 'exact'; or, without exact=True, 'codes', 'ivf' or 'hnsw'."
+        )
     if fusion not in ("context", "scores", "rank"):
         raise InvalidInput(f"fusion is {fusion!r}. Use 'context', 'scores' or 'rank'.")
     if half_life is not None and (not isinstance(half_life, timedelta) or half_life <= timedelta()):
         raise InvalidInput(f"half_life must be a positive timedelta, not {half_life!r}.")
-    return Order(bool(exact), fusion, half_life // timedelta(microseconds=1) if half_life else None, bool(rerank))
+    half_life_us = half_life // timedelta(microseconds=1) if half_life else None
+    return Order(bool(exact) or plan == "exact", fusion, half_life_us, bool(rerank), plan)
 
 
 def as_strictness(value: object) -> float:

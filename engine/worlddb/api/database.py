@@ -2,24 +2,25 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from worlddb import requests
 from worlddb.api.arguments import as_file_path, as_head
 from worlddb.api.transaction import Transaction
-from worlddb.api.world import World
+from worlddb.api.world import World, as_search
 from worlddb.consolidate.passes import Consolidation
 from worlddb.executor import Executor, LocalExecutor
+from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import WorldPath, as_count, as_id, as_path
 from worlddb.models.embedders import make_embedder
 from worlddb.models.embedding import Default
 from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import make_reranker
-from worlddb.results import Head, Report, Stats
-from worlddb.store import Store
+from worlddb.results import Head, Hit, Report, Stats
+from worlddb.store import PROFILES, Store
 from worlddb.upkeep.changes import Commit
 from worlddb_ledger.errors import InvalidInput, Unavailable
 from worlddb_ledger.moments import Moment
@@ -45,6 +46,17 @@ class Database:
     def transaction(self) -> Transaction:
         """Use as `with db.transaction() as tx:`, and write through `tx.world(path)`."""
         return Transaction(self._executor)
+
+    def search_many(self, searches: Iterable[Mapping[str, Any]]) -> list[list[Hit]]:
+        """Run searches in any worlds as one batch. Each is a dict of `world` and the arguments of `World.search`."""
+        batch: list[requests.Search] = []
+        for place, row in enumerate(as_batch(searches, "searches")):
+            try:
+                batch.append(as_search(row))
+            except InvalidInput as error:
+                raise InvalidInput(f"Search {place}: {error}") from None
+        hits: list[list[Hit]] = self._executor.run(requests.SearchAcross(batch))
+        return hits
 
     def head(self) -> Head:
         head: Head = self._executor.run(requests.GetHead())
@@ -94,7 +106,7 @@ class Database:
         self._executor.run(requests.Optimize())
 
     def rebuild(self) -> None:
-        """Make the lookup tables and every projection again from the ledger. It needs no model, and reads go on meanwhile."""
+        """Make the lookup tables and every projection again from the ledger, with no model. Reads go on meanwhile."""
         self._executor.run(requests.Rebuild())
 
     def close(self) -> None:
@@ -117,6 +129,7 @@ def open(
     read_only: bool = False,
     shared: bool = False,
     clock: Callable[[], datetime] | None = None,
+    profile: str = "default",
 ) -> Database:
     """Open the store in the folder `path`, creating it if need be.
 
@@ -131,6 +144,8 @@ def open(
         raise Unavailable("This version of WorldDB has no GPU back end. Use device='cpu' or 'auto'.")
     if device not in ("auto", "cpu"):
         raise InvalidInput(f"device is {device!r}. Use 'auto', 'cpu' or 'cuda'.")
+    if not isinstance(profile, str) or profile not in PROFILES:
+        raise InvalidInput(f"profile is {profile!r}. Use 'default', or 'small' where memory is scarce.")
     if shared:
         raise Unavailable("This version of WorldDB has no server for shared=True. Write from one process's threads.")
     if extractor is not None and (not callable(extractor) or isinstance(extractor, type)):
@@ -145,6 +160,7 @@ def open(
         clock_us=_clock_us(clock),
         sync=sync,
         read_only=read_only,
+        profile=PROFILES[profile],
         extractor=extractor,
         reranker=None if reranker is None else make_reranker(reranker),
     )

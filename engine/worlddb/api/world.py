@@ -1,10 +1,11 @@
 """`World`: a place in the store, and the calls that write to it and read from it."""
 
 import builtins
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from numpy.typing import ArrayLike
 
@@ -12,7 +13,7 @@ from worlddb import limits, requests
 from worlddb.api.arguments import KnownAt, Where, as_counter, as_file_path, as_filter, as_order, as_query, as_strictness
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.query import Id, Query, as_direction, as_start
-from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_subject
+from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_literal, as_subject
 from worlddb.inputs.messages import read_items
 from worlddb.inputs.values import (
     Time,
@@ -47,6 +48,7 @@ from worlddb.results import (
     WorldHit,
 )
 from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.values import Scalar
 
 
 class World:
@@ -122,9 +124,15 @@ class World:
         """`assert_fact` for each dict of its arguments, all or none."""
         return self._write(requests.AssertFacts(self._path, as_claims(rows)))
 
-    def amend(self, id: str, text: str) -> Receipt:
+    def amend(self, id: str, text: Scalar) -> Receipt:
         """Store a corrected node that supersedes this one. For a fact, `text` is the corrected value."""
-        return self._write(requests.Amend(self._path, as_id(id), as_query(text, "text", limits.TEXT_CHARACTERS)))
+        return self._write(
+            requests.Amend(
+                self._path,
+                as_id(id),
+                as_literal(as_query(text, "text", limits.TEXT_CHARACTERS) if isinstance(text, str) else text),
+            )
+        )
 
     def retire(self, id: str, *, at: Time | None = None) -> Receipt:
         """Record that the node stopped being true at `at`, or now."""
@@ -210,7 +218,7 @@ class World:
         """Return this world's entity of that name and kind, creating it if need be, and add the aliases to it."""
         if tiebreaker is not None and not callable(tiebreaker):
             raise InvalidInput("tiebreaker must be a function of the new entity and its candidates.")
-        names = [as_entity_name(alias, "An alias") for alias in as_batch(aliases or (), "aliases")]
+        names = [as_entity_name(alias, "An alias") for alias in as_batch(() if aliases is None else aliases, "aliases")]
         name, kind = as_entity_name(name, "The name"), as_optional_name(kind, "kind")
         entity: Entity = self._run(requests.EnsureEntity(self._path, name, kind, names, tiebreaker))
         return entity
@@ -291,6 +299,7 @@ class World:
         lanes: Iterable[str] | None = None,
         exact: bool = False,
         include_superseded: bool = False,
+        plan: str = "auto",
         fusion: str = "context",
         half_life: timedelta | None = None,
         rerank: bool = True,
@@ -307,7 +316,7 @@ class World:
             k,
             asked_at,
             lanes,
-            as_order(exact, fusion, half_life, rerank),
+            as_order(exact, fusion, half_life, rerank, plan),
         )[0]
 
     def search_many(
@@ -324,6 +333,7 @@ class World:
         lanes: Iterable[str] | None = None,
         exact: bool = False,
         include_superseded: bool = False,
+        plan: str = "auto",
         fusion: str = "context",
         half_life: timedelta | None = None,
         rerank: bool = True,
@@ -333,7 +343,7 @@ class World:
             raise InvalidInput("queries must be a list of strings. For one query, call search.")
         rows = None if vectors is None else as_vectors(vectors, "vectors")
         wanted = as_filter(self._path, where, valid_at, known_at, type, None, include_superseded)
-        return self._search(queries, rows, wanted, k, asked_at, lanes, as_order(exact, fusion, half_life, rerank))
+        return self._search(queries, rows, wanted, k, asked_at, lanes, as_order(exact, fusion, half_life, rerank, plan))
 
     def search_worlds(
         self,
@@ -467,3 +477,17 @@ def _as_triple(triple: object) -> tuple[requests.End, str, requests.End]:
         raise InvalidInput(f"An edge is (source, type, target), not {str(triple)[:80]}.")
     source, target = (end._path if isinstance(end, World) else as_id(end, "An edge's end") for end in triple[::2])
     return source, as_name(triple[1], "An edge's type"), target
+
+
+_SEARCH_FIELDS = {"world", *inspect.signature(World.search).parameters} - {"self"}
+
+
+def as_search(row: object) -> requests.Search:
+    """The request that `World.search` would make, so that a batch has the very same rules."""
+    if not isinstance(row, Mapping) or "world" not in row:
+        raise InvalidInput("A search is a dict with a world, and a query or a vector.")
+    if unknown := [name for name in row if name not in _SEARCH_FIELDS]:
+        raise InvalidInput(f"A search has no field {unknown[0]!r}. Its fields are {', '.join(sorted(_SEARCH_FIELDS))}.")
+    arguments = dict(row)
+    world = World(lambda request: [request], as_path(arguments.pop("world")))
+    return cast(requests.Search, world.search(**arguments))

@@ -1,6 +1,5 @@
 """Applies the retention rules: erases what is old and no longer holds."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from pyroaring import BitMap
@@ -43,7 +42,7 @@ def expire(store: Store) -> int:
     return erased
 
 
-def _due(reading: Reading, nodes: BitMap, born_before: int, events: bool) -> Iterator[int]:
+def _due(reading: Reading, nodes: BitMap, born_before: int, events: bool) -> BitMap:
     view, authority = reading.view, Authority(reading)
     numbers = to_ordinals(nodes - view.tagged(Tag.KIND.of(Kind.ENTITY)))
     times = view.columns["times"].take(numbers)
@@ -54,12 +53,15 @@ def _due(reading: Reading, nodes: BitMap, born_before: int, events: bool) -> Ite
     if events:
         ended |= old & view.tagged(Tag.KIND.of(Kind.EVENT))
     # A source stays for as long as what was drawn from it.
-    return (node for node in ended if not _is_needed(reading, node, ended))
-
-
-def _is_needed(reading: Reading, node: int, ended: BitMap) -> bool:
-    drawn = [other for other in reading.graph.sources(node, Link.DERIVED_FROM) if other not in reading.view.erased()]
-    return any(other not in ended or _is_needed(reading, other, ended) for other in drawn)
+    needed, waiting, erased = BitMap(), list[int](), view.erased()
+    for node in ended:
+        if any(other not in ended and other not in erased for other in reading.graph.sources(node, Link.DERIVED_FROM)):
+            waiting.append(node)
+    while waiting:
+        if (node := waiting.pop()) not in needed:
+            needed.add(node)
+            waiting += reading.graph.targets(node, Link.DERIVED_FROM)
+    return ended - needed
 
 
 def _erase(reading: Reading, nodes: list[int], draft: Draft) -> int:

@@ -14,7 +14,7 @@ from worlddb.index.traits import TRAITS, traits_of
 from worlddb.index.view import ENDING, PLACEMENT, View
 from worlddb.index.withdrawals import Ending
 from worlddb.text.words import count_terms
-from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, EraseEntry, Link, RetractEntry
+from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, EraseEntry, Kind, Link, NodeEntry, RetractEntry
 from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Tip
@@ -56,7 +56,7 @@ class Projector:
             said = f"{content.speaker} {content.text}" if content.speaker else content.text
             texts.append(said if entry.kind in MEMORIES else "")
             times.append(BEGINNING if entry.at is None else entry.at)
-            own = set() if stored.body is None else tags_of(self._reader, self._worlds, stored, content)
+            own = _gap(entry) if stored.body is None else tags_of(self._reader, self._worlds, stored, content)
             traits.append(traits_of(entry, content, has_date=_DATED in own))
             tags += own
             tag_docs += [number] * len(own)
@@ -103,6 +103,11 @@ class Projector:
         spans[:, 1] = counts
         passages, vectors = unpack_attachments(b"".join(attachments), dimensions)
         return {"spans": spans, "passages": passages, "vectors": unit_rows(vectors)}
+
+
+def _gap(entry: NodeEntry) -> set[int]:
+    """An erased event may have been a turn, so it keeps its place between the turns around it."""
+    return {Tag.TURN_IN.of(entry.home or 0)} if entry.kind is Kind.EVENT else set()
 
 
 def unit_rows(vectors: Array) -> Array:

@@ -42,7 +42,7 @@ def as_claim(row: object) -> Claim:
             f"valid_to ({row['valid_to']}) is not after valid_from ({row['valid_from']}). "
             "An interval leaves out its end, so give the first moment at which the fact no longer holds."
         )
-    sources = row.get("sources") or ()
+    sources = () if row.get("sources") is None else row["sources"]
     sources = (
         as_batch(sources, "sources") if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
     )
@@ -72,6 +72,12 @@ def as_batch(items: object, what: str) -> list[object]:
     batch = list(islice(items, limits.BATCH_ITEMS + 1))
     check_limit(len(batch), limits.BATCH_ITEMS, f"Items in {what}", "Split them over several calls.")
     return batch
+
+
+def as_literal(value: object) -> Value:
+    if isinstance(literal := _as_value(value), Entity):
+        raise InvalidInput("A fact cannot be amended to an entity. Retract it, and assert the right one.")
+    return literal
 
 
 def _as_entity(entity: Entity) -> Entity:

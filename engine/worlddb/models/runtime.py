@@ -105,7 +105,7 @@ def fill_rows(output: Any, compute: Callable[[int], Any]) -> None:
             for _ in rows:
                 pass
 
-    others = min(len(output), _usable_cores()) - 1
+    others = min(len(output), usable_cores()) - 1
     if others < 1:
         work()
         return
@@ -126,5 +126,5 @@ def _cause(error: Exception) -> str:
     return text if text and not isinstance(error, LookupError) else repr(error)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -18,7 +18,7 @@ def get_document(store: Store, request: GetDocument) -> Document:
     reading = Reading(store, request.filter)
     latest = next(_versions(reading, request.name), None)
     if latest is None or latest in reading.withdrawn.hidden:
-        raise NotFound(f"Nothing is stored under the name {request.name!r} in this very world. Put it first.")
+        raise NotFound(f"This very world has no active version of {request.name!r}. Put one, or look in versions.")
     return _load(store, latest)
 
 

@@ -58,12 +58,18 @@ class EvidenceSets:
             (link, other) for link, other in reading.graph.edges(node, outgoing=False) if reading.believes(other)
         ]
         successors = [other for link, other in incoming if link == Link.SUPERSEDES and piece.outdated]
+        rivals = authority.contradictions(node)
         for drawn in (other for link, other in incoming if link == Link.DERIVED_FROM):
             timeline = authority.timeline_of(drawn)
             if timeline and not authority.holds(drawn) and reading.store.ledger.node(drawn).start <= reading.time:
                 piece.outdated = True
                 successors += self._current(timeline)
-        piece.related = {"see": _ends(successors), "contradicts": authority.contradictions(node)}
+            elif timeline and timeline.single and authority.holds(drawn):
+                own = authority.held(timeline)[drawn]
+                rivals += (
+                    f for each in authority.holding(timeline) if each is not own for f in authority.facts_of([each])[:1]
+                )
+        piece.related = {"see": _ends(successors), "contradicts": list(dict.fromkeys(rivals))}
         return self._with_sources(piece, [node])
 
     def _fact(self, node: int, timeline: Timeline) -> Piece | None:

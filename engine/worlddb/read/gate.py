@@ -1,11 +1,13 @@
 """Decides whether the best candidates are evidence for a question, or only the nearest things to it."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.tags import Tag
 from worlddb.models.calibration import Scale, scale_of
 from worlddb.read.lanes import Scores, score_vectors
 from worlddb.read.pool import Pool
@@ -13,6 +15,7 @@ from worlddb.read.question import without_names
 from worlddb.read.ranking import weight_of
 from worlddb.read.weights import GATE
 from worlddb.text.words import terms
+from worlddb_ledger.entries import Kind
 
 _CONSIDERED = 10
 # Chance matches improve as a world grows, so the weights pass from one set to the other between these sizes.
@@ -22,6 +25,7 @@ STRICTNESS_RANGE = 6.0
 _PARAPHRASE_COSINES = (0.25, 0.55)
 # A shared name lifts a cosine by about half, and taking it out of only one side lowers it.
 _NAME_SHARE = 0.25
+_SUBJECT = re.compile(r"\b(?i:does|did|has|can|will|would) ([A-Z][a-z]+)\b|(?<=\w )([A-Z][a-z]+)['’]s\b")
 _OTHER_SPEAKER_MAX = 3.0
 
 
@@ -43,6 +47,8 @@ def judge(pool: Pool, fused: Scores, best: Ordinals, strictness: float) -> Verdi
     share, column = min(max(share, 0.0), 1.0), 0 if "cosine" in signals else 2
     score = sum(value * ((1 - share) * GATE[n][column] + share * GATE[n][column + 1]) for n, value in signals.items())
     has_grounds = "cosine" in signals or signals["coverage"] > 0 or not pool.lanes.keys() <= {"words", "entities"}
+    if _is_about_a_stranger(pool, best):
+        has_grounds, signals["unknown_subject"] = False, 1.0
     return Verdict(strictness == 0 or (has_grounds and score >= threshold), score, threshold, signals)
 
 
@@ -84,6 +90,19 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
 def cosine_scale(pool: Pool) -> Scale | None:
     """None if the pool has no cosines that mean something by themselves."""
     return scale_of(pool.reading.store.embedding_of(pool.reading.view)) if "vectors" in pool.lanes else None
+
+
+def _is_about_a_stranger(pool: Pool, best: Ordinals) -> bool:
+    """Whether the question's subject is a name that this world has never heard, and the best turn is someone's own."""
+    question, first = pool.question, pool.layout.nodes.searchsorted(best[:1])
+    if question.speakers or any(named.identities for named in question.named):
+        return False
+    facts = pool.reading.view.tagged(Tag.KIND.of(Kind.FACT))
+    if not pool.layout.traits["speaker"][first].any() and int(best[0]) not in facts:
+        return False
+    unheard = {term for term, count in zip(question.terms, pool.frequencies.tolist(), strict=True) if not count}
+    subjects = [terms(found[1] or found[2]) for found in _SUBJECT.finditer(question.text)]
+    return bool(subjects) and all(unheard.issuperset(own) for own in subjects)
 
 
 def _without_dates(pool: Pool) -> Array:

@@ -9,9 +9,9 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals, expand_ranges
 from worlddb.index.project import unit_rows
-from worlddb.index.tags import Tag
 from worlddb.index.traits import Voice
 from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.read.conversations import Conversations
 from worlddb.read.selection import Eligible, Reading
 
 # How many turns on each side are a turn's context.
@@ -27,14 +27,14 @@ class Layout:
     """`nodes` is sorted. A node that is not a turn is a conversation by itself."""
 
     def __init__(
-        self, view: View, nodes: Ordinals, places: dict[int, int] | None = None, scope: "Layout | None" = None
-    ):
-        """For part of a scope, give each turn's place in its conversation, and a sample of the `scope`."""
-        self.nodes = nodes
+        self, view: View, nodes: Ordinals, conversations: Conversations, scope: "Layout | None" = None
+    ) -> None:
+        """For part of a scope, give a sample of the `scope`."""
+        self.nodes, self._scope = nodes, scope
         self.traits, self.times, self.lengths = (view.columns[n].take(nodes) for n in ("traits", "times", "lengths"))
-        self._places, self._scope = places, scope
-        self._vectors: Array = np.empty((0, 0), np.float32)
         self.is_turn = self.traits["voice"] != Voice.NONE
+        self.places, self.stands_for = conversations.places(nodes, self.traits["home"], self.is_turn)
+        self._vectors: Array = np.empty((0, 0), np.float32)
 
     @property
     def scope(self) -> "Layout":
@@ -48,15 +48,6 @@ class Layout:
     def conversations(self) -> NDArray[np.int64]:
         """Each node's conversation, numbered from 0."""
         return np.unique(np.where(self.is_turn, self.traits["home"], self.nodes), return_inverse=True)[1]
-
-    @cached_property
-    def places(self) -> NDArray[np.int64]:
-        if self._places is not None:
-            return np.array([self._places.get(node, 0) for node in self.nodes.tolist()], np.int64)
-        order, sizes = self.conversations.argsort(kind="stable"), np.bincount(self.conversations)
-        places = np.empty(len(order), np.int64)
-        places[order] = expand_ranges(np.zeros_like(sizes), sizes)
-        return places
 
     def beside(self, values: Array, step: int) -> Array:
         """Return, along the last axis, the value of the turn `step` later, or 0 where there is none."""
@@ -122,7 +113,7 @@ def scope_layout(reading: Reading, eligible: Eligible, whole: bool) -> Layout:
     _, layout = reading.store.selections.get(key) or (None, None)
     if layout is None:
         nodes = eligible.nodes if whole else eligible.nodes[:: max(len(eligible.nodes) // _SAMPLE, 1)].copy()
-        layout = Layout(view, nodes)
+        layout = Layout(view, nodes, Conversations(reading, eligible.bitmap))
         dimensions = reading.store.embedding_of(view).record.dimensions or 0
         # The set is kept beside it, so that its id cannot pass to another.
         size_bytes = len(nodes) * (8 * dimensions + 160) + 10 * len(eligible.nodes)
@@ -135,20 +126,16 @@ def partial_layout(
     reading: Reading, eligible: Eligible, seeds: Iterable[Ordinals], widened: Iterable[Ordinals]
 ) -> Layout:
     """Some nodes of a large scope, with the turns around the `widened` ones."""
-    view, wide = reading.view, BitMap().union(*map(to_bitmap, widened))
-    chosen = wide.union(*map(to_bitmap, seeds))
-    numbers, places = to_ordinals(chosen), dict[int, int]()
-    traits = view.columns["traits"].take(numbers)
-    turns = traits["voice"] != Voice.NONE
-    conversations: dict[int, BitMap] = {}
-    for node, home in zip(numbers[turns].tolist(), traits["home"][turns].tolist(), strict=True):
-        if home not in conversations:
-            conversations[home] = view.tagged(Tag.TURN_IN.of(home)) & eligible.bitmap
-        place = places[node] = conversations[home].rank(node) - 1
-        if node in wide:
-            first = max(place - REACH, 0)
-            places.update((other, at) for at, other in enumerate(conversations[home][first : place + REACH + 1], first))
-    return Layout(view, to_ordinals(chosen | BitMap(places)), places, scope_layout(reading, eligible, whole=False))
+    view, conversations = reading.view, Conversations(reading, eligible.bitmap)
+    wide = to_ordinals(BitMap().union(*map(to_bitmap, widened)))
+    traits = view.columns["traits"].take(wide)
+    turns = zip(
+        wide[traits["voice"] != Voice.NONE].tolist(),
+        traits["home"][traits["voice"] != Voice.NONE].tolist(),
+        strict=True,
+    )
+    chosen = BitMap().union(*map(to_bitmap, seeds), *(conversations.around(node, home, REACH) for node, home in turns))
+    return Layout(view, to_ordinals(chosen), conversations, scope_layout(reading, eligible, whole=False))
 
 
 def standardise(scores: Array, sample: Array) -> Array:

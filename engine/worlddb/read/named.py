@@ -1,5 +1,6 @@
 """What a question names: the entities in it, and the timelines that it asks about."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pyroaring import BitMap
@@ -19,6 +20,8 @@ class Named(NamedTuple):
 
     key: str
     identities: list[Identity]
+    # Those of that name which the question rules out, by stating another kind.
+    namesakes: Sequence[Identity] = ()
 
 
 def find_named(reading: Reading, text: str) -> list[Named]:
@@ -32,7 +35,8 @@ def find_named(reading: Reading, text: str) -> list[Named]:
             is_free = Tag.NAME.named(key) in stored and taken.isdisjoint(range(start, end))
             if is_free and (identities := identities_keyed(reading, key)):
                 taken.update(range(start, end))
-                found[key] = Named(key, _of_stated_kind(reading, identities, text[:start] + " " + text[end:]))
+                meant = _of_stated_kind(reading, identities, text[:start] + " " + text[end:])
+                found[key] = Named(key, meant, [each for each in identities if each not in meant])
     covered = {word for key in found for word in (key, *key.split())}
     return [*found.values(), *(Named(key, []) for key in sorted(mentions(text) - covered))]
 
@@ -44,6 +48,10 @@ def referring_to(reading: Reading, named: Named) -> BitMap:
         keys.update(map(name_key, names_of(reading, entity)))
         nodes |= view.tagged(Tag.ABOUT.of(entity)) | BitMap([entity, *reading.graph.sources(entity, Link.REFERS_TO)])
     return BitMap.union(nodes, *(view.tagged(Tag.MENTION.named(key)) for key in keys))
+
+
+def facts_about(reading: Reading, identities: Sequence[Identity]) -> BitMap:
+    return BitMap().union(*(reading.view.tagged(Tag.ABOUT.of(entity)) for each in identities for entity in each))
 
 
 def timelines_asked(authority: Authority, named: list[Named], text: str) -> list[Timeline]:

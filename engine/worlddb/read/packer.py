@@ -9,15 +9,18 @@ from msgspec.structs import astuple
 
 from worlddb.read.evidence import Piece
 from worlddb.read.nodes import load_nodes
-from worlddb.read.question import Question
+from worlddb.read.pool import Pool
 from worlddb.read.quotes import best_passage, closing_words
-from worlddb.read.selection import Reading
 from worlddb.results import Evidence, Node
 from worlddb_ledger.moments import FOREVER, Moment
 
 _LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")
 _CITATION = re.compile(r"[\[［【](?=[\s\u200b-\u200f\u2060]*\d[\d\s,\u200b-\u200f\u2060]*[\]］】])")
-_FRAME = str.maketrans("<>:", "‹›꞉")
+_FRAME, _KEY_FRAME = str.maketrans("<>:", "‹›꞉"), str.maketrans("<>)", "‹›]")
+# What a terminal obeys, and the overrides that reorder the text around them.
+_ACTIVE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Beyond these, an offset could push a time off the calendar.
+_FIRST_DAY_US, _LAST_DAY_US = Moment.of(datetime(1, 1, 2)).us, Moment.of(datetime(9999, 12, 30)).us
 
 
 class Pack(NamedTuple):
@@ -38,8 +41,9 @@ class _Line(NamedTuple):
 class Packer:
     """Citations are numbered by rank. Lines are laid out by time, which is how a model reads a history best."""
 
-    def __init__(self, reading: Reading, question: Question, max_tokens: int, count: Callable[[str], int]) -> None:
-        self._reading, self._question, self._max_tokens, self._count = reading, question, max_tokens, count
+    def __init__(self, pool: Pool, max_tokens: int, count: Callable[[str], int]) -> None:
+        self._reading, self._question, self._max_tokens, self._count = pool.reading, pool.question, max_tokens, count
+        self._stands_for = pool.layout.stands_for
         self._tokens_left = max_tokens + 1
         self._lines: dict[int, _Line] = {}
         self._citations: dict[int, int] = {}
@@ -98,22 +102,28 @@ class Packer:
             return closing_words(node.text)
         return best_passage(self._reading, self._question, piece.node, node.text)
 
+    def _recorded_at(self, number: int) -> datetime:
+        if number in self._lines:
+            return self._lines[number].node.recorded_at
+        return Moment(self._reading.store.ledger.node(number).recorded_at).to_datetime()
+
     def _laid_out(self) -> str:
         def place(line: _Line) -> tuple[bool, datetime, int]:
-            return line.piece.period is None, line.node.at or line.node.recorded_at, line.piece.node
+            first = self._stands_for.get(line.piece.node, line.piece.node)
+            return line.piece.period is None, line.node.at or self._recorded_at(first), first
 
         return "\n".join(line.text for line in sorted(self._lines.values(), key=place))
 
 
 def _said(line: _Line) -> tuple[object, ...]:
-    return line.node.speaker, line.node.role, line.piece.period, line.quote
+    return line.node.speaker, line.node.role, line.node.at, line.piece.period, line.quote
 
 
 def _render(line: _Line, citations: dict[int, int]) -> str:
     piece, node, quote = line[:3]
     if piece.period is None:
         who = _inert(node.speaker or node.role or "").translate(_FRAME)
-        key = node.key and _inert(node.key[:40]).replace(")", "]").replace(": ", ":")
+        key = node.key and _inert(node.key[:40]).translate(_KEY_FRAME).replace(": ", ":")
         heading = " ".join(filter(None, [_show_time(node.at) if node.at else "undated", who, key and f"({key})"]))
     else:
         start, end = (_show_moment(time, node) if time != FOREVER else None for time in piece.period)
@@ -130,12 +140,13 @@ def _render(line: _Line, citations: dict[int, int]) -> str:
 
 
 def _inert(text: str) -> str:
-    return _CITATION.sub("[#", text if text.isprintable() else _LINE_BREAK.sub(" ", text))
+    return _CITATION.sub("[#", text if text.isprintable() else _ACTIVE.sub("\ufffd", _LINE_BREAK.sub(" ", text)))
 
 
 def _show_moment(time_us: int, node: Node) -> str:
     offset = node.at.utcoffset() if node.at else None
-    return _show_time(Moment(time_us, int(offset.total_seconds()) if offset else 0).to_datetime())
+    offset_s = int(offset.total_seconds()) if offset and _FIRST_DAY_US < time_us < _LAST_DAY_US else 0
+    return _show_time(Moment(time_us, offset_s).to_datetime())
 
 
 def _show_time(time: datetime) -> str:

@@ -7,6 +7,7 @@ from pyroaring import BitMap
 
 from worlddb.index.project import unit_rows
 from worlddb.index.tags import Tag
+from worlddb.models.embedding import Embedding
 from worlddb.read.authority import Authority
 from worlddb.read.lanes import Scores
 from worlddb.read.named import Named, find_named, timelines_asked
@@ -60,8 +61,10 @@ def read_questions(
     vectors: Vectors | None,
     lanes: tuple[str, ...] = LANES,
     asked_at: Moment | None = None,
+    *,
+    embed: bool = True,
 ) -> list[Question]:
-    """A vector that the caller gives stands in for the text's own."""
+    """A vector that the caller gives stands in for the text's own. Without `embed`, call `embed_questions` later."""
     reading = authority.reading
     asked_at = asked_at or Moment(reading.time)
     embedding = reading.store.embedding_of(reading.view)
@@ -72,12 +75,20 @@ def read_questions(
             Question(vector=vector, asked_at=asked_at.us) for vector in (() if vectors is None else unit_rows(vectors))
         ]
     questions = [_read(authority, eligible, text, lanes, asked_at) for text in texts]
-    if "vectors" in lanes and (vectors is not None or embedding.has_model):
-        if vectors is None:
-            vectors = embedding.queries([without_names(set(each.speakers), each.text) for each in questions])
+    if "vectors" in lanes and vectors is not None:
         for question, vector in zip(questions, unit_rows(vectors), strict=True):
             question.vector = vector
+    elif "vectors" in lanes and embed:
+        embed_questions(embedding, questions)
     return questions
+
+
+def embed_questions(embedding: Embedding, questions: list[Question]) -> None:
+    """One call to the model, if there is one, for all that have no vector."""
+    if embedding.has_model and (waiting := [each for each in questions if each.vector is None]):
+        vectors = embedding.queries([without_names(set(each.speakers), each.text) for each in waiting])
+        for question, vector in zip(waiting, vectors, strict=True):
+            question.vector = vector
 
 
 def _read(authority: Authority, eligible: Eligible, text: str, lanes: tuple[str, ...], asked_at: Moment) -> Question:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from worlddb.index.arrays import Array
 from worlddb.index.traits import Style, Voice
+from worlddb.index.view import to_ordinals
 from worlddb.read.authority import Authority
 from worlddb.read.evidence import EvidenceSets, Piece
 from worlddb.read.gate import cosine_scale, judge
 from worlddb.read.identities import load_entity
+from worlddb.read.named import facts_about
 from worlddb.read.packer import Pack, Packer
 from worlddb.read.pool import Pool
 from worlddb.read.question import read_questions
@@ -15,11 +19,12 @@ from worlddb.read.ranking import Ranking
 from worlddb.read.search import rank_holding
 from worlddb.read.selection import Reading
 from worlddb.read.state import as_evidence
-from worlddb.read.stated import stated_facts
+from worlddb.read.stated import conflict_on_dates, stated_facts
 from worlddb.read.trace import Trace
 from worlddb.requests import Ask
 from worlddb.results import Evidence, Reason, Recall, Status
 from worlddb.store import Store
+from worlddb.text.names import mentions
 from worlddb.text.tokens import estimate_tokens
 
 _TOKENS_PER_CANDIDATE = 35
@@ -62,14 +67,21 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
     if not eligible.bitmap:
         raise _Refusal(Reason.NO_EVIDENCE)
     (question,) = read_questions(authority, eligible, [request.question], None, asked_at=request.asked_at)
-    if ambiguous := [each for named in question.named if len(named.identities) > 1 for each in named.identities]:
-        trace.parts["ambiguous"] = [load_entity(reading, identity[0]).id for identity in ambiguous]
-        raise _Refusal(Reason.AMBIGUOUS_ENTITY)
-
     depth = min(max(10, request.max_tokens // _TOKENS_PER_CANDIDATE), _CANDIDATES_MAX)
     ranking, ended = rank_holding(authority, eligible, question, depth, request.order, pooled=True)
     if ranking.pool is None or ranking.fused is None:
         raise _Refusal(Reason.NO_EVIDENCE)
+    for named in (each for each in question.named if len(each.identities) > 1):
+        # A common word that happens to name entities, as in "the user manual", matters only if it leads to them.
+        if (
+            named.key in mentions(question.text)
+            or not len(ranking.nodes)
+            or int(ranking.nodes[0]) in facts_about(reading, named.identities)
+        ):
+            trace.parts["ambiguous"] = [load_entity(reading, identity[0]).id for identity in named.identities]
+            raise _Refusal(Reason.AMBIGUOUS_ENTITY)
+    if sides := conflict_on_dates(authority, question):
+        raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(reading.store, sides))
     stated = stated_facts(authority, eligible, question, ended)
     verdict = judge(ranking.pool, ranking.fused, ranking.nodes, request.strictness)
     trace.note_lanes(ranking.pool)
@@ -80,28 +92,36 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
         raise _Refusal(Reason.NO_EVIDENCE)
 
     # What the question asks about: the facts that it names or, failing that, the best candidate.
-    asked = stated or ranking.nodes[:1].tolist()
+    relevant = ranking.nodes[_relevant(ranking.pool)[ranking.pool.layout.nodes.searchsorted(ranking.nodes)]].tolist()
+    asked = stated or relevant[:1] or ranking.nodes[:1].tolist()
     for timeline in dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node)):
         if timeline is not None and (sides := authority.conflict(timeline)):
             raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(reading.store, sides))
-    packer = Packer(reading, question, request.max_tokens, count)
-    omitted = _fill(packer, EvidenceSets(authority), asked, ranking, ranking.pool, trace)
+    packer = Packer(ranking.pool, request.max_tokens, count)
+    omitted = _fill(packer, EvidenceSets(authority), asked, relevant, ranking, ranking.pool, trace)
     if not (pack := packer.finish()).evidence:
         raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
     return pack, omitted
 
 
-def _fill(packer: Packer, sets: EvidenceSets, asked: list[int], ranking: Ranking, pool: Pool, trace: Trace) -> int:
+def _fill(
+    packer: Packer,
+    sets: EvidenceSets,
+    asked: list[int],
+    relevant: list[int],
+    ranking: Ranking,
+    pool: Pool,
+    trace: Trace,
+) -> int:
     """Return how many candidates the budget left out. The pack begins with what the gate passed, or not at all."""
     first = next((node for node in asked if sets.of(node)), None)
     if first is None:
         raise _Refusal(Reason.INCOMPLETE_PROVENANCE)
     places = pool.layout.nodes.searchsorted(ranking.nodes)
-    is_relevant = _relevant(pool)[places]
-    trace.note("dropped", [node for node in ranking.nodes[~is_relevant].tolist() if node not in asked], "unrelated")
     scores = dict(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
     askers = dict(zip(scores, _askers(pool)[places].tolist(), strict=True))
-    candidates = list(dict.fromkeys([first, *asked, *ranking.nodes[is_relevant].tolist()]))
+    candidates = list(dict.fromkeys([first, *asked, *relevant]))
+    trace.note("dropped", sorted(scores.keys() - candidates), "unrelated")
     best, left_out = max(scores.values(), default=0.0), list[int]()
     for place, node in enumerate(candidates):
         if not (pieces := sets.of(node)):
@@ -135,6 +155,9 @@ def _relevant(pool: Pool) -> Array:
     if "entities" in pool.lanes and any(named.identities for named in pool.question.named):
         # An alias shares no word with the name in the question.
         bears |= (pool.lanes["entities"] > 0) & (pool.lanes["words"] == 0)
+    for named in (each for each in pool.question.named if each.namesakes):
+        others = facts_about(pool.reading, named.namesakes) - facts_about(pool.reading, named.identities)
+        bears &= ~np.isin(layout.nodes, to_ordinals(others))
     asks = layout.traits["style"] & Style.ASKS > 0
     relevant: Array = bears | layout.beside(bears & asks, -1)
     return relevant

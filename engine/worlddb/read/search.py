@@ -1,29 +1,63 @@
 """`search`: ranked nodes, with no gate."""
 
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
 from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
+from worlddb.models.runtime import usable_cores
 from worlddb.read.authority import Authority
 from worlddb.read.lanes import Scores
 from worlddb.read.nodes import node_fields
-from worlddb.read.question import Question, check_lanes, read_questions
+from worlddb.read.question import Question, check_lanes, embed_questions, read_questions
 from worlddb.read.ranking import Ranking, rank
 from worlddb.read.selection import Eligible, Reading
-from worlddb.requests import Order, Search
+from worlddb.requests import Order, Search, SearchAcross
 from worlddb.results import Hit
 from worlddb.store import Store
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 
+# Below this many eligible nodes a query is mostly Python, and a second thread would only wait for the GIL.
+_THREADS_FROM_NODES = 20_000
+
+
+class _Job(NamedTuple):
+    request: Search
+    authority: Authority
+    eligible: Eligible
+    question: Question
+
+    def run(self) -> list[Hit]:
+        if not self.eligible.bitmap:
+            return []
+        ranking, _ = rank_holding(self.authority, self.eligible, self.question, self.request.k, self.request.order)
+        return load_hits(self.authority.reading.store, ranking)
+
 
 def search(store: Store, request: Search) -> list[list[Hit]]:
-    reading = Reading(store, request.filter)
-    lanes = check_lanes(request.lanes)
-    count = _count_queries(store.embedding_of(reading.view), request, lanes)
-    authority, eligible = Authority(reading), reading.eligible(entities=False)
-    if not eligible.bitmap:
-        return [[] for _ in range(count)]
-    questions = read_questions(authority, eligible, request.queries, request.vectors, lanes, request.asked_at)
-    return [load_hits(store, rank_holding(authority, eligible, q, request.k, request.order)[0]) for q in questions]
+    return search_across(store, SearchAcross([request]))
+
+
+def search_across(store: Store, request: SearchAcross) -> list[list[Hit]]:
+    """Every query's hits, in order. All are embedded in one call, and large scans share the cores."""
+    view = store.view()
+    embedding = store.embedding_of(view)
+    jobs: list[_Job] = []
+    unembedded: list[Question] = []
+    for each in request.searches:
+        reading, lanes = Reading(store, each.filter, view), check_lanes(each.lanes)
+        _check_queries(embedding, each, lanes)
+        authority, eligible = Authority(reading), reading.eligible(entities=False)
+        questions = read_questions(authority, eligible, each.queries, each.vectors, lanes, each.asked_at, embed=False)
+        jobs += [_Job(each, authority, eligible, question) for question in questions]
+        if "vectors" in lanes and eligible.bitmap:
+            unembedded += questions
+    embed_questions(embedding, unembedded)
+    if len(jobs) > 1 and sum(len(job.eligible.bitmap) for job in jobs) >= _THREADS_FROM_NODES * len(jobs):
+        with ThreadPoolExecutor(min(len(jobs), usable_cores()), "worlddb-search") as threads:
+            return list(threads.map(_Job.run, jobs))
+    return [job.run() for job in jobs]
 
 
 def find(reading: Reading, text: str | None, vector: Scores | None, k: int) -> list[tuple[int, float]]:
@@ -64,17 +98,14 @@ def load_hits(store: Store, ranking: Ranking) -> list[Hit]:
     return [Hit(*(*node_fields(store, stored), score)) for stored, score in found]
 
 
-def _count_queries(embedding: Embedding, request: Search, lanes: tuple[str, ...]) -> int:
+def _check_queries(embedding: Embedding, request: Search, lanes: tuple[str, ...]) -> None:
     queries, vectors = request.queries, request.vectors
     if vectors is not None:
-        embedding.check_dimensions(vectors.shape[1])
         if queries is not None and len(queries) != len(vectors):
             raise InvalidInput(f"There are {len(queries)} queries and {len(vectors)} vectors. Give one for each.")
         if queries is None and "vectors" not in lanes:
             raise InvalidInput("Only a vector is given, and lanes leaves out 'vectors'. Add that lane, or a query.")
-        return len(vectors)
-    if queries is None:
+    elif queries is None:
         raise InvalidInput("There is nothing to search for. Give a query, a vector, or both.")
-    if lanes == ("vectors",) and not embedding.has_model:
+    elif lanes == ("vectors",) and not embedding.has_model:
         raise InvalidInput("This store has no embedder, so the 'vectors' lane needs a vector from you.")
-    return len(queries)

@@ -1,5 +1,7 @@
 """The facts that answer a question which names a subject and a predicate."""
 
+from itertools import product
+
 from worlddb.read.authority import Authority
 from worlddb.read.nodes import load_nodes
 from worlddb.read.question import Question
@@ -22,6 +24,20 @@ def stated_facts(authority: Authority, eligible: Eligible, question: Question, e
             periods = [p for days in question.dates for p in authority.during(timeline, days.start_us, days.end_us)]
         facts += (fact for period in periods for fact in authority.facts_of([period])[:1])
     return [fact for fact in dict.fromkeys(facts) if fact in eligible.bitmap]
+
+
+def conflict_on_dates(authority: Authority, question: Question) -> list[int]:
+    """Every side of a conflict within a time that the question names, or nothing."""
+    if authority.reading.filter.valid_at is not None:
+        return []
+    for timeline, days in product(question.timelines, question.dates):
+        periods = authority.during(timeline, days.start_us, days.end_us) if timeline.single else []
+        longest = None
+        for period in periods:
+            if longest is not None and period.start < longest.end:
+                return authority.facts_of([longest, period])
+            longest = period if longest is None or period.end > longest.end else longest
+    return []
 
 
 def _is_named(node: Node, words: set[str]) -> bool:

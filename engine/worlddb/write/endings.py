@@ -1,6 +1,7 @@
 """Three ways to take something back: `amend`, `retire` and `retract`."""
 
 import secrets
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -15,7 +16,6 @@ from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.moments import BEGINNING, Moment
 from worlddb_ledger.records import Stored
 from worlddb_ledger.timelines import retired_at
-from worlddb_ledger.values import Value
 
 
 class RetireNode(Write):
@@ -54,7 +54,7 @@ class RetractNode(Write):
 
 
 class AmendNode(Write):
-    """The new node keeps all of the old but its text and key. On a fact, the text is the corrected value."""
+    """The new node keeps all of the old but its text and key. On a fact, it is the value that is corrected."""
 
     def __init__(self, store: Store, request: Amend) -> None:
         super().__init__(store, request.world)
@@ -67,8 +67,10 @@ class AmendNode(Write):
         ledger = self.store.ledger
         number = ledger.number_of(bytes.fromhex(self._request.id))
         if number is not None and (stored := ledger.node(number)).body is not None and self._item is None:
-            self._item = self._successor(stored)
-            self._promised = self._item.body.id
+            # `apply` raises it again, once it knows that this world may see the node.
+            with suppress(InvalidInput):
+                self._item = self._successor(stored)
+                self._promised = self._item.body.id
 
     def expect(self, expected: Expected) -> list[str]:
         return [self._promised.hex()]
@@ -87,14 +89,14 @@ class AmendNode(Write):
         if isinstance(entry, FactEntry):
             at_home = Writer(self.store, writer.draft, self.store.worlds.at(writer.draft, entry.home or 0).path, {})
             sources = list(graph.targets(old, Link.DERIVED_FROM))
-            new = store_fact(
-                at_home, item, entry.timeline, stored.start, Value.of(self._request.text).key(), sources, None
-            )
+            new = store_fact(at_home, item, entry.timeline, stored.start, self._request.value.key(), sources, None)
             writer.draft.record(RetractEntry(old))
             if (end := retired_at(writer.draft, entry.timeline, old, stored.start)) is not None:
                 writer.draft.record(EndEntry(new, end))
         else:
             new = item.store(writer, NodeEntry(item.body.id, entry.kind, entry.home, entry.at))
+            for source in list(graph.targets(old, Link.DERIVED_FROM)):
+                link(writer, new, Link.DERIVED_FROM, source)
             if (retired := next(writer.draft.retirements(old), None)) is not None:
                 writer.draft.record(EndEntry(new, retired.us, offset_s=retired.offset_s))
             if self.store.extractor is not None and entry.kind is Kind.EVENT:
@@ -109,12 +111,12 @@ class AmendNode(Write):
         return [item.body.id]
 
     def _successor(self, old: Stored) -> Item:
-        was, text = old.content(), self._request.text
+        was, value = old.content(), self._request.value
         if was.subject is not None and was.predicate is not None:
-            item = fact_item(
-                Claim(was.subject, was.predicate, Value.of(text), was.at, was.valid_to, metadata=was.metadata)
-            )
+            item = fact_item(Claim(was.subject, was.predicate, value, was.at, was.valid_to, metadata=was.metadata))
+        elif value.form != "plain" or not isinstance(value.data, str):
+            raise InvalidInput("Only a fact can be amended with a number, a boolean or a time. Give this node text.")
         else:
-            item = Item(replace(was, text=text, key=None, part=None))
+            item = Item(replace(was, text=value.data, key=None, part=None))
         embed(self.store, [item])
         return item

@@ -10,7 +10,7 @@ from worlddb.text.names import fold_name
 from worlddb.write.blocks import Vector
 from worlddb.write.items import Item, embed
 from worlddb.write.resolver import Match, Probe, compatible, propose
-from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb.write.writer import Expected, Outcome, Write, Writer, will_be_erased
 from worlddb_ledger.entries import Kind, NodeEntry
 from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.graph import Graph
@@ -69,6 +69,8 @@ class EnsureEntityWrite(Write):
     def expect(self, expected: Expected) -> list[str]:
         ledger, content = self.store.ledger, self._item.content
         world = self.store.worlds.find(ledger, self.world, ledger.durable.node_count)
+        if will_be_erased(expected, self.world):
+            world = None
         if world and (number := _only_match(ledger, Graph(ledger, ledger.durable.tx), world, content)) is not None:
             self._found(ledger, world, number)
         else:

@@ -58,6 +58,10 @@ class EraseWorld(Write):
         self.store.view()
 
     def expect(self, expected: Expected) -> list[str]:
+        # Each key begins with a world's path.
+        for key in [key for key in expected if key[0][: len(self.world)] == self.world]:
+            del expected[key]
+        expected[self.world, EraseAll] = True
         return []
 
     def apply(self, writer: Writer) -> Outcome:
@@ -92,7 +96,6 @@ class Erasure:
     def run(self, numbers: Iterable[int]) -> int:
         """Erase the nodes and all that follows, and return how many memories that was."""
         waiting, memories = BitMap(numbers), 0
-        has_edges = self._graph.has_edges()
         while waiting:
             doomed, doubtful = BitMap(), BitMap()
             for number in waiting:
@@ -101,7 +104,7 @@ class Erasure:
                 self._erase(number, stored)
                 memories += stored.entry.kind in MEMORIES
                 doubtful.update(_kept_up_by(stored))
-                if has_edges and stored.entry.kind in MEMORIES:
+                if stored.entry.kind in MEMORIES:
                     doubtful.update(self._graph.sources(number, Link.DERIVED_FROM))
                     doubtful.update(self._graph.targets(number, Link.IMPLIES))
                 if isinstance(stored.entry, FactEntry):

@@ -6,7 +6,7 @@ from worlddb.models.embedding import Embedding
 from worlddb.requests import Path
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
-from worlddb.write.writer import Expected, Writer
+from worlddb.write.writer import Expected, Writer, will_be_erased
 from worlddb_ledger.entries import NodeEntry
 from worlddb_ledger.errors import Rejected
 from worlddb_ledger.reader import Reader
@@ -95,7 +95,9 @@ def stored_matches(store: Store, path: Path, items: Sequence[Item]) -> list[Stor
 
 def expected_ids(store: Store, path: Path, items: Sequence[Item], expected: Expected) -> list[str]:
     ids = []
-    for item, match in zip(items, stored_matches(store, path, items), strict=True):
+    # The root keeps its salt, and so its erased keys.
+    matches = [None] * len(items) if path and will_be_erased(expected, path) else stored_matches(store, path, items)
+    for item, match in zip(items, matches, strict=True):
         content, node_id = item.content, item.body.id if match is None else match.entry.id
         if content.key is not None:
             node_id = expected.setdefault((path, content.key, content.part), node_id)

@@ -1,11 +1,11 @@
 """What every write works through inside a commit: the draft, seen from the world that the call was made on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from worlddb.requests import Path
+from worlddb.requests import EraseAll, Path
 from worlddb.results import Receipt
 from worlddb.store import Store
 from worlddb_ledger.draft import Draft
@@ -18,7 +18,12 @@ from worlddb_ledger.worlds import Place
 # For each item: the id of the node that was stored, or the node that it matched.
 Outcome = list[bytes | Stored]
 # What a transaction's earlier writes expect to store, so that a later one with the same key or name gets the same id.
-Expected = dict[Hashable, Any]
+Expected = dict[tuple[Any, ...], Any]
+
+
+def will_be_erased(expected: Expected, path: Path) -> bool:
+    """Whether an earlier write of the transaction erases the world, so that nothing stored there will match."""
+    return any((path[:depth], EraseAll) in expected for depth in range(len(path) + 1))
 
 
 class Unprepared(Exception):
