@@ -1,0 +1,128 @@
+"""WorldDB through its public API, with its defaults. A tenant is a world, and a topic is selected by `where`."""
+
+import itertools
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import worlddb
+
+from .data import BATCH, FIELDS, QUERIES, SCOPES, WHOLE, Data
+from .measuring import folder_bytes, sweep, timed, warm_latencies, write_rate
+
+TOPIC_FIELDS = [field for field, (kind, _) in FIELDS.items() if kind == "topic"]
+EDGES_PER_NODE = 2.5
+SMALL_ROWS = 10_000
+
+
+def measure(data, folder, options):
+    yield "about", "defaults; tenants are nested worlds, topics are `where`; the load includes `optimize()`"
+    # The small store comes first, so that compiling the kernels is not counted as loading.
+    with worlddb.open(folder / "small", embedder=None) as db:
+        # The tenant that `open_in_turns` searches has the same rows in both stores.
+        load(db, data, np.sort(np.argsort(data.fields["tenant_1000"] != 0, kind="stable")[:SMALL_ROWS]))
+        db.optimize()
+    with worlddb.open(folder / "store", embedder=None) as db:
+        ids = []
+        add_s = timed(lambda: ids.extend(load(db, data, np.arange(data.rows))))
+        optimize_s = timed(db.optimize)
+        yield from {"add_s": add_s, "optimize_s": optimize_s, "load_s": add_s + optimize_s}.items()
+        yield "disk_bytes", folder_bytes(folder / "store")
+        row_of, root = {id: row for row, id in enumerate(ids)}, db.world("")
+        for scope in SCOPES:
+            ladder = [{}, {"exact": True}]
+            yield (
+                scope,
+                sweep(data, scope, [ladder], lambda s: searcher(db, s), lambda hits: [row_of[h.id] for h in hits]),
+            )
+        yield "bm25", warm_latencies(lambda number: root.search(data.questions[number], lanes=["words"]))[0]
+
+        def write(number):
+            row = number % data.rows
+            item = {"content": data.texts[row], "metadata": data.metadata([row], TOPIC_FIELDS)[0]}
+            db.world("late").add([item], vectors=data.vectors[row : row + 1])
+
+        yield "writes", write_rate(write)
+        yield "writes_8_threads", write_rate(write, 8)
+        if data.rows != options.rows:
+            return
+        yield from measure_edges(db, ids, options.edge_seconds)
+    yield "disk_bytes_with_edges", folder_bytes(folder / "store")
+
+    for name, job in (("anonymous_bytes", serve), ("opening_ms", open_in_turns)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            yield name, fresh.submit(job, data.folder, folder).result()
+
+
+def tenant_path(value, values=1000):
+    """Tenant 472 is the world 4/7/2, so that 4/7 holds 1% of the store and 4 holds 10%."""
+    return "/".join(str(values + value)[1:])
+
+
+def load(db, data, rows):
+    ids = []
+    for first in range(0, len(rows), BATCH):
+        batch = rows[first : first + BATCH]
+        tenants = data.fields["tenant_1000"][batch]
+        with db.transaction() as tx:
+            for run in np.split(batch, np.flatnonzero(np.diff(tenants)) + 1):
+                pairs = zip(run.tolist(), data.metadata(run, TOPIC_FIELDS), strict=True)
+                items = [{"content": data.texts[row], "metadata": metadata} for row, metadata in pairs]
+                world = tx.world(tenant_path(int(data.fields["tenant_1000"][run[0]])))
+                ids += world.add(items, vectors=data.vectors[run]).ids
+    return ids
+
+
+def searcher(db, setting):
+    def search(query, scope, value):
+        if scope in TOPIC_FIELDS:
+            return db.world("").search(vector=query, where={scope: value}, **setting)
+        return db.world("" if scope == WHOLE else tenant_path(value, FIELDS[scope][1])).search(vector=query, **setting)
+
+    return search
+
+
+def measure_edges(db, ids, seconds):
+    """Link random pairs by `refers_to`, which allows cycles, until all are linked or the time is up."""
+    root, random, wanted = db.world(""), np.random.default_rng(1), int(EDGES_PER_NODE * len(ids))
+    sources = (np.arange(wanted) / EDGES_PER_NODE).astype(int)
+    targets = (sources + random.integers(1, len(ids), size=wanted)) % len(ids)
+    linked, start = 0, time.perf_counter()
+    while linked < wanted and time.perf_counter() < start + seconds:
+        pairs = zip(sources[linked : linked + BATCH].tolist(), targets[linked : linked + BATCH].tolist(), strict=True)
+        root.link_many([(ids[source], "refers_to", ids[target]) for source, target in pairs])
+        linked = min(wanted, linked + BATCH)
+    link_s = time.perf_counter() - start
+    yield "edges", {"wanted": wanted, "linked": linked, "link_s": link_s, "optimize_s": timed(db.optimize)}
+    starts = itertools.cycle([ids[row] for row in random.choice(sources[:linked], 3 * QUERIES)])
+    yield "one_hop", warm_latencies(lambda _: root.query(next(starts)).traverse("refers_to").run())[0]
+
+
+def serve(data_folder, folder):
+    """Return the memory that is not file-backed after every kind of search, where the system tells it."""
+    data, status = Data(data_folder), Path("/proc/self/status")
+    with worlddb.open(folder / "store", embedder=None) as db:
+        search, deadline = searcher(db, {}), time.perf_counter() + 10
+        for number, query in enumerate(data.queries):
+            for scope in SCOPES:
+                search(query, scope, None if scope == WHOLE else int(data.array(f"asked_{scope}")[number]))
+            db.world("").search(data.questions[number], vector=query)
+            if time.perf_counter() > deadline:
+                break
+        return 1024 * int(re.search(r"RssAnon:\s*(\d+)", status.read_text())[1]) if status.exists() else None
+
+
+def open_in_turns(data_folder, folder):
+    """Return the median time to open each store and search one tenant. The first turn only loads numba."""
+    query, times = Data(data_folder).queries[0], {"small": [], "store": []}
+    for _ in range(6):
+        for name, taken in times.items():
+            start = time.perf_counter()
+            with worlddb.open(folder / name, embedder=None) as db:
+                db.world(tenant_path(0)).search(vector=query)
+                taken.append(1000 * (time.perf_counter() - start))
+    return {name: float(np.median(taken[1:])) for name, taken in times.items()}
