@@ -27,6 +27,14 @@ def pack_attachment(passages: list[tuple[int, int]], vectors: NDArray[np.float32
     return b"".join([span + row.tobytes() for span, row in zip(spans, vectors.astype("<f4", copy=False), strict=True)])
 
 
+def pack_each(lengths: list[int], vectors: NDArray[np.float32]) -> list[bytes]:
+    """One attachment for each row, which spans a whole text of that length."""
+    rows = np.zeros((len(lengths), 2 + vectors.shape[1]), "<u4")
+    rows[:, 1], rows[:, 2:] = lengths, vectors.astype("<f4", copy=False).view("<u4")
+    data, size = rows.tobytes(), row_bytes(vectors.shape[1])
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
 def row_bytes(dimensions: int) -> int:
     return 8 + 4 * dimensions
 

@@ -22,14 +22,9 @@ _DATES_MAX = 32
 
 def tags_of(reader: Reader, worlds: Worlds, stored: Stored, content: Content) -> set[int]:
     entry = stored.entry
-    tags = {Tag.KIND.of(entry.kind)}
-    if entry.home is not None:
-        belonging = Tag.MEMBER if entry.kind in MEMORIES else Tag.STRUCTURE
-        tags.update(map(belonging.of, worlds.at(reader, entry.home).lineage))
-    if entry.kind in MEMORIES:
-        tags.update(_label_tags(content.type, content.session, content.speaker))
-    if voice_of(entry, content):
-        tags.update([Tag.TURN.of(0), Tag.TURN_IN.of(entry.home or 0)])
+    lineage = () if entry.home is None else worlds.at(reader, entry.home).lineage
+    is_turn = bool(voice_of(entry, content))
+    tags = set(_shared_tags(entry.kind, lineage, is_turn, content.type, content.session, content.speaker))
     if isinstance(entry, FactEntry):
         named = (reader.node(entry.timeline).entry.about, entity_in(stored.value_key))
         tags.update([Tag.TIMELINE.of(entry.timeline), *(Tag.ABOUT.of(each) for each in named if each is not None)])
@@ -56,8 +51,15 @@ def month_tags(days: DateRange) -> Iterator[int]:
 
 
 @lru_cache(maxsize=4096)
-def _label_tags(type_name: str, session: str | None, speaker: str | None) -> tuple[int, ...]:
-    tags = [Tag.TYPE.named(type_name)]
+def _shared_tags(
+    kind: Kind, lineage: tuple[int, ...], is_turn: bool, type_name: str, session: str | None, speaker: str | None
+) -> tuple[int, ...]:
+    """Those that neighbouring nodes mostly have in common."""
+    if kind not in MEMORIES:
+        return Tag.KIND.of(kind), *map(Tag.STRUCTURE.of, lineage)
+    tags = [Tag.KIND.of(kind), *map(Tag.MEMBER.of, lineage), Tag.TYPE.named(type_name)]
+    if is_turn:
+        tags += [Tag.TURN.of(0), Tag.TURN_IN.of(lineage[0])]
     if session is not None:
         tags.append(Tag.SESSION.named(session))
     if speaker is not None:

@@ -10,7 +10,7 @@ from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.entries import Kind, Link, NodeEntry, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.records import Content
-from worlddb_ledger.vectors import pack_attachment
+from worlddb_ledger.vectors import pack_each
 
 _RESERVED_TYPES = {"world", "session", "entity"}
 
@@ -23,9 +23,9 @@ class AddEvents(Write):
         self._items = _items(request.events)
         if (vectors := request.vectors) is not None:
             store.embedding.check_dimensions(vectors.shape[1])
-            for row, item in enumerate(self._items):
-                item.attachment = pack_attachment([(0, len(item.content.text))], vectors[row : row + 1])
-                item.dimensions = vectors.shape[1]
+            lengths, dimensions = [len(event.text) for event in request.events], vectors.shape[1]
+            for item, attachment in zip(self._items, pack_each(lengths, vectors), strict=True):
+                item.attachment, item.dimensions = attachment, dimensions
 
     def prepare(self) -> None:
         embed_unmatched(self.store, self.world, [item for item in self._items if item.attachment is None])
@@ -49,12 +49,7 @@ class AddEvents(Write):
             kind = Kind.SUMMARY if content.type == "summary" else Kind.EVENT
             key, marks = (mark, []) if mark is None or content.key is not None else (None, [mark])
             entry = NodeEntry(item.body.id, kind, homes[content.session], content.at.us if content.at else None, key)
-            number = item.store(
-                writer, entry, marks, world.marks.tool_calls(content.session, content.metadata.get("tool_call_ids"))
-            )
-            for call in world.marks.tool_calls(content.session, content.metadata.get("tool_call_id")):
-                if (asked := next(writer.draft.group(call, newest_first=True), number)) != number:
-                    link(writer, number, Link.REFERS_TO, asked)
+            number = _store_linked(writer, item, entry, marks) if content.metadata else item.store(writer, entry, marks)
             if kind is Kind.EVENT and self.store.extractor is not None:
                 writer.draft.record(TaskEntry(Task.EXTRACT, number, Progress.PENDING))
                 self.to_extract.append(number)
@@ -69,6 +64,16 @@ def check_add(store: Store, request: CheckAdd) -> None:
 def home_of(writer: Writer, session: str | None) -> int:
     world = writer.world
     return world.number if session is None else writer.store.worlds.ensure_session(writer.draft, world, session)
+
+
+def _store_linked(writer: Writer, item: Item, entry: NodeEntry, marks: list[bytes]) -> int:
+    """Store an event that may be a tool call, or the result of one."""
+    content, tool_calls = item.content, writer.world.marks.tool_calls
+    number = item.store(writer, entry, marks, tool_calls(content.session, content.metadata.get("tool_call_ids")))
+    for call in tool_calls(content.session, content.metadata.get("tool_call_id")):
+        if (asked := next(writer.draft.group(call, newest_first=True), number)) != number:
+            link(writer, number, Link.REFERS_TO, asked)
+    return number
 
 
 def _items(events: list[Event]) -> list[Item]:
