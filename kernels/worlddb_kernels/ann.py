@@ -115,12 +115,13 @@ class Proposer:
 
 def nearest_rows(vectors: Floats, queries: Floats, count: int, pause: Pause) -> tuple[Floats, Integers]:
     """Return the exact scores and the numbers of each query's `count` nearest rows, best first."""
-    faiss, step = _faiss(), 4 * _STEP_ROWS["ivf"]
+    faiss, step = _faiss(), _STEP_ROWS["ivf"]
     best = faiss.ResultHeap(len(queries), count, keep_max=True)
     for start in range(0, len(vectors), step):
         pause()
-        scores, rows = faiss.knn(queries, vectors[start : start + step], count, faiss.METRIC_INNER_PRODUCT)
-        best.add_result(scores, rows + start)
+        # faiss.knn is many times slower for so few queries.
+        scores = queries @ vectors[start : start + step].T
+        best.heaps.addn(scores.shape[1], faiss.swig_ptr(scores), start)
     best.finalize()
     return best.D, best.I
 

@@ -67,7 +67,8 @@ def calibrate(
                 is_hit[real] = exact >= last_score - _TIE
             found[np.sort(firsts[is_hit])[: len(true_nodes)]] += 1
             wanted += len(true_nodes)
-        return (found.cumsum() / max(wanted, 1)).astype(np.float32)
+        recalls: Floats = (found.cumsum() / max(wanted, 1)).astype(np.float32)
+        return recalls
 
     for depth in _DEPTHS:
         best: Setting | None = None

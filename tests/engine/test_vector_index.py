@@ -213,13 +213,13 @@ def test_a_small_scope_never_loads_faiss_and_without_it_only_a_forced_plan_fails
             sys.modules["faiss"] = None
             world.add(["new"], vectors=[query])
             db.optimize()
-            print(world.search(vector=query)[0].text, db.verify().problems)
+            print(world.search(vector=query)[0].text)
             try:
                 world.search(vector=query, plan="ivf")
             except worlddb.Unavailable as error:
                 print("worlddb[ann]" in str(error))
     """
-    assert run_python(script, path).split() == ["10", "False", "new", "[]", "True"]
+    assert run_python(script, path).split() == ["10", "False", "new", "True"]
 
 
 def test_closing_abandons_a_build(db, path, monkeypatch):

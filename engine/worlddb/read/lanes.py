@@ -142,5 +142,5 @@ def _check_vectors(view: View, nodes: Ordinals) -> None:
     if 2 * len(nodes) > nodes[-1] - nodes[0]:
         vectors.check_range(int(spans.data[nodes[0], 0]), int(spans.data[nodes[-1]].sum()))
     else:
-        owned = spans.data.take(nodes, axis=0)
-        vectors.check_rows(expand_ranges(owned[:, 0], owned[:, 1]))
+        firsts, counts = spans.data.take(nodes, axis=0).T
+        vectors.check_rows(firsts if (counts == 1).all() else expand_ranges(firsts, counts))
