@@ -10,7 +10,7 @@ import numpy as np
 
 import worlddb
 
-from .workloads import median_ratio, time_in_turns, unit
+from .workloads import median_ratio, take_turns, unit
 
 FEW, MANY = 1_000, 100_000
 BULK = 10_000
@@ -74,7 +74,7 @@ class ResolveName:
             bulk_s = load(many, names[:MANY])
             small.optimize()
             large.optimize()
-            times = time_in_turns(
+            times = take_turns(
                 lambda i: few.entity(new[i]),
                 lambda i: many.entity(new[i]),
                 lambda i: few.entity(names[i * FEW // CALLS]),

@@ -8,7 +8,7 @@ import numpy as np
 import worlddb
 from worlddb.models.embedders import DEFAULT_MODEL, make_embedder
 
-from .workloads import median_ratio, time_in_turns, unit
+from .workloads import median_ratio, take_turns, unit
 
 TURNS = 600
 THINGS = ["kayak", "cello", "greenhouse", "bicycle", "sourdough", "telescope", "quilt", "camper van", "kiln", "beehive"]
@@ -20,9 +20,7 @@ def draw_history(seeded):
     for turn in range(TURNS):
         thing, other = seeded.sample(THINGS, 2)
         text = f"I {seeded.choice(DEEDS)} my {thing} at the {seeded.choice(PLACES)}, and it took {turn} minutes."
-        text += seeded.choice(
-            [f" How is your {other} coming along?", " It was a good day, all in all."]
-        )
+        text += seeded.choice([f" How is your {other} coming along?", " It was a good day, all in all."])
         day = f"2026-{1 + turn // 60:02}-{1 + turn // 30 % 2 * 14:02}T18:30"
         yield {"content": text, "speaker": ("Nia", "Teo")[turn % 2], "session": day, "at": day, "key": str(turn)}
 
@@ -40,7 +38,7 @@ class Recall:
             world = db.world("a")
             world.add(draw_history(seeded))
             world.recall(questions[0])
-            return time_in_turns(
+            return take_turns(
                 lambda i: world.recall(questions[i]),
                 lambda i: world.search(questions[i]),
                 lambda i: model.embed_queries([questions[i]]),

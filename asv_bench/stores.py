@@ -60,7 +60,7 @@ def warm_times(calls):
     """Return CALLS times in milliseconds for each named call, after a first call that loads its kernels."""
     for call in calls.values():
         call(CALLS)
-    return dict(zip(calls, workloads.time_in_turns(*calls.values(), each=CALLS // 10), strict=True))
+    return dict(zip(calls, workloads.take_turns(*calls.values(), each=CALLS // 10), strict=True))
 
 
 def recall_at_10(world, queries):

@@ -8,7 +8,7 @@ import rocksdict
 
 import worlddb
 
-from .workloads import draw_vectors, time_in_turns, unit
+from .workloads import draw_vectors, take_turns, unit
 
 WRITES = 5000
 
@@ -27,7 +27,7 @@ class SyncedAdd:
             rocksdict.Rdict(str(Path(folder, "bare")), rocksdict.Options(raw_mode=True)) as bare,
         ):
             world = db.world("a")
-            ours, theirs = time_in_turns(
+            ours, theirs = take_turns(
                 lambda i: world.add(texts[i], vectors=vectors[i : i + 1]),
                 lambda i: bare.put(i.to_bytes(8), texts[i].encode() + vectors[i].tobytes(), synced),
                 each=WRITES // 10,

@@ -8,7 +8,7 @@ import numpy as np
 
 import worlddb
 
-from .workloads import median_ratio, time_in_turns, unit
+from .workloads import median_ratio, take_turns, unit
 
 SHORT, LONG = 100, 100_000
 START = datetime(2020, 1, 1, tzinfo=UTC)
@@ -48,7 +48,7 @@ class LongTimeline:
             worlddb.open(Path(folder, "short"), embedder=None, sync=False) as small,
         ):
             long, short = fill(large, LONG), fill(small, SHORT)
-            return {call: time_in_turns(long[call], short[call]) for call in self.params}
+            return {call: take_turns(long[call], short[call]) for call in self.params}
 
     @unit("ms")
     def track_long_median(self, times, call):

@@ -6,7 +6,7 @@ import numpy as np
 
 import worlddb
 
-from .workloads import draw_vectors, median_ratio, time_in_turns, unit
+from .workloads import draw_vectors, median_ratio, take_turns, unit
 
 ROWS = 200_000
 BATCH = 10_000
@@ -29,9 +29,7 @@ def measure(shape):
         db.optimize()
         found = [{int(hit.text) for hit in world.search(vector=query)} for query in queries]
         recall = np.mean([len(ids & set(numpy_top_10(rows, q))) / 10 for ids, q in zip(found, queries, strict=True)])
-        ours, theirs = time_in_turns(
-            lambda i: world.search(vector=queries[i]), lambda i: numpy_top_10(rows, queries[i])
-        )
+        ours, theirs = take_turns(lambda i: world.search(vector=queries[i]), lambda i: numpy_top_10(rows, queries[i]))
     return {"ours": ours, "numpy": theirs, "recall": float(recall)}
 
 

@@ -18,7 +18,7 @@ def draw_vectors(count, seed, shape="clustered"):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def time_in_turns(*calls, rounds=10, each=20):
+def take_turns(*calls, rounds=10, each=20):
     """Return each call's times in milliseconds. A call is given the number of its repeat."""
     times = [[] for _ in calls]
     for first in range(0, rounds * each, each):

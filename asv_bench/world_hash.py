@@ -8,7 +8,7 @@ import numpy as np
 
 import worlddb
 
-from .workloads import median_ratio, time_in_turns, unit
+from .workloads import median_ratio, take_turns, unit
 
 FEW, MANY = 1_000, {"nodes": 1_000_000, "worlds": 100_000}
 BULK = 10_000
@@ -47,7 +47,7 @@ def measure(children, many):
         load(small, children, FEW)
         seal_s = load(large, children, many)
         calls = add_and_hash(small, children, FEW), add_and_hash(large, children, many)
-        return dict(zip(("few", "many"), time_in_turns(*calls, each=CALLS // 10), strict=True), seal_s=seal_s)
+        return dict(zip(("few", "many"), take_turns(*calls, each=CALLS // 10), strict=True), seal_s=seal_s)
 
 
 class WorldHash:

@@ -24,7 +24,7 @@ _SIGN_WEIGHTS = {"entities": 2.0, "state": 8.0, "dates": 4.0}
 _RANK_FUSION_K = 60
 _RERANKED = 40
 _AGED = 200
-RERANKER_WEIGHT = 0.4
+_RERANKER_WEIGHT = 0.2
 
 
 class Ranking(NamedTuple):
@@ -123,7 +123,7 @@ def _rerank(pool: Pool, fused: Scores, reranker: Reranker, unit: float) -> None:
         quote = best_passage(reading, question, number, content.text)
         passages.append(f"{content.speaker}: {quote}" if content.speaker else quote)
     logits = reranker.score(question.text, passages)
-    fused[best] += unit * RERANKER_WEIGHT * (logits - logits.min())
+    fused[best] += unit * _RERANKER_WEIGHT * (logits - logits.min())
 
 
 def _prefer_recent(pool: Pool, fused: Scores, half_life_us: int, k: int, unit: float) -> None:
