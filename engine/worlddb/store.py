@@ -35,9 +35,11 @@ class Profile(NamedTuple):
 
     buffers: Buffers = Buffers()
     selections_bytes: int = 96 << 20
+    # How many rows a bulk load or a replay may index ahead of the disk.
+    tail_rows: int = 65_536
 
 
-PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20)}
+PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20, 8192)}
 
 
 class Store:
@@ -66,7 +68,7 @@ class Store:
             self._switching, self.reembedding = threading.Lock(), threading.Lock()
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
-            self.index = Index(self.ledger, self.worlds, self.embedding.record.generation)
+            self.index = Index(self.ledger, self.worlds, self.embedding.record.generation, profile.tail_rows)
             self.selections: Cache[Any] = Cache(profile.selections_bytes)
             self.edge_types = Registry()
             self.shown = self.ledger.durable

@@ -26,12 +26,12 @@ _log = logging.getLogger("worlddb")
 _UNINDEXED_NODES_MAX = 256
 # The tail is scanned without codes and replayed after a crash, so it is kept short.
 _TAIL_ROWS = 4096
-# Past this, a bulk writer waits for the disk.
-_TAIL_ROWS_MAX = 65_536
 
 
 class Index:
-    def __init__(self, ledger: Ledger, worlds: Worlds, generation: int) -> None:
+    def __init__(self, ledger: Ledger, worlds: Worlds, generation: int, tail_rows_max: int) -> None:
+        """Past `tail_rows_max` unsaved rows, a bulk writer waits for the disk."""
+        self._tail_rows_max = tail_rows_max
         self._ledger, self._folder = ledger, ledger.folder.index
         self._projector = Projector(ledger, worlds)
         # Taken in this order.
@@ -45,7 +45,7 @@ class Index:
         self.error: str | None = None
         self.view = self._load(generation) or View(generation=generation)
         self._saved_tx = self.view.tip.tx
-        if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > _TAIL_ROWS_MAX:
+        if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > self._tail_rows_max:
             self.rebuild(self.view, start=self.view)
         if not ledger.read_only:
             self._ann_builder.wake()
@@ -65,7 +65,7 @@ class Index:
                 self._advance(tip)
             finally:
                 self._advancing.release()
-        if is_large and self._pending is not None and _tail_rows(self.view) > _TAIL_ROWS_MAX:
+        if is_large and self._pending is not None and _tail_rows(self.view) > self._tail_rows_max:
             self._pending.result()
 
     def follow(self) -> None:
@@ -229,7 +229,7 @@ class Index:
     def _next_stop(self, reached: Tip, target: Tip) -> Tip:
         """The first commit that is a full tail beyond `reached`, so that a long replay runs in bounded memory."""
         txs = range(reached.tx + 1, target.tx)
-        wanted = reached.node_count + _TAIL_ROWS_MAX // 2
+        wanted = reached.node_count + self._tail_rows_max // 2
         return self._ledger.tip(txs.start + bisect_left(txs, wanted, key=lambda tx: self._ledger.tip(tx).node_count))
 
 

@@ -74,7 +74,7 @@ def as_path(path: object) -> tuple[str, ...]:
 
 def show_path(path: tuple[str, ...]) -> WorldPath:
     """The form that `Database.world` takes: a string, unless a segment holds a slash."""
-    return path if any("/" in segment for segment in path) else "/".join(path)
+    return path if "/" in "".join(path) else "/".join(path)
 
 
 def as_moment(value: object, what: str) -> Moment:

@@ -55,7 +55,10 @@ class Writer:
         raise NotFound(f"There is no {what} {node_id} in this world. Check the id and the world's path.")
 
     def holds(self, number: int, stored: Stored) -> bool:
-        return stored.entry.home == self.world.number or self.world.number in self.containers(number, stored)
+        world, home = self.world.number, stored.entry.home
+        if home == world or (home is not None and world in self.store.worlds.at(self.draft, home).lineage):
+            return True
+        return world in self.containers(number, stored)
 
     def containers(self, number: int, stored: Stored) -> Iterator[int]:
         """Yield all that contains the node, its own worlds first. Some may repeat."""
