@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from worlddb import limits, requests
 from worlddb.consolidate.extraction import extract_added
 from worlddb.consolidate.passes import consolidate
+from worlddb.courtesy import callers
 from worlddb.handlers import register_edge_type
 from worlddb.index.arrays import Damaged
 from worlddb.limits import check_limit
@@ -134,9 +135,11 @@ class LocalExecutor:
             if self._closing:
                 raise InvalidInput("This store is closed. Open it again.")
             self._running += 1
+        callers.add(caller := threading.get_ident())
         try:
             return self._run_repairing(handler, argument)
         finally:
+            callers.discard(caller)
             with self._idle:
                 self._running -= 1
                 if self._closing:

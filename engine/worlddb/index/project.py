@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from worlddb.courtesy import courteously
 from worlddb.index.arrays import Array
 from worlddb.index.fields import FIELD_KEY, metadata_keys
 from worlddb.index.postings import Table
@@ -50,7 +51,7 @@ class Projector:
         tag_docs: list[int] = []
         fields: list[bytes] = []
         field_docs: list[int] = []
-        for number, stored in zip(numbers, self._reader.nodes(numbers), strict=True):
+        for number, stored in courteously(zip(numbers, self._reader.nodes(numbers), strict=True)):
             entry = stored.entry
             content = _ERASED if stored.body is None else stored.content()
             said = f"{content.speaker} {content.text}" if content.speaker else content.text

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from worlddb import limits
+from worlddb.courtesy import courteously
 from worlddb.inputs.chat import UNSTORED_ROLES, as_role, is_plain, read_message
 from worlddb.inputs.parts import Fields
 from worlddb.inputs.values import as_metadata, as_moment, as_name, as_text
@@ -71,7 +72,7 @@ def _read_many(items: Iterable[object], shared: Event) -> Parsed:
     events: list[Event] = []
     origins: list[int] = []
     count = skipped = characters = 0
-    for item in items:
+    for item in courteously(items):
         try:
             made = _read_item(item, shared)
         except InvalidInput as error:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from worlddb.courtesy import courteously
 from worlddb.requests import Add, CheckAdd, Event
 from worlddb.store import Store
 from worlddb.write.items import Item, embed_unmatched, expected_ids, stored_matches
@@ -37,7 +38,7 @@ class AddEvents(Write):
         outcome: Outcome = []
         self.to_extract = []
         homes: dict[str | None, int] = {}
-        for item in self._items:
+        for item in courteously(self._items):
             content, world = item.content, writer.world
             mark = item.mark(world)
             if (match := item.match(writer.draft, world, mark)) is not None:
@@ -79,7 +80,7 @@ def _store_linked(writer: Writer, item: Item, entry: NodeEntry, marks: list[byte
 def _items(events: list[Event]) -> list[Item]:
     items = []
     seen: Counter[bytes] = Counter()
-    for event in events:
+    for event in courteously(events):
         if event.type in _RESERVED_TYPES:
             raise InvalidInput(f"The type {event.type!r} is reserved. Choose another name for it.")
         part = event.part if event.key is not None and event.part[1] > 1 else None

@@ -4,6 +4,7 @@ from datetime import date
 
 from msgspec.structs import replace
 
+from worlddb.courtesy import courteously
 from worlddb.requests import AssertFacts, Claim, Define
 from worlddb.results import Entity
 from worlddb.store import Store
@@ -69,7 +70,7 @@ class AssertClaims(Write):
     def apply(self, writer: Writer) -> Outcome:
         subjects: dict[str | Entity, int] = {}
         outcome: Outcome = []
-        for claim, item in zip(self._claims, self._items, strict=True):
+        for claim, item in courteously(zip(self._claims, self._items, strict=True)):
             promised = item.body.id
             value_key = _value_key(writer, claim.value, item)
             mark = item.mark(writer.world)

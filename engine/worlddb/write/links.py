@@ -2,6 +2,7 @@
 
 from blake3 import blake3
 
+from worlddb.courtesy import courteously
 from worlddb.registry import Handler
 from worlddb.requests import ChangeLinks, End
 from worlddb.store import Store
@@ -25,7 +26,7 @@ class ChangeLinksWrite(Write):
 
     def apply(self, writer: Writer) -> Outcome:
         self.duplicates = 0
-        for source_end, name, target_end in self._request.triples:
+        for source_end, name, target_end in courteously(self._request.triples):
             handler = None if name in LINKS else _handler(writer, name)
             source = _locate(writer, source_end, name, "source")
             target = _locate(writer, target_end, name, "target")
