@@ -1,5 +1,7 @@
 """`link` and `unlink`: finds each edge's ends and its type's handler."""
 
+from functools import cache, partial
+
 from blake3 import blake3
 
 from worlddb.courtesy import courteously
@@ -26,10 +28,12 @@ class ChangeLinksWrite(Write):
 
     def apply(self, writer: Writer) -> Outcome:
         self.duplicates = 0
+        remembering = cache(partial(_locate, writer))
         for source_end, name, target_end in courteously(self._request.triples):
             handler = None if name in LINKS else _handler(writer, name)
-            source = _locate(writer, source_end, name, "source")
-            target = _locate(writer, target_end, name, "target")
+            # Adding built-in edges takes nothing out of sight, so an end that was found stays found.
+            locate = remembering if handler is None and self._request.linked else partial(_locate, writer)
+            source, target = locate(source_end, name, "source"), locate(target_end, name, "target")
             program = BUILT_IN[LINKS[name]] if handler is None else _Registered(_code(writer, name, source), handler)
             if program.code in _SYMMETRIC and writer.graph.state(target, program.code, source) is not None:
                 source, target = target, source
