@@ -1,11 +1,13 @@
 """`worlddb eval`, and `recall --explain`."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 from typer.testing import CliRunner
 
 from worlddb.surfaces.cli import app
+from worlddb.surfaces.evaluation.sets import read_set
 
 MESSAGES = {"a": "The kiln is hot.", "b": "The gutter leaks.", "c": "The gutter was mended."}
 QUESTIONS = [
@@ -57,6 +59,13 @@ def test_a_bad_set_is_named(tmp_path, question, message):
     write_set(tmp_path, [QUESTIONS[0], question])
     result = run("eval", tmp_path, "--embedder", "none")
     assert result.exit_code == 1 and message in result.stderr
+
+
+@pytest.mark.parametrize("spelling", ["22/10/2023 09:55 UTC+0", "22 Oct 2023 9:55 am +00:00", 1697968500])
+def test_asked_at_may_be_spelled_as_in_a_history(tmp_path, spelling):
+    write_set(tmp_path, [QUESTIONS[0] | {"asked_at": spelling}])
+    (history,) = read_set(tmp_path)
+    assert datetime.fromisoformat(history.questions[0].asked_at) == datetime(2023, 10, 22, 9, 55, tzinfo=UTC)
 
 
 def test_explain_shows_the_lanes_the_budget_and_the_gate(tmp_path):

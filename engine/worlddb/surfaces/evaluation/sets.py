@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from worlddb.api.world import World
+from worlddb.importers.dates import read_time
 from worlddb.importers.driver import stage
 from worlddb.importers.jsonl import read_jsonl
 from worlddb.inputs.values import as_optional_moment
@@ -72,6 +73,8 @@ def _read_question(line: str) -> Labelled:
     if isinstance(fields.get("evidence"), list):
         fields["evidence"] = [str(key) for key in fields["evidence"]]
     fields |= {name: str(fields[name]) for name in ("history", "category") if name in fields}
+    if "asked_at" in fields:
+        fields["asked_at"] = str(read_time(fields["asked_at"], "asked_at"))
     question = msgspec.convert(fields, Labelled, strict=False)
     as_optional_moment(question.asked_at, "asked_at")
     if question.answerable and not question.evidence:
