@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from worlddb import requests
 from worlddb.api.arguments import as_file_path, as_head
+from worlddb.api.searches import as_search
 from worlddb.api.transaction import Transaction
-from worlddb.api.world import World, as_search
+from worlddb.api.world import World
 from worlddb.consolidate.passes import Consolidation
 from worlddb.executor import Executor, LocalExecutor
 from worlddb.inputs.facts import as_batch

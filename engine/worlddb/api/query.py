@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from worlddb import limits, requests
 from worlddb.api.arguments import KnownAt, Where, as_filter, as_known_at, as_query
 from worlddb.inputs.facts import as_batch
-from worlddb.inputs.values import Time, WorldPath, as_count, as_id, as_name, as_optional_moment, as_path, as_vectors
+from worlddb.inputs.values import Time, WorldPath, as_count, as_id, as_name, as_one_vector, as_optional_moment, as_path
 from worlddb.results import Entity, Node, Subgraph
 from worlddb_ledger.errors import InvalidInput
 
@@ -98,9 +98,7 @@ def as_start(
 ) -> requests.RunQuery:
     if (ids is None) == (text is None and vector is None):
         raise InvalidInput("A query starts either from ids, or from text=, vector= or both.")
-    rows = None if vector is None else as_vectors(vector, "vector").copy()
-    if rows is not None and len(rows) != 1:
-        raise InvalidInput(f"vector has {len(rows)} rows. Give one.")
+    rows = as_one_vector(vector)
     given = None if ids is None else [ids] if isinstance(ids, Id) else as_batch(ids, "ids")
     return requests.RunQuery(
         requests.Filter(world),

@@ -1,11 +1,10 @@
 """`World`: a place in the store, and the calls that write to it and read from it."""
 
 import builtins
-import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, cast, overload
+from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
@@ -23,6 +22,7 @@ from worlddb.inputs.values import (
     as_json,
     as_metadata,
     as_name,
+    as_one_vector,
     as_optional_moment,
     as_optional_name,
     as_path,
@@ -305,9 +305,7 @@ class World:
         rerank: bool = True,
     ) -> builtins.list[Hit]:
         """Return the `k` best nodes, best first. Unlike `recall`, this never refuses."""
-        rows = None if vector is None else as_vectors(vector, "vector")
-        if rows is not None and len(rows) != 1:
-            raise InvalidInput(f"vector has {len(rows)} rows. Give one, or call search_many.")
+        rows = as_one_vector(vector, "Give one, or call search_many.")
         wanted = as_filter(self._path, where, valid_at, known_at, type, None, include_superseded)
         return self._search(
             None if query is None else [query],
@@ -356,9 +354,7 @@ class World:
         known_at: KnownAt | None = None,
     ) -> builtins.list[WorldHit]:
         """Return the `k` worlds and sessions inside this one whose composed embeddings are nearest, best first."""
-        rows = None if vector is None else as_vectors(vector, "vector")
-        if rows is not None and len(rows) != 1:
-            raise InvalidInput(f"vector has {len(rows)} rows. Give one.")
+        rows = as_one_vector(vector)
         if pooling not in ("attention", "mean"):
             raise InvalidInput(f"pooling is {pooling!r}. Use 'attention' or 'mean'.")
         if isinstance(temperature, bool) or not isinstance(temperature, int | float) or not 1e-6 <= temperature <= 1e6:
@@ -477,17 +473,3 @@ def _as_triple(triple: object) -> tuple[requests.End, str, requests.End]:
         raise InvalidInput(f"An edge is (source, type, target), not {str(triple)[:80]}.")
     source, target = (end._path if isinstance(end, World) else as_id(end, "An edge's end") for end in triple[::2])
     return source, as_name(triple[1], "An edge's type"), target
-
-
-_SEARCH_FIELDS = {"world", *inspect.signature(World.search).parameters} - {"self"}
-
-
-def as_search(row: object) -> requests.Search:
-    """The request that `World.search` would make, so that a batch has the very same rules."""
-    if not isinstance(row, Mapping) or "world" not in row:
-        raise InvalidInput("A search is a dict with a world, and a query or a vector.")
-    if unknown := [name for name in row if name not in _SEARCH_FIELDS]:
-        raise InvalidInput(f"A search has no field {unknown[0]!r}. Its fields are {', '.join(sorted(_SEARCH_FIELDS))}.")
-    arguments = dict(row)
-    world = World(lambda request: [request], as_path(arguments.pop("world")))
-    return cast(requests.Search, world.search(**arguments))

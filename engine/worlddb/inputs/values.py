@@ -169,3 +169,13 @@ def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
             cause = f"is too {'large' if squares[row] > 1 else 'small'} for its length to be measured in float32"
         raise InvalidInput(f"Row {row} of {what} {cause}. Check the model that made it.")
     return matrix
+
+
+def as_one_vector(value: ArrayLike | None, remedy: str = "Give one.") -> NDArray[np.float32] | None:
+    """Return an optional `vector` argument as a matrix of one row."""
+    if value is None:
+        return None
+    rows = as_vectors(value, "vector")
+    if len(rows) != 1:
+        raise InvalidInput(f"vector has {len(rows)} rows. {remedy}")
+    return rows
