@@ -10,7 +10,6 @@ from typing import Any, Protocol
 from worlddb import limits, requests
 from worlddb.consolidate.extraction import extract_added
 from worlddb.consolidate.passes import consolidate
-from worlddb.courtesy import callers
 from worlddb.handlers import register_edge_type
 from worlddb.index.arrays import Damaged
 from worlddb.limits import check_limit
@@ -32,6 +31,7 @@ from worlddb.write.links import ChangeLinksWrite
 from worlddb.write.merges import DecideMergeWrite
 from worlddb.write.retention import SetRetention
 from worlddb.write.writer import Expected, Write
+from worlddb_ledger.courtesy import callers
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, Unavailable
 from worlddb_ledger.records import Erased
 

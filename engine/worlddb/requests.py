@@ -32,7 +32,7 @@ class EdgeHooks(Protocol):
 OnProgress = Callable[[str, int, int], object]
 
 
-class Event(Struct, frozen=True):
+class Event(Struct, frozen=True, gc=False):
     """One thing said or done, ready to store."""
 
     text: str

@@ -17,6 +17,7 @@ class Draft(Reader):
     def __init__(self, base: Source, previous: Tip, clock_us: int) -> None:
         self.overlay = Overlay(base)
         super().__init__(self.overlay)
+        self._nodes, self._vectors = self.overlay.changes[Family.NODES], self.overlay.changes[Family.VECTORS]
         self.previous = previous
         self.tx = previous.tx + 1
         self.clock_us = clock_us
@@ -42,7 +43,7 @@ class Draft(Reader):
         self.node_count += 1
         stored = Stored(self.tx, self.recorded_at, entry, body.packed, list(marks), list(groups), value_key)
         self.entries.append(msgspec.Raw(encode(entry)))
-        self.overlay.changes[Family.NODES][pack(number)] = encode(stored)
+        self._nodes[pack(number)] = encode(stored)
         self.overlay.put_rows(tables.node_rows(number, stored))
         if groups or value_key:
             for row in tables.listed_node_rows(number, stored):
@@ -51,27 +52,27 @@ class Draft(Reader):
 
     def record(self, change: Change) -> None:
         self.entries.append(msgspec.Raw(encode(change)))
-        for row in tables.change_rows(change, self.tx, self.timeline_ended_by(change)):
-            self.overlay.put_listed(*row)
+        for prefix, suffix, value in tables.change_rows(change, self.tx, self.timeline_ended_by(change)):
+            self.overlay.put_listed(prefix, suffix, value)
 
     def erase(self, number: int, generations: Iterable[int]) -> None:
         """Delete the node's body and vectors, and every row that was made from them."""
         stored = self.node(number)
         bare = Stored(stored.tx, stored.recorded_at, stored.entry, None)
         self.record(EraseEntry(number))
-        self.overlay.changes[Family.NODES][pack(number)] = encode(bare)
-        self.overlay.put_rows(dict.fromkeys(tables.node_rows(number, stored).keys() - tables.node_rows(number, bare)))
+        self._nodes[pack(number)] = encode(bare)
+        self.overlay.put_rows(dict.fromkeys(tables.node_rows(number, stored)) | tables.node_rows(number, bare))
         for prefix, suffix, _ in tables.listed_node_rows(number, stored):
             self.overlay.put_listed(prefix, suffix, None)
         for row in tables.listed_node_rows(number, bare):
             self.overlay.put_listed(*row)
         for generation in generations:
-            self.overlay.changes[Family.VECTORS][vector_key(generation, number)] = None
+            self._vectors[vector_key(generation, number)] = None
         self.erased += 1
         self.erased_places += stored.entry.kind in PLACES
 
     def attach_vectors(self, generation: int, number: int, attachment: bytes) -> None:
-        self.overlay.changes[Family.VECTORS][vector_key(generation, number)] = attachment
+        self._vectors[vector_key(generation, number)] = attachment
 
     def set_setting(self, name: str, value: bytes) -> None:
         self.overlay.changes[Family.SETTINGS][name.encode()] = value

@@ -5,6 +5,8 @@ from typing import Any
 
 from blake3 import blake3
 
+from worlddb_ledger.courtesy import LIGHT, courteously
+
 HASH_BYTES = 32
 
 # Given (level, index), the hash of the complete subtree over the leaves [index << level, (index + 1) << level).
@@ -29,7 +31,7 @@ class Tree:
         """The root over hashed leaves."""
         level = list(leaves)
         while len(level) > 1:
-            level = [*map(self.parent, level[0::2], level[1::2]), *level[len(level) & ~1 :]]
+            level = [*map(self.parent, courteously(level[0::2], LIGHT), level[1::2]), *level[len(level) & ~1 :]]
         return self.fold(level)
 
     def fold(self, peaks: Sequence[bytes]) -> bytes:

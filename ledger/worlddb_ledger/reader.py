@@ -35,15 +35,26 @@ class Reader:
         return decode(_present(self.source.get(Family.NODES, pack(number)), "Node", number), STORED)
 
     def nodes(self, numbers: Sequence[int]) -> list[Stored]:
+        return list(self.each_node(numbers))
+
+    def each_node(self, numbers: Sequence[int]) -> Iterator[Stored]:
+        """Decodes each as it is wanted. Thousands alive at once would set off full collections of garbage."""
         values = self.source.get_many(Family.NODES, [pack(number) for number in numbers])
-        return [decode(_present(value, "Node", number), STORED) for number, value in zip(numbers, values, strict=True)]
+        for number, value in zip(numbers, values, strict=True):
+            yield decode(value or _present(value, "Node", number), STORED)
 
     def vectors(self, generation: int, numbers: Sequence[int]) -> list[bytes | None]:
         return self.source.get_many(Family.VECTORS, [vector_key(generation, number) for number in numbers])
 
     def number_of(self, node_id: bytes) -> int | None:
         value = self.source.get(Family.TABLES, tables.ID + node_id)
-        return None if value is None else unpack(value)
+        return None if value is None else unpack(value[:8])
+
+    def memories(self, node_ids: Sequence[bytes]) -> list[tuple[int, int] | None]:
+        """The number and the home of each that is a memory and is not erased, without a visit to the nodes."""
+        values = self.source.get_many(Family.TABLES, [tables.ID + node_id for node_id in node_ids])
+        pair = tables.TWO_NUMBERS
+        return [pair.unpack(value) if value and len(value) == pair.size else None for value in values]
 
     def find(self, mark: bytes) -> int | None:
         value = self.source.get(Family.TABLES, tables.MARK + mark)

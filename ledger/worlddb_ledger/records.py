@@ -10,6 +10,7 @@ import zstandard
 from blake3 import blake3
 from msgspec import Struct
 
+from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.entries import Entry, FactEntry, NodeEntry
 from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.merkle import TREE
@@ -58,10 +59,11 @@ class Commit(Struct, frozen=True, array_like=True):
     entries: list[msgspec.Raw]
 
     def decode_entries(self) -> list[Entry]:
-        return [decode(entry, ENTRY) for entry in self.entries]
+        return [decode(entry, ENTRY) for entry in courteously(self.entries, LIGHT)]
 
     def leaf(self) -> bytes:
-        return commit_leaf(self.tx, self.recorded_at, TREE.root_of([TREE.leaf(bytes(e)) for e in self.entries]))
+        leaves = [TREE.leaf(bytes(entry)) for entry in courteously(self.entries, LIGHT)]
+        return commit_leaf(self.tx, self.recorded_at, TREE.root_of(leaves))
 
 
 def commit_leaf(tx: int, recorded_at: int, entries_root: bytes) -> bytes:
@@ -126,7 +128,7 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
         if self.body is None:
             raise Erased(f"The body of node {self.entry.id.hex()} is gone, with no erasure. Restore from a backup.")
         text = _decompress(self.body[NONCE_BYTES:])
-        if blake3(self.nonce + text).digest() != self.entry.id:
+        if blake3(self.body[:NONCE_BYTES] + text).digest() != self.entry.id:
             raise StoreCorrupt(f"The body of node {self.entry.id.hex()} does not match its id. Restore from a backup.")
         return text
 
@@ -135,6 +137,12 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
 
     def fingerprint(self) -> bytes:
         return blake3(self.json()).digest()
+
+
+def nonces(count: int) -> list[bytes]:
+    """From one system call, since each gives up the GIL."""
+    noise = os.urandom(count * NONCE_BYTES)
+    return [noise[start : start + NONCE_BYTES] for start in range(0, len(noise), NONCE_BYTES)]
 
 
 def make_mark(salt: bytes, purpose: bytes, data: bytes) -> bytes:

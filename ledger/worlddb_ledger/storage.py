@@ -3,7 +3,7 @@
 import logging
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import StrEnum
 from itertools import groupby
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import rocksdict
 
+from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.errors import Error, StoreCorrupt, Unavailable
 from worlddb_ledger.forking import Process
 from worlddb_ledger.gaps import as_if_cut, cut_file, cuts_to_try, find_gap, garbled_files, has_first_log
@@ -117,14 +118,35 @@ class Storage:
                 return
             position, count, skip = prefix + rows[-1][0], min(count * 4, 128 if family is Family.LOG else 2048), 1
 
+    def used_prefixes(self, family: Family, prefixes: Iterable[bytes]) -> set[bytes]:
+        """Return those that some key starts with."""
+        # Making an iterator costs more than a seek, and in order one seek often passes many prefixes.
+        with self._use:
+            cursor = self._families[family].iter()
+            try:
+                used, key = set(), None
+                for prefix in courteously(sorted(prefixes), LIGHT):
+                    if key is None or key < prefix:
+                        cursor.seek(prefix)
+                        if not cursor.valid():
+                            break
+                        key = cursor.key()
+                    if key.startswith(prefix):
+                        used.add(prefix)
+                cursor.status()
+                return used
+            finally:
+                del cursor
+
     def write(self, changes: Changes) -> None:
         """Apply all or none. It survives a crash of the process on return, and a power loss after `sync`."""
         with self._use:
             self._check_writable()
             batch = rocksdict.WriteBatch(raw_mode=True)
             for family, rows in changes.items():
-                for key, value in rows.items():
-                    if value is None:
+                # RocksDB inserts keys faster in order, and holds the GIL meanwhile.
+                for key in courteously(sorted(rows), LIGHT) if rows else ():
+                    if (value := rows[key]) is None:
                         batch.delete(key, self._handles[family])
                     else:
                         batch.put(key, value, self._handles[family])
@@ -395,6 +417,8 @@ def _options(family: Family, cache: rocksdict.Cache, write_bytes: int, create: b
     options.set_write_buffer_size(write_bytes)
     options.set_max_total_wal_size(max(8 * write_bytes, 16 << 20))
     options.set_max_open_files(128)
+    # In the default 64 shards, three files that share one take turns, and every read reopens one of them.
+    options.set_table_cache_num_shard_bits(0)
     options.set_max_file_opening_threads(1)
     options.set_keep_log_file_num(1)
     options.set_max_log_file_size(1 << 20)

@@ -99,7 +99,7 @@ def _derive(reader: Reader, after: Tip, until: int, progress: OnProgress) -> Ite
 
 def _keys_erased(number: int, stored: Stored) -> list[bytes]:
     listed = _joined(tables.listed_node_rows(number, stored))
-    return [*(tables.MARK + mark for mark in stored.marks), *(key for key, _ in listed)]
+    return [*tables.node_rows(number, stored), *(key for key, _ in listed)]
 
 
 def _joined(rows: Iterable[tables.ListedRow]) -> Iterator[_Change]:

@@ -6,11 +6,11 @@ A row that can change has the `tx` of the change in its key, so that every past 
 import struct
 from collections.abc import Iterator
 
-from worlddb_ledger.entries import Change, EdgeEntry, EndEntry, FactEntry, Progress, RetractEntry, TaskEntry
+from worlddb_ledger.entries import MEMORIES, Change, EdgeEntry, EndEntry, FactEntry, Progress, RetractEntry, TaskEntry
 from worlddb_ledger.records import Stored, encode
 
 # Looked up whole.
-ID = b"i"  # id -> node
+ID = b"i"  # id -> node, then its home if it is a memory that is not erased
 MARK = b"m"  # mark -> node
 RETRACTED = b"x"  # node -> nothing
 # Scanned: the prefix, then the suffix, then the value.
@@ -24,6 +24,7 @@ RETIRED = b"r"  # node; time, tx -> offset in seconds
 TASKS = b"t"  # task; node -> progress, while it is not done
 DROPPED = b"d"  # task; node, tx -> count
 
+TWO_NUMBERS = struct.Struct(">QQ")
 THREE_NUMBERS = struct.Struct(">QQQ")
 FOUR_NUMBERS = struct.Struct(">QQQQ")
 TIME_BIAS = 2**63
@@ -52,7 +53,8 @@ def length_class(length_us: int) -> int:
 
 def node_rows(number: int, stored: Stored) -> dict[bytes, bytes]:
     entry, value = stored.entry, pack(number)
-    rows = {ID + entry.id: value}
+    is_linkable = stored.body is not None and entry.kind in MEMORIES
+    rows = {ID + entry.id: value + pack(entry.home or 0) if is_linkable else value}
     if entry.key is not None:
         rows[MARK + entry.key] = value
     for mark in stored.marks:
@@ -74,7 +76,7 @@ def listed_node_rows(number: int, stored: Stored) -> Iterator[ListedRow]:
 def change_rows(change: Change, tx: int, timeline: int | None) -> Iterator[ListedRow]:
     """`timeline` is that of the fact that an `EndEntry` ends."""
     if isinstance(change, EdgeEntry):
-        linked = bytes([change.linked])
+        linked = b"\1" if change.linked else b"\0"
         yield OUTGOING + pack(change.source), THREE_NUMBERS.pack(change.type, change.target, tx), linked
         yield INCOMING + pack(change.target), THREE_NUMBERS.pack(change.type, change.source, tx), linked
     elif isinstance(change, EndEntry):

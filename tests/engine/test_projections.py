@@ -58,8 +58,10 @@ def expected(saved, path):
 
 @pytest.fixture
 def nodes_read(monkeypatch):
-    numbers, real_nodes = [], Reader.nodes
-    monkeypatch.setattr(Reader, "nodes", lambda reader, wanted: numbers.extend(wanted) or real_nodes(reader, wanted))
+    numbers, real_nodes = [], Reader.each_node
+    monkeypatch.setattr(
+        Reader, "each_node", lambda reader, wanted: numbers.extend(wanted) or real_nodes(reader, wanted)
+    )
     return numbers
 
 

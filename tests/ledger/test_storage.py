@@ -255,3 +255,17 @@ def test_scans_of_storage_and_of_an_overlay_match_a_sorted_dict(storage, seed):
             assert list(source.scan(Family.TABLES, b"b", start)) == [row for row in listed if row[0] >= start]
             below = [row for row in reversed(listed) if not start or row[0] <= start]
             assert list(source.scan(Family.TABLES, b"b", start, reverse=True)) == below
+
+
+def test_the_used_prefixes_are_those_that_a_scan_finds(storage):
+    chance = random.Random(3)
+    keys = [bytes(chance.choices(range(9), k=3)) for _ in range(60)]
+    storage.write({Family.TABLES: dict.fromkeys(keys, b"")})
+    prefixes = [bytes(chance.choices(range(10), k=chance.randint(1, 4))) for _ in range(300)]
+    wanted = {prefix for prefix in prefixes if list(storage.scan(Family.TABLES, prefix))}
+    assert storage.used_prefixes(Family.TABLES, prefixes) == wanted != set()
+
+
+def test_a_look_for_prefixes_raises_at_a_corrupt_block(damaged):
+    with pytest.raises(StoreCorrupt, match="backup"):
+        damaged.used_prefixes(Family.NODES, ROWS)

@@ -10,10 +10,13 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
 
+from worlddb_ledger.courtesy import courteously
+
 Array = NDArray[Any]
 Ordinals = NDArray[np.uint32]
 
 _BLOCK_BYTES = 8192
+_BLOCKS_PER_TURN = 64
 
 
 class Damaged(Exception):
@@ -38,7 +41,9 @@ class Checked:
         if checksums:
             self._block_rows = block_rows(data)
             self._checksums = np.frombuffer(checksums, "<u4")
-            self._passed = np.zeros(len(self._checksums), np.bool_)
+            # The same bytes twice: a range is searched faster as bytes, and scattered blocks as an array.
+            self._flags = bytearray(len(self._checksums))
+            self._passed = np.frombuffer(self._flags, np.bool_)
 
     @classmethod
     def at(cls, file: mmap.mmap | bytes, extent: Extent, dtype: DTypeLike) -> "Checked":
@@ -62,10 +67,9 @@ class Checked:
     def check_range(self, start: int, end: int) -> None:
         if self.is_whole or start >= end:
             return
-        first = start // self._block_rows
-        passed = self._passed[first : (end - 1) // self._block_rows + 1]
-        if not passed.all():
-            self._check_blocks(first + np.flatnonzero(~passed))
+        first, stop = start // self._block_rows, (end - 1) // self._block_rows + 1
+        if self._flags.find(0, first, stop) >= 0:
+            self._check_blocks(first + np.flatnonzero(~self._passed[first:stop]))
 
     def check_rows(self, rows: Array) -> None:
         """`rows` is sorted."""
@@ -76,17 +80,18 @@ class Checked:
             self.check_range(first, last + 1)
             return
         blocks = rows // self._block_rows
-        passed = self._passed[blocks]
-        if not passed.all():
+        passed = self._passed.take(blocks)
+        if np.count_nonzero(passed) < len(passed):
             self._check_blocks(np.unique(blocks[~passed]))
 
     def _check_blocks(self, blocks: Array) -> None:
         raw, size = _raw(self.data), self._block_rows * self.data.strides[0]
-        found = [zlib.crc32(raw[start : start + size]) for start in (blocks.astype(np.int64) * size).tolist()]
+        starts = (blocks.astype(np.int64) * size).tolist()
+        found = [_checksum(raw[start : start + size]) for start in courteously(starts, _BLOCKS_PER_TURN)]
         if found != self._checksums[blocks].tolist():
             raise Damaged("A block does not match its checksum.")
         self._passed[blocks] = True
-        self.is_whole = bool(self._passed.all())
+        self.is_whole = 0 not in self._flags
 
 
 def block_rows(data: Array) -> int:
@@ -99,7 +104,8 @@ def extend_checksums(checksums: bytes, rows_before: int, rows: Array) -> bytes:
         return checksums
     raw, per_block, row_bytes = _raw(rows), block_rows(rows), rows.nbytes // len(rows)
     size, filling = per_block * row_bytes, -rows_before % per_block * row_bytes
-    sums = [zlib.crc32(raw[start : start + size]) for start in range(filling, len(raw), size)]
+    starts = range(filling, len(raw), size)
+    sums = [_checksum(raw[start : start + size]) for start in courteously(starts, _BLOCKS_PER_TURN)]
     if filling:
         sums.insert(0, zlib.crc32(raw[:filling], int.from_bytes(checksums[-4:], "little")))
         checksums = checksums[:-4]
@@ -120,6 +126,11 @@ def expand_ranges(starts: Array, counts: Array) -> NDArray[np.int64]:
     numbers: NDArray[np.int64] = np.repeat(starts - (counts.cumsum() - counts), counts)
     numbers += np.arange(len(numbers))
     return numbers
+
+
+def _checksum(block: memoryview) -> int:
+    # zlib gives up the GIL above 5 KiB, and beside a busy thread each block would then wait 5 ms to get it back.
+    return zlib.crc32(block[_BLOCK_BYTES // 2 :], zlib.crc32(block[: _BLOCK_BYTES // 2]))
 
 
 def _raw(data: Array) -> memoryview:

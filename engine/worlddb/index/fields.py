@@ -21,7 +21,15 @@ _SIGN = 1 << 63
 
 def metadata_keys(metadata: dict[str, Any]) -> set[bytes]:
     """A list counts as each of its items, and a nested field is named with dots."""
-    return {key for field, value in metadata.items() for key in _keys(field, value)}
+    keys: set[bytes] = set()
+    for field, value in metadata.items():
+        kind = type(value)
+        # Long strings seldom repeat.
+        if kind is int or kind is bool or (kind is str and len(value) <= ORDERED_BYTES):
+            keys.add(_common_key(field, value))
+        else:
+            keys.update(_keys(field, value))
+    return keys
 
 
 def field_key(field: str, value: Scalar) -> bytes:
@@ -37,6 +45,9 @@ def field_key(field: str, value: Scalar) -> bytes:
     # What rounding lost keeps integers past 2**53, such as nanosecond times, distinct and in order.
     lost = value - int(rounded) if isinstance(value, int) else 0
     return _field_hash(field) + struct.pack(">cQH", b"n", bits ^ (2**64 - 1 if bits & _SIGN else _SIGN), lost + 2**15)
+
+
+_common_key = lru_cache(maxsize=8192, typed=True)(field_key)
 
 
 def _keys(field: str, value: Any) -> Iterator[bytes]:

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from worlddb.courtesy import courteously
 from worlddb.index.arrays import Array
 from worlddb.index.fields import FIELD_KEY, metadata_keys
 from worlddb.index.postings import Table
 from worlddb.index.segments import Segment, merge_small
-from worlddb.index.tagging import tags_of
+from worlddb.index.tagging import Tagger
 from worlddb.index.tags import Tag
 from worlddb.index.traits import TRAITS, traits_of
 from worlddb.index.view import ENDING, PLACEMENT, View
 from worlddb.index.withdrawals import Ending
 from worlddb.text.words import count_terms
+from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, EraseEntry, Kind, Link, NodeEntry, RetractEntry
 from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
@@ -46,31 +46,31 @@ class Projector:
         return replace(view, tip=tip, columns=columns, segments=tuple(segments))
 
     def _project_nodes(self, numbers: range) -> tuple[Segment, dict[str, Array]]:
-        texts, traits, times = [], [], []
+        tagger = Tagger(self._reader, self._worlds)
+        texts, traits, times, tag_counts, field_counts = [], [], [], [], []
         tags: list[int] = []
-        tag_docs: list[int] = []
         fields: list[bytes] = []
-        field_docs: list[int] = []
-        for number, stored in courteously(zip(numbers, self._reader.nodes(numbers), strict=True)):
+        for stored in courteously(self._reader.each_node(numbers)):
             entry = stored.entry
             content = _ERASED if stored.body is None else stored.content()
             said = f"{content.speaker} {content.text}" if content.speaker else content.text
             texts.append(said if entry.kind in MEMORIES else "")
             times.append(BEGINNING if entry.at is None else entry.at)
-            own = _gap(entry) if stored.body is None else tags_of(self._reader, self._worlds, stored, content)
-            traits.append(traits_of(entry, content, has_date=_DATED in own))
+            own = _gap(entry) if stored.body is None else tagger.tags_of(stored, content)
+            traits.append(traits_of(entry, content, _DATED in own))
             tags += own
-            tag_docs += [number] * len(own)
-            if content.metadata and entry.kind in MEMORIES:
-                fields += metadata_keys(content.metadata)
-                field_docs += [number] * (len(fields) - len(field_docs))
+            tag_counts.append(len(own))
+            keys = metadata_keys(content.metadata) if content.metadata and entry.kind in MEMORIES else ()
+            fields += keys
+            field_counts.append(len(keys))
+        nodes = np.arange(numbers.start, numbers.stop, dtype=np.uint32)
         hashes, docs, counts, lengths = count_terms(texts)
         segment = Segment(
             numbers.start,
             numbers.stop,
             Table.of_sorted(hashes, docs + np.uint32(numbers.start), counts),
-            Table.of(np.array(tags, np.uint64), np.array(tag_docs, np.uint32)),
-            Table.of(np.array(fields, FIELD_KEY), np.array(field_docs, np.uint32)),
+            Table.of(np.array(tags, np.uint64), nodes.repeat(tag_counts)),
+            Table.of(np.array(fields, FIELD_KEY), nodes.repeat(field_counts)),
         )
         return segment, {"traits": np.array(traits, TRAITS), "times": np.array(times, np.int64), "lengths": lengths}
 

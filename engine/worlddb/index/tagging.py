@@ -18,13 +18,34 @@ from worlddb_ledger.worlds import Worlds
 _DAYS_MAX = 14
 _MONTHS_MAX = 13
 _DATES_MAX = 32
+_WRITTEN = MEMORIES - {Kind.FACT, Kind.ENTITY}
+
+_mention_tag = lru_cache(maxsize=16_384)(Tag.MENTION.named)
 
 
-def tags_of(reader: Reader, worlds: Worlds, stored: Stored, content: Content) -> set[int]:
+class Tagger:
+    """Serves one run of nodes, and remembers the tags that they have in common."""
+
+    def __init__(self, reader: Reader, worlds: Worlds) -> None:
+        self._reader, self._worlds = reader, worlds
+        self._shared: dict[tuple[object, ...], tuple[int, ...]] = {}
+
+    def tags_of(self, stored: Stored, content: Content) -> set[int]:
+        entry = stored.entry
+        likeness = (entry.kind, entry.home, content.type, content.session, content.speaker, content.role)
+        if (shared := self._shared.get(likeness)) is None:
+            lineage = () if entry.home is None else self._worlds.at(self._reader, entry.home).lineage
+            is_turn = bool(voice_of(entry, content))
+            shared = _shared_tags(entry.kind, lineage, is_turn, content.type, content.session, content.speaker)
+            self._shared[likeness] = shared
+        tags = _text_tags(content) if entry.kind in _WRITTEN else _structure_tags(self._reader, stored, content)
+        tags.update(shared)
+        return tags
+
+
+def _structure_tags(reader: Reader, stored: Stored, content: Content) -> set[int]:
     entry = stored.entry
-    lineage = () if entry.home is None else worlds.at(reader, entry.home).lineage
-    is_turn = bool(voice_of(entry, content))
-    tags = set(_shared_tags(entry.kind, lineage, is_turn, content.type, content.session, content.speaker))
+    tags: set[int] = set()
     if isinstance(entry, FactEntry):
         named = (reader.node(entry.timeline).entry.about, entity_in(stored.value_key))
         tags.update([Tag.TIMELINE.of(entry.timeline), *(Tag.ABOUT.of(each) for each in named if each is not None)])
@@ -32,12 +53,15 @@ def tags_of(reader: Reader, worlds: Worlds, stored: Stored, content: Content) ->
         tags.update([Tag.TIMELINE_OF.of(entry.about or 0), Tag.PREDICATE.named(content.text)])
     elif entry.kind in (Kind.ENTITY, Kind.ALIAS):
         tags.add(Tag.NAME.named(name_key(content.text)))
-    elif entry.kind in MEMORIES:
-        tags.update(map(Tag.MENTION.named, mentions(content.text)))
-        for mentioned in date_ranges(content.text, content.at)[:_DATES_MAX]:
-            tags.add(Tag.DATED.of(0))
-            is_short = mentioned.last_day - mentioned.first_day < _DAYS_MAX
-            tags.update(day_tags(mentioned) if is_short else list(month_tags(mentioned))[:_MONTHS_MAX])
+    return tags
+
+
+def _text_tags(content: Content) -> set[int]:
+    tags = set(map(_mention_tag, mentions(content.text)))
+    for mentioned in date_ranges(content.text, content.at)[:_DATES_MAX]:
+        tags.add(Tag.DATED.of(0))
+        is_short = mentioned.last_day - mentioned.first_day < _DAYS_MAX
+        tags.update(day_tags(mentioned) if is_short else list(month_tags(mentioned))[:_MONTHS_MAX])
     return tags
 
 

@@ -8,12 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from worlddb import limits
-from worlddb.courtesy import courteously
 from worlddb.inputs.chat import UNSTORED_ROLES, as_role, is_plain, read_message
 from worlddb.inputs.parts import Fields
 from worlddb.inputs.values import as_metadata, as_moment, as_name, as_text
 from worlddb.limits import check_limit
 from worlddb.requests import Event
+from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import Moment
 

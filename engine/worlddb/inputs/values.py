@@ -27,18 +27,23 @@ _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
 
 def clean_text(text: str) -> str:
     """Replace what UTF-8 or a C string cannot hold, half a surrogate pair or a NUL, with U+FFFD."""
+    if text.isascii() and "\0" not in text:
+        return text
     return _UNSTORABLE.sub("\ufffd", text)
 
 
 def as_text(value: object, what: str, limit: int = limits.TEXT_CHARACTERS) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"{what} must be a string, not {type(value).__name__}.")
-    check_limit(len(value), limit, f"Characters in {what}", "Split or shorten it.")
+    if len(value) > limit:
+        check_limit(len(value), limit, f"Characters in {what}", "Split or shorten it.")
     return clean_text(str.__str__(value))
 
 
 def as_name(value: object, what: str) -> str:
     """A key, speaker, session or the like. It is never altered, or two names could become one."""
+    if type(value) is str and 0 < len(value) <= limits.NAME_CHARACTERS and value.isprintable():
+        return value
     if isinstance(value, int) and not isinstance(value, bool):
         value = str(value)
     name = as_text(value, what, limits.NAME_CHARACTERS)
@@ -109,11 +114,31 @@ def as_count(value: object, what: str, limit: int = limits.RESULTS, least: int =
 def as_metadata(value: object) -> dict[str, Any]:
     if value is None:
         return {}
-    if not isinstance(value, Mapping):
+    if type(value) is dict and _is_flat(value):
+        metadata: dict[str, Any] = value.copy()
+    elif isinstance(value, Mapping):
+        metadata = as_json(value, "metadata", limits.METADATA_DEPTH)
+    else:
         raise InvalidInput(f"metadata must be a dict, not {type(value).__name__}.")
-    metadata: dict[str, Any] = as_json(value, "metadata", limits.METADATA_DEPTH)
     check_limit(len(msgspec.json.encode(metadata)), limits.METADATA_BYTES, "Bytes of metadata", "Move it to the text.")
     return metadata
+
+
+def _is_flat(fields: dict[Any, Any]) -> bool:
+    """Whether it holds only scalars that `as_json` would leave as they are, as most metadata does."""
+    for name, value in fields.items():
+        if type(name) is not str or not name.isprintable():
+            return False
+        kind = type(value)
+        if kind is str:
+            is_kept = value.isprintable()
+        elif kind is int:
+            is_kept = -(2**63) <= value < 2**64
+        else:
+            is_kept = kind is bool or value is None or (kind is float and math.isfinite(value))
+        if not is_kept:
+            return False
+    return True
 
 
 def as_json(value: object, what: str, depth: int) -> Any:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -83,10 +84,10 @@ def name_key(name: str) -> str:
 
 def mentions(text: str) -> set[str]:
     """Return the keys of the first 256 names in a message: capitalised runs and their words, codes and handles."""
-    found: set[str] = set()
     shape = _shape(text)
     if (plain := _ONE_CAPITAL.fullmatch(shape)) and plain[1].lower() in _ORDINARY:
-        return found
+        return set()
+    found: set[str] = set()
     for key in _mentions(text, shape):
         found.add(key)
         if len(found) == _MENTIONS_MAX:
@@ -132,35 +133,48 @@ def _mentions(text: str, shape: str) -> Iterator[str]:
     opens_sentence = False
     end = 0
     for match in _CANDIDATE.finditer(shape):
-        start = match.start()
-        if match.lastgroup == "address" or match.end() - start > _WORD_LENGTH_MAX or start < end:
+        start, stop = match.span()
+        kind = match.lastgroup
+        if kind == "address" or stop - start > _WORD_LENGTH_MAX or start < end:
             continue
-        written = text[start : match.end()]
-        key = name_key(written)
-        if match.lastgroup == "handle":
+        key, is_no_name, own_keys = _read_word(text[start:stop])
+        if kind == "handle":
             yield key
+            continue
+        if is_no_name:
             continue
         gap = shape[end:start] if run else ""
         joins = gap == " " or (gap in (".", ". ") and _is_abbreviation(run[-1]) and key not in _ORDINARY)
-        first = not joins and _starts_sentence(shape, start)
-        if key == "i" or (key in _ORDINARY and (first or _is_date(shape, match, key))) or _CLOCK_OR_SIZE.fullmatch(key):
+        first = not joins and (not start or _starts_sentence(shape, start))
+        if key in _ORDINARY and (first or _is_date(shape, match, key)):
             continue
         if not joins or len(run) == _NAME_WORDS_MAX:
-            yield from _run_keys(run, linked, opens_sentence)
-            linked = [*run, *gap.removeprefix("'s").replace("&", "").split()] if _LINK.fullmatch(gap) else []
+            # A run of one word has given its key already.
+            if len(run) > 1 or linked:
+                yield from _run_keys(run, linked, opens_sentence)
+            is_linked = gap and _LINK.fullmatch(gap)
+            linked = [*run, *gap.removeprefix("'s").replace("&", "").split()] if is_linked else []
             run, opens_sentence = [], first
         run.append(key)
-        end = match.end()
-        if _stands_alone(key) or (key in ("us", "it", "who") and written.isupper()):
-            yield key
-        if " " in key and not any(map(str.isdigit, key)):
-            parts = (name_key(written[part.start() : part.end()]) for part in _HYPHENATED.finditer(match[0]))
-            yield from (part for part in parts if part not in _ORDINARY)
+        end = stop
+        yield from own_keys
         if number := _NUMBER_AFTER.match(shape, end):
             run.append(name_key(text[end : number.end()]))
             yield from _run_keys(run, linked, opens_sentence)
             run.pop()
-    yield from _run_keys(run, linked, opens_sentence)
+    if len(run) > 1 or linked:
+        yield from _run_keys(run, linked, opens_sentence)
+
+
+@lru_cache(maxsize=16_384)
+def _read_word(written: str) -> tuple[str, bool, tuple[str, ...]]:
+    """Return its key, whether it is never part of a name, and the keys that it gives by itself."""
+    key = name_key(written)
+    keys = [key] if _stands_alone(key) or (key in ("us", "it", "who") and written.isupper()) else []
+    if " " in key and not any(map(str.isdigit, key)):
+        parts = (name_key(written[part.start() : part.end()]) for part in _HYPHENATED.finditer(_shape(written)))
+        keys += [part for part in parts if part not in _ORDINARY]
+    return key, key == "i" or _CLOCK_OR_SIZE.fullmatch(key) is not None, tuple(keys)
 
 
 def _run_keys(run: list[str], linked: list[str], opens_sentence: bool) -> Iterator[str]:

@@ -13,6 +13,7 @@ import Stemmer
 from numpy.typing import NDArray
 
 from worlddb.text.stop_words import stop_words_of
+from worlddb_ledger.courtesy import courteously
 
 # Raise this when any text would give other terms or hashes, so that stored postings are rebuilt.
 ANALYZER_VERSION = 1
@@ -20,6 +21,7 @@ ANALYZER_VERSION = 1
 _CACHED_PIECES = 100_000
 _CACHED_PIECE_BYTES = 48
 _STACKED_MARKS = 30
+_TEXTS_PER_TURN = 64
 
 # Scripts in which a space does not mark each word.
 _UNSPACED = re.compile(
@@ -73,7 +75,10 @@ def count_terms(
     `docs` are positions in `texts`, `counts` stop at 255, and `lengths` holds the number of terms in each text.
     """
     hashes_of = _piece_hashes.__getitem__
-    packed = [b"".join(map(hashes_of, text.encode(errors="replace").translate(_ASCII_FOLD).split())) for text in texts]
+    packed = [
+        b"".join(map(hashes_of, text.encode(errors="replace").translate(_ASCII_FOLD).split()))
+        for text in courteously(texts, _TEXTS_PER_TURN)
+    ]
     lengths = np.fromiter(map(len, packed), np.uint32, len(packed)) // 8
     hashes = np.frombuffer(b"".join(packed), "<u8")
     order = hashes.argsort(kind="stable")
@@ -90,7 +95,8 @@ class _PieceHashes(dict[bytes, bytes]):
     """The packed term hashes of each piece of text that lies between ASCII spaces or punctuation."""
 
     def __missing__(self, piece: bytes) -> bytes:
-        packed = _packed_hashes(terms(piece.decode()))
+        # Letters and digits of ASCII are one word, and already folded.
+        packed = _packed_hashes([_stem(piece.decode())] if piece.isalnum() else terms(piece.decode()))
         if len(piece) <= _CACHED_PIECE_BYTES:
             if len(self) >= _CACHED_PIECES:
                 self.clear()

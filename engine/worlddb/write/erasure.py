@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pyroaring import BitMap
 
-from worlddb.index.tagging import tags_of
+from worlddb.index.tagging import Tagger
 from worlddb.index.tags import Tag
 from worlddb.requests import Erase, EraseAll
 from worlddb.store import Store
@@ -84,9 +84,10 @@ class Erasure:
         self._view = writer.store.index.view
         self._gone = BitMap()
         self._newer: dict[int, BitMap] = defaultdict(BitMap)
+        tagger = Tagger(self._draft, self._worlds)
         for number in range(self._view.tip.node_count, self._draft.node_count):
             if (stored := self._draft.node(number)).body is not None:
-                for tag in tags_of(self._draft, self._worlds, stored, stored.content()):
+                for tag in tagger.tags_of(stored, stored.content()):
                     self._newer[tag].add(number)
         embedder = read_embedder(self._draft)
         # The next generation is the one that embedding again fills, and the last the one that it has yet to clear.

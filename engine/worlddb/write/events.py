@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from worlddb.courtesy import courteously
 from worlddb.requests import Add, CheckAdd, Event
 from worlddb.store import Store
 from worlddb.write.items import Item, embed_unmatched, expected_ids, stored_matches
 from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.entries import Kind, Link, NodeEntry, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.records import Content
+from worlddb_ledger.records import Body, Content, nonces
 from worlddb_ledger.vectors import pack_each
 
 _RESERVED_TYPES = {"world", "session", "entity"}
@@ -29,7 +29,8 @@ class AddEvents(Write):
                 item.attachment, item.dimensions = attachment, dimensions
 
     def prepare(self) -> None:
-        embed_unmatched(self.store, self.world, [item for item in self._items if item.attachment is None])
+        if self.store.embedding.has_model:
+            embed_unmatched(self.store, self.world, [item for item in self._items if item.attachment is None])
 
     def expect(self, expected: Expected) -> list[str]:
         return expected_ids(self.store, self.world, self._items, expected)
@@ -39,19 +40,23 @@ class AddEvents(Write):
         self.to_extract = []
         homes: dict[str | None, int] = {}
         for item in courteously(self._items):
-            content, world = item.content, writer.world
-            mark = item.mark(world)
-            if (match := item.match(writer.draft, world, mark)) is not None:
-                writer.aliases[item.body.id] = match.entry.id
-                outcome.append(match)
-                continue
+            content, mark = item.content, None
+            if item.can_match:
+                mark = item.mark(writer.world)
+                if (match := item.match(writer.draft, writer.world, mark)) is not None:
+                    writer.aliases[item.body.id] = match.entry.id
+                    outcome.append(match)
+                    continue
             if content.session not in homes:
                 homes[content.session] = home_of(writer, content.session)
             kind = Kind.SUMMARY if content.type == "summary" else Kind.EVENT
             key, marks = (mark, []) if mark is None or content.key is not None else (None, [mark])
             entry = NodeEntry(item.body.id, kind, homes[content.session], content.at.us if content.at else None, key)
-            number = _store_linked(writer, item, entry, marks) if content.metadata else item.store(writer, entry, marks)
-            if kind is Kind.EVENT and self.store.extractor is not None:
+            if "tool_call_ids" in content.metadata or "tool_call_id" in content.metadata:
+                number = _store_linked(writer, item, entry, marks)
+            else:
+                number = item.store(writer, entry, marks)
+            if self.store.extractor is not None and kind is Kind.EVENT:
                 writer.draft.record(TaskEntry(Task.EXTRACT, number, Progress.PENDING))
                 self.to_extract.append(number)
             outcome.append(item.body.id)
@@ -80,12 +85,13 @@ def _store_linked(writer: Writer, item: Item, entry: NodeEntry, marks: list[byte
 def _items(events: list[Event]) -> list[Item]:
     items = []
     seen: Counter[bytes] = Counter()
-    for event in courteously(events):
+    for event, nonce in zip(courteously(events), nonces(len(events)), strict=True):
         if event.type in _RESERVED_TYPES:
             raise InvalidInput(f"The type {event.type!r} is reserved. Choose another name for it.")
         part = event.part if event.key is not None and event.part[1] > 1 else None
         said = (event.type, event.text, event.speaker, event.role, event.at, event.session)
-        item = Item(Content(*said, event.key, part, event.metadata))
+        content = Content(*said, event.key, part, event.metadata)
+        item = Item(content, Body.of(content, nonce))
         if event.key is None and event.at is not None:
             item.occurrence = seen[item.body.fingerprint] if event.occurrence is None else event.occurrence
             seen[item.body.fingerprint] += 1

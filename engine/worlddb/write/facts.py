@@ -4,7 +4,6 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from worlddb.courtesy import courteously
 from worlddb.requests import AssertFacts, Claim, Define
 from worlddb.results import Entity
 from worlddb.store import Store
@@ -13,6 +12,7 @@ from worlddb.write.entities import embed_unknown, entity_item, resolve
 from worlddb.write.items import Item, embed_unmatched, expected_ids, key_reused
 from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.definitions import own_definition
 from worlddb_ledger.entries import FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput

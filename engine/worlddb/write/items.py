@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec import Struct
+
 from worlddb.models.embedding import Embedding
 from worlddb.requests import Path
 from worlddb.store import Store
@@ -14,19 +16,27 @@ from worlddb_ledger.records import Body, Content, Stored
 from worlddb_ledger.vectors import pack_attachment
 from worlddb_ledger.worlds import Place
 
+_UNMADE = Body(b"", b"", b"", b"")
 
-class Item:
-    __slots__ = ("_attachment", "body", "content", "dimensions", "embedded_by", "occurrence")
 
-    def __init__(self, content: Content) -> None:
-        self.content = content
-        self.body = Body.of(content)
-        self._attachment: bytes | None = None
-        # None for the caller's own vectors.
-        self.embedded_by: Embedding | None = None
-        self.dimensions: int | None = None
-        # Set if it is matched by content: which of several equal items it is.
-        self.occurrence: int | None = None
+# Untracked, or a batch of these would set off full collections, which hold the GIL for tens of milliseconds.
+class Item(Struct, eq=False, gc=False):
+    content: Content
+    body: Body = _UNMADE
+    _attachment: bytes | None = None
+    dimensions: int | None = None
+    # None for the caller's own vectors.
+    embedded_by: Embedding | None = None
+    # Set if it is matched by content: which of several equal items it is.
+    occurrence: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.body is _UNMADE:
+            self.body = Body.of(self.content)
+
+    @property
+    def can_match(self) -> bool:
+        return self.content.key is not None or self.occurrence is not None
 
     @property
     def attachment(self) -> bytes | None:
@@ -88,6 +98,8 @@ def key_reused(key: str | None) -> Rejected:
 
 def stored_matches(store: Store, path: Path, items: Sequence[Item]) -> list[Stored | None]:
     """A look ahead of the commit, which will match again."""
+    if not any(item.can_match for item in items):
+        return [None] * len(items)
     ledger = store.ledger
     world = store.worlds.find(ledger, path, ledger.durable.node_count)
     return [world and item.match(ledger, world, item.mark(world)) for item in items]

@@ -1,21 +1,28 @@
 """`link` and `unlink`: finds each edge's ends and its type's handler."""
 
+from collections.abc import Mapping
 from functools import cache, partial
+from typing import Any
 
 from blake3 import blake3
 
-from worlddb.courtesy import courteously
 from worlddb.registry import Handler
 from worlddb.requests import ChangeLinks, End
 from worlddb.store import Store
 from worlddb.write.programs import BUILT_IN, Program, link, unlink
 from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.entries import REGISTERED_LINKS, FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
 from worlddb_ledger.graph import ABOUT, LINKS
 from worlddb_ledger.records import Body, Content
 
 _SYMMETRIC = (Link.CONTRADICTS, Link.SAME_AS)
+# Edges are looked up this many at a time, which bounds the nodes held in memory.
+_RUN = 4096
+_LOOK_AHEAD_FROM = 16
+
+Triple = tuple[End, str, End]
 
 
 class ChangeLinksWrite(Write):
@@ -28,12 +35,20 @@ class ChangeLinksWrite(Write):
 
     def apply(self, writer: Writer) -> Outcome:
         self.duplicates = 0
-        remembering = cache(partial(_locate, writer))
-        for source_end, name, target_end in courteously(self._request.triples):
+        triples = self._request.triples
+        for start in range(0, len(triples), _RUN):
+            self._apply_run(writer, triples[start : start + _RUN])
+        return [_edge_id(*triple) for triple in courteously(triples, LIGHT)]
+
+    def _apply_run(self, writer: Writer, triples: list[Triple]) -> None:
+        # Adding built-in edges takes nothing out of sight, so an end that was found stays found.
+        only_adds = self._request.linked and all(name in LINKS for _, name, _ in triples)
+        found = _look_ahead(writer, triples) if only_adds and len(triples) >= _LOOK_AHEAD_FROM else {}
+        locate = cache(partial(_locate, writer)) if only_adds else partial(_locate, writer)
+        for source_end, name, target_end in courteously(triples):
             handler = None if name in LINKS else _handler(writer, name)
-            # Adding built-in edges takes nothing out of sight, so an end that was found stays found.
-            locate = remembering if handler is None and self._request.linked else partial(_locate, writer)
-            source, target = locate(source_end, name, "source"), locate(target_end, name, "target")
+            source = found.get(source_end) or locate(source_end, name, "source")
+            target = found.get(target_end) or locate(target_end, name, "target")
             program = BUILT_IN[LINKS[name]] if handler is None else _Registered(_code(writer, name, source), handler)
             if program.code in _SYMMETRIC and writer.graph.state(target, program.code, source) is not None:
                 source, target = target, source
@@ -42,7 +57,6 @@ class ChangeLinksWrite(Write):
             elif not unlink(writer, source, program, target):
                 _check_was_linked(writer, source, program, target, name)
                 self.duplicates += 1
-        return [_edge_id(*triple) for triple in self._request.triples]
 
 
 class _Registered(Program):
@@ -52,6 +66,17 @@ class _Registered(Program):
 
     def on_changed(self, writer: Writer, source: int, target: int, linked: bool) -> None:
         self._handler.changed(writer, source, target, linked)
+
+
+def _look_ahead(writer: Writer, triples: list[Triple]) -> Mapping[Any, int]:
+    """Read the ends, and whether the edges are stored, in a few large calls. Return the ends that were found."""
+    found = writer.at_home({end for triple in triples for end in triple[::2] if isinstance(end, str)})
+    writer.graph.look_ahead(
+        (found[source], LINKS[name], found[target])
+        for source, name, target in triples
+        if source in found and target in found
+    )
+    return found
 
 
 def _handler(writer: Writer, name: str) -> Handler:

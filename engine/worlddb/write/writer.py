@@ -1,7 +1,7 @@
 """What every write works through inside a commit: the draft, seen from the world that the call was made on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,9 @@ from worlddb.requests import EraseAll, Path
 from worlddb.results import Receipt
 from worlddb.store import Store
 from worlddb_ledger.draft import Draft
+from worlddb_ledger.draft_graph import DraftGraph
 from worlddb_ledger.entries import MEMORIES, Link
 from worlddb_ledger.errors import NotFound
-from worlddb_ledger.graph import Graph
 from worlddb_ledger.records import Stored
 from worlddb_ledger.worlds import Place
 
@@ -34,11 +34,13 @@ class Writer:
     def __init__(self, store: Store, draft: Draft, path: Path, aliases: dict[bytes, bytes], depth: int = 0) -> None:
         """`aliases` maps an id that a transaction promised to that of the node that it turned out to match."""
         self.store, self.draft, self.path, self.aliases = store, draft, path, aliases
-        self.graph = Graph(draft, draft.tx)
+        self.graph = DraftGraph(draft)
         # How many registered handlers are running, one inside another.
         self.depth = depth
         # Set if the call was made under an earlier model. The commit is then prepared again.
         self.is_outdated = False
+        # The generation that vectors of each size have been entered under.
+        self._generations: dict[int | None, int] = {}
 
     @cached_property
     def world(self) -> Place:
@@ -53,6 +55,14 @@ class Writer:
             if stored.entry.kind in MEMORIES and stored.body is not None and (anywhere or self.holds(number, stored)):
                 return number, stored
         raise NotFound(f"There is no {what} {node_id} in this world. Check the id and the world's path.")
+
+    def at_home(self, node_ids: Iterable[str]) -> dict[str, int]:
+        """Return the numbers of the memories whose home is inside this world. `locate` must judge the others."""
+        wanted = sorted(node_ids)
+        memories = self.draft.memories(list(map(bytes.fromhex, wanted)))
+        world, homes = self.world.number, {memory[1] for memory in memories if memory}
+        inside = {home for home in homes if world in self.store.worlds.at(self.draft, home).lineage}
+        return {node_id: at[0] for node_id, at in zip(wanted, memories, strict=True) if at and at[1] in inside}
 
     def holds(self, number: int, stored: Stored) -> bool:
         world, home = self.world.number, stored.entry.home
@@ -78,7 +88,9 @@ class Writer:
 
     def attach(self, number: int, attachment: bytes | None, dimensions: int | None) -> None:
         if attachment is not None:
-            self.draft.attach_vectors(self.store.embedding.enter(self.draft, dimensions), number, attachment)
+            if dimensions not in self._generations:
+                self._generations[dimensions] = self.store.embedding.enter(self.draft, dimensions)
+            self.draft.attach_vectors(self._generations[dimensions], number, attachment)
         elif self.store.embedding.has_model:
             raise Unprepared
 

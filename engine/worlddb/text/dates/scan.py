@@ -41,6 +41,12 @@ class DateRange(NamedTuple):
 
 def date_ranges(text: str, anchor: Moment | None) -> list[DateRange]:
     """Return the dates that `text` mentions, in order. With no anchor, only those that state a year, in UTC."""
+    if anchor is None and text.isascii() and not _has_four_digits(text.encode()):
+        return []
+    return _read_dates(text, anchor)
+
+
+def _read_dates(text: str, anchor: Moment | None) -> list[DateRange]:
     lowered = (text if text.isascii() else text.translate(_PLAIN)).lower()
     windows = _windows(lowered)
     if not windows:
@@ -72,7 +78,7 @@ def _windows(lowered: str) -> dict[Rule, list[list[int]]]:
     if lowered.isascii():
         # Most messages have no cue, and this says so several times faster than the loop does.
         data = lowered.encode()
-        if _CUE_WORDS.isdisjoint(data.translate(_LETTERS).split()) and b"0000" not in data.translate(_ZEROS):
+        if _CUE_WORDS.isdisjoint(data.translate(_LETTERS).split()) and not _has_four_digits(data):
             return windows
     for cue in _CUE.finditer(lowered):
         for rule in _RULES_BY_CUE.get(cue.lastgroup or cue[0], ()):
@@ -83,6 +89,10 @@ def _windows(lowered: str) -> dict[Rule, list[list[int]]]:
             else:
                 stretches.append([start, end])
     return windows
+
+
+def _has_four_digits(data: bytes) -> bool:
+    return data.translate(_ZEROS).find(b"0000") >= 0
 
 
 def _readings(
