@@ -13,7 +13,7 @@ _ENTRY_BYTES = 1024
 
 class Cache(Generic[V]):
     def __init__(self, budget_bytes: int) -> None:
-        self._free_bytes = budget_bytes
+        self.budget_bytes = self._free_bytes = budget_bytes
         self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
         self._lock = threading.Lock()
 

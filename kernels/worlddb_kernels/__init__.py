@@ -2,6 +2,6 @@
 
 from worlddb_kernels.backends import load_kernels
 from worlddb_kernels.codebook import Codebook
-from worlddb_kernels.interface import Kernels, Postings
+from worlddb_kernels.interface import Kernels, Matches, Packed, Postings
 
-__all__ = ["Codebook", "Kernels", "Postings", "load_kernels"]
+__all__ = ["Codebook", "Kernels", "Matches", "Packed", "Postings", "load_kernels"]

@@ -9,7 +9,7 @@ from worlddb_kernels.ann import Pause, Proposer, nearest_rows
 from worlddb_kernels.arrays import Floats, Integers, Ordinals
 from worlddb_kernels.numpy_backend import NumpyKernels
 
-RECALL_WANTED = 0.98
+RECALL_WANTED = 0.97
 
 _DEPTHS = (12, 40, 128, 400)
 _QUERIES = 192

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import Codebook
-from worlddb_kernels.interface import Postings
+from worlddb_kernels.interface import Packed, Postings
 
 SPAN_OUTSIDE = "A node lies outside spans, or its rows lie outside vectors."
 POSTINGS_OUTSIDE = "A term's start and end lie outside its postings."
@@ -36,16 +36,25 @@ def check_codes(codebook: Codebook, codes: Bytes, vectors: Floats, k: int) -> No
     _check_k(k)
 
 
+def check_packed(codebook: Codebook, packed: Packed, nodes: Ordinals) -> None:
+    _check_array("packed codes", packed.codes, _UINT8, (len(packed.codes), codebook.code_bytes))
+    _check_array("packed spans", packed.spans, _UINT32, (len(nodes), 2))
+    _check_array("packed places", packed.places, _UINT32, nodes.shape)
+
+
 def check_bm25(parts: Sequence[Postings], nodes: Ordinals, lengths: Floats, weights: Floats) -> None:
-    terms = (weights.size,)
-    _check_array("nodes", nodes, _UINT32, (nodes.size,))
+    check_postings(parts, nodes, weights.size)
     _check_array("lengths", lengths, _FLOAT32, nodes.shape)
-    _check_array("weights", weights, _FLOAT32, terms)
+    _check_array("weights", weights, _FLOAT32, (weights.size,))
+
+
+def check_postings(parts: Sequence[Postings], nodes: Ordinals, terms: int) -> None:
+    _check_array("nodes", nodes, _UINT32, (nodes.size,))
     for docs, counts, starts, ends in parts:
         _check_array("docs", docs, _UINT32, (docs.size,))
         _check_array("counts", counts, _UINT8, docs.shape)
-        _check_array("starts", starts, _INT64, terms)
-        _check_array("ends", ends, _INT64, terms)
+        _check_array("starts", starts, _INT64, (terms,))
+        _check_array("ends", ends, _INT64, (terms,))
 
 
 def check_pool(vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None) -> None:

@@ -16,6 +16,22 @@ class Postings(NamedTuple):
     ends: Integers
 
 
+class Matches(NamedTuple):
+    """Where in a scope the nodes with any term are, rising; their scores; and how many of them hold each term."""
+
+    positions: Ordinals
+    scores: Floats
+    frequencies: Integers
+
+
+class Packed(NamedTuple):
+    """A scope's codes side by side. `spans[i]` has those of its `i`th node, and `places` counts from 0."""
+
+    codes: Bytes
+    spans: Ordinals
+    places: Ordinals
+
+
 class Kernels(Protocol):
     """Ranking within a scope, and pooling.
 
@@ -39,11 +55,12 @@ class Kernels(Protocol):
         nodes: Ordinals,
         query: Floats,
         k: int,
+        packed: Packed | None = None,
     ) -> tuple[Ordinals, Floats, Ordinals]:
         """Return the `k` best nodes, their scores as `scan` gives them, and every node whose rows were read, sorted.
 
         `codes` is `codebook.encode(vectors)`. Rows are read only where the codes cannot rule a node out, so hard data
-        costs time and not recall.
+        costs time and not recall. `packed` is read in place of `codes`, and changes no result.
         """
 
     def bm25(
@@ -55,11 +72,14 @@ class Kernels(Protocol):
         weights: Floats,
         k1: float = 1.2,
         b: float = 0.75,
-    ) -> tuple[Floats, Integers]:
-        """Return each node's Lucene BM25 score (0 with no match) and each term's document frequency in the scope.
+    ) -> Matches:
+        """Return Lucene's BM25 scores, with the statistics of the scope alone.
 
-        `parts` cover disjoint ranges of nodes. `lengths` lines up with `nodes`, and `weights` with the terms.
+        `parts` cover rising ranges of nodes. `lengths` lines up with `nodes`, and `weights` with the terms.
         """
+
+    def count_terms(self, parts: Sequence[Postings], nodes: Ordinals, terms: int) -> Floats:
+        """Return how often each term is in each node, a row for each term."""
 
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None

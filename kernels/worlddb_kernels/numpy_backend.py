@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
-from worlddb_kernels.interface import Kernels, Postings
+from worlddb_kernels.interface import Kernels, Matches, Packed, Postings
 
 _CHUNK_FLOATS = 1 << 18
 
@@ -41,10 +41,13 @@ class NumpyKernels(Kernels):
         nodes: Ordinals,
         query: Floats,
         k: int,
+        packed: Packed | None = None,
     ) -> tuple[Ordinals, Floats, Ordinals]:
         checks.check_scan(vectors, spans, nodes, query)
         checks.check_codes(codebook, codes, vectors, k)
-        ceilings = _ceilings(codebook, codes, spans, nodes, query)
+        if packed is not None:
+            checks.check_packed(codebook, packed, nodes)
+        ceilings = _ceilings(codebook, *packed or (codes, spans, nodes), query)
         scores = np.full(len(nodes), -np.inf, np.float32)
         read = np.zeros(len(nodes), np.bool_)
         read[self.top_k(ceilings, tuning.first_round_size(k))] = True
@@ -64,10 +67,10 @@ class NumpyKernels(Kernels):
         weights: Floats,
         k1: float = 1.2,
         b: float = 0.75,
-    ) -> tuple[Floats, Integers]:
+    ) -> Matches:
         checks.check_bm25(parts, nodes, lengths, weights)
         base, slope = tuning.length_terms(mean_length, k1, b)
-        scores = np.zeros(len(nodes), np.float32)
+        scores, is_match = np.zeros(len(nodes), np.float32), np.zeros(len(nodes), np.bool_)
         frequencies = np.zeros(len(weights), np.int64)
         for term, weight in enumerate(weights):
             matches = [_match(part, term, nodes) for part in parts]
@@ -75,7 +78,16 @@ class NumpyKernels(Kernels):
             rarity = np.log1p((len(nodes) - frequencies[term] + 0.5) / (frequencies[term] + 0.5))
             for positions, counts in matches:
                 scores[positions] += weight * rarity * counts / (counts + base + slope * lengths[positions])
-        return scores, frequencies
+                is_match[positions] = True
+        return Matches(np.flatnonzero(is_match).astype(np.uint32), scores[is_match], frequencies)
+
+    def count_terms(self, parts: Sequence[Postings], nodes: Ordinals, terms: int) -> Floats:
+        checks.check_postings(parts, nodes, terms)
+        table = np.zeros((terms, len(nodes)), np.float32)
+        for term, row in enumerate(table):
+            for positions, counts in (_match(part, term, nodes) for part in parts):
+                row[positions] = counts
+        return table
 
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None

@@ -16,7 +16,7 @@ ROUNDING_SLACK = 1e-5
 
 def first_round_size(k: int) -> int:
     """Return how many nodes to rescore before trusting the kth best score as a floor for the others."""
-    return 4 * k + 128
+    return 2 * k + 32
 
 
 def length_terms(mean_length: float, k1: float, b: float) -> tuple[float, float]:

@@ -10,7 +10,9 @@ import worlddb
 from stores import HashedWords, flip_bit, in_threads, run_python
 from worlddb.index import ann_builder
 from worlddb.index.ann import Coverage
+from worlddb.read import packing
 from worlddb.read.planner import choose_setting
+from worlddb_kernels import Packed
 from worlddb_kernels.ann import Proposer
 from worlddb_kernels.calibration import Setting
 
@@ -248,3 +250,19 @@ def test_the_planner_wants_a_broad_filter_and_a_cheap_setting_that_keeps_recall(
     assert choose_setting("ivf", coverage, 10_000, 10) == deep
     lossy = Coverage("ivf", 10**6, 10**6, 10**6, [shallow._replace(recall=0.9)])
     assert choose_setting("auto", lossy, 10**6, 10) is None
+
+
+def test_a_busy_scope_is_packed_and_still_gives_the_same_hits_after_it_changes(large, monkeypatch):
+    world, where, packs = large.world("a"), {"topic": {"$in": list(range(0, TOPICS, 4))}}, []
+    monkeypatch.setattr(packing, "Packed", lambda *parts: packs.append(parts) or Packed(*parts))
+
+    def search():
+        return world.search(vector=QUERIES[0], where=where, plan="codes")
+
+    first = search()
+    assert not packs
+    assert [search() for _ in range(4)] == [first] * 4
+    assert len(packs) == 1
+    world.retire(first[0].id)
+    assert [search()[:9] for _ in range(4)] == [first[1:]] * 4
+    assert len(packs) == 2

@@ -28,13 +28,16 @@ def test_scores_equal_bm25s_built_on_the_scope_alone(kernels, share, k1, b):
     scope = [documents[node] for node in nodes]
     lengths = np.float32([len(document) for document in scope])
 
-    scores, frequencies = kernels.bm25(parts, nodes, lengths, lengths.mean(), weights, k1, b)
+    positions, scores, frequencies = kernels.bm25(parts, nodes, lengths, lengths.mean(), weights, k1, b)
 
     oracle = bm25s.BM25(method="lucene", k1=k1, b=b)
     oracle.index(scope, show_progress=False)
     expected = sum(weight * oracle.get_scores([term]) for term, weight in zip(terms, weights, strict=True))
     assert (scores.dtype, frequencies.dtype) == (np.float32, np.int64)
-    np.testing.assert_allclose(scores, expected, rtol=1e-5)
+    assert positions.tolist() == np.flatnonzero(expected).tolist()
+    np.testing.assert_allclose(scores, expected[positions], rtol=1e-5)
+    counts = kernels.count_terms(parts, nodes, len(terms))
+    assert counts.tolist() == [[document.count(term) for document in scope] for term in terms]
     assert frequencies.tolist() == [sum(term in document for document in scope) for term in terms]
 
 
@@ -44,12 +47,13 @@ def test_scores_equal_bm25s_built_on_the_scope_alone(kernels, share, k1, b):
 def test_nothing_to_match(kernels, part_count, nodes, terms):
     parts = [segment([["a"], []], 0, 2, terms)] * part_count
     lengths, weights = np.zeros(len(nodes), np.float32), np.ones(len(terms), np.float32)
-    scores, frequencies = kernels.bm25(parts, ordinals(nodes), lengths, 0.0, weights)
-    assert (scores.tolist(), frequencies.tolist()) == ([0] * len(nodes), [0] * len(terms))
+    positions, scores, frequencies = kernels.bm25(parts, ordinals(nodes), lengths, 0.0, weights)
+    assert (positions.tolist(), scores.tolist(), frequencies.tolist()) == ([], [], [0] * len(terms))
 
 
 def test_the_largest_node_number_and_count(kernels):
     last = 2**32 - 1
     part = Postings(ordinals([0, 5, last]), np.uint8([1, 1, 255]), np.int64([0]), np.int64([3]))
-    scores, _ = kernels.bm25([part], ordinals([1, last]), np.float32([300, 300]), 300.0, np.float32([1]))
-    np.testing.assert_allclose(scores, [0, np.log(2) * 255 / 256.2], rtol=1e-6)
+    positions, scores, _ = kernels.bm25([part], ordinals([1, last]), np.float32([300, 300]), 300.0, np.float32([1]))
+    assert positions.tolist() == [1]
+    np.testing.assert_allclose(scores, [np.log(2) * 255 / 256.2], rtol=1e-6)

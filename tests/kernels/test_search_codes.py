@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernels.vector_sets import noise, ordinals, random_store, spans_of, unit
-from worlddb_kernels import Codebook
+from worlddb_kernels import Codebook, Packed
 
 ROWS, QUERIES = 6000, 50
 
@@ -131,3 +131,15 @@ def test_small_scopes(kernels, nodes, k, expected):
     vectors = np.float32([[1, 0], [-1, 0], [0, 1], [0, -1]])
     found, scores, _ = search(kernels, vectors, spans_of([1, 0, 3]), ordinals(nodes), vectors[2], k)
     assert (found.tolist(), len(scores)) == (expected, len(expected))
+
+
+def test_packed_codes_change_no_result(kernels):
+    random = np.random.default_rng(5)
+    vectors, spans, nodes = random_store(random, 2000, 96)
+    codebook, query = Codebook.train(vectors), noise(random, 1, 96)[0]
+    codes, counts = codebook.encode(vectors), spans[nodes, 1]
+    own = np.concatenate([codes[first : first + count] for first, count in spans[nodes]])
+    packed = Packed(own, spans_of(counts), ordinals(range(len(nodes))))
+    plain = kernels.search_codes(codebook, codes, vectors, spans, nodes, query, 10)
+    found = kernels.search_codes(codebook, np.zeros_like(codes), vectors, spans, nodes, query, 10, packed)
+    assert [part.tolist() for part in found] == [part.tolist() for part in plain]

@@ -34,13 +34,13 @@ def test_search_codes():
 
 def test_bm25():
     def some_nodes(random):
-        kept = random.random(2000) < random.choice([0, 0.003, 0.1, 0.6, 0.995, 1])
-        kept[slice(*np.sort(random.integers(0, 2000, 2)))] = random.random() < 0.2
+        kept = random.random(20_000) < random.choice([0, 0.003, 0.1, 0.6, 0.995, 0.9999, 1])
+        kept[slice(*np.sort(random.integers(0, 20_000, 2)))] = random.random() < 0.2
         return ordinals(np.flatnonzero(kept))
 
     for seed in range(300):
         random = np.random.default_rng(seed)
-        nodes, terms, cut = some_nodes(random), [some_nodes(random) for _ in range(3)], random.integers(2000)
+        nodes, terms, cut = some_nodes(random), [some_nodes(random) for _ in range(3)], random.integers(20_000)
         parts = []
         for lists in ([docs[docs < cut] for docs in terms], [docs[docs >= cut] for docs in terms]):
             bounds = np.cumsum([0, *map(len, lists)])
@@ -49,3 +49,4 @@ def test_bm25():
         arguments = parts, nodes, 100 * random.random(len(nodes), np.float32), 50.0, random.random(3, np.float32)
         for fast, plain in zip(FAST.bm25(*arguments), PLAIN.bm25(*arguments), strict=True):
             np.testing.assert_allclose(fast, plain, rtol=1e-5, err_msg=f"seed {seed}")
+        np.testing.assert_array_equal(FAST.count_terms(parts, nodes, 3), PLAIN.count_terms(parts, nodes, 3))

@@ -9,10 +9,10 @@ import numpy as np
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.tags import Tag
 from worlddb.models.calibration import Scale, scale_of
-from worlddb.read.lanes import Scores, score_vectors
 from worlddb.read.pool import Pool
 from worlddb.read.question import without_names
 from worlddb.read.ranking import weight_of
+from worlddb.read.vector_lane import Scores, score_vectors
 from worlddb.read.weights import GATE
 from worlddb.text.words import terms
 from worlddb_ledger.entries import Kind

@@ -3,18 +3,18 @@
 from worlddb.index.ann import Coverage
 from worlddb_kernels.calibration import RECALL_WANTED, Setting
 
-# Up to here a scan of the floats is about as quick as estimating from the codes and rescoring.
-EXACT_SCAN_NODES = 2048
+# Up to this many numbers, a scan of the floats is about as quick as estimating from the codes and rescoring.
+_EXACT_SCAN_FLOATS = 384 * 512
 
 # The proposals must hold this much of the eligible nodes that they would if the `k`th lay at the calibrated depth.
 _FILLED_SHARE = 0.7
 
 
-def uses_codes(plan: str, selected: int, k: int) -> bool:
+def uses_codes(plan: str, selected: int, dimensions: int, k: int) -> bool:
     """Whether nodes that no index serves are estimated from their codes first, or all scanned."""
     if plan == "codes":
         return selected > 0
-    return plan != "exact" and selected > max(EXACT_SCAN_NODES, 8 * k)
+    return plan != "exact" and selected > max(_EXACT_SCAN_FLOATS // min(dimensions, 384), 8 * k)
 
 
 def choose_setting(plan: str, coverage: Coverage, selected: int, k: int) -> Setting | None:

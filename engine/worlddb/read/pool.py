@@ -8,14 +8,16 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.view import to_ordinals
-from worlddb.read.lanes import Scores, count_in, nearest, score_vectors, score_words
 from worlddb.read.layout import Layout, partial_layout, scope_layout, standardise
-from worlddb.read.planner import EXACT_SCAN_NODES
 from worlddb.read.question import Question
 from worlddb.read.selection import Eligible, Reading
 from worlddb.read.signs import Signs
-from worlddb_kernels import Kernels
+from worlddb.read.vector_lane import Scores, nearest, score_vectors
+from worlddb.read.word_lane import find_postings, score_words
+from worlddb_kernels import Kernels, Postings
 
+# Up to here every node of a scope is a candidate.
+WHOLE_SCOPE_NODES = 2048
 _CANDIDATES = 100
 # Of each lane's best, this many bring the turns around them.
 _WIDENED = 24
@@ -35,6 +37,7 @@ class Pool:
     standard: dict[str, Scores]
     # How many eligible nodes hold each of the question's terms.
     frequencies: Array
+    postings: list[Postings]
 
     @cached_property
     def is_topic(self) -> Array:
@@ -45,7 +48,7 @@ class Pool:
     @cached_property
     def counts(self) -> Array:
         """How often each term is in each node, a row for each term."""
-        return count_in(self.reading.view, self.question.terms, self.layout.nodes)
+        return self.reading.store.kernels.count_terms(self.postings, self.layout.nodes, len(self.question.terms))
 
     @cached_property
     def rarity(self) -> Array:
@@ -64,32 +67,37 @@ def gather(
     reading: Reading, eligible: Eligible, question: Question, signs: dict[str, Signs], k: int, plan: str
 ) -> Pool:
     kernels, view, nodes, vector = reading.store.kernels, reading.view, eligible.nodes, question.vector
-    words, frequencies = np.zeros(len(nodes), np.float32), np.zeros(0, np.int64)
-    if question.terms:
-        words, frequencies = score_words(kernels, view, eligible, question.terms)
-    mean, spread = float(words.mean()), float(words.std()) or 1.0
-    if len(nodes) <= EXACT_SCAN_NODES:
+    postings = find_postings(view, eligible, question.terms) if question.terms else []
+    positions, scores, frequencies = score_words(reading, eligible, postings, len(question.terms))
+    matched = nodes[positions]
+    # Over the whole scope, where the nodes that match nothing score 0.
+    mean = float(scores.sum(dtype=np.float64)) / len(nodes)
+    variance = float(np.square(scores - mean).sum(dtype=np.float64)) + (len(nodes) - len(scores)) * mean**2
+    spread = (variance / len(nodes)) ** 0.5 or 1.0
+    if len(nodes) <= WHOLE_SCOPE_NODES:
         layout = scope_layout(reading, eligible, whole=True)
+        words = np.zeros(len(nodes), np.float32)
+        words[positions] = scores
     else:
         depth = max(k, _CANDIDATES)
-        by_words = kernels.top_k(words, depth)
-        best: list[Ordinals] = [nodes[by_words[words[by_words] > 0]]]
+        best: list[Ordinals] = [matched[kernels.top_k(scores, depth)]]
         if vector is not None:
             best.append(nearest(reading, nodes, vector, depth, plan)[0])
-        signed = [_best_signed(kernels, nodes, words, members, depth) for lane in signs.values() for members, _ in lane]
+        members = (members for lane in signs.values() for members, _ in lane)
+        signed = [_best_signed(kernels, matched, scores, each, depth) for each in members]
         layout = partial_layout(reading, eligible, best + signed, [lane[:_WIDENED] for lane in best])
-        words = words[nodes.searchsorted(layout.nodes)]
+        words = _scores_of(layout.nodes, matched, scores)
     lanes, standard = {"words": words}, {"words": (words - mean) / spread}
     for lane, found in signs.items():
         lanes[lane] = np.zeros_like(words)
-        for members, weight in found:
-            lanes[lane][np.isin(layout.nodes, to_ordinals(members & layout.bitmap))] += weight
+        for bearers, weight in found:
+            lanes[lane][np.isin(layout.nodes, to_ordinals(bearers & layout.bitmap))] += weight
     if vector is not None and len(view.columns["vectors"]):
         sample = lanes["vectors"] = score_vectors(kernels, view, layout.nodes, vector)
         if layout.scope is not layout:
             sample = score_vectors(kernels, view, layout.scope.nodes, vector)
         standard["vectors"] = standardise(lanes["vectors"], sample)
-    return Pool(reading, eligible, question, layout, lanes, standard, frequencies)
+    return Pool(reading, eligible, question, layout, lanes, standard, frequencies, postings)
 
 
 def inverse_frequency(frequencies: Array, total: int) -> Array:
@@ -97,7 +105,15 @@ def inverse_frequency(frequencies: Array, total: int) -> Array:
     return rarity
 
 
-def _best_signed(kernels: Kernels, nodes: Ordinals, words: Scores, members: BitMap, depth: int) -> Ordinals:
+def _best_signed(kernels: Kernels, matched: Ordinals, scores: Scores, members: BitMap, depth: int) -> Ordinals:
     """Of the nodes that bear a sign, those with most of the question's words, and of equals the newest."""
     newest_first = to_ordinals(members)[::-1]
-    return newest_first[kernels.top_k(words[nodes.searchsorted(newest_first)], depth)]
+    return newest_first[kernels.top_k(_scores_of(newest_first, matched, scores), depth)]
+
+
+def _scores_of(nodes: Ordinals, matched: Ordinals, scores: Scores) -> Scores:
+    if not len(matched):
+        return np.zeros(len(nodes), np.float32)
+    places = matched.searchsorted(nodes)
+    found: Scores = scores.take(places, mode="clip") * (matched.take(places, mode="clip") == nodes)
+    return found

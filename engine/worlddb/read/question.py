@@ -9,9 +9,9 @@ from worlddb.index.project import unit_rows
 from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
 from worlddb.read.authority import Authority
-from worlddb.read.lanes import Scores
 from worlddb.read.named import Named, find_named, timelines_asked
 from worlddb.read.selection import Eligible, Reading
+from worlddb.read.vector_lane import Scores
 from worlddb.requests import Vectors
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.words import query_terms, terms

@@ -10,13 +10,14 @@ from worlddb.index.tags import Tag
 from worlddb.models.rerankers import Reranker
 from worlddb.read.authority import Authority
 from worlddb.read.features import find_features
-from worlddb.read.lanes import Scores, nearest, plan_of, score_words
 from worlddb.read.pool import Pool, gather
 from worlddb.read.question import Question
 from worlddb.read.quotes import best_passage
 from worlddb.read.selection import Eligible
 from worlddb.read.signs import find_signs
+from worlddb.read.vector_lane import Scores, nearest, plan_of
 from worlddb.read.weights import RANKING
+from worlddb.read.word_lane import find_postings, score_words
 from worlddb.requests import Order
 
 # In standard deviations of a similarity lane.
@@ -54,10 +55,10 @@ def rank(
         if not question.terms and question.vector is not None:
             return Ranking(*nearest(reading, eligible.nodes, question.vector, k, plan))
         if question.terms and question.vector is None:
-            words, _ = score_words(kernels, view, eligible, question.terms)
+            postings = find_postings(view, eligible, question.terms)
+            positions, words, _ = score_words(reading, eligible, postings, len(question.terms))
             best = kernels.top_k(words, k)
-            best = best[words[best] > 0]
-            return Ranking(eligible.nodes[best], words[best])
+            return Ranking(eligible.nodes[positions[best]], words[best])
     pool = gather(reading, eligible, question, signs, k, plan)
     if not len(pool.layout.nodes):
         return Ranking(pool.layout.nodes, pool.lanes["words"], pool, pool.lanes["words"])

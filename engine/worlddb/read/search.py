@@ -7,11 +7,11 @@ from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
 from worlddb.models.runtime import usable_cores
 from worlddb.read.authority import Authority
-from worlddb.read.lanes import Scores
 from worlddb.read.nodes import node_fields
 from worlddb.read.question import Question, check_lanes, embed_questions, read_questions
 from worlddb.read.ranking import Ranking, rank
 from worlddb.read.selection import Eligible, Reading
+from worlddb.read.vector_lane import Scores
 from worlddb.requests import Order, Search, SearchAcross
 from worlddb.results import Hit
 from worlddb.store import Store

@@ -8,7 +8,7 @@ from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
 from worlddb_kernels.compiled import estimates, pooling, ranking, words
-from worlddb_kernels.interface import Kernels, Postings
+from worlddb_kernels.interface import Kernels, Matches, Packed, Postings
 
 
 class NumbaKernels(Kernels):
@@ -35,18 +35,23 @@ class NumbaKernels(Kernels):
         nodes: Ordinals,
         query: Floats,
         k: int,
+        packed: Packed | None = None,
     ) -> tuple[Ordinals, Floats, Ordinals]:
         checks.check_scan(vectors, spans, nodes, query)
         checks.check_codes(codebook, codes, vectors, k)
+        if packed is not None:
+            checks.check_packed(codebook, packed, nodes)
         # One block, because the allocator hands several back to the system and each search would fault them in again.
         room = np.empty((5, len(nodes)), np.float32)
         ceilings, score_room, node_room = room[0], room[1:3], room[3:].view(np.uint32)
-        _fill_ceilings(codebook, codes, spans, nodes, query, ceilings)
+        _fill_ceilings(codebook, packed or Packed(codes, spans, nodes), query, ceilings)
         k = min(k, len(nodes))
         if k == 0:
             return np.empty(0, np.uint32), np.empty(0, np.float32), np.empty(0, np.uint32)
         first, best = np.empty(tuning.first_round_size(k), np.int64), np.empty(k, np.int64)
         count, found = ranking.rescore(vectors, spans, nodes, query, ceilings, first, best, node_room, score_room)
+        if count < 0:
+            raise ValueError(checks.SPAN_OUTSIDE)
         rescored, best = node_room[0, :count].copy(), best[:found]
         return rescored[best], score_room[0][best], rescored
 
@@ -59,16 +64,23 @@ class NumbaKernels(Kernels):
         weights: Floats,
         k1: float = 1.2,
         b: float = 0.75,
-    ) -> tuple[Floats, Integers]:
+    ) -> Matches:
         checks.check_bm25(parts, nodes, lengths, weights)
         base, slope = tuning.length_terms(float(mean_length), float(k1), float(b))
-        scores = np.zeros(len(nodes), np.float32)
         frequencies = np.zeros(len(weights), np.int64)
-        for matches in [words.match(*part, nodes, frequencies) for part in parts]:
-            if matches is None:
-                raise ValueError(checks.POSTINGS_OUTSIDE)
-            words.accumulate(*matches, frequencies, weights, lengths, base, slope, scores)
-        return scores, frequencies
+        matches = _match(parts, nodes, frequencies)
+        most, size = int(frequencies.sum()), 0
+        positions, scores = np.empty(most, np.uint32), np.empty(most, np.float32)
+        for each in matches:
+            size += words.accumulate(*each, frequencies, weights, lengths, base, slope, positions[size:], scores[size:])
+        return Matches(positions[:size], scores[:size], frequencies)
+
+    def count_terms(self, parts: Sequence[Postings], nodes: Ordinals, terms: int) -> Floats:
+        checks.check_postings(parts, nodes, terms)
+        table = np.zeros((terms, len(nodes)), np.float32)
+        for each in _match(parts, nodes, np.zeros(terms, np.int64)):
+            words.tabulate(*each, table)
+        return table
 
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
@@ -80,11 +92,16 @@ class NumbaKernels(Kernels):
         return pooled
 
 
-def _fill_ceilings(
-    codebook: Codebook, codes: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats, ceilings: Floats
-) -> None:
+def _match(parts: Sequence[Postings], nodes: Ordinals, frequencies: Integers) -> list[tuple[Ordinals, Bytes, Integers]]:
+    found = [matches for part in parts if (matches := words.match(*part, nodes, frequencies)) is not None]
+    if len(found) < len(parts):
+        raise ValueError(checks.POSTINGS_OUTSIDE)
+    return found
+
+
+def _fill_ceilings(codebook: Codebook, scope: Packed, query: Floats, ceilings: Floats) -> None:
     bits = codebook.bits
     rotation = codebook.direction, codebook.flips, mixer(GROUP), mixer(bits // GROUP)
     room, planes = np.zeros((2, bits), np.float32), np.zeros(tuning.PLANES * bits // 64, np.int64)
-    if not estimates.ceilings_kernel(bits // 64)(*rotation, codes, spans, nodes, query, room, planes, ceilings):
+    if not estimates.ceilings_kernel(bits // 64)(*rotation, *scope, query, room, planes, ceilings):
         raise ValueError(checks.SPAN_OUTSIDE)

@@ -43,7 +43,8 @@ def rescore(
     """Score nodes in bands of falling ceilings, until no ceiling left reaches the kth best score.
 
     The first rows of the two rooms get the scored nodes, in order, and their scores; `best` gets positions in those
-    rows. Returns the count of each. `first` is room for the first band, and neither it nor `best` is empty.
+    rows. Returns the count of each, or -1 first if a row is out of bounds. `first` is room for the first band, and
+    neither it nor `best` is empty.
     """
     size = _select(ceilings, len(ceilings), first)
     if size == 0:
@@ -53,7 +54,8 @@ def rescore(
     count = found = 0
     for band in range(_BANDS):
         added = _take_band(ceilings, level, nodes, band_nodes)
-        _score(vectors, spans, band_nodes, added, query, band_scores)
+        if not _score(vectors, spans, band_nodes, added, query, band_scores):
+            return -1, 0
         _merge(rescored, scores, count, band_nodes, band_scores, added)
         count += added
         found = _select(scores, count, best)

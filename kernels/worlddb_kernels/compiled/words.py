@@ -4,14 +4,17 @@ import numpy as np
 from numba import types
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
-from worlddb_kernels.compiled.intrinsics import popcount
+from worlddb_kernels.compiled.intrinsics import popcount, prefetch
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 
 # In units of the bitmap's cost for one node.
 _SEEK_COST = 16
-_HOLE_COST = 128
-_RUN_MAX = 256
+# Scores are added up for this many nodes at a time, which fit in the processor's cache.
+_WINDOW = 8192
+_STRIDES = (4096, 64)
+_AHEAD = 24
 _POSTINGS = (reads("uint32"), reads("uint8"), reads("int64"), reads("int64"))
+_MATCHES = (reads("uint32"), reads("uint8"), reads("int64"))
 
 
 @kernel(*_POSTINGS, reads("uint32"), writes("int64"), allocates=True)
@@ -34,9 +37,7 @@ def match(
     low = _seek(nodes, 0, len(nodes), first)
     high = _seek(nodes, low, len(nodes), stop)
     word_count = max(stop - first, 0) // 64 + 1
-    holes = stop - first - (high - low)
-    # Seeking costs a few mispredicted branches for each jump. A bitmap costs a little for every node and posting.
-    by_bitmap = min(_SEEK_COST * matches_max, _HOLE_COST * len(starts) * holes) > high - low + postings + word_count
+    by_bitmap = _is_bitmap_cheaper(nodes, low, high, max(stop - first, 1), starts, ends, postings + word_count)
     room = postings + 1 if by_bitmap else matches_max
     positions, matched_counts = np.empty(room, np.uint32), np.empty(room, np.uint8)
     stops, bitmap = np.empty(len(starts), np.int64), np.empty(2 * word_count if by_bitmap else 0, np.int64)
@@ -55,8 +56,9 @@ def match(
 
 
 @kernel(
-    *(reads("uint32"), reads("uint8"), reads("int64"), reads("int64"), reads("float32"), reads("float32")),
-    *(types.float64, types.float64, writes("float32")),
+    *(*_MATCHES, reads("int64"), reads("float32"), reads("float32"), types.float64, types.float64),
+    *(writes("uint32"), writes("float32")),
+    allocates=True,
 )
 def accumulate(
     positions: Ordinals,
@@ -67,17 +69,66 @@ def accumulate(
     lengths: Floats,
     base: float,
     slope: float,
+    matched: Ordinals,
     scores: Floats,
-) -> None:
-    """Add one segment's matches to `scores`."""
-    start = 0
+) -> int:
+    """List the positions that one segment matched, rising, with their scores. Return how many."""
+    gains, cursors = np.empty(len(stops), np.float32), np.zeros(len(stops), np.int64)
     for term in range(len(stops)):
-        rarity = np.log1p((len(scores) - frequencies[term] + 0.5) / (frequencies[term] + 0.5))
-        weight = np.float32(weights[term] * rarity)
-        for index in range(start, stops[term]):
-            position, count = positions[np.uint64(index)], np.float32(counts[np.uint64(index)])
-            scores[position] += weight * count / (count + np.float32(base) + np.float32(slope) * lengths[position])
-        start = stops[term]
+        gains[term] = weights[term] * np.log1p((len(lengths) - frequencies[term] + 0.5) / (frequencies[term] + 0.5))
+        cursors[term] = stops[term - 1] if term else 0
+    sums, touched = np.zeros(_WINDOW, np.float32), np.zeros(_WINDOW // 64, np.int64)
+    size = 0
+    while True:
+        low = len(lengths)
+        for term in range(len(stops)):
+            if cursors[term] < stops[term]:
+                low = min(low, positions[cursors[term]])
+        if low == len(lengths):
+            return size
+        for term in range(len(stops)):
+            index, stop, gain = cursors[term], stops[term], gains[term]
+            while index < stop:
+                offset = np.int64(positions[np.uint64(index)]) - low
+                if not 0 <= offset < _WINDOW:
+                    break
+                prefetch(lengths, 4 * positions[np.uint64(min(index + _AHEAD, stop - 1))])
+                count, length = np.float32(counts[np.uint64(index)]), lengths[np.uint64(low + offset)]
+                sums[np.uint64(offset)] += gain * count / (count + np.float32(base) + np.float32(slope) * length)
+                touched[np.uint64(offset >> 6)] |= 1 << (offset & 63)
+                index += 1
+            cursors[term] = index
+        for word in range(len(touched)):
+            bits, touched[word] = touched[word], 0
+            while bits:
+                place = np.uint64(64 * word + popcount(~bits & (bits - 1)))
+                matched[np.uint64(size)], scores[np.uint64(size)] = low + np.int64(place), sums[place]
+                sums[place], bits, size = 0, bits & (bits - 1), size + 1
+
+
+@kernel(*_MATCHES, writes("float32", 2))
+def tabulate(positions: Ordinals, counts: Bytes, stops: Integers, table: Floats) -> None:
+    """Write one segment's counts into `table`, which has a row for each term."""
+    for term in range(len(stops)):
+        for index in range(stops[term - 1] if term else 0, stops[term]):
+            table[term, positions[index]] = counts[index]
+
+
+@step
+def _is_bitmap_cheaper(
+    nodes: Ordinals, low: int, high: int, width: int, starts: Integers, ends: Integers, bitmap_cost: int
+) -> bool:
+    """Seeking costs a jump for each run of the scope or each posting. A bitmap costs a little for all it covers."""
+    runs = high - low
+    if runs < bitmap_cost:
+        runs = 1
+        for position in range(low + 1, high):
+            runs += nodes[np.uint64(position)] != nodes[np.uint64(position - 1)] + 1
+    jumps = 0
+    for term in range(len(starts)):
+        postings = ends[term] - starts[term]
+        jumps += min(postings, runs + postings * (high - low) // width)
+    return _SEEK_COST * jumps > bitmap_cost + min(high - low, _STRIDES[-1] * (width - (high - low)))
 
 
 @step
@@ -90,26 +141,11 @@ def _match_seeking(
         doc, node = docs[np.uint64(posting)], nodes[np.uint64(position)]
         if doc < node:
             posting = _seek(docs, posting, end, node)
-            continue
-        position = _seek(nodes, position, len(nodes), doc)
-        if position == len(nodes) or nodes[np.uint64(position)] != doc:
-            continue
-        # Until the scope's next hole, a position is the node's number less a constant. So if the last posting of a
-        # run is where that predicts, they all are.
-        shift = np.int64(doc) - position
-        run = _RUN_MAX
-        while run and posting < end:
-            run = min(run, end - posting)
-            doc = docs[np.uint64(posting + run - 1)]
-            last = doc - shift
-            if not position + run - 1 <= last < len(nodes) or nodes[np.uint64(last)] != doc:
-                # Rounded so that a run of one is always tried, which is what guarantees progress.
-                run = (run + 2) >> 2
-                continue
-            for index in range(run):
-                source, target = np.uint64(posting + index), np.uint64(size + index)
-                positions[target], kept[target] = min(np.uint32(docs[source] - shift), np.uint32(last)), counts[source]
-            size, posting, position = size + run, posting + run, int(last) + 1
+        elif node < doc:
+            position = _seek(nodes, position, len(nodes), doc)
+        else:
+            positions[np.uint64(size)], kept[np.uint64(size)] = position, counts[np.uint64(posting)]
+            size, posting, position = size + 1, posting + 1, position + 1
     return size
 
 
@@ -118,10 +154,21 @@ def _fill_bitmap(bitmap: Integers, first: int, nodes: Ordinals, low: int, high: 
     """For each 64 node numbers from `first`, store which are in the scope, then the position of the first that is."""
     for index in range(len(bitmap)):
         bitmap[index] = 0
-    for position in range(low, high):
-        offset = nodes[np.uint64(position)] - first
-        if 0 <= offset < 32 * len(bitmap):
-            bitmap[np.uint64(2 * (offset >> 6))] |= 1 << (offset & 63)
+    position, bits = low, 32 * len(bitmap)
+    while position < high:
+        offset, run = np.int64(nodes[np.uint64(position)]) - first, 0
+        if not 0 <= offset < bits:
+            break
+        if not offset & 63:
+            # Nodes are distinct, so a run has no hole if its last one is where that predicts.
+            for stride in _STRIDES:
+                fits = not run and position + stride <= high and offset + stride <= bits
+                if fits and nodes[np.uint64(position + stride - 1)] - first == offset + stride - 1:
+                    run = stride
+        for word in range(offset >> 6, (offset + run) >> 6):
+            bitmap[np.uint64(2 * word)] = -1
+        bitmap[np.uint64(2 * (offset >> 6))] |= 1 << (offset & 63)
+        position += max(run, 1)
     for index in range(0, len(bitmap), 2):
         bitmap[index + 1] = low
         low += popcount(bitmap[index])
@@ -153,19 +200,21 @@ def _match_bitmap(
 @step
 def _seek(values: Ordinals, low: int, end: int, target: int) -> int:
     """Return the first index from `low` whose value is `target` or more, else `end`."""
-    if low == end:
+    if low == end or values[np.uint64(low)] >= target:
+        return low
+    least, most = np.int64(values[np.uint64(low)]), np.int64(values[np.uint64(end - 1)])
+    if most < target:
         return end
-    # Values are distinct, so the answer is no further away than the difference, and in a dense list it is near there.
-    high = min(low + max(int(np.int64(target) - np.int64(values[np.uint64(low)])), 0), end)
-    stride = 1
-    while low + stride <= high:
-        if values[np.uint64(high - stride)] < target:
-            low = high - stride + 1
-            break
-        if values[np.uint64(low + stride - 1)] >= target:
-            high = low + stride - 1
-            break
-        low, high, stride = low + stride, high - stride, 2 * stride
+    # Values are spread fairly evenly, so strides from a guess touch fewer cache lines than strides from `low`.
+    guess, stride = low + int((end - 1 - low) * ((target - least) / (most - least))), 1
+    if values[np.uint64(guess)] < target:
+        while guess + stride < end and values[np.uint64(guess + stride)] < target:
+            guess, stride = guess + stride, 2 * stride
+        low, high = guess + 1, min(guess + stride, end)
+    else:
+        while guess - stride > low and values[np.uint64(guess - stride)] >= target:
+            guess, stride = guess - stride, 2 * stride
+        low, high = max(guess - stride, low), guess
     while low < high:
         middle = (low + high) >> 1
         below = values[np.uint64(middle)] < target

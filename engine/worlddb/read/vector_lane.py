@@ -1,4 +1,4 @@
-"""The word lane and the vector lane: each scores eligible nodes, and nothing else, through the kernels."""
+"""The vector lane: scores eligible nodes, and nothing else, through the kernels."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,42 +6,15 @@ from numpy.typing import NDArray
 from worlddb.index.ann import Ann
 from worlddb.index.arrays import Ordinals, expand_ranges
 from worlddb.index.view import View
+from worlddb.read.packing import packed_codes
 from worlddb.read.planner import choose_setting, is_enough, uses_codes
-from worlddb.read.selection import Eligible, Reading
+from worlddb.read.selection import Reading
 from worlddb.requests import Order
-from worlddb.text.words import term_hashes
-from worlddb_kernels import Kernels, Postings
+from worlddb_kernels import Kernels
 from worlddb_kernels.ann import has_faiss
 from worlddb_ledger.errors import Unavailable
 
 Scores = NDArray[np.float32]
-
-
-def score_words(kernels: Kernels, view: View, eligible: Eligible, terms: list[str]) -> tuple[Scores, NDArray[np.int64]]:
-    """Return BM25 for each eligible node, and how many of them hold each term."""
-    hashes = term_hashes(terms)
-    parts = [
-        Postings(segment.words.docs.data, segment.words.counts.data, *segment.words.locate(hashes))
-        for segment in view.segments
-        if eligible.bitmap.range_cardinality(segment.first, segment.end)
-    ]
-    return kernels.bm25(parts, eligible.nodes, *eligible.lengths(view), np.ones(len(terms), np.float32))
-
-
-def count_in(view: View, terms: list[str], nodes: Ordinals) -> Scores:
-    """Return how often each term is in each of a few nodes, a row for each term."""
-    counts, hashes = np.zeros((len(terms), len(nodes)), np.float32), term_hashes(terms)
-    for segment in view.segments:
-        first, end = nodes.searchsorted(np.array([segment.first, segment.end], np.uint32)).tolist()
-        if first == end:
-            continue
-        table, inside = segment.words, nodes[first:end]
-        for row, start, stop in zip(counts, *table.locate(hashes), strict=True):
-            if start < stop:
-                docs = table.docs.data[start:stop]
-                places = np.minimum(docs.searchsorted(inside), len(docs) - 1)
-                row[first:end] = table.counts.data[start:stop][places] * (docs[places] == inside)
-    return counts
 
 
 def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) -> Scores:
@@ -50,6 +23,7 @@ def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) 
     saved, recent = _split(view, nodes)
     scores = np.full(len(nodes), -np.inf, np.float32)
     if len(saved) and vectors.sealed_rows:
+        spans.sealed.check_rows(saved)
         _check_vectors(view, saved)
         scores[: len(saved)] = kernels.scan(vectors.sealed.data, spans.sealed.data, saved, query)
     if len(recent) and len(vectors.tail):
@@ -65,10 +39,10 @@ def nearest(reading: Reading, nodes: Ordinals, query: Scores, k: int, plan: str)
     ann = _index_for(reading, plan)
     covered = int(nodes.searchsorted(np.uint32(ann.coverage.nodes))) if ann else 0
     if ann is None or not covered or (found := _proposed(ann, nodes[:covered], query, k, plan)) is None:
-        return _nearest_unindexed(kernels, view, nodes, query, k, plan)
+        return _nearest_unindexed(reading, nodes, query, k, plan)
     scores = score_vectors(kernels, view, found, query)
     if covered < len(nodes):
-        newer, newer_scores = _nearest_unindexed(kernels, view, nodes[covered:], query, k, plan)
+        newer, newer_scores = _nearest_unindexed(reading, nodes[covered:], query, k, plan)
         found, scores = np.concatenate([found, newer]), np.concatenate([scores, newer_scores])
     best = kernels.top_k(scores, k)
     return found[best], scores[best]
@@ -106,18 +80,18 @@ def _proposed(ann: Ann, nodes: Ordinals, query: Scores, k: int, plan: str) -> Or
     return found if is_enough(setting, len(found), k) else None
 
 
-def _nearest_unindexed(
-    kernels: Kernels, view: View, nodes: Ordinals, query: Scores, k: int, plan: str
-) -> tuple[Ordinals, Scores]:
+def _nearest_unindexed(reading: Reading, nodes: Ordinals, query: Scores, k: int, plan: str) -> tuple[Ordinals, Scores]:
+    kernels, view = reading.store.kernels, reading.view
     saved, recent = _split(view, nodes)
-    if view.codebook is None or not uses_codes(plan, len(saved), k):
+    if view.codebook is None or not uses_codes(plan, len(saved), len(query), k):
         scores = score_vectors(kernels, view, nodes, query)
     else:
         vectors, spans, codes = (view.columns[name].sealed for name in ("vectors", "spans", "codes"))
-        spans.check_rows(saved)
-        codes.check_range(int(spans.data[saved[0], 0]), int(spans.data[saved[-1]].sum()))
+        if (packed := packed_codes(reading, saved)) is None:
+            spans.check_rows(saved)
+            codes.check_range(int(spans.data[saved[0], 0]), int(spans.data[saved[-1]].sum()))
         nodes, scores, rescored = kernels.search_codes(
-            view.codebook, codes.data, vectors.data, spans.data, saved, query, k
+            view.codebook, codes.data, vectors.data, spans.data, saved, query, k, packed
         )
         _check_vectors(view, rescored)
         if not len(recent):
@@ -130,17 +104,18 @@ def _nearest_unindexed(
 
 def _split(view: View, nodes: Ordinals) -> tuple[Ordinals, Ordinals]:
     """Into the nodes that are in the files, and those in the tail."""
-    cut = nodes.searchsorted(np.uint32(view.columns["spans"].sealed_rows))
+    saved = view.columns["spans"].sealed_rows
+    cut = len(nodes) if len(nodes) and nodes[-1] < saved else nodes.searchsorted(np.uint32(saved))
     return nodes[:cut], nodes[cut:]
 
 
 def _check_vectors(view: View, nodes: Ordinals) -> None:
-    vectors, spans = view.columns["vectors"].sealed, view.columns["spans"].sealed
-    spans.check_rows(nodes)
+    """The nodes' spans have been checked."""
+    vectors, spans = view.columns["vectors"].sealed, view.columns["spans"].sealed.data
     if vectors.is_whole or not len(nodes):
         return
     if 2 * len(nodes) > nodes[-1] - nodes[0]:
-        vectors.check_range(int(spans.data[nodes[0], 0]), int(spans.data[nodes[-1]].sum()))
+        vectors.check_range(int(spans[nodes[0], 0]), int(spans[nodes[-1]].sum()))
     else:
-        firsts, counts = spans.data.take(nodes, axis=0).T
-        vectors.check_rows(firsts if (counts == 1).all() else expand_ranges(firsts, counts))
+        firsts, counts = spans.take(nodes, axis=0).T
+        vectors.check_rows(expand_ranges(firsts, counts) if np.count_nonzero(counts - 1) else firsts)
