@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from worlddb_ledger.ahead import drop_ahead, write_ahead
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import OutcomeUnknown, Unavailable
 from worlddb_ledger.files import sync_path
@@ -67,8 +68,7 @@ class Ledger(Reader):
     def transact(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Run `build` alone and commit what it drafts. Return once that, and all that it read, is durable."""
         with self._writing:
-            if self._open_epoch != self._epoch:
-                self._recover()
+            self._make_ready()
             epoch = self._open_epoch
             draft = Draft(self.storage, self._written, self.clock_us())
             result = build(draft)
@@ -81,8 +81,7 @@ class Ledger(Reader):
     def maintain(self, build: Callable[[Draft], T]) -> T:
         """Run `build` alone, and durably write what it changes outside the log: settings, vectors, table rows."""
         with self._writing:
-            if self._open_epoch != self._epoch:
-                self._recover()
+            self._make_ready()
             draft = Draft(self.storage, self._written, 0)
             result = build(draft)
             try:
@@ -123,6 +122,18 @@ class Ledger(Reader):
                     self.storage.flush()
                     self.storage.merge_small_files()
 
+    def _make_ready(self) -> None:
+        """Put right what a failed write, or a crash, has left."""
+        if self._open_epoch != self._epoch:
+            self._recover()
+        if self._may_have_vectors_ahead:
+            try:
+                drop_ahead(self.storage)
+            except Unavailable:
+                self._epoch += 1
+                raise
+            self._may_have_vectors_ahead = False
+
     def _load_tip(self) -> None:
         tip = self.last_tip()
         if self.read_only:
@@ -134,6 +145,7 @@ class Ledger(Reader):
                     sync_path(log)
         self._peaks = peaks_of(self.subtree, 0, tip.tx)
         self._written = self.durable = tip
+        self._may_have_vectors_ahead = not self.read_only
 
     def _write(self, draft: Draft) -> None:
         commit = Commit(draft.tx, draft.recorded_at, draft.entries)
@@ -143,6 +155,7 @@ class Ledger(Reader):
         changes[Family.LOG][pack(tip.tx)] = encode(commit)
         changes[Family.HEADS][pack(tip.tx)] = encode(tip)
         try:
+            write_ahead(self.storage, changes, draft.previous.node_count)
             self.storage.write(changes)
             self._peaks, self._written = peaks, tip
         except BaseException as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from worlddb.requests import OnProgress
+from worlddb_ledger.ahead import keys_ahead
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import unpack
@@ -15,9 +16,11 @@ _PROGRESS_ROWS = 4096
 
 def check_vectors(reader: Reader, progress: OnProgress) -> Iterator[str]:
     embedder, node_count = read_embedder(reader), reader.last_tip().node_count
-    reached = 0
+    reached, ahead = 0, keys_ahead(reader)
     for done, (key, attachment) in enumerate(reader.source.scan(Family.VECTORS)):
         generation, number = unpack(key[:2]), unpack(key[2:])
+        if key in ahead and number >= node_count:
+            continue
         if len(key) != 10 or number >= node_count or embedder is None:
             yield f"The vectors under the key {key[:64].hex()} belong to no node or to no embedder."
             continue
