@@ -44,6 +44,7 @@ class Ledger(Reader):
         self._sync_running = False
         # Rises when a write or a sync fails. A commit of an earlier epoch may have been lost.
         self._epoch = self._open_epoch = 0
+        self._may_have_vectors_ahead = False
         with ExitStack() as resources:
             self.folder = Folder(path, read_only=read_only)
             resources.callback(self.folder.release)
