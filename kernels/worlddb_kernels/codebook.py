@@ -22,7 +22,7 @@ ROUNDS = 2
 FACTOR_BYTES = 8
 
 _HEADER = struct.Struct("<I")
-_CHUNK_ROWS = 128
+_CHUNK_ROWS = 2048
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -91,12 +91,11 @@ class Codebook:
         rest = np.zeros((len(rows), self.bits), np.float32)
         np.subtract(rows, np.einsum("i,j->ij", along, self.direction), out=rest[:, : self.dimensions])
         groups = self.bits // GROUP
-        # With the group as the first axis, each mix is a few large matrix products and not one for every row.
-        grouped = rest.reshape(-1, groups, GROUP).swapaxes(0, 1)
+        # A stack of tiny products is one call without the GIL, and too small for BLAS to start threads that spin.
+        grouped = rest.reshape(-1, groups, GROUP)
         for flips in self.flips:
-            within = grouped @ (flips.reshape(groups, GROUP, 1) * mixer(GROUP))
-            grouped = (mixer(groups) @ within.reshape(groups, -1)).reshape(within.shape)
-        return along, grouped.swapaxes(0, 1).reshape(rest.shape)
+            grouped = mixer(groups) @ ((grouped * flips.reshape(groups, GROUP)) @ mixer(GROUP))
+        return along, grouped.reshape(rest.shape)
 
 
 @cache
