@@ -32,9 +32,11 @@ def latencies(call, seconds=SEARCH_S, at_least=SEARCH_QUERIES, at_most=QUERIES):
 
 
 def warm_latencies(call):
+    """Time a second pass over the queries. The first also pays for mapping, checking and caching what they read."""
     call(0)
-    latencies(call, TRIAL_S, TRIAL_QUERIES)
-    return latencies(call)
+    first, _ = latencies(call)
+    figures, answers = latencies(call)
+    return figures | {"first_pass_p50_ms": first["p50_ms"]}, answers
 
 
 def sweep(data, scope, ladders, searcher, rows_of=list):
@@ -47,7 +49,10 @@ def sweep(data, scope, ladders, searcher, rows_of=list):
     values = [None] * QUERIES if scope == WHOLE else data.array(f"asked_{scope}").tolist()
 
     def run(search, *bounds):
-        figures, answers = latencies(lambda number: search(data.queries[number], scope, values[number]), *bounds)
+        def call(number):
+            return search(data.queries[number], scope, values[number])
+
+        figures, answers = latencies(call, *bounds) if bounds else warm_latencies(call)
         found = sum(len(set(rows_of(answer)) & set(rows)) for answer, rows in zip(answers, truth, strict=False))
         return figures | {"recall": found / (K * len(answers))}
 

@@ -24,7 +24,7 @@ def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) 
     scores = np.full(len(nodes), -np.inf, np.float32)
     if len(saved) and vectors.sealed_rows:
         spans.sealed.check_rows(saved)
-        _check_vectors(view, saved)
+        _check_rows(view, "vectors", saved)
         scores[: len(saved)] = kernels.scan(vectors.sealed.data, spans.sealed.data, saved, query)
     if len(recent) and len(vectors.tail):
         tail_spans = spans.take(recent)
@@ -89,11 +89,11 @@ def _nearest_unindexed(reading: Reading, nodes: Ordinals, query: Scores, k: int,
         vectors, spans, codes = (view.columns[name].sealed for name in ("vectors", "spans", "codes"))
         if (packed := packed_codes(reading, saved)) is None:
             spans.check_rows(saved)
-            codes.check_range(int(spans.data[saved[0], 0]), int(spans.data[saved[-1]].sum()))
+            _check_rows(view, "codes", saved)
         nodes, scores, rescored = kernels.search_codes(
             view.codebook, codes.data, vectors.data, spans.data, saved, query, k, packed
         )
-        _check_vectors(view, rescored)
+        _check_rows(view, "vectors", rescored)
         if not len(recent):
             return nodes, scores
         nodes = np.concatenate([nodes, recent])
@@ -109,13 +109,13 @@ def _split(view: View, nodes: Ordinals) -> tuple[Ordinals, Ordinals]:
     return nodes[:cut], nodes[cut:]
 
 
-def _check_vectors(view: View, nodes: Ordinals) -> None:
-    """The nodes' spans have been checked."""
-    vectors, spans = view.columns["vectors"].sealed, view.columns["spans"].sealed.data
-    if vectors.is_whole or not len(nodes):
+def _check_rows(view: View, name: str, nodes: Ordinals) -> None:
+    """Of a column that has a row for each passage. The nodes' spans have been checked."""
+    column, spans = view.columns[name].sealed, view.columns["spans"].sealed.data
+    if column.is_whole or not len(nodes):
         return
     if 2 * len(nodes) > nodes[-1] - nodes[0]:
-        vectors.check_range(int(spans[nodes[0], 0]), int(spans[nodes[-1]].sum()))
+        column.check_range(int(spans[nodes[0], 0]), int(spans[nodes[-1]].sum()))
     else:
         firsts, counts = spans.take(nodes, axis=0).T
-        vectors.check_rows(expand_ranges(firsts, counts) if np.count_nonzero(counts - 1) else firsts)
+        column.check_rows(expand_ranges(firsts, counts) if np.count_nonzero(counts - 1) else firsts)
