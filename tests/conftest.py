@@ -1,6 +1,9 @@
+import sys
+
 import pytest
 from hypothesis import settings
 
+import cuda_shim
 import worlddb
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,3 +27,12 @@ def embedded(tmp_path):
     """A store with the default model."""
     with worlddb.open(tmp_path / "embedded.wdb", sync=False) as db:
         yield db
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Puts the shim in CuPy's place, and returns its counters."""
+    monkeypatch.setitem(sys.modules, "cupy", cuda_shim)
+    monkeypatch.setattr(cuda_shim.device, "total_bytes", 1 << 30)
+    vars(cuda_shim.device).update(peak_bytes=0, sent_bytes=0, launches=[])
+    return cuda_shim.device

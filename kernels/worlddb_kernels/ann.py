@@ -12,6 +12,8 @@ from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 Method = Literal["ivf", "hnsw"]
 # Called between the steps of a build, which it may end by raising.
 Pause = Callable[[], None]
+# Returns a copy of an index on another device.
+Move = Callable[[Any], Any]
 
 ROWS_MIN = 1024
 
@@ -28,7 +30,7 @@ _STEP_ROWS = {"ivf": 16_384, "hnsw": 1024}
 @cache
 def has_faiss() -> bool:
     try:
-        _faiss()
+        load_faiss()
     except ImportError:
         return False
     return True
@@ -36,32 +38,33 @@ def has_faiss() -> bool:
 
 def build_with_threads(count: int) -> None:
     """Applies to the calling thread alone, since OpenMP holds the setting for each."""
-    _faiss().omp_set_num_threads(count)
+    load_faiss().omp_set_num_threads(count)
 
 
 class Proposer:
     """Threads may share `propose`. FAISS crashes if `add` runs meanwhile, so add only to one that nobody else has."""
 
     def __init__(self, method: Method, index: Any, mapped: Bytes | None = None) -> None:
-        self.method, self._index = method, index
+        self.method, self.index = method, index
         # FAISS points into these bytes.
         self._mapped = mapped
-        self._pointer = _faiss().swig_ptr
+        self._pointer = load_faiss().swig_ptr
         self._parameters: dict[int, Any] = {}
 
     @classmethod
-    def train(cls, method: Method, vectors: Floats, rows: Integers, pause: Pause) -> Self:
+    def train(cls, method: Method, vectors: Floats, rows: Integers, pause: Pause, move: Move | None = None) -> Self:
         """Return an empty index, fitted to a sample of these rows."""
-        faiss, lists = _faiss(), min(math.isqrt(len(vectors)), _LISTS_MAX)
+        faiss, lists = load_faiss(), min(math.isqrt(len(vectors)), _LISTS_MAX)
         rows = np.random.default_rng(0).choice(rows, min(len(rows), lists * _TRAINING_ROWS_A_LIST), replace=False)
-        sample = _even(vectors.take(rows, axis=0))
+        sample = even(vectors.take(rows, axis=0))
         dimensions, product = sample.shape[1], faiss.METRIC_INNER_PRODUCT
         if method == "hnsw":
             index = faiss.IndexHNSWSQ(dimensions, faiss.ScalarQuantizer.QT_8bit, _LINKS, product)
             index.hnsw.efConstruction = _LINKING_EFFORT
             index.train(sample)
             return cls(method, faiss.IndexIDMap(index))
-        index = faiss.IndexIVFPQFastScan(_centres(sample, lists, pause), dimensions, lists, dimensions // 2, 4, product)
+        centres = _centres(sample, lists, pause, move)
+        index = faiss.IndexIVFPQFastScan(centres, dimensions, lists, dimensions // 2, 4, product)
         index.by_residual = True
         index.pq.cp.niter, index.pq.cp.min_points_per_centroid = _TRAINING_ROUNDS, 1
         index.train(sample[:_QUANTIZER_ROWS])
@@ -70,52 +73,52 @@ class Proposer:
     @classmethod
     def from_bytes(cls, method: Method, data: Bytes, *, to_add: bool = False) -> Self:
         """FAISS trusts the bytes, so check them first. A graph is searched in place, and lists are copied."""
-        faiss = _faiss()
+        faiss = load_faiss()
         reader = faiss.ZeroCopyIOReader(faiss.swig_ptr(data), len(data))
         if to_add and method == "hnsw":
             return cls(method, faiss.deserialize_index(data))
         return cls(method, faiss.read_index(reader), data)
 
     def to_bytes(self) -> Bytes:
-        data: Bytes = _faiss().serialize_index(self._index)
+        data: Bytes = load_faiss().serialize_index(self.index)
         return data
 
     @property
     def rows(self) -> int:
-        return int(self._index.ntotal)
+        return int(self.index.ntotal)
 
     @property
     def lists(self) -> int:
         """How many inverted lists there are. A graph has none."""
-        return int(self._index.nlist) if self.method == "ivf" else 0
+        return int(self.index.nlist) if self.method == "ivf" else 0
 
     def add(self, vectors: Floats, owners: Ordinals, pause: Pause) -> None:
         """Add the rows past those that it has. `owners` has the node of every row."""
         step = _STEP_ROWS[self.method]
         for start in range(self.rows, len(vectors), step):
             pause()
-            self._index.add_with_ids(_even(vectors[start : start + step]), owners[start : start + step].astype("i8"))
+            self.index.add_with_ids(even(vectors[start : start + step]), owners[start : start + step].astype("i8"))
 
     def propose(self, query: Floats, count: int, effort: int) -> Integers:
         """Return the owners of the `count` rows that seem nearest, best first, and then -1 if there are too few.
 
         `effort` is the number of lists to probe, or the width of the walk through the graph.
         """
-        query = np.ascontiguousarray(_even(query), np.float32)
-        if query.shape != (self._index.d,):
+        query = np.ascontiguousarray(even(query), np.float32)
+        if query.shape != (self.index.d,):
             raise ValueError(f"The query must have the index's dimensions, not shape {query.shape}.")
         if (parameters := self._parameters.get(effort)) is None:
-            faiss, is_ivf = _faiss(), self.method == "ivf"
+            faiss, is_ivf = load_faiss(), self.method == "ivf"
             made = faiss.SearchParametersIVF(nprobe=effort) if is_ivf else faiss.SearchParametersHNSW(efSearch=effort)
             parameters = self._parameters.setdefault(effort, made)
         scores, owners, pointer = np.empty(count, np.float32), np.empty(count, np.int64), self._pointer
-        self._index.search_c(1, pointer(query), count, pointer(scores), pointer(owners), parameters)
+        self.index.search_c(1, pointer(query), count, pointer(scores), pointer(owners), parameters)
         return owners
 
 
 def nearest_rows(vectors: Floats, queries: Floats, count: int, pause: Pause) -> tuple[Floats, Integers]:
     """Return the exact scores and the numbers of each query's `count` nearest rows, best first."""
-    faiss, step = _faiss(), _STEP_ROWS["ivf"]
+    faiss, step = load_faiss(), _STEP_ROWS["ivf"]
     best = faiss.ResultHeap(len(queries), count, keep_max=True)
     for start in range(0, len(vectors), step):
         pause()
@@ -126,11 +129,13 @@ def nearest_rows(vectors: Floats, queries: Floats, count: int, pause: Pause) -> 
     return best.D, best.I
 
 
-def _centres(sample: Floats, count: int, pause: Pause) -> Any:
-    faiss, centres = _faiss(), sample[:count]
+def _centres(sample: Floats, count: int, pause: Pause, move: Move | None) -> Any:
+    faiss, centres = load_faiss(), sample[:count]
     for _ in range(_TRAINING_ROUNDS):
         pause()
         means = faiss.Kmeans(sample.shape[1], count, niter=1, spherical=True, min_points_per_centroid=1)
+        if move is not None:
+            means.index = move(means.index)
         total = means.train(sample, init_centroids=centres)
         centres = means.centroids
     index = faiss.IndexFlatIP(sample.shape[1])
@@ -139,12 +144,12 @@ def _centres(sample: Floats, count: int, pause: Pause) -> Any:
     return index
 
 
-def _even(rows: Floats) -> Floats:
+def even(rows: Floats) -> Floats:
     """A code stands for two dimensions."""
     return np.concatenate([rows, np.zeros_like(rows[..., :1])], axis=-1) if rows.shape[-1] % 2 else rows
 
 
-def _faiss() -> Any:
+def load_faiss() -> Any:
     import faiss
 
     return faiss

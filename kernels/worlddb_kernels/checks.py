@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import Codebook
-from worlddb_kernels.interface import Packed, Postings
+from worlddb_kernels.records import Packed, Postings
+from worlddb_kernels.scopes import SPAN_OUTSIDE as SPAN_OUTSIDE
+from worlddb_kernels.scopes import Scope, Table
 
-SPAN_OUTSIDE = "A node lies outside spans, or its rows lie outside vectors."
 POSTINGS_OUTSIDE = "A term's start and end lie outside its postings."
 SEGMENT_OUTSIDE = "The bounds fall or lie outside rows, or a row lies outside vectors."
 
@@ -22,6 +23,13 @@ def check_scan(vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats)
     _check_array("vectors", vectors, _FLOAT32, (len(vectors), query.size))
     _check_array("spans", spans, _UINT32, (len(spans), 2))
     _check_array("nodes", nodes, _UINT32, (nodes.size,))
+
+
+def check_batch(table: Table, scopes: Sequence[Scope], queries: Floats, k: int) -> None:
+    _check_array("vectors", table.vectors, _FLOAT32, (len(table.vectors), table.vectors.shape[-1]))
+    _check_array("spans", table.spans, _UINT32, (len(table.spans), 2))
+    _check_array("queries", queries, _FLOAT32, (len(scopes), table.vectors.shape[1]))
+    _check_k(k)
 
 
 def check_top_k(scores: Floats, k: int) -> None:

@@ -1,35 +1,13 @@
 """The contract that every back end keeps."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from worlddb_kernels import checks
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import Codebook
-
-
-class Postings(NamedTuple):
-    """One index segment's postings for a query: term `t` occurs in the sorted nodes `docs[starts[t]:ends[t]]`."""
-
-    docs: Ordinals
-    counts: Bytes
-    starts: Integers
-    ends: Integers
-
-
-class Matches(NamedTuple):
-    """Where in a scope the nodes with any term are, rising; their scores; and how many of them hold each term."""
-
-    positions: Ordinals
-    scores: Floats
-    frequencies: Integers
-
-
-class Packed(NamedTuple):
-    """A scope's codes side by side. `spans[i]` has those of its `i`th node, and `places` counts from 0."""
-
-    codes: Bytes
-    spans: Ordinals
-    places: Ordinals
+from worlddb_kernels.records import Matches, Packed, Postings
+from worlddb_kernels.scopes import Scope, Table
 
 
 class Kernels(Protocol):
@@ -45,6 +23,18 @@ class Kernels(Protocol):
 
     def top_k(self, scores: Floats, k: int) -> Integers:
         """Return the positions of the `k` best scores, best first, ties to the lower. -inf and NaN are left out."""
+
+    def nearest_many(
+        self, table: Table, scopes: Sequence[Scope], queries: Floats, k: int
+    ) -> list[tuple[Ordinals, Floats]]:
+        """Return for each unit query the `k` best nodes of its own scope, and their scores, just as found here."""
+        checks.check_batch(table, scopes, queries, k)
+        found = []
+        for scope, query in zip(scopes, queries, strict=True):
+            scores = self.scan(table.vectors, table.spans, scope.nodes, query)
+            best = self.top_k(scores, k)
+            found.append((scope.nodes[best], scores[best]))
+        return found
 
     def search_codes(
         self,

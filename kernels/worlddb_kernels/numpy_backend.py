@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
-from worlddb_kernels.interface import Kernels, Matches, Packed, Postings
+from worlddb_kernels.interface import Kernels
+from worlddb_kernels.records import Matches, Packed, Postings
+from worlddb_kernels.scopes import rows_of
 
 _CHUNK_FLOATS = 1 << 18
 
@@ -19,7 +21,7 @@ class NumpyKernels(Kernels):
 
     def scan(self, vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
         checks.check_scan(vectors, spans, nodes, query)
-        rows, counts = _rows_of(spans, nodes, len(vectors))
+        rows, counts = rows_of(spans, nodes, len(vectors))
         # Not a matrix product: BLAS rounds a row differently according to the rows around it.
         scores = [(vectors[chunk] * query).sum(axis=1) for chunk in _chunks(rows, len(query))]
         return _best_per_node(np.concatenate(scores), counts)
@@ -112,16 +114,6 @@ def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:
     return vector / (float(np.linalg.norm(vector)) or 1.0)
 
 
-def _rows_of(spans: Ordinals, nodes: Ordinals, row_count: int) -> tuple[Integers, Integers]:
-    """Return the rows of all the nodes, in order, and how many each node has."""
-    if (nodes >= len(spans)).any():
-        raise ValueError(checks.SPAN_OUTSIDE)
-    firsts, counts = spans[nodes].astype(np.int64).T
-    if ((counts > 0) & (firsts + counts > row_count)).any():
-        raise ValueError(checks.SPAN_OUTSIDE)
-    return np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts), counts
-
-
 def _chunks(rows: Integers, width: int) -> list[Integers]:
     return np.array_split(rows, 1 + len(rows) * width // _CHUNK_FLOATS)
 
@@ -134,7 +126,7 @@ def _best_per_node(row_scores: Floats, counts: Integers) -> Floats:
 
 def _ceilings(codebook: Codebook, codes: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
     """Return a score that each node is unlikely to exceed. The query is not rounded here, as it is for popcounts."""
-    rows, counts = _rows_of(spans, nodes, len(codes))
+    rows, counts = rows_of(spans, nodes, len(codes))
     (along,), (rest,) = codebook.split(query[None])
     margin = tuning.STANDARD_ERRORS * np.sqrt(tuning.SIGN_LOSS * (rest @ rest))
     ceilings = []

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from kernels.vector_sets import noise, ordinals, spans_of
+from vector_sets import noise, ordinals, spans_of
 from worlddb_kernels import Codebook, Postings, load_kernels
 
 VECTORS = noise(np.random.default_rng(0), 64, 6)

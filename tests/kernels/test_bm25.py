@@ -6,7 +6,7 @@ import bm25s
 import numpy as np
 import pytest
 
-from kernels.vector_sets import ordinals
+from vector_sets import ordinals
 from worlddb_kernels import Postings
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels.vector_sets import noise
+from vector_sets import noise
 from worlddb_kernels import Codebook
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels.vector_sets import noise, ordinals, random_store, spans_of
+from vector_sets import noise, ordinals, random_store, spans_of
 
 
 @pytest.mark.parametrize("dimensions", [1, 3, 8, 31, 32, 41, 384, 1001, 16384])

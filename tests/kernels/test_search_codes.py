@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from kernels.vector_sets import noise, ordinals, random_store, spans_of, unit
+from vector_sets import noise, ordinals, random_store, spans_of, unit
 from worlddb_kernels import Codebook, Packed
 
 ROWS, QUERIES = 6000, 50

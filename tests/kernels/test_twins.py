@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernels.vector_sets import noise, ordinals, random_store
+from vector_sets import noise, ordinals, random_store
 from worlddb_kernels import Codebook, Postings, load_kernels
 
 PLAIN, FAST = load_kernels("numpy"), load_kernels("numba")

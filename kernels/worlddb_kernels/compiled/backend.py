@@ -8,7 +8,8 @@ from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
 from worlddb_kernels.compiled import estimates, pooling, ranking, words
-from worlddb_kernels.interface import Kernels, Matches, Packed, Postings
+from worlddb_kernels.interface import Kernels
+from worlddb_kernels.records import Matches, Packed, Postings
 
 
 class NumbaKernels(Kernels):
