@@ -4,13 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint
+.PHONY: demo test test-torch lint
 
 demo: $(VENV)/.runtime
 	@$(BIN)/worlddb demo
 
 test: $(VENV)/.development
 	$(BIN)/python -m pytest
+
+# Several GB, unless torch is installed already.
+test-torch: $(VENV)/.development
+	$(INSTALL) --editable '.[torch]'
+	$(BIN)/python -m pytest -m torch tests/engine/test_torch.py
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from worlddb.cache import Cache
+from worlddb.device import Device
 from worlddb.index.arrays import Damaged
 from worlddb.index.index import Index
 from worlddb.index.view import View
@@ -16,7 +17,7 @@ from worlddb.models.embedding import Default, Embedding
 from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import Reranker
 from worlddb.registry import Registry
-from worlddb_kernels import Kernels, load_kernels
+from worlddb_kernels import Kernels
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
 from worlddb_ledger.ledger import Ledger
@@ -54,7 +55,9 @@ class Store:
         extractor: Extractor | None = None,
         reranker: Reranker | None = None,
         profile: Profile = PROFILES["default"],
+        device: Device,
     ) -> None:
+        self.device = device
         self.reranker = reranker
         self.extractor = extractor
         self._claimed: set[int] = set()
@@ -62,26 +65,23 @@ class Store:
         with ExitStack() as resources:
             self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers)
             resources.callback(self.ledger.close)
-            self.embedding = Embedding(self.ledger, embedder)
+            self.embedding = Embedding(self.ledger, embedder, device.choice)
             # A read that began before a switch of models ends with the model that it began with.
             self._embeddings = {self.embedding.record.generation: self.embedding}
             self._switching, self.reembedding = threading.Lock(), threading.Lock()
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
-            self.index = Index(self.ledger, self.worlds, self.embedding.record.generation, profile.tail_rows)
+            generation = self.embedding.record.generation
+            self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device.choice != "cpu")
             self.selections: Cache[Any] = Cache(profile.selections_bytes)
             self.edge_types = Registry()
             self.shown = self.ledger.durable
             self._showing = threading.Lock()
-            self._kernels: Kernels | None = None
             resources.pop_all()
 
     @property
     def kernels(self) -> Kernels:
-        # Loaded late: numba takes a second to import, and writers never need it.
-        if self._kernels is None:
-            self._kernels = load_kernels("numba")
-        return self._kernels
+        return self.device.cpu
 
     def tip(self) -> Tip:
         """The last commit that reads see."""
@@ -119,7 +119,7 @@ class Store:
                 if self.ledger.read_only:
                     # One catch-up can hold the switch without the last vectors. The next has both.
                     self.ledger.follow()
-                stored = Embedding(self.ledger, Default.DEFAULT)
+                stored = Embedding(self.ledger, Default.DEFAULT, self.device.choice)
                 if (generation := stored.record.generation) != self.embedding.record.generation:
                     embedding = self._embeddings.setdefault(generation, stored)
                     self.index.take_up(generation)
@@ -173,6 +173,7 @@ class Store:
             self.index.release()
             self.selections = Cache(0)
             self.ledger.close()
+            self.device.release()
 
     def _write_with(self, embedding: Embedding) -> None:
         # In this order, so that no write finds the new model in use and an old vector still good.

@@ -13,6 +13,7 @@ from worlddb.api.searches import as_search
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.consolidate.passes import Consolidation
+from worlddb.device import BUDGET_MIN_BYTES, CHOICES, Device
 from worlddb.executor import Executor, LocalExecutor
 from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import WorldPath, as_count, as_id, as_path
@@ -131,6 +132,7 @@ def open(
     shared: bool = False,
     clock: Callable[[], datetime] | None = None,
     profile: str = "default",
+    device_bytes: int | None = None,
 ) -> Database:
     """Open the store in the folder `path`, creating it if need be.
 
@@ -138,13 +140,13 @@ def open(
     store's own. With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
     follows the commits of the process that owns the store. `extractor`, an `LLMExtractor` or a function like it,
     proposes facts for each new event. `reranker`, a cross-encoder's hub name or folder or an object, reads the best
-    candidates of each search again.
+    candidates of each search again. `device_bytes` bounds the GPU's memory that searches take.
     """
     folder = Path(as_file_path(path))
-    if device == "cuda":
-        raise Unavailable("This version of WorldDB has no GPU back end. Use device='cpu' or 'auto'.")
-    if device not in ("auto", "cpu"):
+    if device not in CHOICES:
         raise InvalidInput(f"device is {device!r}. Use 'auto', 'cpu' or 'cuda'.")
+    if device_bytes is not None:
+        device_bytes = as_count(device_bytes, "device_bytes", 2**50, least=BUDGET_MIN_BYTES)
     if not isinstance(profile, str) or profile not in PROFILES:
         raise InvalidInput(f"profile is {profile!r}. Use 'default', or 'small' where memory is scarce.")
     if shared:
@@ -154,7 +156,7 @@ def open(
             "extractor must be a worlddb.LLMExtractor(model, ...), or a function of turns, context, facts and "
             f"predicates, not {type(extractor).__name__}."
         )
-    model = embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder)
+    model = embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder, device)
     store = Store(
         folder,
         model,
@@ -163,7 +165,8 @@ def open(
         read_only=read_only,
         profile=PROFILES[profile],
         extractor=extractor,
-        reranker=None if reranker is None else make_reranker(reranker),
+        reranker=None if reranker is None else make_reranker(reranker, device),
+        device=Device(device, device_bytes),
     )
     return Database(LocalExecutor(store))
 

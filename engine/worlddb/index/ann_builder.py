@@ -37,8 +37,8 @@ class _Abandoned(Exception):
 
 
 class AnnBuilder:
-    def __init__(self, projections: Projections) -> None:
-        self._projections = projections
+    def __init__(self, projections: Projections, may_use_gpu: bool) -> None:
+        self._projections, self._may_use_gpu = projections, may_use_gpu
         # Taken before any lock of the projections.
         self._building: dict[Method, threading.Lock] = {"ivf": threading.Lock(), "hnsw": threading.Lock()}
         self._starting, self._closing = threading.RLock(), threading.Event()
@@ -117,7 +117,8 @@ class AnnBuilder:
                     raise _Abandoned
 
             if method in due(view):
-                self._projections.install(view, build(method, view.columns, view.anns.get(method), pause))
+                built = build(method, view.columns, view.anns.get(method), pause, self._may_use_gpu)
+                self._projections.install(view, built)
 
 
 def _due(view: View, *, thoroughly: bool = False) -> list[Method]:

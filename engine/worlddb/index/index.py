@@ -29,7 +29,7 @@ _TAIL_ROWS = 4096
 
 
 class Index:
-    def __init__(self, ledger: Ledger, worlds: Worlds, generation: int, tail_rows_max: int) -> None:
+    def __init__(self, ledger: Ledger, worlds: Worlds, generation: int, tail_rows_max: int, may_use_gpu: bool) -> None:
         """Past `tail_rows_max` unsaved rows, a bulk writer waits for the disk."""
         self._tail_rows_max = tail_rows_max
         self._ledger, self._folder = ledger, ledger.folder.index
@@ -38,7 +38,7 @@ class Index:
         self._saving, self._advancing = threading.RLock(), threading.Lock()
         self._saver = ThreadPoolExecutor(1, "worlddb-index")
         self._pending: Future[None] | None = None
-        self._ann_builder = AnnBuilder(self)
+        self._ann_builder = AnnBuilder(self, may_use_gpu)
         self._fixed_segments = 0
         self._save_from_rows = _TAIL_ROWS
         self._manifest_stamp = self._stamp()

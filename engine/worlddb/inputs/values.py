@@ -171,13 +171,24 @@ def as_json(value: object, what: str, depth: int) -> Any:
     return fields
 
 
+def as_array(value: Any) -> NDArray[Any]:
+    """Another library's array comes through DLPack, and is copied from the device that it is on."""
+    if hasattr(value, "requires_grad") and hasattr(value, "detach"):
+        # torch exports nothing that needs a gradient, and NumPy has no bfloat16.
+        value = (value.detach().float() if value.is_floating_point() else value).cpu()
+        return np.from_dlpack(value)
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return np.from_dlpack(value, device="cpu")
+    return np.asarray(value)
+
+
 def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
     """Return a float32 matrix of one row a vector. A flat list is one vector."""
     try:
-        given = np.asarray(value)
+        given = as_array(value)
         with np.errstate(over="ignore"):
             matrix = np.array(given.astype(np.float32, casting="same_kind", copy=False), order="C", ndmin=2)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise InvalidInput(f"{what} must be an array of numbers with rows of one length: {error}") from None
     if given.ndim not in (1, 2) or matrix.shape[1] == 0:
         raise InvalidInput(f"{what} has the shape {given.shape}. Pass one row of numbers for each vector.")

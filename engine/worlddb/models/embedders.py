@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from worlddb.models.files import DEFAULT_MODEL, locate
 from worlddb.models.objects import ObjectEmbedder
 from worlddb.models.onnx import OnnxEmbedder
+from worlddb.models.torch_models import PREFIX, TorchEmbedder
 
 __all__ = ["DEFAULT_MODEL", "Embedder", "make_embedder"]
 
@@ -37,10 +38,12 @@ class Embedder(Protocol):
         """Return a unit row for each text that is searched for."""
 
 
-def make_embedder(spec: object) -> Embedder:
+def make_embedder(spec: object, device: str = "auto") -> Embedder:
     """Return the embedder for a hub name, a folder or an object, without loading or fetching anything."""
-    if isinstance(spec, OnnxEmbedder | ObjectEmbedder):
+    if isinstance(spec, OnnxEmbedder | ObjectEmbedder | TorchEmbedder):
         return spec
+    if isinstance(spec, str) and spec.startswith(PREFIX):
+        return TorchEmbedder(spec, device)
     if not isinstance(spec, str | os.PathLike):
         return ObjectEmbedder(spec)
     return OnnxEmbedder(*locate(spec, "embedder"))

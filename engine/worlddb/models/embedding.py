@@ -26,10 +26,12 @@ class Default(Enum):
 class Embedding:
     """One generation's model. Give `record` for a generation that is not yet the store's."""
 
-    def __init__(self, reader: Reader, chosen: Embedder | Default | None, record: EmbedderRecord | None = None) -> None:
+    def __init__(
+        self, reader: Reader, chosen: Embedder | Default | None, device: str, record: EmbedderRecord | None = None
+    ) -> None:
         # Set once the store has gone on to another generation.
         self.is_replaced = False
-        self._reader = reader
+        self._reader, self._device = reader, device
         self._chosen = chosen
         self._digest: str | None = None
         self._model = make_embedder(DEFAULT_MODEL) if isinstance(chosen, Default) else chosen
@@ -87,7 +89,7 @@ class Embedding:
         if not isinstance(self._chosen, Default):
             _check_same(stored, self._chosen)
         elif stored.name != self.record.name:
-            self._model = make_embedder(stored.name) if stored.source in ("hub", "folder") else None
+            self._model = make_embedder(stored.name, self._device) if stored.source in ("hub", "folder") else None
         self.record = self._stored = stored
 
     def _usable_model(self) -> Embedder:

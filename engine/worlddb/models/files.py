@@ -82,6 +82,16 @@ def hub_files(name: str) -> ModelFiles:
     return _read(name, find_in_snapshot)
 
 
+def is_default_cached() -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(DEFAULT_MODEL, _WEIGHTS[0], revision=_DEFAULT_COMMIT), str)
+
+
+def unstated_prompts(name: str) -> dict[str, str]:
+    return _E5_PROMPTS if _E5_NAME.fullmatch(Path(name).name) else {}
+
+
 def _read(name: str, find: _Find) -> ModelFiles:
     def settings(file: str) -> Any:
         path = find(file)
@@ -96,8 +106,8 @@ def _read(name: str, find: _Find) -> ModelFiles:
     pooling = settings("1_Pooling/config.json")
     library = settings("config_sentence_transformers.json")
     prompts = library.get("prompts") or {}
-    if not any(prompts.values()) and _E5_NAME.fullmatch(Path(name).name):
-        prompts = _E5_PROMPTS
+    if not any(prompts.values()):
+        prompts = unstated_prompts(name)
     default_prompt = prompts.get(library.get("default_prompt_name"), "")
     max_tokens = settings("sentence_bert_config.json").get("max_seq_length") or min(
         settings("tokenizer_config.json").get("model_max_length") or _MAX_TOKENS,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb.inputs.values import as_vectors
+from worlddb.inputs.values import as_array, as_vectors
 from worlddb_ledger.errors import InvalidInput, Unavailable
 
 _Embed = Callable[[list[str]], Any]
@@ -43,7 +43,7 @@ class ObjectEmbedder:
             if inspect.iscoroutine(output):
                 output.close()
                 raise TypeError("it is asynchronous, and an embedder must return its vectors")
-            output = np.asarray(list(output) if isinstance(output, Iterator) else output)
+            output = as_array(list(output) if isinstance(output, Iterator) else output)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise Unavailable(f"The embedder {self.name} failed ({cause}). Fix it and call again.") from error

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from worlddb.models.files import ModelFiles, locate, model_files
 from worlddb.models.objects import name_of
 from worlddb.models.runtime import LoadedModel, fill_rows, loading, running
+from worlddb.models.torch_models import PREFIX, TorchCrossEncoder
 from worlddb_ledger.errors import InvalidInput, Unavailable
 
 __all__ = ["Reranker", "make_reranker"]
@@ -25,10 +26,12 @@ class Reranker(Protocol):
         """Return each passage's relevance as log-odds."""
 
 
-def make_reranker(spec: object) -> Reranker:
+def make_reranker(spec: object, device: str = "auto") -> Reranker:
     """Return the reranker for a hub name, a folder or an object, without loading or fetching anything."""
     if isinstance(spec, _OnnxReranker | _ObjectReranker):
         return spec
+    if isinstance(spec, str) and spec.startswith(PREFIX):
+        return _ObjectReranker(TorchCrossEncoder(spec, device))
     if isinstance(spec, str | os.PathLike):
         return _OnnxReranker(*locate(spec, "reranker"))
     return _ObjectReranker(spec)
@@ -81,6 +84,8 @@ class _ObjectReranker:
                 output.close()
                 raise TypeError("it is asynchronous, and a reranker must return its scores")
             scores = np.array(list(output) if isinstance(output, Iterator) else output, np.float32)
+        except Unavailable:
+            raise
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise Unavailable(f"The reranker {self._name} failed ({cause}). Fix it and call again.") from error

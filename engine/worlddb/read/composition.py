@@ -137,7 +137,7 @@ def _pool_again(reading: Reading, composition: Composition, dirty: BitMap, tempe
             children.discard(content)
         families[parent] = Family(parent, content, to_ordinals(children))
         order.add(parent, *(children & dirty))
-    pooler = Pooler(reading.store.kernels, reading.view, to_ordinals(parents), composition.vectors, temperature)
+    pooler = Pooler(reading.store.device, reading.view, to_ordinals(parents), composition.vectors, temperature)
     order.prepare()
     while level := order.get_ready():
         pooler.pool([families[parent] for parent in level])

@@ -18,7 +18,7 @@ from worlddb_kernels import Kernels, Postings
 
 # Up to here every node of a scope is a candidate.
 WHOLE_SCOPE_NODES = 2048
-_CANDIDATES = 100
+CANDIDATES = 100
 # Of each lane's best, this many bring the turns around them.
 _WIDENED = 24
 
@@ -79,10 +79,10 @@ def gather(
         words = np.zeros(len(nodes), np.float32)
         words[positions] = scores
     else:
-        depth = max(k, _CANDIDATES)
+        depth = max(k, CANDIDATES)
         best: list[Ordinals] = [matched[kernels.top_k(scores, depth)]]
         if vector is not None:
-            best.append(nearest(reading, nodes, vector, depth, plan)[0])
+            best.append(nearest(reading, eligible, vector, depth, plan)[0])
         members = (members for lane in signs.values() for members, _ in lane)
         signed = [_best_signed(kernels, matched, scores, each, depth) for each in members]
         layout = partial_layout(reading, eligible, best + signed, [lane[:_WIDENED] for lane in best])

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from worlddb.device import Device
 from worlddb.index.arrays import Array, Ordinals, expand_ranges
 from worlddb.index.view import View
-from worlddb_kernels import Kernels
 
 # How many children's vectors are in memory at once.
 BATCH_CHILDREN = 8192
@@ -25,9 +25,9 @@ class Pooler:
     """Fills in `composed`, which has a row for each of the sorted `parents`. No temperature means mean pooling."""
 
     def __init__(
-        self, kernels: Kernels, view: View, parents: Ordinals, composed: Array, temperature: float | None
+        self, device: Device, view: View, parents: Ordinals, composed: Array, temperature: float | None
     ) -> None:
-        self._kernels, self._view, self._temperature = kernels, view, temperature
+        self._device, self._view, self._temperature = device, view, temperature
         self._parents, self._composed = parents, composed
 
     def pool(self, families: list[Family]) -> None:
@@ -52,7 +52,7 @@ class Pooler:
         kept = np.flatnonzero(np.take(vectors.any(axis=1), rows))
         bounds = kept.searchsorted(np.cumsum([0, *(len(each.children) for each in families)]))
         places = self._parents.searchsorted(np.array([each.parent for each in families], np.uint32))
-        self._composed[places] = self._kernels.pool(
+        self._composed[places] = self._device.pool(
             vectors, rows[kept].astype(np.uint32), bounds, self._contents_of(families), self._temperature
         )
 
@@ -102,7 +102,7 @@ class Pooler:
             return vectors
         passages = self._view.columns["vectors"].take(expand_ranges(firsts, counts))
         bounds = np.append(0, counts.cumsum(dtype=np.int64))
-        return self._kernels.pool(passages, np.arange(len(passages), dtype=np.uint32), bounds, vectors, None)
+        return self._device.cpu.pool(passages, np.arange(len(passages), dtype=np.uint32), bounds, vectors, None)
 
 
 def _unit(vector: Array) -> Array:

@@ -53,7 +53,7 @@ def rank(
     reranker = reading.store.reranker if order.rerank and question.text else None
     if not (pooled or signs or in_context or reranker or order.half_life_us):
         if not question.terms and question.vector is not None:
-            return Ranking(*nearest(reading, eligible.nodes, question.vector, k, plan))
+            return Ranking(*nearest(reading, eligible, question.vector, k, plan))
         if question.terms and question.vector is None:
             postings = find_postings(view, eligible, question.terms)
             positions, words, _ = score_words(reading, eligible, postings, len(question.terms))

@@ -7,7 +7,9 @@ from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
 from worlddb.models.runtime import usable_cores
 from worlddb.read.authority import Authority
+from worlddb.read.gpu_lane import GPU_PLANS, Wanted, search_ahead
 from worlddb.read.nodes import node_fields
+from worlddb.read.pool import CANDIDATES, WHOLE_SCOPE_NODES
 from worlddb.read.question import Question, check_lanes, embed_questions, read_questions
 from worlddb.read.ranking import Ranking, rank
 from worlddb.read.selection import Eligible, Reading
@@ -27,6 +29,15 @@ class _Job(NamedTuple):
     authority: Authority
     eligible: Eligible
     question: Question
+
+    def wanted(self) -> Wanted | None:
+        """What `run` will ask of the vector lane, if a GPU could answer it."""
+        order, question, k = self.request.order, self.question, self.request.k
+        is_pooled = bool(question.text or order.half_life_us)
+        too_few = WHOLE_SCOPE_NODES if is_pooled else 0
+        if question.vector is None or order.plan not in GPU_PLANS or len(self.eligible.bitmap) <= too_few:
+            return None
+        return Wanted(self.authority.reading, self.eligible, question.vector, max(k, CANDIDATES) if is_pooled else k)
 
     def run(self) -> list[Hit]:
         if not self.eligible.bitmap:
@@ -54,6 +65,8 @@ def search_across(store: Store, request: SearchAcross) -> list[list[Hit]]:
         if "vectors" in lanes and eligible.bitmap:
             unembedded += questions
     embed_questions(embedding, unembedded)
+    if len(jobs) > 1 and store.device.problem is None:
+        search_ahead([wanted for job in jobs if (wanted := job.wanted())])
     if len(jobs) > 1 and sum(len(job.eligible.bitmap) for job in jobs) >= _THREADS_FROM_NODES * len(jobs):
         with ThreadPoolExecutor(min(len(jobs), usable_cores()), "worlddb-search") as threads:
             return list(threads.map(_Job.run, jobs))

@@ -1,6 +1,7 @@
 """The first step of every read: which nodes it may return. Every lane then ranks inside that set."""
 
 from functools import cached_property
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,6 +16,7 @@ from worlddb.read.scope import Scope
 from worlddb.read.where import parse_where
 from worlddb.requests import Filter
 from worlddb.store import Store
+from worlddb_kernels import Scope as NodeSet
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
@@ -31,10 +33,18 @@ class Eligible:
     def __init__(self, bitmap: BitMap) -> None:
         self.bitmap = bitmap
         self._lengths: tuple[NDArray[np.float32], float] | None = None
+        self._below: tuple[int, NodeSet] | None = None
 
     @cached_property
     def nodes(self) -> Ordinals:
         return to_ordinals(self.bitmap)
+
+    def scope_below(self, count: int) -> NodeSet:
+        """Its nodes below that number: the same object each time, which lets a GPU keep its copy."""
+        size, below = self.bitmap.range_cardinality(0, count), self._below
+        if below is None or below[0] != size:
+            below = self._below = size, NodeSet(self.nodes[:size])
+        return below[1]
 
     def lengths(self, view: View) -> tuple[NDArray[np.float32], float]:
         """Each node's length in terms, and their mean."""
@@ -56,6 +66,8 @@ class Reading:
         self.scope = Scope(store, self.view, self.world and self.world.number, self.known.tx)
         self.graph = Graph(store.ledger, self.known.tx)
         self.identities: dict[int, tuple[int, ...]] = {}
+        # What a GPU found for this read as part of a batch, by the ids of the eligible set and the query.
+        self.found_ahead: dict[tuple[int, int], Any] = {}
         self.time = self._valid_time()
         self.withdrawn = self._withdrawn()
 

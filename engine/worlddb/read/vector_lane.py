@@ -6,9 +6,10 @@ from numpy.typing import NDArray
 from worlddb.index.ann import Ann
 from worlddb.index.arrays import Ordinals, expand_ranges
 from worlddb.index.view import View
+from worlddb.read.gpu_lane import GPU_PLANS, Wanted, nearest_saved
 from worlddb.read.packing import packed_codes
 from worlddb.read.planner import choose_setting, is_enough, uses_codes
-from worlddb.read.selection import Reading
+from worlddb.read.selection import Eligible, Reading
 from worlddb.requests import Order
 from worlddb_kernels import Kernels
 from worlddb_kernels.ann import has_faiss
@@ -33,12 +34,17 @@ def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) 
     return scores
 
 
-def nearest(reading: Reading, nodes: Ordinals, query: Scores, k: int, plan: str) -> tuple[Ordinals, Scores]:
+def nearest(reading: Reading, eligible: Eligible, query: Scores, k: int, plan: str) -> tuple[Ordinals, Scores]:
     """Return the `k` nodes nearest the query, best first, with their exact cosines."""
-    kernels, view = reading.store.kernels, reading.view
+    kernels, view, nodes = reading.store.kernels, reading.view, eligible.nodes
+    wanted, is_forced = Wanted(reading, eligible, query, k), plan in ("ivf", "hnsw")
+    if plan in GPU_PLANS and (on_gpu := nearest_saved(wanted)) is not None:
+        return _with_recent(reading, *on_gpu, _split(view, nodes)[1], query, k)
     ann = _index_for(reading, plan)
     covered = int(nodes.searchsorted(np.uint32(ann.coverage.nodes))) if ann else 0
-    if ann is None or not covered or (found := _proposed(ann, nodes[:covered], query, k, plan)) is None:
+    if ann is None or not covered or (found := _proposed(reading, ann, nodes[:covered], query, k, plan)) is None:
+        if is_forced and (on_gpu := nearest_saved(wanted)) is not None:
+            return _with_recent(reading, *on_gpu, _split(view, nodes)[1], query, k)
         return _nearest_unindexed(reading, nodes, query, k, plan)
     scores = score_vectors(kernels, view, found, query)
     if covered < len(nodes):
@@ -66,13 +72,15 @@ def _index_for(reading: Reading, plan: str) -> Ann | None:
     return None
 
 
-def _proposed(ann: Ann, nodes: Ordinals, query: Scores, k: int, plan: str) -> Ordinals | None:
+def _proposed(reading: Reading, ann: Ann, nodes: Ordinals, query: Scores, k: int, plan: str) -> Ordinals | None:
     """Return those of `nodes` that the index proposes, sorted, or None if it should not or cannot fill the list."""
     setting = choose_setting(plan, ann.coverage, len(nodes), k)
     if setting is None or not has_faiss():
         return None
+    on_gpu = plan == "ivf" and reading.store.device.choice == "cuda" and ann is reading.view.anns.get("ivf")
+    proposer = ann.proposer_on_gpu(reading.view.columns) if on_gpu else ann.proposer()
     # The -1 of a short list becomes a number that no node has.
-    found = ann.proposer().propose(query, setting.proposals, setting.effort).astype(np.uint32)
+    found = proposer.propose(query, setting.proposals, setting.effort).astype(np.uint32)
     found.sort()
     is_kept = nodes.take(nodes.searchsorted(found), mode="clip") == found
     is_kept[1:] &= found[1:] != found[:-1]
@@ -85,21 +93,29 @@ def _nearest_unindexed(reading: Reading, nodes: Ordinals, query: Scores, k: int,
     saved, recent = _split(view, nodes)
     if view.codebook is None or not uses_codes(plan, len(saved), len(query), k):
         scores = score_vectors(kernels, view, nodes, query)
-    else:
-        vectors, spans, codes = (view.columns[name].sealed for name in ("vectors", "spans", "codes"))
-        if (packed := packed_codes(reading, saved)) is None:
-            spans.check_rows(saved)
-            _check_rows(view, "codes", saved)
-        nodes, scores, rescored = kernels.search_codes(
-            view.codebook, codes.data, vectors.data, spans.data, saved, query, k, packed
-        )
-        _check_rows(view, "vectors", rescored)
-        if not len(recent):
-            return nodes, scores
-        nodes = np.concatenate([nodes, recent])
-        scores = np.concatenate([scores, score_vectors(kernels, view, recent, query)])
+        best = kernels.top_k(scores, k)
+        return nodes[best], scores[best]
+    vectors, spans, codes = (view.columns[name].sealed for name in ("vectors", "spans", "codes"))
+    if (packed := packed_codes(reading, saved)) is None:
+        spans.check_rows(saved)
+        _check_rows(view, "codes", saved)
+    found, scores, rescored = kernels.search_codes(
+        view.codebook, codes.data, vectors.data, spans.data, saved, query, k, packed
+    )
+    _check_rows(view, "vectors", rescored)
+    return _with_recent(reading, found, scores, recent, query, k)
+
+
+def _with_recent(
+    reading: Reading, found: Ordinals, scores: Scores, recent: Ordinals, query: Scores, k: int
+) -> tuple[Ordinals, Scores]:
+    """The best of the saved nodes that were found, and of those in the tail."""
+    if not len(recent):
+        return found, scores
+    kernels = reading.store.kernels
+    scores = np.concatenate([scores, score_vectors(kernels, reading.view, recent, query)])
     best = kernels.top_k(scores, k)
-    return nodes[best], scores[best]
+    return np.concatenate([found, recent])[best], scores[best]
 
 
 def _split(view: View, nodes: Ordinals) -> tuple[Ordinals, Ordinals]:

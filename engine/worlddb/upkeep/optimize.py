@@ -15,6 +15,7 @@ def optimize(store: Store, request: Optimize) -> None:
     must_purge = erased > store.ledger.purged()
     if must_purge:
         store.index.rebuild()
+        store.device.release()
     store.index.save(thoroughly=True)
     if must_purge:
         store.ledger.purge()

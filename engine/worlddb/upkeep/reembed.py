@@ -26,7 +26,7 @@ def reembed(store: Store, request: Reembed) -> None:
     store.check_writable()
     if request.embedder is None:
         raise InvalidInput("reembed needs a model. Pass a hub name, a folder or an object.")
-    model = make_embedder(request.embedder)
+    model = make_embedder(request.embedder, store.device.choice)
     if not store.reembedding.acquire(blocking=False):
         raise Rejected("This store is being embedded again already. Wait for that call to return.")
     try:
@@ -50,7 +50,7 @@ def _reembed(store: Store, model: Embedder, progress: OnProgress) -> None:
             store.embedding.supply(model)
             return
         spare = None
-    filling = _Filling(ledger, Embedding(ledger, model, target), spare.cursor if spare else 0)
+    filling = _Filling(ledger, Embedding(ledger, model, store.device.choice, target), spare.cursor if spare else 0)
     filled = filling.catch_up(progress)
 
     def switch(draft: Draft) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from worlddb.surfaces.cli import demo, evaluating, facts, reading, upkeep, writing
+from worlddb.surfaces.cli import demo, doctor, evaluating, facts, reading, upkeep, writing
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -38,6 +38,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "rebuild": upkeep.rebuild,
     "reembed": upkeep.reembed,
     "eval": evaluating.evaluate,
+    "doctor": doctor.doctor,
     "demo": demo.demo,
 }
 for _name, _command in _COMMANDS.items():

@@ -1,0 +1,235 @@
+"""A store on a GPU gives the CPU's results, keeps tenants apart, and survives the GPU's failures. CuPy is the shim."""
+
+import json
+import shutil
+import sys
+
+import faiss
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import cuda_shim
+import worlddb
+from stores import in_threads
+from worlddb import device
+from worlddb.surfaces.cli import app
+
+ROWS, TOPICS = 6000, 30
+_draw = np.random.default_rng(0)
+VECTORS = _draw.normal(size=(TOPICS, 21))[np.arange(ROWS + 24) % TOPICS] + _draw.normal(0, 0.5, (ROWS + 24, 21))
+QUERIES = VECTORS[ROWS:]
+SEARCHES = [
+    {"world": ["a", "b", "", "nowhere"][n % 4], "vector": query}
+    | [{}, {"where": {"topic": 3}}, {"query": "note 7"}, {"k": 3}, {"known_at": 1}][n % 5]
+    for n, query in enumerate(QUERIES)
+]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "store.wdb"
+    with worlddb.open(path, embedder=None, sync=False, device="cpu") as db:
+        for world, rows in (("a", range(4000)), ("b", range(4000, ROWS))):
+            notes = [{"content": f"note {n}", "metadata": {"topic": n % TOPICS}, "session": f"s{n % 7}"} for n in rows]
+            db.world(world).add(notes, vectors=VECTORS[rows])
+    return path
+
+
+@pytest.fixture
+def store(saved, path):
+    return shutil.copytree(saved, path)
+
+
+def on_cpu(store, searches=SEARCHES):
+    with worlddb.open(store, read_only=True, device="cpu") as db:
+        return db.search_many([search | {"exact": True} for search in searches])
+
+
+def test_a_batch_is_the_cpus_and_takes_few_launches(gpu, store):
+    with worlddb.open(store, device="cuda") as db:
+        db.world("a").add(["unsaved"], vectors=QUERIES[:1])
+        gpu.launches.clear()
+        found = db.search_many(SEARCHES)
+        assert found == on_cpu(store) and found[0][0].text == "unsaved"
+        assert 0 < sum(name.startswith(("best_of", "score_listed")) for name in gpu.launches) <= 6
+        assert in_threads(3, lambda _: db.search_many(SEARCHES[:4])) == [found[:4]] * 3
+
+
+def test_what_is_erased_or_retired_is_gone_at_once_and_optimize_clears_the_device(gpu, store):
+    with worlddb.open(store, device="cuda") as db:
+        world, unused = db.world("a"), gpu.used_bytes
+        first, second, *rest = world.search(vector=QUERIES[0])
+        world.erase([first.id])
+        world.retire(second.id)
+        assert world.search(vector=QUERIES[0])[:8] == rest
+        assert gpu.used_bytes > unused
+        db.optimize()
+        assert gpu.used_bytes <= unused
+        assert world.search(vector=QUERIES[0])[:8] == rest
+
+
+@pytest.mark.parametrize("pooling", ["mean", "attention"])
+def test_worlds_are_pooled_as_on_the_cpu(gpu, store, pooling):
+    def search(choice):
+        with worlddb.open(store, device=choice) as db:
+            gpu.launches.clear()
+            return db.world("").search_worlds(vector=QUERIES[0], pooling=pooling, temperature=0.1)
+
+    expected, found = search("cpu"), search("cuda")
+    assert [(hit.world, hit.session) for hit in found] == [(hit.world, hit.session) for hit in expected]
+    assert [hit.score for hit in found] == pytest.approx([hit.score for hit in expected], abs=1e-3)
+    assert 0 < gpu.launches.count("join_parts") <= 6
+
+
+def test_auto_takes_the_gpu_only_for_a_batch_that_is_worth_it(gpu, store, monkeypatch):
+    monkeypatch.setattr(device, "_WORTH_FLOATS", 5 * ROWS * 21)
+    with worlddb.open(store) as db:
+        db.world("").search(vector=QUERIES[0])
+        assert not gpu.launches
+        db.world("").search_many(vectors=QUERIES)
+        assert gpu.launches.count("best_of_tiles_64") == 2  # One is the known answer.
+
+
+def test_a_small_budget_changes_no_result(gpu, store):
+    wide = np.random.default_rng(1).normal(size=(3004, 200))
+    with worlddb.open(store.with_name("wide"), embedder=None, device="cuda", device_bytes=1 << 20) as db:
+        db.world("a").add([str(n) for n in range(3000)], vectors=wide[:3000])
+        db.optimize()
+        before = gpu.peak_bytes = gpu.used_bytes
+        found = db.world("a").search_many(vectors=wide[3000:])
+        assert 0 < gpu.peak_bytes - before <= 1 << 20
+    assert found == on_cpu(store.with_name("wide"), [{"world": "a", "vector": row} for row in wide[3000:]])
+
+
+def test_running_out_of_memory_warns_and_loses_nothing(gpu, store, caplog):
+    searches = [search | {"exact": True} for search in SEARCHES]
+    with worlddb.open(store, device="cuda") as db:
+        gpu.total_bytes = gpu.used_bytes + 50_000
+        assert db.search_many(searches[:2]) == on_cpu(store)[:2]
+        assert db.world("").search_worlds(vector=QUERIES[0])
+        assert "ran out of memory" in caplog.text
+        gpu.total_bytes, gpu.launches = 1 << 30, []
+        assert db.search_many(searches) == on_cpu(store) and gpu.launches
+
+
+def test_a_gpu_that_fails_is_given_up(gpu, store, caplog, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("cudaErrorLaunchFailure")
+
+    with worlddb.open(store, device="cuda") as db:
+        monkeypatch.setattr(cuda_shim, "empty", fail)
+        assert db.search_many([search | {"exact": True} for search in SEARCHES]) == on_cpu(store)
+    assert caplog.text.count("cudaErrorLaunchFailure") == 1
+
+
+def test_cuda_with_no_usable_gpu_says_what_to_install_and_makes_no_store(gpu, path, monkeypatch):
+    monkeypatch.setattr(cuda_shim.cuda.runtime, "getDeviceProperties", lambda _: {"name": b"T4", "major": 7})
+    with pytest.raises(worlddb.Unavailable, match="T4 has compute capability 7"):
+        worlddb.open(path, device="cuda")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(worlddb.Unavailable, match=r"cupy is not installed.*worlddb\[cuda\]"):
+        worlddb.open(path, device="cuda")
+    with pytest.raises(worlddb.InvalidInput, match="device_bytes"):
+        worlddb.open(path, device_bytes=5)
+    assert not path.exists()
+
+
+@pytest.fixture
+def faiss_gpu(monkeypatch):
+    """CPU indexes stand where FAISS's GPU ones would. Like those, they ignore an id selector. Returns what was made."""
+    made = []
+
+    def to_gpu(resources, number, index):
+        twin = faiss.clone_index(index)
+        made.append(type(twin).__name__)
+        search = twin.search_c
+        twin.search_c = lambda *arguments: search(*arguments[:5], faiss.SearchParametersIVF(nprobe=arguments[5].nprobe))
+        return twin
+
+    class Cagra:
+        def __init__(self, resources, dimensions, metric):
+            made.append("Cagra")
+
+        def train(self, rows):
+            self.rows = rows
+
+        def copyTo(self, graph):
+            graph.add(self.rows)
+
+    class Resources:
+        def setTempMemory(self, size):
+            pass
+
+    stand_ins = {
+        "get_num_gpus": lambda: 1,
+        "index_cpu_to_gpu": to_gpu,
+        "StandardGpuResources": Resources,
+        "GpuIndexCagra": Cagra,
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(faiss, name, stand_in, raising=False)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("plan", "made"), [("ivf", {"IndexFlatIP", "IndexIVFScalarQuantizer"}), ("hnsw", {"Cagra"})]
+)
+def test_an_index_that_ignores_its_selector_leaks_nothing_and_leaves_no_list_short(gpu, faiss_gpu, store, plan, made):
+    searches = [
+        {"world": world, "vector": query, "where": where}
+        for query in QUERIES[:8]
+        for world in "ab"
+        for where in (None, {"topic": 29})
+    ]
+    with worlddb.open(store, device="cuda") as db:
+        found = [db.search_many([search | {"plan": plan} for search in searches]) for _ in range(2)][1]
+    assert set(faiss_gpu) == made
+    exact = on_cpu(store, searches)
+    assert [[hit.world for hit in hits] for hits in found] == [[search["world"]] * 10 for search in searches]
+    assert found[1::2] == exact[1::2]
+    assert np.mean([hit in wanted for hits, wanted in zip(found, exact, strict=True) for hit in hits]) >= 0.95
+    # What the GPU built is saved, and a machine without one can search it and add to it.
+    with worlddb.open(store, device="cpu") as db:
+        db.world("a").add(["late"], vectors=QUERIES[:1])
+        db.optimize()
+        assert db.world("a").search(vector=QUERIES[0], plan=plan)[0].text == "late"
+
+
+def test_faiss_falls_back_to_the_cpu_with_a_warning(gpu, faiss_gpu, store, caplog, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("cudaMalloc error out of memory")
+
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", fail)
+    with worlddb.open(store, device="cuda") as db:
+        assert [len(db.world("a").search(vector=QUERIES[0], plan="ivf")) for _ in range(3)] == [10] * 3
+    assert caplog.text.count("out of memory, so it uses the CPU") == 2
+
+
+def test_vectors_come_through_dlpack(db):
+    class Elsewhere:
+        """As a CuPy array, it can be had only as a copy on the CPU."""
+
+        def __init__(self, rows):
+            self.rows = np.array(rows, np.float16)
+
+        def __dlpack__(self, *, dl_device=None, **keywords):
+            assert dl_device == (1, 0)
+            return self.rows.__dlpack__(**keywords)
+
+    db.world("a").add(["east", "north"], vectors=Elsewhere([[1, 0], [0, 1]]))
+    assert db.world("a").search(vector=Elsewhere([0.1, 1]))[0].text == "north"
+
+
+def test_doctor_reports_the_path_and_two_faiss_packages(gpu, store, tmp_path, monkeypatch):
+    result = CliRunner().invoke(app, ["doctor", str(store), "--json"])
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["path"], report["gpu"]["name"]) == (0, "cuda", "the CPU shim")
+    assert (report["store"]["vectors"], report["faiss"], list(report["extras"]["ann"])) == (ROWS, "cpu", ["faiss-cpu"])
+    (tmp_path / "faiss_gpu-1.15.dist-info").mkdir()
+    (tmp_path / "faiss_gpu-1.15.dist-info/METADATA").write_text("Name: faiss-gpu\nVersion: 1.15\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 1
+    assert "faiss-cpu and faiss-gpu overwrite" in result.stdout and "cupy is not installed" in result.stdout
