@@ -8,6 +8,7 @@ from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.consolidate.passes import Consolidation
 from worlddb.models.extractors import LLMExtractor
+from worlddb.models.summarizers import LLMSummarizer
 from worlddb.results import (
     Document,
     Edge,
@@ -61,6 +62,7 @@ __all__ = [
     "Identity",
     "InvalidInput",
     "LLMExtractor",
+    "LLMSummarizer",
     "Merge",
     "MergeStatus",
     "Node",

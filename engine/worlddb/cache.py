@@ -24,6 +24,10 @@ class Cache(Generic[V]):
             self._entries.move_to_end(key)
             return entry[0]
 
+    def keys(self) -> list[Hashable]:
+        with self._lock:
+            return list(self._entries)
+
     def put(self, key: Hashable, value: V, size_bytes: int) -> None:
         with self._lock:
             if (replaced := self._entries.pop(key, None)) is not None:

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from worlddb import limits, requests
 from worlddb.consolidate.extraction import extract_added
-from worlddb.consolidate.passes import consolidate
 from worlddb.handlers import register_edge_type
 from worlddb.index.arrays import Damaged
 from worlddb.limits import check_limit
@@ -19,7 +18,7 @@ from worlddb.read.query import run_query
 from worlddb.read.world_search import search_worlds
 from worlddb.results import Receipt
 from worlddb.store import Store
-from worlddb.upkeep import backup, changes, export, hashes, optimize, proving, reembed, restore, verify
+from worlddb.upkeep import backup, batch, changes, export, hashes, optimize, proving, reembed, restore, verify
 from worlddb.write.commit import commit
 from worlddb.write.documents import PutDocument
 from worlddb.write.endings import AmendNode, RetireNode, RetractNode
@@ -84,7 +83,7 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.Restore: restore.restore,
     requests.GetChanges: changes.changes,
     requests.Reembed: reembed.reembed,
-    requests.Consolidate: consolidate,
+    requests.Consolidate: batch.consolidate,
 }
 
 
@@ -152,6 +151,7 @@ class LocalExecutor:
         self._store.edge_types.check_outside_handler()
         with self._idle:
             self._closing = True
+            self._store.consolidation.closing.set()
             self._idle.wait_for(lambda: not self._running)
             self._close_store()
 

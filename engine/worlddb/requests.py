@@ -60,6 +60,8 @@ class Claim(Struct, frozen=True):
     sources: list[str] = []
     key: str | None = None
     metadata: dict[str, Any] = {}
+    # An extractor's fact gives way to those of the extractor that takes over.
+    is_extracted: bool = False
 
 
 class Request(Struct, frozen=True, tag=True, tag_field="request"):
@@ -322,7 +324,7 @@ Step = Traverse | Keep | Connected | EnterWorld | EnterNodes | PreferSummaries |
 
 
 class RunQuery(Request, frozen=True):
-    """Starts from `ids`, or else from the `k` best matches of `text` and the one row of `vectors`."""
+    """Starts from `ids`, or else from the `k` best matches of `text` and the one row of `vectors`, or else from all."""
 
     filter: Filter
     ids: list[str] | None = None
@@ -349,8 +351,21 @@ class Optimize(Request, frozen=True):
     pass
 
 
+class Cluster(Struct, frozen=True):
+    address: str
+    workers: int | None = None
+    gpus: float = 0
+
+
 class Consolidate(Request, frozen=True):
-    pass
+    """Each model that is given does again what another did."""
+
+    dry_run: bool = False
+    extractor: Any = None
+    summarizer: Any = None
+    embedder: object = None
+    cluster: Cluster | None = None
+    progress: OnProgress | None = None
 
 
 class Verify(Request, frozen=True):

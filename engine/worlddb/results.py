@@ -210,6 +210,9 @@ class Stats(Struct, frozen=True):
     extractions_pending: int
     extractions_failed: int
     proposals_dropped: int
+    # The last commit that consolidation has read, and what last went wrong in it, until a later run puts that right.
+    consolidated_tx: int
+    consolidation_error: str | None
 
 
 class Report(Struct, frozen=True):

@@ -16,7 +16,9 @@ from worlddb.models.embedders import Embedder
 from worlddb.models.embedding import Default, Embedding
 from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import Reranker
+from worlddb.models.summarizers import Summarizer
 from worlddb.registry import Registry
+from worlddb.uses import Uses
 from worlddb_kernels import Kernels
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
@@ -43,6 +45,26 @@ class Profile(NamedTuple):
 PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20, 8192)}
 
 
+class Consolidating:
+    """What the runs of consolidation share."""
+
+    def __init__(self) -> None:
+        self.running, self.closing = threading.Lock(), threading.Event()
+        self.thread: threading.Thread | None = None
+        self.error: str | None = None
+
+    def note(self, error: str | None, *, is_whole: bool) -> None:
+        """A run that left out what failed before does not clear that failure."""
+        if error is not None or is_whole:
+            self.error = error
+
+    def stop(self) -> None:
+        self.closing.set()
+        # The garbage collector may close a store from any thread.
+        if self.thread is not None and self.thread is not threading.current_thread():
+            self.thread.join()
+
+
 class Store:
     def __init__(
         self,
@@ -56,8 +78,11 @@ class Store:
         reranker: Reranker | None = None,
         profile: Profile = PROFILES["default"],
         device: Device,
+        summarizer: Summarizer,
+        half_life_us: int | None = None,
     ) -> None:
-        self.device = device
+        self.device, self.summarizer, self.half_life_us = device, summarizer, half_life_us
+        self.consolidation = Consolidating()
         self.reranker = reranker
         self.extractor = extractor
         self._claimed: set[int] = set()
@@ -69,6 +94,7 @@ class Store:
             # A read that began before a switch of models ends with the model that it began with.
             self._embeddings = {self.embedding.record.generation: self.embedding}
             self._switching, self.reembedding = threading.Lock(), threading.Lock()
+            self.uses = Uses(self.ledger, half_life_us is not None)
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
             generation = self.embedding.record.generation
@@ -165,6 +191,11 @@ class Store:
                 self._claimed.difference_update(free)
 
     def close(self) -> None:
+        self.consolidation.stop()
+        try:
+            self.uses.save()
+        except Error as error:
+            _log.warning("The latest uses of memories were not saved: %s", error)
         try:
             self.index.close()
         except Error as error:

@@ -45,8 +45,12 @@ class Link(IntEnum):
     PRECEDES = 10
     # An accepted `same_as`. Callers cannot name it.
     MERGED = 11
+    # What follows from a chain of stated edges. Callers can read these, and only consolidation links them.
+    INFERRED_CAUSES = 12
+    INFERRED_SUBTYPE_OF = 13
 
 
+INFERRED = {Link.CAUSES: Link.INFERRED_CAUSES, Link.SUBTYPE_OF: Link.INFERRED_SUBTYPE_OF}
 REGISTERED_LINKS = 64
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 
-from worlddb_ledger.entries import REGISTERED_LINKS, Link
+from worlddb_ledger.entries import INFERRED, REGISTERED_LINKS, Link
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack
 
 # The built-in types that callers can name.
 LINKS = {link.name.lower(): link for link in Link if link is not Link.MERGED}
+_INFERRED_NAMES = {stated.name.lower(): inferred.name.lower() for stated, inferred in INFERRED.items()}
 # From a fact to each entity that it names. Queries compute it, and it is never stored.
 ABOUT = "about"
 
@@ -45,6 +46,9 @@ class Graph:
     def named_edges(self, node: int, names: Collection[str] | None, *, outgoing: bool) -> Iterator[tuple[str, int]]:
         """Yield (type's name, other node) for the types named, or for all that callers can name."""
         table = OUTGOING if outgoing else INCOMING
+        if names is not None:
+            # Asking for a type brings what was inferred from it, under its own name.
+            names = dict.fromkeys([*names, *(_INFERRED_NAMES[name] for name in names if name in _INFERRED_NAMES)])
         wanted = [pack(LINKS[name]) for name in names or () if name in LINKS]
         runs = [self._states(table, node, beginning) for beginning in wanted]
         if names is None:

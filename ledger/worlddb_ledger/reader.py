@@ -1,7 +1,8 @@
 """Typed reads of the ledger. They see all that is written; callers cut off at the tip that they may show."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from worlddb_ledger import tables
 from worlddb_ledger.entries import Change, EndEntry, FactEntry, Progress, Task
@@ -37,11 +38,12 @@ class Reader:
     def nodes(self, numbers: Sequence[int]) -> list[Stored]:
         return list(self.each_node(numbers))
 
-    def each_node(self, numbers: Sequence[int]) -> Iterator[Stored]:
+    def each_node(self, numbers: Iterable[int]) -> Iterator[Stored]:
         """Decodes each as it is wanted. Thousands alive at once would set off full collections of garbage."""
-        values = self.source.get_many(Family.NODES, [pack(number) for number in numbers])
-        for number, value in zip(numbers, values, strict=True):
-            yield decode(value or _present(value, "Node", number), STORED)
+        waiting = iter(numbers)
+        while run := list(islice(waiting, 4096)):
+            for number, value in zip(run, self.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
+                yield decode(value or _present(value, "Node", number), STORED)
 
     def vectors(self, generation: int, numbers: Sequence[int]) -> list[bytes | None]:
         return self.source.get_many(Family.VECTORS, [vector_key(generation, number) for number in numbers])

@@ -49,7 +49,7 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     valid_to: Moment | None = None
     # An entity's kind.
     kind: str | None = None
-    # Whether an entity exists only because a fact names it.
+    # Whether the store made it: an entity that a fact names, an extracted fact, or a summary from consolidation.
     implied: bool = False
 
 

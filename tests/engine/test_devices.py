@@ -172,9 +172,7 @@ def faiss_gpu(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize(
-    ("plan", "made"), [("ivf", {"IndexFlatIP", "IndexIVFScalarQuantizer"}), ("hnsw", {"Cagra"})]
-)
+@pytest.mark.parametrize(("plan", "made"), [("ivf", {"IndexFlatIP", "IndexIVFScalarQuantizer"}), ("hnsw", {"Cagra"})])
 def test_an_index_that_ignores_its_selector_leaks_nothing_and_leaves_no_list_short(gpu, faiss_gpu, store, plan, made):
     searches = [
         {"world": world, "vector": query, "where": where}

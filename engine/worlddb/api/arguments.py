@@ -19,7 +19,7 @@ from worlddb.inputs.values import (
     as_optional_name,
     as_text,
 )
-from worlddb.requests import Filter, Order, Path
+from worlddb.requests import Cluster, Filter, Order, Path
 from worlddb.results import Head
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import Moment
@@ -86,9 +86,7 @@ def as_order(exact: bool, fusion: str, half_life: timedelta | None, rerank: bool
         )
     if fusion not in ("context", "scores", "rank"):
         raise InvalidInput(f"fusion is {fusion!r}. Use 'context', 'scores' or 'rank'.")
-    if half_life is not None and (not isinstance(half_life, timedelta) or half_life <= timedelta()):
-        raise InvalidInput(f"half_life must be a positive timedelta, not {half_life!r}.")
-    half_life_us = half_life // timedelta(microseconds=1) if half_life else None
+    half_life_us = as_duration_us(half_life, "half_life")
     return Order(bool(exact) or plan == "exact", fusion, half_life_us, bool(rerank), plan)
 
 
@@ -102,3 +100,34 @@ def as_counter(count_tokens: Callable[[str], int]) -> Callable[[str], int]:
     if not callable(count_tokens):
         raise InvalidInput("count_tokens must be a function from a string to its number of tokens.")
     return lambda text: as_count(count_tokens(text), "What count_tokens returns", 2**63, least=0)
+
+
+def as_duration_us(value: object, what: str, *, may_be_zero: bool = False) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, timedelta) or not timedelta(microseconds=not may_be_zero) <= value < timedelta(3e6):
+        least = "timedelta of zero or more" if may_be_zero else "positive timedelta"
+        raise InvalidInput(f"{what} must be a {least}, under 3,000,000 days, not {value!r}.")
+    return value // timedelta(microseconds=1)
+
+
+def check_models(extractor: object, summarizer: object) -> None:
+    for name, model, wanted in (
+        ("extractor", extractor, "LLMExtractor(model, ...), or a function of turns, context, facts and predicates"),
+        ("summarizer", summarizer, "LLMSummarizer(model, ...), or a function from a list of nodes to text"),
+    ):
+        if model is not None and (not callable(model) or isinstance(model, type)):
+            raise InvalidInput(f"{name} must be a worlddb.{wanted}, not {type(model).__name__}.")
+
+
+def as_cluster(address: object, workers: object, gpus: object) -> Cluster | None:
+    if address is None:
+        if workers is not None or gpus:
+            raise InvalidInput("ray_workers and ray_gpus need a cluster. Give its address as ray.")
+        return None
+    # Ray takes "local" as leave to start a cluster, with its own defaults.
+    if not isinstance(address, str) or (address != "auto" and ":" not in address):
+        raise InvalidInput(f"ray is {address!r}. Give a running cluster's address, such as '10.0.0.1:6379', or 'auto'.")
+    if isinstance(gpus, bool) or not isinstance(gpus, int | float) or not 0 <= gpus <= 64 or (gpus > 1 and gpus % 1):
+        raise InvalidInput(f"ray_gpus must be a share of one GPU, or a whole number of them, not {gpus!r}.")
+    return Cluster(address, None if workers is None else as_count(workers, "ray_workers", 4096), float(gpus))

@@ -3,15 +3,16 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
 from worlddb import requests
-from worlddb.api.arguments import as_file_path, as_head
+from worlddb.api.arguments import as_cluster, as_duration_us, as_file_path, as_head, check_models
 from worlddb.api.searches import as_search
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
+from worlddb.consolidate.background import start_background
 from worlddb.consolidate.passes import Consolidation
 from worlddb.device import BUDGET_MIN_BYTES, CHOICES, Device
 from worlddb.executor import Executor, LocalExecutor
@@ -21,6 +22,7 @@ from worlddb.models.embedders import make_embedder
 from worlddb.models.embedding import Default
 from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import make_reranker
+from worlddb.models.summarizers import ExtractiveSummarizer, Summarizer
 from worlddb.results import Head, Hit, Report, Stats
 from worlddb.store import PROFILES, Store
 from worlddb.upkeep.changes import Commit
@@ -98,9 +100,27 @@ class Database:
         stats: Stats = self._executor.run(requests.GetStats())
         return stats
 
-    def consolidate(self) -> Consolidation:
-        """Retry the extractions that are pending or failed, then look for entities that may be the same."""
-        report: Consolidation = self._executor.run(requests.Consolidate())
+    def consolidate(
+        self,
+        *,
+        dry_run: bool = False,
+        extractor: Extractor | None = None,
+        summarizer: Summarizer | None = None,
+        embedder: object = None,
+        ray: str | None = None,
+        ray_workers: int | None = None,
+        ray_gpus: float = 0,
+        progress: requests.OnProgress | None = None,
+    ) -> Consolidation:
+        """Digest all that is new, whatever its age: apply retention, extract, infer, sweep and summarize.
+
+        A model that is given does again what another did. `ray` is the address of a cluster to run the models on.
+        If it is cut short, call it again.
+        """
+        check_models(extractor, summarizer)
+        cluster = as_cluster(ray, ray_workers, ray_gpus)
+        request = requests.Consolidate(bool(dry_run), extractor, summarizer, embedder, cluster, progress)
+        report: Consolidation = self._executor.run(request)
         return report
 
     def optimize(self) -> None:
@@ -133,6 +153,9 @@ def open(
     clock: Callable[[], datetime] | None = None,
     profile: str = "default",
     device_bytes: int | None = None,
+    summarizer: Summarizer | None = None,
+    consolidate_after: timedelta | None = None,
+    half_life: timedelta | None = None,
 ) -> Database:
     """Open the store in the folder `path`, creating it if need be.
 
@@ -141,6 +164,8 @@ def open(
     follows the commits of the process that owns the store. `extractor`, an `LLMExtractor` or a function like it,
     proposes facts for each new event. `reranker`, a cross-encoder's hub name or folder or an object, reads the best
     candidates of each search again. `device_bytes` bounds the GPU's memory that searches take.
+    `consolidate_after` consolidates in the background, and has `summarizer` summarize what is that old. With a
+    `half_life`, memories fall in rank as they age unused.
     """
     folder = Path(as_file_path(path))
     if device not in CHOICES:
@@ -151,11 +176,10 @@ def open(
         raise InvalidInput(f"profile is {profile!r}. Use 'default', or 'small' where memory is scarce.")
     if shared:
         raise Unavailable("This version of WorldDB has no server for shared=True. Write from one process's threads.")
-    if extractor is not None and (not callable(extractor) or isinstance(extractor, type)):
-        raise InvalidInput(
-            "extractor must be a worlddb.LLMExtractor(model, ...), or a function of turns, context, facts and "
-            f"predicates, not {type(extractor).__name__}."
-        )
+    check_models(extractor, summarizer)
+    age_us = as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
+    if age_us is not None and read_only:
+        raise InvalidInput("consolidate_after needs to write. Leave it out, or read_only.")
     model = embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder, device)
     store = Store(
         folder,
@@ -166,8 +190,12 @@ def open(
         profile=PROFILES[profile],
         extractor=extractor,
         reranker=None if reranker is None else make_reranker(reranker, device),
+        summarizer=summarizer or ExtractiveSummarizer(),
+        half_life_us=as_duration_us(half_life, "half_life"),
         device=Device(device, device_bytes),
     )
+    if age_us is not None:
+        start_background(store, age_us)
     return Database(LocalExecutor(store))
 
 

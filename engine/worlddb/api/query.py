@@ -96,7 +96,7 @@ class Query:
 def as_start(
     world: requests.Path, ids: Id | Iterable[Id] | None, text: str | None, vector: ArrayLike | None, k: int
 ) -> requests.RunQuery:
-    if (ids is None) == (text is None and vector is None):
+    if ids is not None and (text is not None or vector is not None):
         raise InvalidInput("A query starts either from ids, or from text=, vector= or both.")
     rows = as_one_vector(vector)
     given = None if ids is None else [ids] if isinstance(ids, Id) else as_batch(ids, "ids")

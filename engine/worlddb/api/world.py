@@ -204,7 +204,7 @@ class World:
         vector: ArrayLike | None = None,
         k: int = 10,
     ) -> Query:
-        """Start a graph query from these nodes, or from the `k` best matches of the text and the vector."""
+        """Start a graph query from these nodes, from the `k` best matches of the text and the vector, or from all."""
         return Query(self._run, as_start(self._path, ids, text, vector, k))
 
     def entity(

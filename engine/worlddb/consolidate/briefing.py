@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from pyroaring import BitMap
 
+from worlddb.consolidate.again import read_again
 from worlddb.index.tags import Tag
 from worlddb.models.extractors import CONTEXT_TURNS, SHOWN_CHARACTERS, as_context
 from worlddb.read import search
@@ -52,7 +53,9 @@ def related_facts(reading: Reading, world: int, turns: list[Node]) -> list[Node]
     queries = (f"{turn.speaker or turn.role or ''} {turn.text}" for turn in turns)
     rankings = [search.find(reading, query, None, 4 * RELATED_FACTS) for query in queries]
     numbers = dict.fromkeys(found[0] for rank in zip_longest(*rankings) for found in rank if found)
-    own = (number for number in numbers if _is_in(reading.store.ledger.node(number), world))
+    ledger, again = reading.store.ledger, read_again(reading.store.ledger)
+    # An extractor that takes over starts afresh, or it would leave out what the last one found.
+    own = (n for n in numbers if _is_in(stored := ledger.node(n), world) and not again.replaces(n, stored))
     holding = (number for number in own if authority.timeline_of(number) is not None and authority.holds(number))
     facts = load_nodes(reading.store, list(islice(holding, RELATED_FACTS)))
     return [replace(fact, text=fact.text[:SHOWN_CHARACTERS]) for fact in facts]

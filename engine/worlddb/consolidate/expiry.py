@@ -1,5 +1,6 @@
 """Applies the retention rules: erases what is old and no longer holds."""
 
+from collections.abc import Callable
 from functools import partial
 
 from pyroaring import BitMap
@@ -12,6 +13,7 @@ from worlddb.requests import Filter
 from worlddb.store import Store
 from worlddb.write.erasure import Erasure
 from worlddb.write.writer import Writer
+from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.entries import Kind, Link
 from worlddb_ledger.moments import BEGINNING, Moment
@@ -20,9 +22,9 @@ from worlddb_ledger.moments import BEGINNING, Moment
 _NODES_PER_COMMIT = 2048
 
 
-def expire(store: Store) -> int:
+def expire(store: Store, commit: Callable[[Callable[[Draft], int]], int] | None = None) -> int:
     """Return how many memories were erased. Age is by the clock alone, so one that is behind erases nothing early."""
-    view, ledger = store.view(), store.ledger
+    view, ledger, commit = store.view(), store.ledger, commit or (lambda build: store.commit(build)[0])
     rules = {
         stored.entry.home or 0: stored.content().metadata
         for stored in ledger.nodes(list(view.tagged(Tag.KIND.of(Kind.RETENTION)) - view.erased()))
@@ -38,7 +40,7 @@ def expire(store: Store) -> int:
             due = list(_due(reading, nodes & reading.scope.members, now - max_age_us, rules[world.number]["events"]))
             for first in range(0, len(due), _NODES_PER_COMMIT):
                 store.view()
-                erased += store.commit(partial(_erase, reading, due[first : first + _NODES_PER_COMMIT]))[0]
+                erased += commit(partial(_erase, reading, due[first : first + _NODES_PER_COMMIT]))
     return erased
 
 
@@ -49,12 +51,12 @@ def _due(reading: Reading, nodes: BitMap, born_before: int, events: bool) -> Bit
     recorded_before = reading.store.ledger.tip_at(born_before - 1, view.tip.tx).node_count
     old = to_bitmap(numbers[(times < born_before) & ((times != BEGINNING) | (numbers < recorded_before))])
     ended = old & reading.withdrawn.hidden
-    ended |= old & authority.stale_facts(old & view.tagged(Tag.KIND.of(Kind.FACT)))
+    ended |= old & authority.stale(old & view.tagged(Tag.KIND.of(Kind.FACT)))
     if events:
         ended |= old & view.tagged(Tag.KIND.of(Kind.EVENT))
-    # A source stays for as long as what was drawn from it.
-    needed, waiting, erased = BitMap(), list[int](), view.erased()
-    for node in ended:
+    # A source stays for as long as what was drawn from it. A summary that consolidation wrote goes with it instead.
+    needed, waiting, erased = BitMap(), list[int](), view.erased() | view.tagged(Tag.SUMMARY.of(0))
+    for node in courteously(ended):
         if any(other not in ended and other not in erased for other in reading.graph.sources(node, Link.DERIVED_FROM)):
             waiting.append(node)
     while waiting:

@@ -1,16 +1,18 @@
 """Runs the store's extractor over the events that wait for it, a bounded batch at a time."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from msgspec.structs import replace
 
 from worlddb.consolidate.briefing import Briefing, earlier_turns, predicates_in_use, related_facts
 from worlddb.consolidate.proposals import is_testimony, writes_for
+from worlddb.consolidate.run import Run
 from worlddb.consolidate.settling import progress_of, record_failure, settle
+from worlddb.consolidate.workers import LocalWorkers, Models, result_of
 from worlddb.index.arrays import Damaged
-from worlddb.models.extractors import CONTEXT_TURNS, Extractor, as_context
+from worlddb.models.extractors import CONTEXT_TURNS, as_context
 from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading
 from worlddb.requests import Filter
@@ -24,9 +26,7 @@ from worlddb_ledger.errors import InvalidInput, Unavailable
 
 BATCH_TURNS = 20
 BATCH_BYTES = 12_000
-PROPOSALS = 500
-# After this many in a row the rest are left waiting, so that a service that is down does not hold up a long import.
-OUTAGES = 3
+_WORK = "Extraction"
 
 _log = logging.getLogger("worlddb")
 
@@ -37,68 +37,69 @@ def extract_added(store: Store, writes: Sequence[Write]) -> None:
         return
     try:
         events = [event for write in writes if isinstance(write, AddEvents) for event in write.to_extract]
-        Extraction(store, store.extractor, isolate=False).run(events)
+        Extraction(Run(store, LocalWorkers(Models(store.extractor, store.summarizer))), False).run(events)
     except Exception as error:
         _log.warning("The events are stored, but extraction stopped, and consolidate() will resume it: %r", error)
 
 
 class Extraction:
-    """One run, and its counts. With `isolate`, a batch that fails is tried turn by turn, so one cannot block others."""
+    """With `isolate`, a batch that fails is tried turn by turn, so that one cannot block the others."""
 
-    def __init__(self, store: Store, extractor: Extractor, *, isolate: bool) -> None:
-        self._store, self._extractor, self._isolate = store, extractor, isolate
-        self._outages = 0
-        self.extracted = self.failed = self.dropped = 0
+    def __init__(self, run: Run, isolate: bool) -> None:
+        self._run, self._store, self._isolate = run, run.store, isolate
 
     def run(self, events: Iterable[int]) -> None:
         store = self._store
         for home, batch in _batches(store, events):
-            if self._outages >= OUTAGES:
+            if self._run.is_down(_WORK):
                 break
             with store.claim(batch) as claimed:
                 if waiting := [event for event in claimed if progress_of(store.ledger, event) is not Progress.DONE]:
                     self._attempt(home, waiting)
 
     def _attempt(self, home: int, events: list[int]) -> None:
+        if self._isolate:
+            self._run.check()
         try:
             self._extract(home, events)
         except Damaged:
             raise
         except Exception as error:
-            is_outage = isinstance(error, Unavailable)
-            if self._isolate and len(events) > 1 and not is_outage:
+            if self._isolate and len(events) > 1 and not isinstance(error, Unavailable):
                 for event in events:
-                    if self._outages < OUTAGES:
+                    if not self._run.is_down(_WORK):
                         self._attempt(home, [event])
                 return
-            _log.warning("Extraction failed on %d events, and consolidate() will retry it: %r", len(events), error)
+            self._run.note_failure(_WORK, error)
             record_failure(self._store, self._store.worlds.at(self._store.ledger, home).path, events)
-            self.failed += len(events)
-            self._outages = self._outages + 1 if is_outage else 0
+            self._run.count("extractions_failed", len(events))
 
     def _extract(self, home: int, events: list[int]) -> None:
-        store = self._store
+        store, run = self._store, self._run
         path = store.worlds.at(store.ledger, home).path
-        proposals: list[list[Write]] = []
-        dropped = 0
-        for briefing in _briefings(Reading(store, Filter(path, type="fact")), home, events):
-            reply = self._extractor(
-                list(briefing.turns), list(briefing.context), list(briefing.facts), briefing.predicates
-            )
-            self._outages = 0
-            if not isinstance(reply, Iterable) or isinstance(reply, str | bytes | Mapping):
-                raise InvalidInput(f"The extractor returned {type(reply).__name__}. It must return a list of dicts.")
-            proposed = list(islice(reply, PROPOSALS + 1))
-            if len(proposed) > PROPOSALS:
-                raise InvalidInput(f"The extractor made over {PROPOSALS} proposals in one call. Have it make fewer.")
+        reading, proposals, dropped = Reading(store, Filter(path, type="fact")), list[list[Write]](), 0
+        for briefing, outcome in run.workers.map("extract", ((b, tuple(b)) for b in _briefings(reading, home, events))):
+            proposed, run.outages[_WORK] = result_of(outcome), 0
+            briefing = _unchanged(reading, briefing)
             for proposal in proposed:
                 try:
                     proposals.append(writes_for(store, path, briefing, proposal))
                 except InvalidInput as error:
                     _log.info("A proposal was dropped. %r", str(error))
                     dropped += 1
-        self.dropped += settle(store, path, events, proposals, dropped)
-        self.extracted += len(events)
+        run.count("proposals_dropped", settle(store, path, events, proposals, dropped))
+        run.count("extracted", len(events))
+
+
+def _unchanged(before: Reading, briefing: Briefing) -> Briefing:
+    """Without the turns that were taken back while the model worked, so that no proposal can rest on them."""
+    ledger = before.store.ledger
+    gone = Reading(before.store, before.filter).withdrawn.hidden - before.withdrawn.hidden
+    if not gone:
+        return briefing
+    return briefing._replace(
+        turns=[t for t in briefing.turns if (ledger.number_of(bytes.fromhex(t.id)) or 0) not in gone]
+    )
 
 
 def _batches(store: Store, events: Iterable[int]) -> Iterator[tuple[int, list[int]]]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from worlddb.consolidate.briefing import Briefing
 from worlddb.inputs.facts import as_claim
@@ -76,10 +77,10 @@ def writes_for(store: Store, world: Path, briefing: Briefing, proposed: object) 
             "predicate": proposal.predicate.strip(),
             "valid_to": proposal.valid_to or None,
         }
-        return [AssertClaims(store, AssertFacts(world, [as_claim(row)]))]
+        return [AssertClaims(store, AssertFacts(world, [replace(as_claim(row), is_extracted=True)]))]
     old = _shown(briefing, proposal.fact)
     claim = as_claim(row | {"subject": _subject(store, proposal.fact, old), "predicate": old.predicate})
-    return _replacement(store, world, proposal.fact, Moment.of(old.valid_from), claim)
+    return _replacement(store, world, proposal.fact, Moment.of(old.valid_from), replace(claim, is_extracted=True))
 
 
 def _replacement(store: Store, world: Path, old_id: str, old_start: Moment, claim: Claim) -> list[Write]:

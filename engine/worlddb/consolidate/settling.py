@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Sequence
 
-from worlddb.requests import Path
+from worlddb.consolidate.again import Again, read_again
+from worlddb.requests import Path, Retract
 from worlddb.store import Store
 from worlddb.write.commit import commit
+from worlddb.write.endings import RetractNode
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import tables
-from worlddb_ledger.entries import Progress, Task, TaskEntry
+from worlddb_ledger.entries import Link, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.storage import Family
@@ -54,11 +56,23 @@ class _Mark(Write):
         return []
 
     def apply(self, writer: Writer) -> Outcome:
+        again = read_again(writer.draft)
         for place, event in enumerate(self._events):
             # Progress only advances: a commit of unknown outcome may have been stored after all.
             if progress_of(writer.draft, event) < self._progress:
                 writer.draft.record(TaskEntry(Task.EXTRACT, event, self._progress, 0 if place else self._dropped))
+                if self._progress is Progress.DONE and event < again.nodes:
+                    self._retract_earlier(writer, again, event)
         return []
+
+    def _retract_earlier(self, writer: Writer, again: Again, event: int) -> None:
+        """What the last extractor drew from the event goes in the same commit, and `known_at` still shows it."""
+        draft, graph = writer.draft, writer.graph
+        for fact in list(graph.sources(event, Link.DERIVED_FROM)):
+            stored = draft.node(fact)
+            is_last = again.replaces(fact, stored) and max(graph.targets(fact, Link.DERIVED_FROM)) == event
+            if is_last and not draft.is_retracted(fact):
+                RetractNode(self.store, Retract(self.world, stored.entry.id.hex())).apply(writer)
 
 
 class _Proposed(Write):

@@ -40,6 +40,11 @@ class Tagger:
             self._shared[likeness] = shared
         tags = _text_tags(content) if entry.kind in _WRITTEN else _structure_tags(self._reader, stored, content)
         tags.update(shared)
+        if content.implied and entry.kind is Kind.SUMMARY:
+            home, level = self._worlds.at(self._reader, entry.home or 0), content.metadata["level"]
+            world, slot = home.lineage[content.session is not None], 0 if content.metadata["of"] == "facts" else level
+            tags.add(Tag.SUMMARY.of(0))
+            tags.update((Tag.SUMMARY_OF.of(world << 8 | level), Tag.SUMMARY_IN.of(home.number << 8 | slot)))
         return tags
 
 

@@ -19,6 +19,9 @@ class Tag(IntEnum):
     DATED = 9  # nodes whose text mentions any date
     TURN = 10  # all turns of conversations
     TURN_IN = 11  # turns, by their session, or their world if they have none
+    SUMMARY = 12  # all summaries that consolidation wrote
+    SUMMARY_OF = 13  # those, by their world and then, in the lowest byte, their level
+    SUMMARY_IN = 14  # likewise by their home, with 0 for summaries of facts
     # By name.
     TYPE = 16
     SESSION = 17

@@ -59,10 +59,10 @@ class Embedding:
         self._model = self._model or model
 
     def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        return self._checked(self._usable_model().embed_passages(texts))
+        return self._checked(self.model().embed_passages(texts))
 
     def queries(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        return self._checked(self._usable_model().embed_queries(texts))
+        return self._checked(self.model().embed_queries(texts))
 
     def check_dimensions(self, dimensions: int, record: EmbedderRecord | None = None) -> None:
         expected = (record or self.record).dimensions or (self._model and self._model.dimensions())
@@ -92,7 +92,7 @@ class Embedding:
             self._model = make_embedder(stored.name, self._device) if stored.source in ("hub", "folder") else None
         self.record = self._stored = stored
 
-    def _usable_model(self) -> Embedder:
+    def model(self) -> Embedder:
         if self._model is None:
             raise Unavailable(f"This store embeds with the object {self.record.name}. Pass it to open as embedder=.")
         if self._digest is None:

@@ -1,12 +1,12 @@
 """What an extractor is, and the one that asks an LLM."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
 from worlddb.models.endpoint import Unanswered
-from worlddb.models.llm import CutOff, Json, chat_class
+from worlddb.models.llm import CutOff, Json, LLMClient
 from worlddb.results import Entity, Fact, Node
 from worlddb.text.passages import split_passages
 
@@ -68,29 +68,12 @@ _ACTIONS = [
 _SCHEMA = _object(proposals={"type": "array", "items": {"anyOf": _ACTIONS}})
 
 
-class LLMExtractor:
+class LLMExtractor(LLMClient):
     """Proposes facts through an OpenAI-compatible endpoint, or Anthropic's. Pass it to `open` as `extractor=`.
 
     With no `base_url` it calls the vendor, and only then is a missing `api_key` read from the environment. `options`
     are added to each request's body, and one that is None removes that field.
     """
-
-    def __init__(
-        self,
-        model: str,
-        *,
-        api: Literal["openai", "anthropic"] = "openai",
-        base_url: str | None = None,
-        api_key: str | None = None,
-        max_tokens: int = 4096,
-        timeout_s: float = 120.0,
-        retries: int = 2,
-        options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self._chat = chat_class(api)(model, base_url, api_key, max_tokens, timeout_s, retries, options)
-
-    def __repr__(self) -> str:
-        return f"<LLMExtractor {self._chat.model!r} at {self._chat.endpoint.host}>"
 
     def __call__(
         self, turns: list[Node], context: list[Node], facts: list[Node], predicates: dict[str, bool]

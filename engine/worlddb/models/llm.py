@@ -5,7 +5,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
@@ -190,6 +190,28 @@ def chat_class(api: object) -> type[OpenAIChat | AnthropicChat]:
     if api not in ("openai", "anthropic"):
         raise InvalidInput(f"api is {api!r}. Use 'anthropic', or 'openai' for any server that is compatible with it.")
     return OpenAIChat if api == "openai" else AnthropicChat
+
+
+class LLMClient:
+    """The arguments that the extractor and the summariser share."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        api: Literal["openai", "anthropic"] = "openai",
+        base_url: str | None = None,
+        api_key: str | None = None,
+        max_tokens: int = 4096,
+        timeout_s: float = 120.0,
+        retries: int = 2,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._chat = chat_class(api)(model, base_url, api_key, max_tokens, timeout_s, retries, options)
+        self.name = self._chat.model
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._chat.model!r} at {self._chat.endpoint.host}>"
 
 
 def _as_url(base_url: object) -> SplitResult:

@@ -1,6 +1,7 @@
 """The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
 
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from pyroaring import BitMap
@@ -22,6 +23,15 @@ class Support(NamedTuple):
     is_complete: bool
 
 
+class _Covered(NamedTuple):
+    """All of `nodes` held in that state of the ledger, at any valid time from `since` up to `until`."""
+
+    nodes: BitMap
+    state: tuple[int, int]
+    since: int
+    until: int
+
+
 class Authority:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
@@ -30,6 +40,10 @@ class Authority:
         self._periods: dict[tuple[int, ...], list[Period]] = {}
         self._held: dict[tuple[int, ...], dict[int, Period]] = {}
         self._holding: dict[tuple[int, ...], list[Period]] = {}
+
+    @cached_property
+    def _summaries(self) -> BitMap:
+        return self.reading.view.tagged(Tag.SUMMARY.of(0))
 
     def timeline_parts(self, subject: Identity) -> BitMap:
         """The subject's stored timelines in the scope, whatever their predicate."""
@@ -97,12 +111,23 @@ class Authority:
         """Whether a node in sight holds at the read's valid time."""
         if (timeline := self.timeline_of(node)) is not None:
             return node in self.held(timeline)
-        return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
+        return self._stands(node) and (node not in self._summaries or self.covered_by(node) is not None)
 
-    def stale_facts(self, candidates: Iterable[int]) -> BitMap:
-        """Return all that does not hold on each timeline where one of the candidates does not."""
+    def stands_as_source(self, node: int) -> bool:
+        """As `holds`, without looking beneath a summary."""
+        return self._stands(node) if node in self._summaries else self.holds(node)
+
+    def covered_by(self, summary: int) -> BitMap | None:
+        """Return all that lies beneath one of consolidation's summaries, or None if any of it no longer holds."""
+        covered = self._covered(summary)
+        return covered and covered.nodes
+
+    def stale(self, candidates: Iterable[int]) -> BitMap:
+        """Return the stale summaries, and all that does not hold on each timeline where a candidate does not."""
         stale, view = BitMap(), self.reading.view
         for node in candidates:
+            if node in self._summaries and not self.holds(node):
+                stale.add(node)
             if node not in stale and (timeline := self.timeline_of(node)) and node not in self.held(timeline):
                 facts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
                 stale |= facts - BitMap(self.held(timeline))
@@ -129,6 +154,34 @@ class Authority:
         sources = list(filter(self.reading.believes, {*sources, *graph.sources(node, Link.IMPLIES)}))
         starts = {source: stored.start for source, stored in zip(sources, self._ledger.nodes(sources), strict=True)}
         return Support(sorted(sources, key=lambda source: (starts[source], source)), bool(sources) or not cited)
+
+    def _stands(self, node: int) -> bool:
+        return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
+
+    def _covered(self, summary: int) -> _Covered | None:
+        """Worked out by the read, so that no way of changing a source can be missed, and kept until the next commit."""
+        reading, cache = self.reading, self.reading.store.selections
+        key = ("covered", summary, reading.filter.world)
+        known: _Covered | None = cache.get(key)
+        state = (reading.known.tx, reading.view.tip.erased)
+        if known is not None and known.state == state and known.since <= reading.time < known.until:
+            return known
+        nodes = BitMap(reading.graph.targets(summary, Link.DERIVED_FROM))
+        withdrawn = reading.withdrawn
+        if not nodes or not nodes <= reading.scope.members or nodes.intersect(withdrawn.hidden):
+            return None
+        spans = [(withdrawn.since, withdrawn.until)]
+        for source in nodes & self._summaries:
+            if (inner := self._covered(source)) is None:
+                return None
+            nodes, spans = nodes | inner.nodes, [*spans, (inner.since, inner.until)]
+        for fact in () if len(spans) > 1 else nodes & reading.view.tagged(Tag.KIND.of(Kind.FACT)):
+            if (timeline := self.timeline_of(fact)) is None or (period := self.held(timeline).get(fact)) is None:
+                return None
+            spans.append((reading.time, period.end))
+        covered = _Covered(nodes, state, max(since for since, _ in spans), min(until for _, until in spans))
+        cache.put(key, covered, 2 * len(nodes))
+        return covered
 
     def _identify(self, value_key: bytes) -> Hashable:
         entity = entity_in(value_key)

@@ -12,6 +12,8 @@ from worlddb.index.view import View, to_bitmap, to_ordinals
 from worlddb.index.withdrawals import last_of_each
 from worlddb.read.pooling import Family, Pooler
 from worlddb.read.selection import Reading
+from worlddb.requests import Filter
+from worlddb.store import Store
 from worlddb_ledger.entries import Kind
 
 # A larger composition would drive all else out of the cache, so it is not kept.
@@ -67,6 +69,15 @@ def compose(reading: Reading, temperature: float | None) -> Composition:
     if size <= KEPT_BYTES_MAX:
         cache.put(key, composition, size)
     return composition
+
+
+def compose_again(store: Store) -> None:
+    """Bring the compositions that were read lately up to date, so that the next read finds nothing to pool."""
+    for key in store.selections.keys():  # noqa: SIM118 (a copy)
+        if isinstance(key, tuple) and key[0] == "composed" and key[4]:
+            reading = Reading(store, Filter(key[2]))
+            if len(reading.view.columns["vectors"]):
+                compose(reading, key[3])
 
 
 def _placed(reading: Reading, earlier: Composition, rows: int, inside: BitMap) -> dict[int, BitMap]:

@@ -32,7 +32,7 @@ def facts_about(authority: Authority, entity: int) -> Iterator[int]:
     while facts:
         fact = facts.max()
         facts.remove(fact)
-        if reading.filter.include_superseded or not (stale := authority.stale_facts([fact])):
+        if reading.filter.include_superseded or not (stale := authority.stale([fact])):
             yield fact
         else:
             facts -= stale

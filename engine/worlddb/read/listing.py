@@ -30,7 +30,7 @@ def list_page(store: Store, request: List) -> Page:
             places = range(0 if last is None else nodes.rank(last), len(nodes))
         if not (batch := [nodes[place] for place in islice(places, request.limit + 1)]):
             break
-        if not request.filter.include_superseded and (stale := authority.stale_facts(batch)):
+        if not request.filter.include_superseded and (stale := authority.stale(batch)):
             nodes = nodes - stale
         numbers += [number for number in batch if number in nodes]
         last = batch[-1]

@@ -50,7 +50,9 @@ def locate(reading: Reading, node_id: str) -> int:
 
 
 def get(store: Store, request: Get) -> Node:
-    return load_nodes(store, [locate(Reading(store, request.filter), request.id)])[0]
+    numbers = [locate(Reading(store, request.filter), request.id)]
+    store.uses.note(numbers)
+    return load_nodes(store, numbers)[0]
 
 
 def _fact(store: Store, reader: Reader, stored: Stored, content: Content) -> Fact:

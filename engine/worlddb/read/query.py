@@ -49,6 +49,8 @@ class _Run:
         request, hops = self._request, self._hops
         if request.ids is not None:
             numbers = [locate(hops.reading, node_id) for node_id in request.ids]
+        elif request.text is None and request.vectors is None:
+            return self._everything()
         else:
             # Searching the outer world first could spend all of `k` outside the one that is entered.
             if request.steps and isinstance(request.steps[0], EnterWorld):
@@ -56,6 +58,24 @@ class _Run:
             vector = None if request.vectors is None else request.vectors[0]
             numbers = [number for number, _ in search.find(self._hops.reading, request.text, vector, request.k)]
         return chain.from_iterable(map(self._hops.standing_for, numbers))
+
+    def _everything(self) -> Iterator[int]:
+        """Summary-first, it starts from the top, and never reads what a summary stands for."""
+        hops, steps = self._hops, self._request.steps
+        rest = hops.reading.eligible().bitmap
+        if steps and isinstance(steps[0], PreferSummaries):
+            summaries = hops.reading.known_only(
+                hops.reading.view.tagged(Tag.SUMMARY.of(0)) & hops.reading.scope.members
+            )
+            summaries = summaries - hops.reading.withdrawn.hidden
+            # A summary is newer than those beneath it.
+            while summaries:
+                summaries.remove(top := summaries.max())
+                if hops.shows(top) and (covered := hops.authority.covered_by(top)) is not None:
+                    summaries -= covered
+                    rest = rest - covered
+                    yield top
+        yield from filter(hops.shows, rest)
 
     def _apply(self, step: Step) -> None:
         reading = self._hops.reading

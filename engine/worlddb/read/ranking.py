@@ -51,7 +51,8 @@ def rank(
         order.fusion == "context" and question.is_fused and view.tagged(Tag.TURN.of(0)).intersect(eligible.bitmap)
     )
     reranker = reading.store.reranker if order.rerank and question.text else None
-    if not (pooled or signs or in_context or reranker or order.half_life_us):
+    half_life_us = order.half_life_us or reading.store.half_life_us
+    if not (pooled or signs or in_context or reranker or half_life_us):
         if not question.terms and question.vector is not None:
             return Ranking(*nearest(reading, eligible, question.vector, k, plan))
         if question.terms and question.vector is None:
@@ -76,8 +77,8 @@ def rank(
     unit = _RANK_FUSION_K**-2 if order.fusion == "rank" else 1.0
     if reranker is not None:
         _rerank(pool, fused, reranker, unit)
-    if order.half_life_us:
-        _prefer_recent(pool, fused, order.half_life_us, k, unit)
+    if half_life_us:
+        _prefer_recent(pool, fused, half_life_us, k, unit)
     best = kernels.top_k(fused, k)
     return Ranking(pool.layout.nodes[best], fused[best], pool, fused)
 
@@ -132,8 +133,11 @@ def _prefer_recent(pool: Pool, fused: Scores, half_life_us: int, k: int, unit: f
     store = pool.reading.store
     if not len(best := store.kernels.top_k(fused, max(k, _AGED))):
         return
-    starts = np.array([stored.start for stored in store.ledger.nodes(pool.layout.nodes[best].tolist())])
-    ages = np.maximum(pool.question.asked_at - starts, 0) / half_life_us
+    numbers = pool.layout.nodes[best].tolist()
+    uses, last_used = np.array(store.uses.of(numbers)).T
+    starts = np.maximum([stored.start for stored in store.ledger.nodes(numbers)], last_used)
+    # A use makes a memory young again, and each doubling of its uses adds to its half-life.
+    ages = np.maximum(pool.question.asked_at - starts, 0) / (half_life_us * (1 + np.log2(1 + uses)))
     scores = fused[best] + unit * math.log(2) * (ages.min() - ages)
     fused[:] = -np.inf
     fused[best] = scores

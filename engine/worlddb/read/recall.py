@@ -30,6 +30,8 @@ from worlddb.text.tokens import estimate_tokens
 _TOKENS_PER_CANDIDATE = 35
 _CANDIDATES_MAX = 10_000
 _SETS_TRIED_WHEN_FULL = 4
+# Of what a question asks about, this many count as used. The rest of a pack is context.
+_USED = 8
 # A candidate with none of the question's words, in it or beside it, is packed only if its cosine reaches both of these.
 _RELEVANT_COSINE, _SHARE_OF_BEST_COSINE = 0.2, 0.45
 _EXPLANATIONS = {
@@ -101,6 +103,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
     omitted = _fill(packer, EvidenceSets(authority), asked, relevant, ranking, ranking.pool, trace)
     if not (pack := packer.finish()).evidence:
         raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
+    reading.store.uses.note(asked[:_USED])
     return pack, omitted
 
 

@@ -33,7 +33,7 @@ class _Job(NamedTuple):
     def wanted(self) -> Wanted | None:
         """What `run` will ask of the vector lane, if a GPU could answer it."""
         order, question, k = self.request.order, self.question, self.request.k
-        is_pooled = bool(question.text or order.half_life_us)
+        is_pooled = bool(question.text or order.half_life_us or self.authority.reading.store.half_life_us)
         too_few = WHOLE_SCOPE_NODES if is_pooled else 0
         if question.vector is None or order.plan not in GPU_PLANS or len(self.eligible.bitmap) <= too_few:
             return None
@@ -91,10 +91,10 @@ def rank_holding(
     """The authority step: rank again without the facts that do not hold. Also return those that had ranked."""
     reading, depth, removed = authority.reading, k, list[int]()
     ranking = rank(authority, eligible, question, k, order, pooled=pooled)
-    facts = reading.view.tagged(Tag.KIND.of(Kind.FACT))
-    if not facts or reading.filter.include_superseded:
+    may_be_stale = reading.view.tagged(Tag.KIND.of(Kind.FACT)) or reading.filter.type == "summary"
+    if not may_be_stale or reading.filter.include_superseded:
         return ranking, removed
-    while stale := authority.stale_facts(numbers := ranking.nodes.tolist()):
+    while stale := authority.stale(numbers := ranking.nodes.tolist()):
         removed += [number for number in numbers if number in stale]
         kept = ranking.only([place for place, number in enumerate(numbers) if number not in stale])
         if len(kept.nodes) >= k or len(numbers) < depth or not (rest := eligible.bitmap - stale):

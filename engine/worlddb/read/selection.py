@@ -86,26 +86,30 @@ class Reading:
         count = self.known.node_count
         return nodes if count == self.view.tip.node_count else nodes & BitMap(range(count))
 
-    def eligible(self, *, entities: bool = True) -> Eligible:
-        """The nodes that pass the filter. Facts that their timelines have ended are left to the authority step."""
+    def eligible(self, *, entities: bool = True, summaries: bool = False) -> Eligible:
+        """The nodes that pass the filter. Facts that have ended, and stale summaries, are left to the authority step.
+
+        Asking for a `type` brings entities and consolidation's summaries, whatever the two flags say.
+        """
         wanted, members = self.filter, self.scope.members
         cutoff = self.known.node_count if wanted.known_at is not None else None
         where = None if wanted.where is None else msgspec.json.encode(wanted.where)
-        key = (wanted.world, cutoff, where, wanted.valid_at, wanted.type, wanted.session, entities)
+        key = (wanted.world, cutoff, where, wanted.valid_at, wanted.type, wanted.session, entities, summaries)
         hidden = self.withdrawn.hidden
         removed = hidden & members if hidden and not wanted.include_superseded else _NOTHING_WITHDRAWN.hidden
         earlier_members, earlier_removed, eligible = self.store.selections.get(key) or (None, None, None)
         if eligible is None or earlier_members is not members or earlier_removed != removed:
-            eligible = Eligible(self._narrowed(members - removed if removed else members, entities))
+            eligible = Eligible(self._narrowed(members - removed if removed else members, entities, summaries))
             self.store.selections.put(key, (members, removed, eligible), 10 * len(eligible.bitmap) + len(where or b""))
         return eligible
 
-    def _narrowed(self, nodes: BitMap, entities: bool) -> BitMap:
+    def _narrowed(self, nodes: BitMap, entities: bool, summaries: bool) -> BitMap:
         wanted, view, nodes = self.filter, self.view, self.known_only(nodes)
         if wanted.type is not None:
             nodes = nodes & view.tagged(Tag.TYPE.named(wanted.type))
-        elif not entities:
-            nodes = nodes - view.tagged(Tag.KIND.of(Kind.ENTITY))
+        else:
+            nodes = nodes if entities else nodes - view.tagged(Tag.KIND.of(Kind.ENTITY))
+            nodes = nodes if summaries or not (made := view.tagged(Tag.SUMMARY.of(0))) else nodes - made
         if wanted.session is not None:
             nodes = nodes & view.tagged(Tag.SESSION.named(wanted.session))
         if self._condition is not None:

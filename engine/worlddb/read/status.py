@@ -8,6 +8,7 @@ from worlddb.index.tags import Tag
 from worlddb.requests import GetHead, GetStats
 from worlddb.results import Head, Stats
 from worlddb.store import Store
+from worlddb_ledger.cursor import read_cursor
 from worlddb_ledger.entries import Kind, Progress, Task
 from worlddb_ledger.files import folder_bytes
 from worlddb_ledger.migrations import FORMAT_VERSION
@@ -45,4 +46,6 @@ def stats(store: Store, request: GetStats) -> Stats:
         extractions_pending=extractions[Progress.PENDING],
         extractions_failed=extractions[Progress.FAILED],
         proposals_dropped=store.ledger.dropped(Task.EXTRACT),
+        consolidated_tx=read_cursor(store.ledger).tx,
+        consolidation_error=store.consolidation.error,
     )

@@ -1,7 +1,11 @@
 """`reembed`: fills the next generation of vectors with another model, switches to it, and deletes the last."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from msgspec.structs import replace
 
+from worlddb.consolidate.workers import Workers, result_of
 from worlddb.index.view import View
 from worlddb.models.embedders import Embedder, make_embedder
 from worlddb.models.embedding import Embedding
@@ -26,16 +30,26 @@ def reembed(store: Store, request: Reembed) -> None:
     store.check_writable()
     if request.embedder is None:
         raise InvalidInput("reembed needs a model. Pass a hub name, a folder or an object.")
-    model = make_embedder(request.embedder, store.device.choice)
+    reembed_with(store, make_embedder(request.embedder, store.device.choice), request.progress or (lambda *_: None))
+
+
+def is_embedded_by(store: Store, model: Embedder) -> bool:
+    """Whether a switch to that model is complete."""
+    record = store.embedding.record
+    return (record.name, record.digest) == (model.name, model.digest()) and read_spare(store.ledger) is None
+
+
+def reembed_with(store: Store, model: Embedder, progress: OnProgress, workers: Workers | None = None) -> None:
+    """`workers` have the same model, and embed all but what is written while they work."""
     if not store.reembedding.acquire(blocking=False):
         raise Rejected("This store is being embedded again already. Wait for that call to return.")
     try:
-        _reembed(store, model, request.progress or (lambda *_: None))
+        _reembed(store, model, progress, workers)
     finally:
         store.reembedding.release()
 
 
-def _reembed(store: Store, model: Embedder, progress: OnProgress) -> None:
+def _reembed(store: Store, model: Embedder, progress: OnProgress, workers: Workers | None) -> None:
     ledger = store.ledger
     # Read under the lock, which first settles a write whose outcome was unknown.
     spare = ledger.maintain(read_spare)
@@ -51,7 +65,7 @@ def _reembed(store: Store, model: Embedder, progress: OnProgress) -> None:
             return
         spare = None
     filling = _Filling(ledger, Embedding(ledger, model, store.device.choice, target), spare.cursor if spare else 0)
-    filled = filling.catch_up(progress)
+    filled = filling.catch_up(progress, workers)
 
     def switch(draft: Draft) -> None:
         filling.finish(draft)
@@ -71,51 +85,53 @@ class _Filling:
     def __init__(self, ledger: Ledger, embedding: Embedding, cursor: int) -> None:
         self._ledger, self.embedding, self._cursor = ledger, embedding, cursor
 
-    def catch_up(self, progress: OnProgress) -> Tip:
+    def catch_up(self, progress: OnProgress, workers: Workers | None = None) -> Tip:
         """Follow the writers for as long as that gains on them, and return the tip that is filled."""
         while True:
             tip = self._ledger.durable
             behind = tip.node_count - self._cursor
-            while self._cursor < tip.node_count:
-                self._store_batch(tip.node_count)
-                progress("embedding", self._cursor, tip.node_count)
+            for batch, end in self._embedded(self._ledger, tip.node_count, workers):
+                self._ledger.maintain(partial(self._store, batch, end))
+                self._cursor = end
+                progress("embedding", end, tip.node_count)
             if not 0 < self._ledger.durable.node_count - self._cursor < behind:
                 return tip
 
     def finish(self, draft: Draft) -> None:
         """Embed the rest while writes wait, so that a busy writer cannot put the switch off for ever."""
-        while self._cursor < draft.node_count:
-            batch, self._cursor = self._embed_batch(draft, draft.node_count)
+        for batch, end in self._embedded(draft, draft.node_count, None):
             self._attach(draft, batch)
+            self._cursor = end
 
-    def _store_batch(self, until: int) -> None:
-        batch, end = self._embed_batch(self._ledger, until)
+    def _store(self, batch: dict[int, bytes], end: int, draft: Draft) -> None:
+        self._attach(draft, batch)
+        write_spare(draft, Spare(self.embedding.record, end))
 
-        def store(draft: Draft) -> None:
-            self._attach(draft, batch)
-            write_spare(draft, Spare(self.embedding.record, end))
-
-        self._ledger.maintain(store)
-        self._cursor = end
-
-    def _embed_batch(self, reader: Reader, until: int) -> tuple[dict[int, bytes], int]:
-        """Return the attachments of the next few nodes, and the number after them."""
-        texts: dict[int, str] = {}
-        end, characters = self._cursor, 0
-        while end < min(until, self._cursor + _BATCH_NODES) and characters < _BATCH_CHARACTERS:
-            stored = reader.node(end)
-            if stored.body is not None and stored.entry.kind in MEMORIES:
-                texts[end] = stored.content().text
-                characters += len(texts[end])
-            end += 1
-        packed = attachments(self.embedding, list(texts.values())) if texts else ()
-        return {number: attachment for number, (attachment, _) in zip(texts, packed, strict=True)}, end
+    def _embedded(self, reader: Reader, until: int, workers: Workers | None) -> Iterator[tuple[dict[int, bytes], int]]:
+        """Yield the attachments of each next few nodes, and the number after them."""
+        batches, embed = _batches(reader, self._cursor, until), self.embedding.passages
+        here = ((label, attachments(embed, texts) if texts else ()) for label, texts in batches)
+        for (numbers, end), packed in here if workers is None else workers.map("embed", batches):
+            yield {number: each for number, (each, _) in zip(numbers, result_of(packed), strict=True)}, end
 
     def _attach(self, draft: Draft, batch: dict[int, bytes]) -> None:
         for number, attachment in batch.items():
             # It may have been erased while the model ran.
             if draft.node(number).body is not None:
                 draft.attach_vectors(self.embedding.record.generation, number, attachment)
+
+
+def _batches(reader: Reader, end: int, until: int) -> Iterator[tuple[tuple[list[int], int], list[str]]]:
+    while end < until:
+        texts: dict[int, str] = {}
+        stop, characters = min(until, end + _BATCH_NODES), 0
+        while end < stop and characters < _BATCH_CHARACTERS:
+            stored = reader.node(end)
+            if stored.body is not None and stored.entry.kind in MEMORIES:
+                texts[end] = stored.content().text
+                characters += len(texts[end])
+            end += 1
+        yield (list(texts), end), list(texts.values())
 
 
 def _delete_spare(ledger: Ledger, progress: OnProgress) -> None:

@@ -9,7 +9,7 @@ from worlddb.requests import Amend, Claim, Retire, Retract
 from worlddb.store import Store
 from worlddb.write.facts import fact_item, store_fact
 from worlddb.write.items import Item, embed
-from worlddb.write.programs import link, unlink
+from worlddb.write.programs import link, unlink, withdraw_inferred
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.entries import EndEntry, FactEntry, Kind, Link, NodeEntry, Progress, RetractEntry, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput, Rejected
@@ -44,6 +44,7 @@ class RetractNode(Write):
     def apply(self, writer: Writer) -> Outcome:
         number, stored = writer.locate(self._id)
         writer.draft.record(RetractEntry(number))
+        withdraw_inferred(writer, [number])
         # What never was replaced nothing. Its own successors take over, or two versions would hold at once.
         successors = [] if stored.entry.kind is Kind.FACT else list(writer.graph.sources(number, Link.SUPERSEDES))
         for replaced in list(writer.graph.targets(number, Link.SUPERSEDES)):
@@ -91,6 +92,7 @@ class AmendNode(Write):
             sources = list(graph.targets(old, Link.DERIVED_FROM))
             new = store_fact(at_home, item, entry.timeline, stored.start, self._request.value.key(), sources, None)
             writer.draft.record(RetractEntry(old))
+            withdraw_inferred(writer, [old])
             if (end := retired_at(writer.draft, entry.timeline, old, stored.start)) is not None:
                 writer.draft.record(EndEntry(new, end))
         else:

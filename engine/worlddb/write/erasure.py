@@ -9,6 +9,7 @@ from worlddb.index.tagging import Tagger
 from worlddb.index.tags import Tag
 from worlddb.requests import Erase, EraseAll
 from worlddb.store import Store
+from worlddb.write.programs import withdraw_inferred
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import tables
 from worlddb_ledger.entries import MEMORIES, FactEntry, Kind, Link, Progress, Task, TaskEntry
@@ -81,7 +82,7 @@ class Erasure:
 
     def __init__(self, writer: Writer) -> None:
         self._draft, self._graph, self._worlds = writer.draft, writer.graph, writer.store.worlds
-        self._view = writer.store.index.view
+        self._writer, self._view = writer, writer.store.index.view
         self._gone = BitMap()
         self._newer: dict[int, BitMap] = defaultdict(BitMap)
         tagger = Tagger(self._draft, self._worlds)
@@ -114,6 +115,7 @@ class Erasure:
                     # A fact's body spells out the names of its entities.
                     doomed |= self._tagged(Tag.ABOUT.of(number))
             waiting = (doomed | BitMap(filter(self._has_lost_its_grounds, doubtful - self._gone))) - self._gone
+        withdraw_inferred(self._writer, self._gone)
         return memories
 
     def standing(self, tag: int) -> list[int]:

@@ -113,6 +113,7 @@ def fact_item(claim: Claim) -> Item:
         predicate=claim.predicate,
         value=(value.form, value.data),
         valid_to=claim.valid_to,
+        implied=claim.is_extracted,
     )
     return Item(content)
 

@@ -1,11 +1,11 @@
 """A node on its way in: its body, its vectors, and whether it is already stored, by its key or its content and date."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
 from worlddb.models.embedding import Embedding
-from worlddb.requests import Path
+from worlddb.requests import Path, Vectors
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
 from worlddb.write.writer import Expected, Writer, will_be_erased
@@ -131,16 +131,18 @@ def embed(store: Store, items: Sequence[Item]) -> None:
     embedding = store.embedding
     if not items or not embedding.has_model:
         return
-    for item, attachment in zip(items, attachments(embedding, [item.content.text for item in items]), strict=True):
+    for item, attachment in zip(
+        items, attachments(embedding.passages, [item.content.text for item in items]), strict=True
+    ):
         item.attachment, item.dimensions = attachment
         item.embedded_by = embedding
 
 
-def attachments(embedding: Embedding, texts: Sequence[str]) -> Iterator[tuple[bytes, int]]:
+def attachments(embed: Callable[[Sequence[str]], Vectors], texts: Sequence[str]) -> Iterator[tuple[bytes, int]]:
     """Yield each text's packed vectors, one for each passage, and their dimensions. There is at least one text."""
     passages = [split_passages(text) for text in texts]
     pieces = [text[a:b].strip() for text, spans in zip(texts, passages, strict=True) for a, b in spans]
-    vectors, row = embedding.passages(pieces), 0
+    vectors, row = embed(pieces), 0
     for spans in passages:
         yield pack_attachment(spans, vectors[row : row + len(spans)]), vectors.shape[1]
         row += len(spans)

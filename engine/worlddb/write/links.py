@@ -12,11 +12,12 @@ from worlddb.store import Store
 from worlddb.write.programs import BUILT_IN, Program, link, unlink
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.courtesy import LIGHT, courteously
-from worlddb_ledger.entries import REGISTERED_LINKS, FactEntry, Kind, Link, NodeEntry
+from worlddb_ledger.entries import INFERRED, REGISTERED_LINKS, FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
 from worlddb_ledger.graph import ABOUT, LINKS
 from worlddb_ledger.records import Body, Content
 
+_STATED = {name: link for name, link in LINKS.items() if link not in INFERRED.values()}
 _SYMMETRIC = (Link.CONTRADICTS, Link.SAME_AS)
 # Edges are looked up this many at a time, which bounds the nodes held in memory.
 _RUN = 4096
@@ -46,6 +47,8 @@ class ChangeLinksWrite(Write):
         found = _look_ahead(writer, triples) if only_adds and len(triples) >= _LOOK_AHEAD_FROM else {}
         locate = cache(partial(_locate, writer)) if only_adds else partial(_locate, writer)
         for source_end, name, target_end in courteously(triples):
+            if name in LINKS and name not in _STATED:
+                raise Rejected(f"A {name} edge follows from stated ones. Link or unlink those instead.")
             handler = None if name in LINKS else _handler(writer, name)
             source = found.get(source_end) or locate(source_end, name, "source")
             target = found.get(target_end) or locate(target_end, name, "target")
@@ -84,7 +87,7 @@ def _handler(writer: Writer, name: str) -> Handler:
         raise InvalidInput("An about edge follows from a fact's subject and value. Call assert_fact instead.")
     if (handler := writer.store.edge_types.find(writer.path, name)) is None:
         raise InvalidInput(
-            f"The edge type {name!r} is unknown. Register it, as each open must, or use one of {', '.join(LINKS)}."
+            f"The edge type {name!r} is unknown. Register it, as each open must, or use one of {', '.join(_STATED)}."
         )
     return handler
 

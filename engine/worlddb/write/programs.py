@@ -1,7 +1,10 @@
 """The built-in edge types' handlers for insert and delete. `link` and `unlink` are the only way to an edge."""
 
+from collections.abc import Iterable
+
+from worlddb.write.closure import HAS_INFERRED, unfounded
 from worlddb.write.writer import Writer
-from worlddb_ledger.entries import EdgeEntry, EndEntry, Kind, Link, NodeEntry
+from worlddb_ledger.entries import INFERRED, EdgeEntry, EndEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.records import Body, Content
 
@@ -44,6 +47,12 @@ def unlink(writer: Writer, source: int, edge_type: Program | Link, target: int) 
     return True
 
 
+def withdraw_inferred(writer: Writer, nodes: Iterable[int]) -> None:
+    """Call it once the nodes are erased or retracted, or have lost an edge."""
+    for edge in list(unfounded(writer, nodes)):
+        unlink(writer, *edge)
+
+
 class _Acyclic(Program):
     def __init__(self, code: Link, *together_with: Link) -> None:
         super().__init__(code)
@@ -52,6 +61,19 @@ class _Acyclic(Program):
     def on_insert(self, writer: Writer, source: int, target: int) -> None:
         if writer.graph.reaches(target, source, self._family):
             raise _cycle(self.code)
+
+    def on_changed(self, writer: Writer, source: int, target: int, linked: bool) -> None:
+        if not linked and self.code in INFERRED:
+            withdraw_inferred(writer, [source])
+
+
+class _Inferred(Program):
+    """Its premises were checked for cycles when they were linked."""
+
+    def on_insert(self, writer: Writer, source: int, target: int) -> None:
+        if source == target:
+            raise _cycle(self.code)
+        writer.draft.set_setting(HAS_INFERRED, b"")
 
 
 class _Ordered(_Acyclic):
@@ -136,5 +158,6 @@ BUILT_IN: dict[int, Program] = {
         _Ordered(Link.CAUSES, Link.PRECEDES),
         _Ordered(Link.PRECEDES, Link.CAUSES),
         Program(Link.MERGED),
+        *map(_Inferred, INFERRED.values()),
     )
 }

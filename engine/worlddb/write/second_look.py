@@ -1,9 +1,8 @@
 """Off the commit path, compares new and newly linked entities with those near them, and proposes merges."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from itertools import islice
-from weakref import WeakKeyDictionary
+from itertools import filterfalse, islice
 
 from pyroaring import BitMap
 
@@ -14,35 +13,32 @@ from worlddb.store import Store
 from worlddb.text.similarity import Name, differ_in_number, loose_score, parse_name
 from worlddb.write.resolver import Match, Probe, propose
 from worlddb.write.writer import Writer
+from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import EdgeEntry, FactEntry, Kind, Link, NodeEntry
+from worlddb_ledger.entries import INFERRED, EdgeEntry, FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.graph import Graph
 from worlddb_ledger.identities import aliases_of
-from worlddb_ledger.tables import pack, unpack
 from worlddb_ledger.values import entity_in
 from worlddb_ledger.worlds import Place
 
 FAN_OUT_MAX = 16
 _NAMES_MAX = 8
 _ENTITIES_PER_COMMIT = 256
-_CURSOR = "second_look"
 # A proposal is no sign that its ends belong together, or each would breed more.
-_IGNORED = (Link.SAME_AS, Link.MERGED)
-
-# A setting needs a log entry beside it, so a look that stages nothing is remembered only while the store is open.
-_looked_until: WeakKeyDictionary[Store, int] = WeakKeyDictionary()
+_IGNORED = (Link.SAME_AS, Link.MERGED, *INFERRED.values())
 
 
-def second_look(store: Store) -> int:
-    """Return how many proposals were staged. With none to stage, nothing is written."""
-    store.check_writable()
-    view = store.view()
-    after = max(unpack(store.ledger.setting(_CURSOR) or b""), _looked_until.get(store, 0))
-    if after >= view.tip.tx:
+def second_look(store: Store, view: View, after: int, commit: Callable[[Callable[[Draft], int]], int]) -> int:
+    """Look at what changed after that commit, and return how many proposals were staged."""
+    if after >= view.tip.tx or not view.tagged(Tag.KIND.of(Kind.ENTITY)):
         return 0
     around = _Neighbourhood(store, view)
     # Newest first, so that the newer of a pair is the proposal's source, as it is at a write.
-    found = [(entity, matches) for entity in around.changed(after)[::-1] if (matches := around.matches(entity))]
+    found = [
+        (entity, matches)
+        for entity in courteously(around.changed(after)[::-1], 1)
+        if (matches := around.matches(entity))
+    ]
 
     def stage(first: int, draft: Draft) -> int:
         staged = 0
@@ -50,13 +46,9 @@ def second_look(store: Store) -> int:
             if draft.node(entity).body is not None:
                 home = around.home(entity)
                 staged += propose(Writer(store, draft, home.path, {}), home, entity, matches)
-        if first + _ENTITIES_PER_COMMIT >= len(found):
-            draft.set_setting(_CURSOR, pack(view.tip.tx))
         return staged
 
-    staged = sum(store.commit(partial(stage, first))[0] for first in range(0, len(found), _ENTITIES_PER_COMMIT))
-    _looked_until[store] = view.tip.tx
-    return staged
+    return sum(commit(partial(stage, first)) for first in range(0, len(found), _ENTITIES_PER_COMMIT))
 
 
 class _Neighbourhood:
@@ -65,6 +57,7 @@ class _Neighbourhood:
     def __init__(self, store: Store, view: View) -> None:
         self._store, self._view, self._graph = store, view, Graph(store.ledger, view.tip.tx)
         self._entities, self._facts = (view.tagged(Tag.KIND.of(kind)) for kind in (Kind.ENTITY, Kind.FACT))
+        self._summaries = view.tagged(Tag.SUMMARY.of(0))
         endings = view.columns["endings"]
         self._retracted = fold_endings(Withdrawn(), endings.whole(), 0).retracted if len(endings) else BitMap()
         remember = lru_cache(maxsize=16_384)
@@ -76,9 +69,9 @@ class _Neighbourhood:
         """The entities that were made, named, or given a fact or an edge since that commit."""
         ledger, touched = self._store.ledger, BitMap()
         for commit in ledger.commits(after, self._view.tip.tx):
-            for entry in commit.decode_entries():
+            for entry in courteously(commit.decode_entries(), LIGHT):
                 if isinstance(entry, EdgeEntry) and entry.linked and entry.type not in _IGNORED:
-                    touched.update((entry.source, entry.target))
+                    touched.update(() if entry.source in self._summaries else (entry.source, entry.target))
                 elif isinstance(entry, NodeEntry) and entry.kind is Kind.ALIAS:
                     touched.add(entry.about or 0)
         touched.add_range(ledger.tip(after).node_count, self._view.tip.node_count)
@@ -131,7 +124,7 @@ class _Neighbourhood:
     def _linked(self, node: int) -> Iterator[int]:
         for outgoing in (True, False):
             others = (other for link, other in self._graph.edges(node, outgoing=outgoing) if link not in _IGNORED)
-            yield from islice(others, FAN_OUT_MAX)
+            yield from islice(filterfalse(self._summaries.__contains__, others), FAN_OUT_MAX)
 
     def _ends(self, fact: int) -> list[int]:
         stored = self._node(fact)

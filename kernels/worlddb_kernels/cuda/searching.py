@@ -38,7 +38,8 @@ class SlabSearch(NamedTuple):
         """Return `depth` keys for each query, best first. A scope is sorted rows, and may reach beyond the slab."""
         slab, count = self.slab, self.slab.end - self.slab.first
         limits = np.array([slab.first, slab.end], np.uint32)
-        sizes: Integers = np.diff(np.array([rows.searchsorted(limits) for rows in scopes], np.int64))[:, 0]
+        starts, ends = np.array([rows.searchsorted(limits) for rows in scopes]).T
+        sizes: Integers = ends - starts
         is_broad = sizes >= max(_BROAD_SHARE * count, TILE_ROWS)
         is_broad &= 2 * sizes[is_broad].sum() >= count
         tiles_bytes = count // 8 + 8 * (count // TILE_ROWS + self.depth * (TILE_ROWS + 2))

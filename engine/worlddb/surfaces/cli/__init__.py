@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from worlddb.surfaces.cli import demo, doctor, evaluating, facts, reading, upkeep, writing
+from worlddb.surfaces.cli import consolidating, demo, doctor, evaluating, facts, reading, upkeep, writing
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -34,6 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "erase": upkeep.erase,
     "backup": upkeep.backup,
     "export": upkeep.export,
+    "consolidate": consolidating.consolidate,
     "optimize": upkeep.optimize,
     "rebuild": upkeep.rebuild,
     "reembed": upkeep.reembed,

@@ -25,6 +25,7 @@ _EXTRAS = {
     "ann": _FAISS,
     "convert": ("onnx",),
     "cuda": ("cupy", "cupy-cuda12x", "cupy-cuda13x"),
+    "ray": ("ray",),
     "torch": ("sentence-transformers",),
 }
 

@@ -27,6 +27,7 @@ def evaluate(
     strictness: options.Strictness = 0.5,
     budgets: Annotated[list[int] | None, Option("--max-tokens", metavar="N", help="A pack's size. Repeatable.")] = None,
     histories: Annotated[int | None, Option("--histories", metavar="N", min=1, help="Only the first N.")] = None,
+    consolidate: Annotated[bool, Option("--consolidate", help="Consolidate before asking.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Score search, the packs and the gate on your own histories and labelled questions."""
@@ -36,7 +37,7 @@ def evaluate(
         "embedder": CachedEmbedder(model, cache) if cache and model else model,
         "reranker": reranker,
     }
-    settings = Settings(fusion, options.read_lanes(lanes), strictness, budgets or Settings().budgets)
+    settings = Settings(fusion, options.read_lanes(lanes), strictness, budgets or Settings().budgets, consolidate)
     scores = {}
     with progress_bar() as progress:
         for name, chosen in sets.items():

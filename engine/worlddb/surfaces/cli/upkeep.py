@@ -28,7 +28,7 @@ def verify(
 ) -> None:
     """Check the store against its log, and print its head. Damage exits 1."""
     earlier = _read_head(since, "--since")
-    with worlddb.open(store, read_only=True) as database, _progress() as progress:
+    with worlddb.open(store, read_only=True) as database, showing_progress() as progress:
         head, report = database.head(), database.verify(earlier, progress=progress)
     if as_json:
         print_json({"ok": report.ok, "problems": report.problems, "head": head})
@@ -73,7 +73,7 @@ def erase(
             _confirm(f"Erase {counted(count, 'node')} of {place}, and what was made from them? It cannot be undone.")
         receipt = scope.erase(nodes) if nodes else scope.erase_all()
         try:
-            with _progress("Removing the bytes"):
+            with showing_progress("Removing the bytes"):
                 database.optimize()
         except worlddb.Error as error:
             raise type(error)(
@@ -96,7 +96,7 @@ def backup(
         database = open_to_change(store)
     except worlddb.StoreLocked:
         database = worlddb.open(store, read_only=True)
-    with database, _progress("Copying"):
+    with database, showing_progress("Copying"):
         head = database.backup(target)
     _report(head, f"Backed up, with the head {_show_head(head)}", as_json)
 
@@ -108,14 +108,14 @@ def export(
     as_json: options.AsJson = False,
 ) -> None:
     """Write a world to a file that import reads back, with both time axes."""
-    with worlddb.open(store, read_only=True) as database, _progress() as progress:
+    with worlddb.open(store, read_only=True) as database, showing_progress() as progress:
         count = database.world(world).export(target, progress=progress)
     _report({"exported": count}, f"Exported {counted(count, 'node')}.", as_json)
 
 
 def optimize(store: options.Store, world: WholeStore = "", as_json: options.AsJson = False) -> None:
     """Apply retention, remove erased bytes and merge the indexes."""
-    with open_to_change(store) as database, _progress("Optimizing"):
+    with open_to_change(store) as database, showing_progress("Optimizing"):
         database.optimize()
         figures = database.stats()
     _report(figures, "Optimized.", as_json)
@@ -123,7 +123,7 @@ def optimize(store: options.Store, world: WholeStore = "", as_json: options.AsJs
 
 def rebuild(store: options.Store, world: WholeStore = "", as_json: options.AsJson = False) -> None:
     """Make every index again from the ledger."""
-    with open_to_change(store) as database, _progress("Rebuilding"):
+    with open_to_change(store) as database, showing_progress("Rebuilding"):
         database.rebuild()
         figures = database.stats()
     _report(figures, f"Rebuilt the indexes of {counted(figures.nodes, 'node')}.", as_json)
@@ -136,7 +136,7 @@ def reembed(
     as_json: options.AsJson = False,
 ) -> None:
     """Embed every memory with another model. If it is cut short, run it again."""
-    with open_to_change(store) as database, _progress() as progress:
+    with open_to_change(store) as database, showing_progress() as progress:
         database.reembed(model, progress=progress)
         figures = database.stats()
     _report(figures, f"Embedded {counted(figures.nodes, 'node')} again.", as_json)
@@ -162,7 +162,7 @@ def _show_head(head: worlddb.Head) -> str:
 
 
 @contextmanager
-def _progress(first_step: str = "Opening") -> Iterator[OnProgress]:
+def showing_progress(first_step: str = "Opening") -> Iterator[OnProgress]:
     with progress_bar() as bar:
         task = bar.add_task(first_step, total=None)
         yield lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)

@@ -16,6 +16,7 @@ class Settings(NamedTuple):
     lanes: Sequence[str] | None = None
     strictness: float = 0.5
     budgets: Sequence[int] = (2000, 4000)
+    consolidates: bool = False
 
 
 def score_set(
@@ -26,6 +27,8 @@ def score_set(
     for history in histories:
         world = database.world((history.name,))
         history.store_in(world)
+        if settings.consolidates:
+            database.consolidate()
         for question in history.questions:
             for measure, outcome in _outcomes(world, question, settings).items():
                 outcomes[measure].append(outcome)

@@ -1,0 +1,67 @@
+"""What has happened since the last run, by world."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+from pyroaring import BitMap
+
+from worlddb.index.tags import Tag
+from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.store import Store
+from worlddb_ledger.courtesy import LIGHT, courteously
+from worlddb_ledger.entries import INFERRED, EdgeEntry, EndEntry, EraseEntry, Kind, Link, RetractEntry
+from worlddb_ledger.graph import Graph
+
+_CHUNK_NODES = 65_536
+
+
+@dataclass
+class News:
+    # The nodes that arrived or changed, and the sources of the summaries that were taken back.
+    touched: BitMap = field(default_factory=BitMap)
+    # For each type that is inferred from, the sources of its edges that changed.
+    linked: dict[Link, BitMap] = field(default_factory=lambda: {link: BitMap() for link in INFERRED})
+
+
+def read_news(store: Store, view: View, after: int) -> News:
+    ledger, news, changed = store.ledger, News(), BitMap()
+    for commit in ledger.commits(after, view.tip.tx):
+        for entry in courteously(commit.decode_entries(), LIGHT):
+            if isinstance(entry, EdgeEntry):
+                if entry.type in news.linked:
+                    news.linked[Link(entry.type)].add(entry.source)
+                elif entry.type == Link.MERGED:
+                    changed |= view.tagged(Tag.ABOUT.of(entry.source)) | view.tagged(Tag.ABOUT.of(entry.target))
+            elif isinstance(entry, EndEntry | RetractEntry | EraseEntry):
+                changed.add(entry.node)
+    news.touched = changed | BitMap(range(ledger.tip(after).node_count, view.tip.node_count))
+    if after:
+        graph = Graph(ledger, view.tip.tx)
+        # An erased node may have lost its tags.
+        for node in courteously(changed & (view.tagged(Tag.SUMMARY.of(0)) | view.erased())):
+            if ledger.node(node).entry.kind is Kind.SUMMARY:
+                news.touched.update(graph.targets(node, Link.DERIVED_FROM))
+    return news
+
+
+def by_home(view: View, nodes: BitMap) -> dict[int, BitMap]:
+    groups: dict[int, BitMap] = defaultdict(BitMap)
+    for first in range(0, len(nodes), _CHUNK_NODES):
+        numbers = to_ordinals(nodes[first : first + _CHUNK_NODES])
+        homes = view.columns["traits"].take(numbers)["home"]
+        order = homes.argsort(kind="stable")
+        distinct, starts = np.unique(homes[order], return_index=True)
+        for home, theirs in courteously(zip(distinct.tolist(), np.split(numbers[order], starts[1:]), strict=True)):
+            groups[home] |= to_bitmap(theirs)
+    return groups
+
+
+def by_world(store: Store, view: View, nodes: BitMap) -> dict[int, BitMap]:
+    """A session's nodes are its world's. Erased worlds are left out."""
+    groups: dict[int, BitMap] = defaultdict(BitMap)
+    for first in range(0, len(nodes), _CHUNK_NODES):
+        for home, theirs in by_home(view, nodes[first : first + _CHUNK_NODES]).items():
+            entry = store.ledger.node(home).entry
+            groups[(entry.home or 0) if entry.kind is Kind.SESSION else home] |= theirs
+    return {world: theirs for world, theirs in sorted(groups.items()) if world not in view.erased()}

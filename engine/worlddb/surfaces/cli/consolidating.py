@@ -1,0 +1,80 @@
+"""The `consolidate` command."""
+
+import os
+import pkgutil
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from typer import Option
+
+import worlddb
+from worlddb.models.summarizers import ExtractiveSummarizer
+from worlddb.surfaces.cli import options
+from worlddb.surfaces.cli.output import console, hint, print_json
+from worlddb.surfaces.cli.stores import open_to_change
+from worlddb.surfaces.cli.upkeep import WholeStore, showing_progress
+from worlddb_ledger.errors import InvalidInput
+
+_FORMS = "openai:MODEL, anthropic:MODEL or python:MODULE:NAME"
+
+
+def _model(flag: str, help: str) -> Any:
+    return Option(flag, metavar="MODEL", help=help, show_default=False)
+
+
+def consolidate(
+    store: options.Store,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count what would be done, and write nothing.")] = False,
+    extractor: Annotated[str | None, _model("--extractor", f"Extract again with {_FORMS}.")] = None,
+    summarizer: Annotated[str | None, _model("--summarizer", "Summarize again: the same, or extractive.")] = None,
+    embedder: Annotated[str | None, _model("--embedder", "Embed again with a hub name or a folder.")] = None,
+    base_url: Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")] = None,
+    ray: Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Run the models on this Ray cluster.")] = None,
+    ray_workers: Annotated[int | None, Option("--ray-workers", metavar="N", help="Left out, one a CPU.")] = None,
+    ray_gpus: Annotated[float, Option("--ray-gpus", metavar="N", help="GPUs for each worker, such as 0.5.")] = 0,
+    world: WholeStore = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Summarize, infer, sweep and apply retention. If it is cut short, run it again. A model's failure exits 1."""
+    models = {
+        "extractor": _load(extractor, worlddb.LLMExtractor, base_url),
+        "summarizer": ExtractiveSummarizer()
+        if summarizer == "extractive"
+        else _load(summarizer, worlddb.LLMSummarizer, base_url),
+        "embedder": embedder,
+    }
+    # Ray, and a caller's own model, may print.
+    with open_to_change(store) as database, showing_progress() as progress, redirect_stdout(sys.stderr):
+        cluster: dict[str, Any] = {"ray": ray, "ray_workers": ray_workers, "ray_gpus": ray_gpus}
+        report = database.consolidate(dry_run=dry_run, progress=progress, **models, **cluster)
+        error = database.stats().consolidation_error
+    counts = {name.replace("_", " "): count for name, count in msgspec.structs.asdict(report).items() if count}
+    if as_json:
+        print_json(report)
+    elif counts:
+        console().print("A run would begin with:" if dry_run else "Consolidated.", style="bold green")
+        for name, count in counts.items():
+            console().print(f"{count:>12,}  {name}")
+    else:
+        console().print("There is nothing new to consolidate.")
+    if error:
+        hint(error)
+        raise typer.Exit(1)
+
+
+def _load(spec: str | None, client: Any, base_url: str | None) -> Any:
+    if spec is None:
+        return None
+    kind, _, name = spec.partition(":")
+    if kind in ("openai", "anthropic"):
+        # A vendor's key is never sent to another server, so that has a variable of its own.
+        return client(name, api=kind, base_url=base_url, api_key=os.environ.get("WORLDDB_API_KEY"))
+    if kind != "python":
+        raise InvalidInput(f"The model {spec!r} has none of the forms {_FORMS}.")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InvalidInput(f"Cannot import {name} ({error}). Check the name, and PYTHONPATH.") from None

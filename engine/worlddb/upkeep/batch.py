@@ -1,0 +1,49 @@
+"""`consolidate` by hand: chooses the models and where they run, does again what was asked, and then runs the passes."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from worlddb.consolidate.again import queue_events
+from worlddb.consolidate.cluster import ray_workers
+from worlddb.consolidate.passes import Consolidation, run_passes
+from worlddb.consolidate.run import Run, Stopped
+from worlddb.consolidate.workers import LocalWorkers, Models, Workers
+from worlddb.models.embedders import Embedder, make_embedder
+from worlddb.models.objects import name_of
+from worlddb.read.status import stats
+from worlddb.requests import Consolidate, GetStats
+from worlddb.store import Store
+from worlddb.upkeep.reembed import is_embedded_by, reembed_with
+from worlddb_ledger.errors import Unavailable
+
+
+def consolidate(store: Store, request: Consolidate) -> Consolidation:
+    store.check_writable()
+    embedder = None if request.embedder is None else make_embedder(request.embedder, store.device.choice)
+    with store.consolidation.running, _workers(store, request, embedder) as workers:
+        run = Run(store, workers, request.dry_run, summarizes_again=request.summarizer is not None)
+        run.progress = request.progress or run.progress
+        try:
+            if embedder is not None and not is_embedded_by(store, embedder):
+                run.count("embedded", stats(store, GetStats()).nodes)
+                if not run.is_dry:
+                    reembed_with(store, embedder, run.progress, None if request.cluster is None else workers)
+            if request.extractor is not None:
+                queue_events(run, name_of(request.extractor))
+            report = run_passes(run)
+        except Stopped:
+            raise Unavailable("The store closed during consolidation. Open it and call again to resume.") from None
+    if not run.is_dry:
+        store.consolidation.note(run.error, is_whole=True)
+    return report
+
+
+def _workers(store: Store, request: Consolidate, embedder: Embedder | None) -> AbstractContextManager[Workers]:
+    """Local workers leave embedding to the commit, which has the store's own copy of the model."""
+    models = Models(request.extractor or store.extractor, request.summarizer or store.summarizer)
+    if request.cluster is None or request.dry_run:
+        return nullcontext(LocalWorkers(models))
+    if embedder is not None or store.embedding.has_model:
+        embedder = embedder or store.embedding.model()
+        portable = embedder if embedder.source == "object" else embedder.name
+        models = models._replace(embedder=portable, digest=embedder.digest())
+    return ray_workers(request.cluster, models._replace(device="auto" if request.cluster.gpus else "cpu"))
