@@ -26,7 +26,11 @@ class SummaryFirst:
                 db.world("elsewhere").add("A commit makes each summary's sources be checked again.")
                 return everything.prefer_summaries().run()
 
-            calls = (lambda _: everything.run(max_nodes=2000), lambda _: everything.prefer_summaries().run(), after_a_write)
+            calls = (
+                lambda _: everything.run(max_nodes=2000),
+                lambda _: everything.prefer_summaries().run(),
+                after_a_write,
+            )
             return dict(zip(("full", "first", "written"), take_turns(*calls, each=5), strict=True))
 
     @unit("ms")

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -5,6 +6,9 @@ from hypothesis import settings
 
 import cuda_shim
 import worlddb
+
+# A shared server would otherwise outlast its test by half a minute.
+os.environ["WORLDDB_IDLE_SECONDS"] = "2"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -67,7 +67,7 @@ def measure_cost(loaded, copies, path):
                 db.world((f"{name} {copy}",)).add(rows, vectors=vectors)
         db.optimize()
     seconds, peak, summaries = fresh(consolidate, path)
-    print(f"{total:,} messages: {seconds:.1f} s, {total / seconds:,.0f} a second, {peak >> 20} MiB, {summaries:,} summaries")
+    print(f"{total:,} messages: {seconds:.1f} s, {total / seconds:,.0f} a second, {peak >> 20} MiB, {summaries:,} made")
     with worlddb.open(path) as db:
         # In every world, which is the dearest way for it to come.
         for copy in range(copies):
@@ -94,7 +94,10 @@ def measure_searches(loaded, questions, path):
             times.append(1000 * (time.perf_counter() - due))
             if len(times) == 2000:
                 break
-    print(f"{len(times):,} searches meanwhile: p99 {np.percentile(times, 99):.1f} ms, longest {max(times):.1f}", flush=True)
+    print(
+        f"{len(times):,} searches meanwhile: p99 {np.percentile(times, 99):.1f} ms, longest {max(times):.1f}",
+        flush=True,
+    )
 
 
 def measure_evidence(folder, path):
@@ -115,9 +118,11 @@ def measure_evidence(folder, path):
                 for kind, text in (("summary", summary), ("start", "\n".join(turns)[: len(summary)])):
                     lines = [" ".join(line.partition(": ")[2].split()) for line in text.splitlines()]
                     for turn in (" ".join(row["content"].split()) for row in rows if row["key"] in evidence):
-                        shares[kind].append(min(1, sum(len(line) for line in lines if len(line) > 20 and line in turn) / len(turn)))
+                        shares[kind].append(
+                            min(1, sum(len(line) for line in lines if len(line) > 20 and line in turn) / len(turn))
+                        )
     for kind, held in shares.items():
-        print(f"{folder.name}, {kind}: {np.mean(np.array(held) > 0):.1%} of {len(held)} turns, {np.mean(held):.1%} of their text")
+        print(f"{folder.name} {kind}: {np.mean(np.array(held) > 0):.1%} of {len(held)}, {np.mean(held):.1%} of text")
 
 
 def main():

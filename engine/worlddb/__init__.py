@@ -1,7 +1,9 @@
 """WorldDB: an embedded memory engine for AI agents. The names here are the whole public interface."""
 
-from worlddb.api.database import Database, open
+from worlddb.api.awaitable import AsyncDatabase, AsyncWorld
+from worlddb.api.database import Database
 from worlddb.api.edge_types import EdgeType
+from worlddb.api.opening import connect, open
 from worlddb.api.proofs import check_proof
 from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
@@ -47,6 +49,8 @@ from worlddb_ledger.errors import (
 from worlddb_ledger.proofs import Proof
 
 __all__ = [
+    "AsyncDatabase",
+    "AsyncWorld",
     "Commit",
     "Consolidation",
     "Database",
@@ -88,5 +92,6 @@ __all__ = [
     "World",
     "WorldHit",
     "check_proof",
+    "connect",
     "open",
 ]

@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from worlddb import limits, requests
@@ -28,6 +29,7 @@ from worlddb.write.events import AddEvents, check_add
 from worlddb.write.facts import AssertClaims, DefinePredicate
 from worlddb.write.links import ChangeLinksWrite
 from worlddb.write.merges import DecideMergeWrite
+from worlddb.write.once import earlier_receipt
 from worlddb.write.retention import SetRetention
 from worlddb.write.writer import Expected, Write
 from worlddb_ledger.courtesy import callers
@@ -65,6 +67,8 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.SearchAcross: search.search_across,
     requests.Ask: proving.recall_with_proofs,
     requests.Get: nodes.get,
+    requests.GetByPrefix: nodes.get_by_prefix,
+    requests.ListWorlds: listing.list_worlds,
     requests.List: listing.list_page,
     requests.Count: listing.count,
     requests.GetEdges: list_edges,
@@ -87,12 +91,16 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
 }
 
 
+def is_write(request: requests.Request) -> bool:
+    return type(request) in _WRITES
+
+
 class Batch(Protocol):
     """The writes of one transaction."""
 
     def add(self, request: requests.Request) -> Any: ...
 
-    def commit(self) -> Receipt: ...
+    def commit(self, once: bytes | None = None) -> Receipt: ...
 
     def discard(self) -> None: ...
 
@@ -115,8 +123,13 @@ class LocalExecutor:
         # A program that never closes its store still leaves it unlocked, and quick to open.
         self._close_store = weakref.finalize(self, _close_if_ours, store, self._pid)
 
-    def run(self, request: requests.Request) -> Any:
-        return self.use(_OTHERS.get(type(request), _write), request)
+    def run(self, request: requests.Request, once: bytes | None = None) -> Any:
+        """A write that comes again with the same `once` is stored only the first time."""
+        return self.use(_OTHERS.get(type(request)) or partial(_write, once=once), request)
+
+    def receipt_of(self, once: bytes) -> Receipt | None:
+        receipt: Receipt | None = self.use(lambda store, _: store.commit(partial(earlier_receipt, once=once))[0], None)
+        return receipt
 
     def batch(self) -> Batch:
         return _LocalBatch(self)
@@ -185,8 +198,8 @@ class _LocalBatch:
             raise InvalidInput("A transaction only writes. Read through db.world(...), before or after it.")
         return self._executor.use(self._add, request)
 
-    def commit(self) -> Receipt:
-        receipt: Receipt = self._executor.use(_commit, self._writes)
+    def commit(self, once: bytes | None = None) -> Receipt:
+        receipt: Receipt = self._executor.use(partial(_commit, once=once), self._writes)
         return receipt
 
     def discard(self) -> None:
@@ -208,13 +221,14 @@ def _prepare(store: Store, request: requests.Request) -> Write:
     return write
 
 
-def _write(store: Store, request: requests.Request) -> object:
+def _write(store: Store, request: requests.Request, once: bytes | None) -> object:
     write = _prepare(store, request)
-    return write.result(_commit(store, [write]))
+    # An entity is found again by its name, and its result is not a receipt.
+    return write.result(_commit(store, [write], None if isinstance(request, requests.EnsureEntity) else once))
 
 
-def _commit(store: Store, writes: list[Write]) -> Receipt:
-    receipt = commit(store, writes)
+def _commit(store: Store, writes: list[Write], once: bytes | None) -> Receipt:
+    receipt = commit(store, writes, once)
     extract_added(store, writes)
     return receipt
 

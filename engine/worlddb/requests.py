@@ -114,6 +114,8 @@ class ChangeLinks(Request, frozen=True):
     world: Path
     triples: list[tuple[End, str, End]]
     linked: bool = True
+    # No edge may lead out of this world.
+    within: Path = ()
 
 
 class RegisterEdgeType(Request, frozen=True):
@@ -145,6 +147,8 @@ class Put(Request, frozen=True):
     value: Any
     key: str | None = None
     metadata: dict[str, Any] = {}
+    # What is searched, if not the value itself.
+    text: str | None = None
 
 
 class Erase(Request, frozen=True):
@@ -159,7 +163,7 @@ class EraseAll(Request, frozen=True):
 class Retain(Request, frozen=True):
     world: Path
     max_age_us: int | None
-    events: bool = False
+    takes_events: bool = False
 
 
 class Filter(Struct, frozen=True):
@@ -224,6 +228,19 @@ class Ask(Request, frozen=True):
 class Get(Request, frozen=True):
     filter: Filter
     id: str
+
+
+class GetByPrefix(Request, frozen=True):
+    filter: Filter
+    prefix: str
+
+
+class ListWorlds(Request, frozen=True):
+    """Those directly inside a world that were made after the one with that `name`."""
+
+    filter: Filter
+    limit: int = 1000
+    name: str | None = None
 
 
 class GetDocument(Request, frozen=True):
@@ -333,6 +350,8 @@ class RunQuery(Request, frozen=True):
     k: int = 10
     steps: tuple[Step, ...] = ()
     max_nodes: int = 1000
+    # No step may leave this world.
+    within: Path = ()
 
 
 class GetHead(Request, frozen=True):
@@ -380,6 +399,8 @@ class GetWorldHash(Request, frozen=True):
 class Prove(Request, frozen=True):
     id: str
     head: Head | None = None
+    # The node must be in this world.
+    within: Path = ()
 
 
 class ProveConsistency(Request, frozen=True):

@@ -207,6 +207,8 @@ class Store:
             self.device.release()
 
     def _write_with(self, embedding: Embedding) -> None:
+        if self.embedding.gatherers:
+            embedding.gather()
         # In this order, so that no write finds the new model in use and an old vector still good.
         self.embedding.is_replaced = True
         self.embedding = embedding

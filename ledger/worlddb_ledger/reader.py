@@ -58,6 +58,11 @@ class Reader:
         pair = tables.TWO_NUMBERS
         return [pair.unpack(value) if value and len(value) == pair.size else None for value in values]
 
+    def numbers_by_prefix(self, digits: str) -> Iterator[int]:
+        whole = bytes.fromhex(digits[: len(digits) // 2 * 2])
+        rows = self.source.scan(Family.TABLES, tables.ID + whole)
+        return (unpack(value[:8]) for rest, value in rows if (whole + rest).hex().startswith(digits))
+
     def find(self, mark: bytes) -> int | None:
         value = self.source.get(Family.TABLES, tables.MARK + mark)
         return None if value is None else unpack(value)

@@ -31,7 +31,10 @@ def environment(tmp_path_factory):
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     paths = os.pathsep.join([str(TESTS), os.environ.get("PYTHONPATH", "")])
     return (
-        os.environ | LOOPBACK_ONLY | token | {"PYTHONPATH": paths, "TEST_FUSE": str(tmp_path_factory.mktemp("fuse") / "fuse")}
+        os.environ
+        | LOOPBACK_ONLY
+        | token
+        | {"PYTHONPATH": paths, "TEST_FUSE": str(tmp_path_factory.mktemp("fuse") / "fuse")}
     )
 
 

@@ -131,3 +131,9 @@ def as_cluster(address: object, workers: object, gpus: object) -> Cluster | None
     if isinstance(gpus, bool) or not isinstance(gpus, int | float) or not 0 <= gpus <= 64 or (gpus > 1 and gpus % 1):
         raise InvalidInput(f"ray_gpus must be a share of one GPU, or a whole number of them, not {gpus!r}.")
     return Cluster(address, None if workers is None else as_count(workers, "ray_workers", 4096), float(gpus))
+
+
+def as_model(model: object) -> object:
+    """A folder becomes its whole path, which means the same in a server's process."""
+    is_folder = isinstance(model, os.PathLike) or (isinstance(model, str) and os.path.isdir(model))  # noqa: PTH112
+    return as_file_path(model) if is_folder else model

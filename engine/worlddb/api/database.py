@@ -1,33 +1,23 @@
-"""`open`, and the `Database` that it returns."""
+"""`Database`: an open store, in this process or behind a server."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime, timedelta
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from worlddb import requests
-from worlddb.api.arguments import as_cluster, as_duration_us, as_file_path, as_head, check_models
+from worlddb.api.arguments import as_cluster, as_file_path, as_head, as_model, check_models
 from worlddb.api.searches import as_search
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
-from worlddb.consolidate.background import start_background
 from worlddb.consolidate.passes import Consolidation
-from worlddb.device import BUDGET_MIN_BYTES, CHOICES, Device
-from worlddb.executor import Executor, LocalExecutor
+from worlddb.executor import Executor
 from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import WorldPath, as_count, as_id, as_path
-from worlddb.models.embedders import make_embedder
-from worlddb.models.embedding import Default
 from worlddb.models.extractors import Extractor
-from worlddb.models.rerankers import make_reranker
-from worlddb.models.summarizers import ExtractiveSummarizer, Summarizer
+from worlddb.models.summarizers import Summarizer
 from worlddb.results import Head, Hit, Report, Stats
-from worlddb.store import PROFILES, Store
 from worlddb.upkeep.changes import Commit
-from worlddb_ledger.errors import InvalidInput, Unavailable
-from worlddb_ledger.moments import Moment
+from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.proofs import Proof
 
 
@@ -94,7 +84,7 @@ class Database:
 
     def reembed(self, embedder: object, *, progress: requests.OnProgress | None = None) -> None:
         """Embed every memory with another model, and then switch to it. If it is cut short, call it again."""
-        self._executor.run(requests.Reembed(embedder, progress))
+        self._executor.run(requests.Reembed(as_model(embedder), progress))
 
     def stats(self) -> Stats:
         stats: Stats = self._executor.run(requests.GetStats())
@@ -119,7 +109,7 @@ class Database:
         """
         check_models(extractor, summarizer)
         cluster = as_cluster(ray, ray_workers, ray_gpus)
-        request = requests.Consolidate(bool(dry_run), extractor, summarizer, embedder, cluster, progress)
+        request = requests.Consolidate(bool(dry_run), extractor, summarizer, as_model(embedder), cluster, progress)
         report: Consolidation = self._executor.run(request)
         return report
 
@@ -138,77 +128,3 @@ class Database:
         while page := self._executor.run(requests.GetChanges(since)):
             yield from page
             since = page[-1].tx
-
-
-def open(
-    path: str | os.PathLike[str],
-    *,
-    embedder: object = Default.DEFAULT,
-    extractor: Extractor | None = None,
-    reranker: object = None,
-    device: str = "auto",
-    sync: bool = True,
-    read_only: bool = False,
-    shared: bool = False,
-    clock: Callable[[], datetime] | None = None,
-    profile: str = "default",
-    device_bytes: int | None = None,
-    summarizer: Summarizer | None = None,
-    consolidate_after: timedelta | None = None,
-    half_life: timedelta | None = None,
-) -> Database:
-    """Open the store in the folder `path`, creating it if need be.
-
-    `embedder` is a hub name, a folder, an object, or None for words and the caller's own vectors; left out, it is the
-    store's own. With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
-    follows the commits of the process that owns the store. `extractor`, an `LLMExtractor` or a function like it,
-    proposes facts for each new event. `reranker`, a cross-encoder's hub name or folder or an object, reads the best
-    candidates of each search again. `device_bytes` bounds the GPU's memory that searches take.
-    `consolidate_after` consolidates in the background, and has `summarizer` summarize what is that old. With a
-    `half_life`, memories fall in rank as they age unused.
-    """
-    folder = Path(as_file_path(path))
-    if device not in CHOICES:
-        raise InvalidInput(f"device is {device!r}. Use 'auto', 'cpu' or 'cuda'.")
-    if device_bytes is not None:
-        device_bytes = as_count(device_bytes, "device_bytes", 2**50, least=BUDGET_MIN_BYTES)
-    if not isinstance(profile, str) or profile not in PROFILES:
-        raise InvalidInput(f"profile is {profile!r}. Use 'default', or 'small' where memory is scarce.")
-    if shared:
-        raise Unavailable("This version of WorldDB has no server for shared=True. Write from one process's threads.")
-    check_models(extractor, summarizer)
-    age_us = as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
-    if age_us is not None and read_only:
-        raise InvalidInput("consolidate_after needs to write. Leave it out, or read_only.")
-    model = embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder, device)
-    store = Store(
-        folder,
-        model,
-        clock_us=_clock_us(clock),
-        sync=sync,
-        read_only=read_only,
-        profile=PROFILES[profile],
-        extractor=extractor,
-        reranker=None if reranker is None else make_reranker(reranker, device),
-        summarizer=summarizer or ExtractiveSummarizer(),
-        half_life_us=as_duration_us(half_life, "half_life"),
-        device=Device(device, device_bytes),
-    )
-    if age_us is not None:
-        start_background(store, age_us)
-    return Database(LocalExecutor(store))
-
-
-def _clock_us(clock: Callable[[], datetime] | None) -> Callable[[], int]:
-    if clock is None:
-        return lambda: time.time_ns() // 1000
-    if not callable(clock):
-        raise InvalidInput("clock must be a function that returns an aware datetime.")
-
-    def read() -> int:
-        now = clock()
-        if not isinstance(now, datetime) or now.utcoffset() is None:
-            raise InvalidInput(f"clock returned {now!r}. It must return a datetime with a zone.")
-        return Moment.of(now).us
-
-    return read

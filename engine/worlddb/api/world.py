@@ -249,14 +249,18 @@ class World:
         return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.UNDONE))
 
     def put(
-        self, name: str, value: Any, *, key: str | None = None, metadata: Mapping[str, Any] | None = None
+        self,
+        name: str,
+        value: Any,
+        *,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        text: str | None = None,
     ) -> Receipt:
-        """Store text or JSON under a name, superseding the version before."""
-        value = as_json(value, "value", limits.METADATA_DEPTH)
-        request = requests.Put(
-            self._path, as_name(name, "name"), value, as_optional_name(key, "key"), as_metadata(metadata)
-        )
-        return self._write(request)
+        """Store text or JSON under a name, superseding the version before. `text` is searched in the value's place."""
+        named = as_name(name, "name"), as_json(value, "value", limits.METADATA_DEPTH), as_optional_name(key, "key")
+        text = None if text is None else as_query(text, "text", limits.TEXT_CHARACTERS)
+        return self._write(requests.Put(self._path, *named, as_metadata(metadata), text))
 
     def versions(
         self, name: str, *, known_at: KnownAt | None = None, limit: int | None = None
@@ -404,15 +408,40 @@ class World:
     @overload
     def get(self, *, name: str, known_at: KnownAt | None = None) -> Document: ...
 
-    def get(self, id: str | None = None, *, name: str | None = None, known_at: KnownAt | None = None) -> Node:
-        """Return the node with this id, or the active version of what was put under this name; or raise `NotFound`."""
-        if (id is None) == (name is None):
-            raise InvalidInput("get takes either an id or name=.")
+    @overload
+    def get(self, *, prefix: str, known_at: KnownAt | None = None) -> Node: ...
+
+    def get(
+        self,
+        id: str | None = None,
+        *,
+        name: str | None = None,
+        prefix: str | None = None,
+        known_at: KnownAt | None = None,
+    ) -> Node:
+        """Return the node with this id or this start of one, or the active version of what was put under this name."""
+        if [id, name, prefix].count(None) != 2:
+            raise InvalidInput("get takes either an id, name= or prefix=.")
         wanted = as_filter(self._path, known_at=known_at)
-        node: Node = self._run(
-            requests.Get(wanted, as_id(id)) if name is None else requests.GetDocument(wanted, as_name(name, "name"))
-        )
+        request: requests.Request
+        if name is not None:
+            request = requests.GetDocument(wanted, as_name(name, "name"))
+        else:
+            request = (
+                requests.Get(wanted, as_id(id))
+                if prefix is None
+                else requests.GetByPrefix(wanted, as_query(prefix, "prefix"))
+            )
+        node: Node = self._run(request)
         return node
+
+    def worlds(self, *, limit: int = 1000, cursor: str | None = None) -> builtins.list[str]:
+        """Return the names of the worlds directly inside, oldest first. For more, pass the last name as `cursor`."""
+        request = requests.ListWorlds(
+            as_filter(self._path), as_count(limit, "limit"), as_optional_name(cursor, "cursor")
+        )
+        names: list[str] = self._run(request)
+        return names
 
     def list(
         self,

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from worlddb.gathering import Gatherer
 from worlddb.models.embedders import DEFAULT_MODEL, Embedder, make_embedder
+from worlddb.models.runtime import usable_cores
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import InvalidInput, Unavailable
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.vectors import EmbedderRecord, read_embedder, write_embedder
+
+_GATHERED_TEXTS = 16
 
 
 class Default(Enum):
@@ -33,6 +38,7 @@ class Embedding:
         self.is_replaced = False
         self._reader, self._device = reader, device
         self._chosen = chosen
+        self.gatherers: dict[bool, Gatherer[Sequence[str], NDArray[np.float32]]] = {}
         self._digest: str | None = None
         self._model = make_embedder(DEFAULT_MODEL) if isinstance(chosen, Default) else chosen
         self.record = EmbedderRecord(self._model.name, self._model.source) if self._model else EmbedderRecord()
@@ -58,11 +64,15 @@ class Embedding:
         """Take the store's own object, if it was not passed to `open`."""
         self._model = self._model or model
 
+    def gather(self) -> None:
+        """From now on, the small calls of threads that arrive together reach the model as one."""
+        self.gatherers = {asks: Gatherer(partial(self._embed_all, asks), usable_cores()) for asks in (False, True)}
+
     def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        return self._checked(self.model().embed_passages(texts))
+        return self._embed(False, texts)
 
     def queries(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        return self._checked(self.model().embed_queries(texts))
+        return self._embed(True, texts)
 
     def check_dimensions(self, dimensions: int, record: EmbedderRecord | None = None) -> None:
         expected = (record or self.record).dimensions or (self._model and self._model.dimensions())
@@ -104,6 +114,16 @@ class Embedding:
                 )
             self._digest = digest
         return self._model
+
+    def _embed(self, asks: bool, texts: Sequence[str]) -> NDArray[np.float32]:
+        if self.gatherers and len(texts) <= _GATHERED_TEXTS:
+            return self.gatherers[asks](texts)
+        return self._embed_all(asks, [texts])[0]
+
+    def _embed_all(self, asks: bool, calls: list[Sequence[str]]) -> list[NDArray[np.float32]]:
+        embed = self.model().embed_queries if asks else self.model().embed_passages
+        vectors = self._checked(embed([text for texts in calls for text in texts]))
+        return [vectors] if len(calls) == 1 else np.split(vectors, np.cumsum([len(texts) for texts in calls[:-1]]))
 
     def _checked(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
         self.check_dimensions(vectors.shape[1])

@@ -37,6 +37,7 @@ def _versions(reading: Reading, name: str) -> Iterator[int]:
 def _load(store: Store, number: int) -> Document:
     stored = store.ledger.node(number)
     content = stored.content()
-    value = content.text if content.value is None else msgspec.json.decode(content.text)
+    form, apart = content.value or ("text", content.text)
+    value = msgspec.json.decode(content.text) if form == "json" else apart
     fields: tuple[Any, ...] = (*node_fields(store, stored), content.subject, value)
     return Document(*fields)

@@ -43,7 +43,9 @@ class Effort:
 
 
 class Hops:
-    def __init__(self, reading: Reading, effort: Effort) -> None:
+    def __init__(self, reading: Reading, effort: Effort, outer: Reading | None = None) -> None:
+        """A step that leaves the scope stays inside `outer`."""
+        self._outer = outer
         self.reading, self.effort, self.authority = reading, effort, Authority(reading)
         self._graph, self._shows_all = reading.graph, reading.filter.include_superseded
         self._shown: dict[int, bool] = {}
@@ -141,6 +143,8 @@ class Hops:
                     continue
                 is_foreign = not reading.sees(other)
                 if is_foreign and not (step.leave_scope and outgoing and name == "refers_to"):
+                    continue
+                if is_foreign and self._outer is not None and not self._outer.sees(other):
                     continue
                 self.effort.types_met.add(name)
                 if not any(self.effort.spend([True])):

@@ -1,13 +1,16 @@
-"""`list` and `count`."""
+"""`list`, `count` and `worlds`."""
 
 from itertools import islice
 
+from worlddb.index.tags import Tag
+from worlddb.index.view import to_ordinals
 from worlddb.read.authority import Authority
 from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading
-from worlddb.requests import Count, List
+from worlddb.requests import Count, List, ListWorlds
 from worlddb.results import Page
 from worlddb.store import Store
+from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 
 
@@ -36,3 +39,18 @@ def list_page(store: Store, request: List) -> Page:
         last = batch[-1]
     page = load_nodes(store, numbers[: request.limit])
     return Page(page, page[-1].id if len(numbers) > request.limit else None)
+
+
+def list_worlds(store: Store, request: ListWorlds) -> list[str]:
+    reading = Reading(store, request.filter)
+    if reading.world is None:
+        return []
+    numbers = to_ordinals(reading.known_only(reading.scope.structure) & reading.view.tagged(Tag.KIND.of(Kind.WORLD)))
+    numbers = numbers[reading.view.columns["traits"].take(numbers)["home"] == reading.world.number]
+    if request.name is not None:
+        if (
+            last := store.worlds.find(store.ledger, (*reading.world.path, request.name), reading.known.node_count)
+        ) is None:
+            raise InvalidInput("The cursor names no world in this one. Start again without it.")
+        numbers = numbers[numbers > last.number]
+    return [stored.content().text for stored in store.ledger.nodes(numbers[: request.limit].tolist())]

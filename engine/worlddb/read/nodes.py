@@ -1,14 +1,15 @@
 """Reads nodes back from the ledger for a caller, by number or by id."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from worlddb.inputs.values import show_path
 from worlddb.read.selection import Reading
-from worlddb.requests import Get
+from worlddb.requests import Get, GetByPrefix
 from worlddb.results import Entity, Fact, FactValue, Node
 from worlddb.store import Store
-from worlddb_ledger.errors import NotFound
+from worlddb_ledger.errors import InvalidInput, NotFound
 from worlddb_ledger.identities import kind_of
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.reader import Reader
@@ -51,6 +52,20 @@ def locate(reading: Reading, node_id: str) -> int:
 
 def get(store: Store, request: Get) -> Node:
     numbers = [locate(Reading(store, request.filter), request.id)]
+    store.uses.note(numbers)
+    return load_nodes(store, numbers)[0]
+
+
+def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
+    """Only this world's ids count, so another's cannot make a prefix ambiguous."""
+    reading = Reading(store, request.filter)
+    if not re.fullmatch("[0-9a-f]{4,64}", prefix := request.prefix.lower()):
+        raise InvalidInput(f"An id's prefix is 4 to 64 hexadecimal digits, not {request.prefix[:80]!r}.")
+    numbers = [number for number in store.ledger.numbers_by_prefix(prefix) if reading.sees(number)]
+    if len(numbers) > 1:
+        raise InvalidInput(f"{len(numbers)} memories have ids that begin {prefix}. Give more of the id.")
+    if not numbers:
+        raise NotFound(f"No id in this world begins {prefix}. Check it, and the world's path.")
     store.uses.note(numbers)
     return load_nodes(store, numbers)[0]
 

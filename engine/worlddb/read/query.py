@@ -30,7 +30,11 @@ def run_query(store: Store, request: RunQuery) -> Subgraph:
 class _Run:
     def __init__(self, store: Store, request: RunQuery) -> None:
         self._store, self._request, self._effort = store, request, Effort()
-        self._hops = Hops(Reading(store, request.filter), self._effort)
+        reading = Reading(store, request.filter)
+        self._outer = (
+            Reading(store, replace(request.filter, world=request.within), reading.view) if request.within else None
+        )
+        self._hops = Hops(reading, self._effort, self._outer)
         self._nodes: list[int] = []
         self._edges: dict[Triple, None] = {}
         self._summaries_stand_alone = False
@@ -92,7 +96,7 @@ class _Run:
                 self._select(self._passing(step))
             case EnterWorld():
                 inner = Reading(self._store, replace(reading.filter, world=step.world), reading.view)
-                self._hops = Hops(inner, self._effort)
+                self._hops = Hops(inner, self._effort, self._outer)
                 self._select(filter(inner.sees, self._nodes))
             case EnterNodes():
                 containers = filter(reading.sees, self._nodes)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from worlddb.read.nodes import locate
 from worlddb.read.recall import recall
-from worlddb.requests import Ask, Prove, ProveConsistency
+from worlddb.read.selection import Reading
+from worlddb.requests import Ask, Filter, Prove, ProveConsistency
 from worlddb.results import Head, Recall
 from worlddb.store import Store
 from worlddb_ledger.entries import NodeEntry
@@ -26,6 +28,8 @@ class _CommitTree(NamedTuple):
 
 
 def prove(store: Store, request: Prove) -> Proof:
+    if request.within:
+        locate(Reading(store, Filter(request.within)), request.id)
     head = _find_head(store, request.head)
     number, stored = _find_node(store, request.id, head)
     if stored.body is None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from worlddb.results import Receipt
 from worlddb.store import Store
+from worlddb.write.once import earlier_receipt, keep_receipt
 from worlddb.write.writer import Outcome, Unprepared, Write, Writer
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.moments import Moment
@@ -11,26 +12,34 @@ from worlddb_ledger.records import Stored
 from worlddb_ledger.vectors import read_generation
 
 
-def commit(store: Store, writes: Sequence[Write]) -> Receipt:
+def commit(store: Store, writes: Sequence[Write], once: bytes | None = None) -> Receipt:
+    """A second commit with the same `once` gets the first one's receipt, and writes nothing."""
     store.check_writable()
 
-    def build(draft: Draft) -> tuple[Outcome, bool]:
+    def build(draft: Draft) -> Receipt:
+        if once is not None and (earlier := earlier_receipt(draft, once)) is not None:
+            return earlier
         outcome = _apply(store, draft, writes)
+        receipt = _receipt(draft, writes, outcome)
         if draft.entries:
             store.embedding.enter(draft, None)
-        return outcome, bool(draft.entries)
+            if once is not None:
+                keep_receipt(draft, once, receipt)
+        return receipt
 
     while True:
         try:
-            (outcome, wrote), tip = store.commit(build)
-            break
+            return store.commit(build)[0]
         except Unprepared:
             store.follow_embedder()
             for write in writes:
                 write.prepare()
+
+
+def _receipt(draft: Draft, writes: Sequence[Write], outcome: Outcome) -> Receipt:
     matches = [item for item in outcome if isinstance(item, Stored)]
     # A retry gets the receipt of the write that it repeats.
-    last = tip if wrote or not matches else max(matches, key=lambda stored: stored.tx)
+    last = draft if draft.entries else max(matches, key=lambda stored: stored.tx, default=draft.previous)
     return Receipt(
         [(item.entry.id if isinstance(item, Stored) else item).hex() for item in outcome],
         last.tx,

@@ -18,14 +18,16 @@ class PutDocument(Write):
         super().__init__(store, request.world)
         is_text = isinstance(request.value, str)
         text = request.value if is_text else msgspec.json.encode(request.value).decode()
-        check_limit(len(text), limits.TEXT_CHARACTERS, "Characters in the value", "Split it over several names.")
+        limit = limits.TEXT_CHARACTERS if request.text is None else limits.VALUE_CHARACTERS
+        check_limit(len(text), limit, "Characters in the value", "Split it over several names.")
+        form = ("apart", request.value) if request.text is not None else None if is_text else ("json", None)
         content = Content(
             "document",
-            text,
+            text if request.text is None else request.text,
             key=request.key,
             metadata=request.metadata,
             subject=request.name,
-            value=None if is_text else ("json", None),
+            value=form,
         )
         self._name, self._item = request.name, Item(content)
 

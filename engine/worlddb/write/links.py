@@ -7,7 +7,7 @@ from typing import Any
 from blake3 import blake3
 
 from worlddb.registry import Handler
-from worlddb.requests import ChangeLinks, End
+from worlddb.requests import ChangeLinks, End, Path
 from worlddb.store import Store
 from worlddb.write.programs import BUILT_IN, Program, link, unlink
 from worlddb.write.writer import Expected, Outcome, Write, Writer
@@ -45,7 +45,8 @@ class ChangeLinksWrite(Write):
         # Adding built-in edges takes nothing out of sight, so an end that was found stays found.
         only_adds = self._request.linked and all(name in LINKS for _, name, _ in triples)
         found = _look_ahead(writer, triples) if only_adds and len(triples) >= _LOOK_AHEAD_FROM else {}
-        locate = cache(partial(_locate, writer)) if only_adds else partial(_locate, writer)
+        find = partial(_locate, writer, self._request.within)
+        locate = cache(find) if only_adds else find
         for source_end, name, target_end in courteously(triples):
             if name in LINKS and name not in _STATED:
                 raise Rejected(f"A {name} edge follows from stated ones. Link or unlink those instead.")
@@ -103,9 +104,11 @@ def _code(writer: Writer, name: str, source: int) -> int:
     return REGISTERED_LINKS + number
 
 
-def _locate(writer: Writer, end: End, name: str, what: str) -> int:
+def _locate(writer: Writer, within: Path, end: End, name: str, what: str) -> int:
     if isinstance(end, str):
-        return writer.locate(end, what, anywhere=name == "refers_to" and what == "target")[0]
+        if name != "refers_to" or what != "target":
+            return writer.locate(end, what)[0]
+        return Writer(writer.store, writer.draft, within, writer.aliases).locate(end, what, anywhere=not within)[0]
     if name != "contains":
         raise InvalidInput("Only a contains edge can have a world as an end. Pass a node's id.")
     if end[: len(writer.path)] != writer.path:

@@ -10,7 +10,9 @@ from worlddb_ledger.records import Body, Content
 class SetRetention(Write):
     def __init__(self, store: Store, request: Retain) -> None:
         super().__init__(store, request.world)
-        self._content = Content("retention", "", metadata={"max_age_us": request.max_age_us, "events": request.events})
+        self._content = Content(
+            "retention", "", metadata={"max_age_us": request.max_age_us, "events": request.takes_events}
+        )
         self._body = Body.of(self._content)
 
     def expect(self, expected: Expected) -> list[str]:

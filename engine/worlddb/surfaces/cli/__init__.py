@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from worlddb.surfaces.cli import consolidating, demo, doctor, evaluating, facts, reading, upkeep, writing
+from worlddb.surfaces.cli import consolidating, demo, doctor, evaluating, facts, reading, serving, upkeep, writing
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -38,6 +38,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "optimize": upkeep.optimize,
     "rebuild": upkeep.rebuild,
     "reembed": upkeep.reembed,
+    "serve": serving.serve,
+    "token": serving.token,
+    "mcp": serving.mcp,
     "eval": evaluating.evaluate,
     "doctor": doctor.doctor,
     "demo": demo.demo,

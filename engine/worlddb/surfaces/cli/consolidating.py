@@ -39,17 +39,11 @@ def consolidate(
     as_json: options.AsJson = False,
 ) -> None:
     """Summarize, infer, sweep and apply retention. If it is cut short, run it again. A model's failure exits 1."""
-    models = {
-        "extractor": _load(extractor, worlddb.LLMExtractor, base_url),
-        "summarizer": ExtractiveSummarizer()
-        if summarizer == "extractive"
-        else _load(summarizer, worlddb.LLMSummarizer, base_url),
-        "embedder": embedder,
-    }
+    models = {"extractor": load_extractor(extractor, base_url), "summarizer": load_summarizer(summarizer, base_url)}
     # Ray, and a caller's own model, may print.
     with open_to_change(store) as database, showing_progress() as progress, redirect_stdout(sys.stderr):
         cluster: dict[str, Any] = {"ray": ray, "ray_workers": ray_workers, "ray_gpus": ray_gpus}
-        report = database.consolidate(dry_run=dry_run, progress=progress, **models, **cluster)
+        report = database.consolidate(dry_run=dry_run, embedder=embedder, progress=progress, **models, **cluster)
         error = database.stats().consolidation_error
     counts = {name.replace("_", " "): count for name, count in msgspec.structs.asdict(report).items() if count}
     if as_json:
@@ -63,6 +57,14 @@ def consolidate(
     if error:
         hint(error)
         raise typer.Exit(1)
+
+
+def load_extractor(spec: str | None, base_url: str | None) -> Any:
+    return _load(spec, worlddb.LLMExtractor, base_url)
+
+
+def load_summarizer(spec: str | None, base_url: str | None) -> Any:
+    return ExtractiveSummarizer() if spec == "extractive" else _load(spec, worlddb.LLMSummarizer, base_url)
 
 
 def _load(spec: str | None, client: Any, base_url: str | None) -> Any:

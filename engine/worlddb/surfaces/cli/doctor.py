@@ -25,6 +25,9 @@ _EXTRAS = {
     "ann": _FAISS,
     "convert": ("onnx",),
     "cuda": ("cupy", "cupy-cuda12x", "cupy-cuda13x"),
+    "langgraph": ("langgraph",),
+    "mcp": ("mcp",),
+    "server": ("fastapi",),
     "ray": ("ray",),
     "torch": ("sentence-transformers",),
 }

@@ -48,6 +48,11 @@ HalfLife = Annotated[float | None, _text("--half-life", "DAYS", "Prefer what is 
 Strictness = Annotated[float, Option("--strictness", metavar="0..1", help="How readily to refuse.")]
 
 
+def read_embedder(text: str | None) -> dict[str, Any]:
+    """The keyword for `open`, if there is one."""
+    return {} if text is None else {"embedder": None if text.lower() == "none" else text}
+
+
 def read_lanes(text: str | None) -> tuple[str, ...] | None:
     return None if text is None else tuple(text.lower().replace(",", " ").split())
 

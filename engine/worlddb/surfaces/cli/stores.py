@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import worlddb
+from worlddb.api.arguments import as_file_path
+from worlddb.remote.sharing import is_served
+from worlddb.surfaces.cli.options import read_embedder
 from worlddb.surfaces.cli.output import hint
 
 
@@ -13,10 +16,7 @@ from worlddb.surfaces.cli.output import hint
 def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Database]:
     """A store that this creates is removed again if the command fails before its first commit."""
     is_new = not store.exists()
-    if embedder is None:
-        database = worlddb.open(store)
-    else:
-        database = worlddb.open(store, embedder=None if embedder.lower() == "none" else embedder)
+    database = worlddb.open(store, shared=_is_served(store), **read_embedder(embedder))
     unwanted = False
     try:
         yield database
@@ -33,13 +33,15 @@ def open_to_change(store: Path) -> worlddb.Database:
     """For commands that make no sense on a new store."""
     if not store.is_dir() or not any(store.iterdir()):
         raise worlddb.InvalidInput(f"There is no store at {store}. Check the path.")
-    return worlddb.open(store)
+    return worlddb.open(store, shared=_is_served(store))
 
 
 @contextmanager
 def open_to_read(store: Path, path: str, reranker: str | None = None) -> Iterator[worlddb.World]:
     """Works beside the process that owns the store."""
-    with worlddb.open(store, read_only=True, reranker=reranker) as database:
+    # The server has its model loaded already.
+    is_shared = reranker is None and _is_served(store)
+    with worlddb.open(store, read_only=not is_shared, shared=is_shared, reranker=reranker) as database:
         world = database.world(path)
         yield world
         if world.count() == 0:
@@ -48,3 +50,7 @@ def open_to_read(store: Path, path: str, reranker: str | None = None) -> Iterato
                 if database.world("").count()
                 else "The store is empty. Fill it with worlddb import or worlddb add."
             )
+
+
+def _is_served(store: Path) -> bool:
+    return is_served(Path(as_file_path(store)))

@@ -84,7 +84,10 @@ def _fits(line: NodeLine, kind: Kind, content: Content) -> bool:
         case Kind.WORLD | Kind.SESSION if line.home is not None:
             return bool(as_name(content.text, "The name"))
         case Kind.DOCUMENT:
+            as_json(content.value, "value", limits.METADATA_DEPTH + 1)
             return bool(content.subject)
+        case Kind.SUMMARY if content.implied:
+            return type(metadata["level"]) is int and 0 < metadata["level"] < 256 and {"of", "by"} <= metadata.keys()
         case Kind.RETENTION:
             age_us = metadata["max_age_us"]
             return (age_us is None or (type(age_us) is int and age_us >= 0)) and isinstance(metadata["events"], bool)

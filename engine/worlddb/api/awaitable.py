@@ -1,0 +1,140 @@
+"""Awaitable twins of the public classes. Each call is the plain one, run on a thread, so no rule is written again."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine
+from types import TracebackType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from worlddb.api.database import Database
+from worlddb.api.query import Query
+from worlddb.api.transaction import Transaction
+from worlddb.api.world import World
+from worlddb.inputs.values import WorldPath
+from worlddb.results import Head, Receipt
+from worlddb.upkeep.changes import Commit
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class _Twin(Generic[T]):
+    def __init__(self, plain: T) -> None:
+        self._plain = plain
+
+
+def _plain(value: Any) -> Any:
+    """A world may be the end of an edge."""
+    return value._plain if isinstance(value, _Twin) else value
+
+
+def _awaited(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
+    @functools.wraps(method)
+    async def call(self: Any, /, *arguments: Any, **keywords: Any) -> R:
+        given: Any = {name: _plain(value) for name, value in keywords.items()}
+        run: Callable[..., R] = method
+        return await asyncio.to_thread(run, self._plain, *map(_plain, arguments), **given)
+
+    return call
+
+
+def _chained(method: Callable[Concatenate[Any, P], Query]) -> Callable[Concatenate[Any, P], "AsyncQuery"]:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> "AsyncQuery":
+        return AsyncQuery(method(self._plain, *arguments, **keywords))
+
+    return call
+
+
+class AsyncQuery(_Twin[Query]):
+    """Only `run` is awaited."""
+
+    traverse, filter, connected = _chained(Query.traverse), _chained(Query.filter), _chained(Query.connected)
+    enter, prefer_summaries, limit = _chained(Query.enter), _chained(Query.prefer_summaries), _chained(Query.limit)
+    as_of, include_superseded = _chained(Query.as_of), _chained(Query.include_superseded)
+    run = _awaited(Query.run)
+
+
+class AsyncWorld(_Twin[World]):
+    """`World`, with every call that reaches the store awaited, `hash` included."""
+
+    add, put, amend = _awaited(World.add), _awaited(World.put), _awaited(World.amend)
+    define, assert_fact, assert_facts = (
+        _awaited(World.define),
+        _awaited(World.assert_fact),
+        _awaited(World.assert_facts),
+    )
+    retire, retract, retain = _awaited(World.retire), _awaited(World.retract), _awaited(World.retain)
+    erase, erase_all = _awaited(World.erase), _awaited(World.erase_all)
+    export, restore = _awaited(World.export), _awaited(World.restore)
+    link, link_many, unlink = _awaited(World.link), _awaited(World.link_many), _awaited(World.unlink)
+    register_edge_type, edges, query = _awaited(World.register_edge_type), _awaited(World.edges), _chained(World.query)
+    entity, identity, merges = _awaited(World.entity), _awaited(World.identity), _awaited(World.merges)
+    accept_merge, reject_merge = _awaited(World.accept_merge), _awaited(World.reject_merge)
+    undo_merge, state, history = _awaited(World.undo_merge), _awaited(World.state), _awaited(World.history)
+    search, search_many = _awaited(World.search), _awaited(World.search_many)
+    search_worlds, recall, versions = _awaited(World.search_worlds), _awaited(World.recall), _awaited(World.versions)
+    list, count, worlds = _awaited(World.list), _awaited(World.count), _awaited(World.worlds)
+    # Overloads do not pass through.
+    get: Callable[..., Coroutine[Any, Any, Any]] = _awaited(World.get)
+
+    @property
+    def path(self) -> WorldPath:
+        return self._plain.path
+
+    @property
+    def hash(self) -> Coroutine[Any, Any, str]:
+        return asyncio.to_thread(lambda: self._plain.hash)
+
+    def world(self, path: WorldPath) -> "AsyncWorld":
+        return AsyncWorld(self._plain.world(path))
+
+
+class AsyncTransaction(_Twin[Transaction]):
+    async def __aenter__(self) -> Self:
+        self._plain.__enter__()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        await asyncio.to_thread(self._plain.__exit__, kind, error, trace)
+
+    def world(self, path: WorldPath = "") -> AsyncWorld:
+        return AsyncWorld(self._plain.world(path))
+
+    @property
+    def receipt(self) -> Receipt:
+        return self._plain.receipt
+
+
+class AsyncDatabase(_Twin[Database]):
+    """Wraps what `open` or `connect` returned. A write that is cancelled may still be stored, so give it a key."""
+
+    search_many, head, stats = _awaited(Database.search_many), _awaited(Database.head), _awaited(Database.stats)
+    prove, prove_consistency = _awaited(Database.prove), _awaited(Database.prove_consistency)
+    verify, backup, reembed = _awaited(Database.verify), _awaited(Database.backup), _awaited(Database.reembed)
+    consolidate, optimize = _awaited(Database.consolidate), _awaited(Database.optimize)
+    rebuild, close = _awaited(Database.rebuild), _awaited(Database.close)
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self._plain.close)
+
+    def world(self, path: WorldPath = "") -> AsyncWorld:
+        return AsyncWorld(self._plain.world(path))
+
+    def transaction(self) -> AsyncTransaction:
+        """Use as `async with db.transaction() as tx:`."""
+        return AsyncTransaction(self._plain.transaction())
+
+    async def changes(self, since: int | Head = 0) -> AsyncIterator[Commit]:
+        commits = self._plain.changes(since)
+        while (commit := await asyncio.to_thread(next, commits, None)) is not None:
+            yield commit

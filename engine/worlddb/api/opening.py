@@ -1,0 +1,169 @@
+"""`open` and `connect`."""
+
+import os
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from worlddb.api.arguments import as_duration_us, as_file_path, as_model, check_models
+from worlddb.api.database import Database
+from worlddb.consolidate.background import start_background
+from worlddb.device import BUDGET_MIN_BYTES, CHOICES, Device
+from worlddb.executor import LocalExecutor
+from worlddb.inputs.values import as_count
+from worlddb.models.embedders import make_embedder
+from worlddb.models.embedding import Default
+from worlddb.models.extractors import Extractor
+from worlddb.models.rerankers import make_reranker
+from worlddb.models.summarizers import ExtractiveSummarizer, Summarizer
+from worlddb.remote.client import RemoteExecutor
+from worlddb.remote.over_http import HttpTransport
+from worlddb.remote.sharing import SharedTransport, ask_to_leave
+from worlddb.store import PROFILES, Store
+from worlddb_ledger.errors import InvalidInput, StoreLocked
+from worlddb_ledger.moments import Moment
+
+# For an idle server to save its projections and let go.
+_LEAVING_S = 60.0
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    embedder: object = Default.DEFAULT,
+    extractor: Extractor | None = None,
+    reranker: object = None,
+    device: str = "auto",
+    sync: bool = True,
+    read_only: bool = False,
+    shared: bool = False,
+    clock: Callable[[], datetime] | None = None,
+    profile: str = "default",
+    device_bytes: int | None = None,
+    summarizer: Summarizer | None = None,
+    consolidate_after: timedelta | None = None,
+    half_life: timedelta | None = None,
+) -> Database:
+    """Open the store in the folder `path`, creating it if need be.
+
+    `embedder` is a hub name, a folder, an object, or None for words and the caller's own vectors; left out, it is the
+    store's own. With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
+    follows the commits of the process that owns the store, and `shared=True` reaches it through a local server.
+    `extractor`, an `LLMExtractor` or a function like it,
+    proposes facts for each new event. `reranker`, a cross-encoder's hub name or folder or an object, reads the best
+    candidates of each search again. `device_bytes` bounds the GPU's memory that searches take.
+    `consolidate_after` consolidates in the background, and has `summarizer` summarize what is that old. With a
+    `half_life`, memories fall in rank as they age unused.
+    """
+    folder = Path(as_file_path(path))
+    options: dict[str, Any] = {
+        "embedder": embedder,
+        "reranker": reranker,
+        "device": device,
+        "device_bytes": device_bytes,
+    }
+    options |= {"profile": profile, "consolidate_after": consolidate_after, "half_life": half_life}
+    code: dict[str, Any] = {"extractor": extractor, "summarizer": summarizer, "clock": clock}
+    if shared and not read_only:
+        return _open_shared(folder, options, code)
+    return Database(open_local(folder, sync=sync, read_only=read_only, **options, **code))
+
+
+def connect(url: str, *, token: str | None = None) -> Database:
+    """Reach a store that `worlddb serve` has open. A call whose reply is lost is retried, and never writes twice."""
+    return Database(RemoteExecutor(HttpTransport(url, token)))
+
+
+def open_local(
+    folder: Path,
+    *,
+    embedder: object = Default.DEFAULT,
+    extractor: Extractor | None = None,
+    reranker: object = None,
+    device: str = "auto",
+    sync: bool = True,
+    read_only: bool = False,
+    clock: Callable[[], datetime] | None = None,
+    profile: str = "default",
+    device_bytes: int | None = None,
+    summarizer: Summarizer | None = None,
+    consolidate_after: timedelta | None = None,
+    half_life: timedelta | None = None,
+) -> LocalExecutor:
+    _check_options(device, device_bytes, profile, consolidate_after, half_life)
+    check_models(extractor, summarizer)
+    age_us = as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
+    if age_us is not None and read_only:
+        raise InvalidInput("consolidate_after needs to write. Leave it out, or read_only.")
+    parts: dict[str, Any] = {
+        "embedder": embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder, device),
+        "clock_us": _clock_us(clock),
+        "reranker": None if reranker is None else make_reranker(reranker, device),
+        "summarizer": summarizer or ExtractiveSummarizer(),
+        "half_life_us": as_duration_us(half_life, "half_life"),
+        "device": Device(device, device_bytes),
+    }
+    deadline = None
+    while True:
+        try:
+            store = Store(
+                folder, sync=sync, read_only=read_only, profile=PROFILES[profile], extractor=extractor, **parts
+            )
+            break
+        except StoreLocked:
+            deadline = deadline or (time.monotonic() + _LEAVING_S if ask_to_leave(folder) else -1.0)
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    if age_us is not None:
+        start_background(store, age_us)
+    return LocalExecutor(store)
+
+
+def _open_shared(folder: Path, options: dict[str, Any], code: dict[str, Any]) -> Database:
+    """The server always syncs, since it cannot know what its later clients will count on."""
+    models = {name: as_model(options.pop(name)) for name in ("embedder", "reranker")}
+    _check_options(**options)
+    objects = {name: model for name, model in models.items() if not isinstance(model, str | Default)}
+    if given := [name for name, value in (objects | code).items() if value is not None]:
+        raise InvalidInput(
+            f"With shared=True, {given[0]} cannot be an object, since it would run in the server. Name a model, or "
+            "start worlddb serve with it."
+        )
+    named = {name: model for name, model in models.items() if not isinstance(model, Default)}
+    database = Database(RemoteExecutor(SharedTransport(folder, options | named)))
+    name = make_embedder(named["embedder"]).name if named.get("embedder") else None
+    if "embedder" in named and (own := database.stats().embedder) != name:
+        database.close()
+        raise InvalidInput(f"This store's server embeds with {own}, and not {name}. Leave embedder out to use that.")
+    return database
+
+
+def _check_options(
+    device: str, device_bytes: int | None, profile: str, consolidate_after: object, half_life: object
+) -> None:
+    if device not in CHOICES:
+        raise InvalidInput(f"device is {device!r}. Use 'auto', 'cpu' or 'cuda'.")
+    if device_bytes is not None:
+        as_count(device_bytes, "device_bytes", 2**50, least=BUDGET_MIN_BYTES)
+    if not isinstance(profile, str) or profile not in PROFILES:
+        raise InvalidInput(f"profile is {profile!r}. Use 'default', or 'small' where memory is scarce.")
+    as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
+    as_duration_us(half_life, "half_life")
+
+
+def _clock_us(clock: Callable[[], datetime] | None) -> Callable[[], int]:
+    if clock is None:
+        return lambda: time.time_ns() // 1000
+    if not callable(clock):
+        raise InvalidInput("clock must be a function that returns an aware datetime.")
+
+    def read() -> int:
+        now = clock()
+        if not isinstance(now, datetime) or now.utcoffset() is None:
+            raise InvalidInput(f"clock returned {now!r}. It must return a datetime with a zone.")
+        return Moment.of(now).us
+
+    return read

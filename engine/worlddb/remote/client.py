@@ -1,0 +1,126 @@
+"""Runs requests on a server. A call whose reply is lost is sent again, under a name that stops it writing twice."""
+
+import os
+import time
+from contextlib import suppress
+from typing import Any, Protocol
+
+from worlddb import requests
+from worlddb.executor import is_write
+from worlddb.remote import wire
+from worlddb.results import Receipt
+from worlddb_ledger.errors import InvalidInput, OutcomeUnknown, Unavailable
+
+# Long enough for a supervisor to start a server again.
+RETRY_S = 30.0
+_LOST_CALLS_MAX = 4
+
+
+class Connection(Protocol):
+    def exchange(self, call: bytes) -> bytes:
+        """Raises `OSError` if no whole reply comes, and `Busy` if the server turned the call away."""
+
+    def close(self) -> None: ...
+
+
+class Busy(Exception):
+    pass
+
+
+class Transport(Protocol):
+    where: str
+
+    def connect(self) -> Connection:
+        """Raises `OSError` if nothing listens."""
+
+
+class RemoteExecutor:
+    """Threads may share it, and it survives a fork. Each call under way has a connection of its own."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport, self._pid, self._is_closed = transport, os.getpid(), False
+        self._idle: list[Connection] = []
+        # A wrong address or token shows here, at once.
+        self.send(wire.encode_call("run", requests.GetHead()), patience_s=0)
+
+    def run(self, request: requests.Request) -> Any:
+        if isinstance(request, requests.RegisterEdgeType):
+            raise InvalidInput("A handler cannot run through a server. Open the store in this process.")
+        writes = is_write(request)
+        return self.send(wire.encode_call("run", request, os.urandom(16) if writes else b""), writes)
+
+    def batch(self) -> "_RemoteBatch":
+        return _RemoteBatch(self)
+
+    def close(self) -> None:
+        self._is_closed = True
+        while self._idle:
+            self._idle.pop().close()
+
+    def send(self, call: bytes, writes: bool = False, patience_s: float | None = None) -> Any:
+        deadline, pause_s, lost = None, 0.01, 0
+        while True:
+            connection = None
+            try:
+                connection = self._take()
+                reply = connection.exchange(call)
+                break
+            except (OSError, Busy) as error:
+                failure = error
+                lost += connection is not None and not isinstance(error, Busy)
+                # The others went with the same server.
+                self._drop(connection)
+            except BaseException:
+                # An interrupted call's reply would be taken for the next one's.
+                self._drop(connection)
+                raise
+            deadline = deadline or time.monotonic() + (RETRY_S if patience_s is None else patience_s)
+            if time.monotonic() >= deadline or lost > _LOST_CALLS_MAX:
+                cause = f"{self._transport.where} does not answer ({failure or type(failure).__name__})."
+                if writes and lost:
+                    raise OutcomeUnknown(f"{cause} The write may or may not be stored: retry it with the same key.")
+                raise Unavailable(f"{cause} Check the address, and that worlddb serve is running.")
+            time.sleep(pause_s := min(2 * pause_s, 1.0))
+        self._idle.append(connection)
+        if self._is_closed:
+            self.close()
+        return wire.decode_reply(reply)
+
+    def _take(self) -> Connection:
+        if self._is_closed:
+            raise InvalidInput("This store is closed. Open it again.")
+        if self._pid != os.getpid():
+            self._pid, self._idle = os.getpid(), []
+        with suppress(IndexError):
+            return self._idle.pop()
+        return self._transport.connect()
+
+    def _drop(self, connection: Connection | None) -> None:
+        if connection is not None:
+            connection.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+
+class _RemoteBatch:
+    """The server buffers each write as it comes, since only it can say what ids they will get."""
+
+    def __init__(self, executor: RemoteExecutor) -> None:
+        self._executor, self._name, self._steps = executor, os.urandom(16), 0
+
+    def add(self, request: requests.Request) -> Any:
+        result = self._executor.send(wire.encode_call("buffer", request, self._name, self._steps))
+        self._steps += 1
+        return result
+
+    def commit(self, once: bytes | None = None) -> Receipt:
+        steps, self._steps = self._steps, 0
+        receipt: Receipt = self._executor.send(wire.encode_call("commit", None, self._name, steps), True)
+        return receipt
+
+    def discard(self) -> None:
+        # The server forgets it anyway, a little later.
+        with suppress(Unavailable, InvalidInput):
+            if self._steps:
+                self._executor.send(wire.encode_call("discard", None, self._name), patience_s=0)

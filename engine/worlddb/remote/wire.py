@@ -1,0 +1,136 @@
+"""The bytes of a call and of its reply, in MessagePack."""
+
+from datetime import date, datetime
+from enum import Enum
+from functools import reduce
+from operator import or_
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from worlddb import requests, results
+from worlddb.consolidate.passes import Consolidation
+from worlddb.upkeep.changes import Change, Commit
+from worlddb_ledger import errors
+from worlddb_ledger.errors import Error, InvalidInput
+
+# Raised when a client and a server of different releases could misread one another.
+PROTOCOL = 1
+
+_SENT = [kind for kind in requests.Request.__subclasses__() if kind is not requests.RegisterEdgeType]
+_RESULTS = {
+    kind.__name__: kind
+    for kind in (*vars(results).values(), Consolidation, Change, Commit)
+    if isinstance(kind, type) and issubclass(kind, Struct | Enum | tuple)
+}
+_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, Error)}
+
+
+class Call(Struct, frozen=True, omit_defaults=True):
+    """`once` names a write, or the transaction that has had `step` writes so far, so that a retry can be told."""
+
+    protocol: int
+    action: Literal["run", "buffer", "commit", "discard", "leave"]
+    request: msgspec.Raw = msgspec.Raw(b"\xc0")
+    once: bytes = b""
+    step: int = 0
+
+
+def encode_call(action: Any, request: requests.Request | None = None, once: bytes = b"", step: int = 0) -> bytes:
+    if hasattr(request, "progress"):
+        request = msgspec.structs.replace(request, progress=None)  # type: ignore[type-var]
+    return _ENCODER.encode(Call(PROTOCOL, action, msgspec.Raw(_ENCODER.encode(request)), once, step))
+
+
+def decode_call(data: bytes) -> tuple[Call, requests.Request | None]:
+    """The request has the right shape. Its values are yet to be checked."""
+    try:
+        call = _CALL.decode(data)
+        if call.protocol != PROTOCOL:
+            raise InvalidInput("The client and the server have different versions of WorldDB. Upgrade the older.")
+        return call, _REQUEST.decode(call.request)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InvalidInput(f"The server cannot read the call ({error}). Use the same WorldDB at both ends.") from None
+
+
+def encode_result(result: object) -> bytes:
+    return _ENCODER.encode([None, _tagged(result)])
+
+
+def encode_error(error: Error) -> bytes:
+    return _ENCODER.encode([kind_of(error), str(error).encode(errors="replace").decode()])
+
+
+def decode_reply(data: bytes) -> Any:
+    kind, value = msgspec.msgpack.decode(data)
+    if kind is not None:
+        raise _ERRORS.get(kind, Error)(value)
+    return _untagged(value)
+
+
+def kind_of(error: Error) -> str:
+    """The name of its public class."""
+    return next(kind.__name__ for kind in type(error).__mro__ if _ERRORS.get(kind.__name__) is kind)
+
+
+def _tagged(value: Any) -> Any:
+    """Every list begins with what it stands for, since a fact's value may be text or a time, and a path a tuple."""
+    if isinstance(value, Enum):
+        return [type(value).__name__, value.value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Struct) or hasattr(value, "_fields"):
+        names = getattr(value, "_fields", None) or value.__struct_fields__
+        return [type(value).__name__, {name: _tagged(getattr(value, name)) for name in names}]
+    if isinstance(value, dict):
+        return {name: _tagged(item) for name, item in value.items()}
+    if isinstance(value, date):
+        return ["datetime" if isinstance(value, datetime) else "date", value.isoformat()]
+    if isinstance(value, np.generic):
+        return value.item()
+    return ["tuple" if isinstance(value, tuple) else "list", list(map(_tagged, value))]
+
+
+def _untagged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _untagged(item) for name, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    kind, inner = value
+    if kind in ("list", "tuple"):
+        return (list if kind == "list" else tuple)(map(_untagged, inner))
+    if kind in ("datetime", "date"):
+        return (datetime if kind == "datetime" else date).fromisoformat(inner)
+    made: Any = _RESULTS[kind]
+    if not isinstance(inner, dict):
+        return made(inner)
+    # A later server may send more fields.
+    names = getattr(made, "_fields", None) or made.__struct_fields__
+    return made(**{name: _untagged(inner[name]) for name in names if name in inner})
+
+
+def _encode_other(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return [value.shape[1], value.astype("<f4", copy=False).tobytes()]
+    raise InvalidInput(
+        f"A {type(value).__name__} cannot be sent to a server. Name a model instead, or open the store in this process."
+    )
+
+
+def _decode_other(kind: Any, value: Any) -> Any:
+    if getattr(kind, "__origin__", kind) is np.ndarray:
+        return (
+            np.frombuffer(value[1], "<f4").reshape(-1, value[0])
+            if isinstance(value, list) and len(value) == 2
+            else None
+        )
+    if kind is object:
+        return value
+    raise TypeError("a function cannot be sent")
+
+
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_other)
+_CALL = msgspec.msgpack.Decoder(Call)
+_REQUEST: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(reduce(or_, _SENT) | None, dec_hook=_decode_other)

@@ -1,0 +1,140 @@
+"""The commands that serve a store: serve, token and mcp."""
+
+import signal
+import socket
+import sys
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import worlddb
+from worlddb.api.arguments import as_file_path
+from worlddb.api.opening import open_local
+from worlddb.inputs.values import as_path
+from worlddb.remote.gateway import Gateway
+from worlddb.remote.local_server import LocalServer
+from worlddb.surfaces.cli import options
+from worlddb.surfaces.cli.consolidating import load_extractor, load_summarizer
+from worlddb.surfaces.cli.output import hint, print_json
+from worlddb.surfaces.cli.upkeep import WholeStore
+from worlddb.surfaces.http.tokens import Tokens, issue_token
+from worlddb_ledger.errors import InvalidInput, Unavailable
+
+Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any that is free.")]
+
+_SHUTDOWN_S = 30
+
+
+def serve(
+    store: options.Store,
+    host: Annotated[str, Option("--host", metavar="ADDRESS", help="Any but loopback needs --tokens.")] = "127.0.0.1",
+    port: Port = 7411,
+    tokens: Annotated[Path | None, Option("--tokens", metavar="FILE", help="A file made by worlddb token.")] = None,
+    embedder: options.Embedder = None,
+    reranker: options.Reranker = None,
+    extractor: Annotated[str | None, Option("--extractor", metavar="MODEL", help="As for consolidate.")] = None,
+    summarizer: Annotated[str | None, Option("--summarizer", metavar="MODEL", help="As for consolidate.")] = None,
+    base_url: Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")] = None,
+    after: Annotated[
+        float | None, Option("--consolidate-after", metavar="DAYS", min=0, max=1e6, help="In the background.")
+    ] = None,
+    half_life: options.HalfLife = None,
+    device: Annotated[str, Option("--device", metavar="NAME", help="auto, cpu or cuda.")] = "auto",
+    batching: Annotated[bool, Option("--batching/--no-batching", help="Gather concurrent searches.")] = True,
+    world: WholeStore = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Serve the store over HTTP, and to this machine's shared=True clients, until it is interrupted."""
+    _require("server", "fastapi", "prometheus_client", "uvicorn")
+    from worlddb.surfaces.http.app import Server, is_loopback
+
+    if tokens is None and not is_loopback(host):
+        raise InvalidInput(f"Anyone who can reach {host} could use the store. Pass --tokens, from worlddb token.")
+    known, folder = None if tokens is None else Tokens(tokens), Path(as_file_path(store))
+    chosen: dict[str, Any] = options.read_embedder(embedder) | {
+        "reranker": reranker,
+        "extractor": load_extractor(extractor, base_url),
+        "summarizer": load_summarizer(summarizer, base_url),
+        "consolidate_after": None if after is None else timedelta(after),
+        "half_life": options.read_half_life(half_life),
+    }
+    with _listen(host, port) as listener, closing(open_local(folder, device=device, **chosen)) as executor:
+        gateway = Gateway(executor, batches=batching)
+        server = Server(gateway, known)
+        with closing(LocalServer(folder, gateway, may_leave=False)):
+            _run(server.app, listener, "", as_json)
+
+
+def token(
+    file: Annotated[Path, Argument(metavar="FILE", help="The file of tokens, for serve.", show_default=False)],
+    world: options.WorldName = "",
+    write: Annotated[bool, Option("--write", help="Let it write too.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Print a new token for one world, and add its hash to the file. Delete that line to revoke it."""
+    made = issue_token(file, world, write)
+    if as_json:
+        print_json({"token": made})
+    else:
+        print(made)
+
+
+def mcp(
+    store: options.Store,
+    world: Annotated[str, Option("--world", metavar="PATH", help="Confine the tools to this world.")] = "",
+    embedder: options.Embedder = None,
+    http: Annotated[bool, Option("--http", help="Use streamable HTTP on loopback, and not stdio.")] = False,
+    port: Port = 7412,
+    as_json: options.AsJson = False,
+) -> None:
+    """Serve the store as MCP tools. Any number of these can share one store."""
+    _require("mcp", "mcp")
+    from worlddb.surfaces.mcp.server import make_server
+
+    server = make_server(
+        partial(worlddb.open, as_file_path(store), shared=True, **options.read_embedder(embedder)), as_path(world)
+    )
+    if not http:
+        server.run()
+        return
+    with _listen("127.0.0.1", port) as listener:
+        _run(server.streamable_http_app(), listener, "/mcp", as_json)
+
+
+def _require(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise Unavailable(f"This command needs an extra. Install it with pip install 'worlddb[{extra}]'.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise Unavailable(f"Cannot listen at {host}:{port}: {error.strerror}. Choose another --port.") from None
+    # Connections inherit it. Without it a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _run(app: Any, listener: socket.socket, path: str, as_json: bool) -> None:
+    import uvicorn
+
+    # uvicorn raises the signal again once it has finished, and the store must still be closed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    host, port = listener.getsockname()[:2]
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}{path}"
+    if as_json:
+        print_json({"url": url})
+    else:
+        hint(f"Serving at {url}" + ("" if path else f". The routes are listed at {url}/docs"))
+    config = uvicorn.Config(
+        app, log_level="warning", access_log=False, proxy_headers=False, timeout_graceful_shutdown=_SHUTDOWN_S
+    )
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,1 @@
+"""`worlddb serve`. It needs the extra `server`."""

@@ -1,0 +1,29 @@
+"""Reading named values in bulk, as both the store and the checkpointer do."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from worlddb.api.world import World
+from worlddb.results import Document, Node
+from worlddb_ledger.errors import NotFound
+
+
+def each_document(world: World, where: dict[str, Any] | None = None, **options: Any) -> Iterator[Node]:
+    """Pages grow, since most callers want only the first few."""
+    page, limit = None, 16
+    while page is None or page.cursor:
+        page = world.list(type="document", where=where, limit=limit, cursor=page and page.cursor, **options)
+        limit = min(4 * limit, 1024)
+        yield from page.nodes
+
+
+def document(world: World, name: str) -> Document | None:
+    try:
+        return world.get(name=name)
+    except NotFound:
+        return None
+
+
+def erase(world: World, ids: list[str]) -> None:
+    for first in range(0, len(ids), 10_000):
+        world.erase(ids[first : first + 10_000])

@@ -1,0 +1,1 @@
+"""`worlddb mcp`. It needs the extra `mcp`."""

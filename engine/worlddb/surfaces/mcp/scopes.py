@@ -1,0 +1,59 @@
+"""Maps scopes to worlds: user_id "nia" is the world user/nia. A memory lives in its first, and is put in the rest."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from worlddb.api.database import Database
+from worlddb.api.world import World
+from worlddb.requests import Path
+from worlddb.results import Receipt
+from worlddb.surfaces.mcp.shapes import SCOPES
+from worlddb_ledger.errors import InvalidInput
+
+
+class Scoped(NamedTuple):
+    database: Database
+    root: Path
+    given: dict[str, str]
+
+    @classmethod
+    def of(cls, database: Database, root: Path, *ids: str | None) -> "Scoped":
+        return cls(database, root, {name: id for name, id in zip(SCOPES, ids, strict=True) if id is not None})
+
+    @property
+    def paths(self) -> list[Path]:
+        return [(*self.root, name.removesuffix("_id"), id) for name, id in self.given.items()] or [self.root]
+
+    @property
+    def world(self) -> World:
+        return self.database.world(self.paths[0])
+
+    @property
+    def where(self) -> dict[str, Any] | None:
+        """A read in several scopes sees what is in all of them."""
+        return dict(list(self.given.items())[1:]) or None
+
+    def require_one(self) -> None:
+        if not self.given:
+            raise InvalidInput(f"Name a scope: one or more of {', '.join(SCOPES)}.")
+
+    def write(
+        self, store: Callable[[World, dict[str, Any]], Receipt], metadata: dict[str, Any] | None = None
+    ) -> Receipt:
+        """`store` gets the memory's home and its metadata."""
+        if reserved := [name for name in SCOPES if name in (metadata or ())]:
+            raise InvalidInput(f"{reserved[0]} is a scope. Pass it as an argument, and not in metadata.")
+        with self.database.transaction() as tx:
+            id = store(tx.world(self.paths[0]), (metadata or {}) | self.given).ids[0]
+            for path in self.paths[1:]:
+                tx.world(self.root).link(tx.world(path), "contains", id)
+        return tx.receipt
+
+    def change_all(self, change: Callable[[World, list[str]], object], *, include_superseded: bool) -> int:
+        """Apply a change that takes memories out of the listing, a page in each commit. Return how many there were."""
+        count = 0
+        while nodes := self.world.list(where=self.where, include_superseded=include_superseded, limit=1000).nodes:
+            with self.database.transaction() as tx:
+                change(tx.world(self.paths[0]), [node.id for node in nodes])
+            count += len(nodes)
+        return count

@@ -1,0 +1,131 @@
+"""What the tools return. Every list and every text is bounded, and says so when it was cut."""
+
+from datetime import date, datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from worlddb.results import Entity, FactValue, Node, Receipt
+
+SCOPES = ("user_id", "agent_id", "app_id", "run_id")
+SHOWN_CHARACTERS = 500
+
+
+class Memory(BaseModel):
+    id: str
+    type: str
+    text: str
+    # Of the whole text. memory_read gives the rest.
+    characters: int
+    speaker: str | None
+    at: str | None
+    recorded_at: str
+    scopes: dict[str, str]
+
+    @classmethod
+    def of(cls, node: Node, start: int = 0, length: int = SHOWN_CHARACTERS) -> "Memory":
+        return cls(
+            id=node.id,
+            type=node.type,
+            text=node.text[start : start + length],
+            characters=len(node.text),
+            speaker=node.speaker,
+            at=show_time(node.at),
+            recorded_at=node.recorded_at.isoformat(),
+            scopes={name: str(node.metadata[name]) for name in SCOPES if name in node.metadata},
+        )
+
+
+class Read(BaseModel):
+    memory: Memory
+    metadata: dict[str, Any]
+    next_offset: int | None
+
+
+class Written(BaseModel):
+    id: str
+    recorded_at: str | None
+    was_stored_already: bool
+
+    @classmethod
+    def of(cls, receipt: Receipt) -> "Written":
+        return cls(
+            id=receipt.ids[0], recorded_at=show_time(receipt.recorded_at), was_stored_already=receipt.duplicates > 0
+        )
+
+
+class Counted(BaseModel):
+    memories: int
+    done: bool
+
+
+class Listed(BaseModel):
+    memories: list[Memory]
+    cursor: str | None
+
+
+class Cited(BaseModel):
+    citation: int
+    id: str
+
+
+class Recalled(BaseModel):
+    status: str
+    reason: str | None
+    text: str
+    citations: list[Cited]
+    omitted: int
+    conflicts: list[Memory]
+
+
+class Held(BaseModel):
+    status: str
+    reason: str | None
+    values: list[str | int | float | bool]
+    evidence: list[Memory]
+    conflicts: list[Memory]
+    truncated: bool
+
+
+class Period(BaseModel):
+    value: str | int | float | bool
+    valid_from: str | None
+    valid_to: str | None
+    ids: list[str]
+
+
+class History(BaseModel):
+    periods: list[Period]
+    next_offset: int | None
+
+
+class Scope(BaseModel):
+    id: str
+    memories: int
+
+
+class Scopes(BaseModel):
+    scopes: list[Scope]
+    cursor: str | None
+
+
+class Proposal(BaseModel):
+    id: str
+    names: list[str]
+    tier: str
+    score: float
+
+
+class Proposals(BaseModel):
+    proposals: list[Proposal]
+    next_offset: int | None
+
+
+def show_time(time: datetime | None) -> str | None:
+    return None if time is None else time.isoformat()
+
+
+def show_value(value: FactValue) -> str | int | float | bool:
+    if isinstance(value, Entity | date):
+        return value.name if isinstance(value, Entity) else value.isoformat()
+    return value[:SHOWN_CHARACTERS] if isinstance(value, str) else value
