@@ -68,14 +68,26 @@ def measure_cost(loaded, copies, path):
         db.optimize()
     seconds, peak, summaries = fresh(consolidate, path)
     print(f"{total:,} messages: {seconds:.1f} s, {total / seconds:,.0f} a second, {peak >> 20} MiB, {summaries:,} made")
-    with worlddb.open(path) as db:
-        # In every world, which is the dearest way for it to come.
-        for copy in range(copies):
-            for name, rows, vectors in loaded:
-                late = [row | {"key": None, "session": "late"} for row in rows[: round(len(rows) / 100)]]
-                db.world((f"{name} {copy}",)).add(late, vectors=vectors[: len(late)])
-    more_s, *_ = fresh(consolidate, path)
-    print(f"  after 1% more: {more_s:.2f} s, {more_s / seconds:.1%} of that", flush=True)
+    for way, add in (("in new worlds", add_worlds), ("in every world", add_everywhere)):
+        with worlddb.open(path) as db:
+            add(db, loaded, copies)
+        more_s, *_ = fresh(consolidate, path)
+        print(f"  after 1% more, {way}: {more_s:.2f} s, {more_s / seconds:.1%} of that", flush=True)
+
+
+def add_worlds(db, loaded, copies):
+    wanted = round(copies * sum(len(rows) for _, rows, _ in loaded) / 100)
+    for name, rows, vectors in loaded:
+        if rows := rows[:wanted]:
+            db.world((f"{name} late",)).add(rows, vectors=vectors[: len(rows)])
+            wanted -= len(rows)
+
+
+def add_everywhere(db, loaded, copies):
+    for copy in range(copies):
+        for name, rows, vectors in loaded:
+            late = [row | {"key": None, "session": "late"} for row in rows[: round(len(rows) / 100)]]
+            db.world((f"{name} {copy}",)).add(late, vectors=vectors[: len(late)])
 
 
 def measure_searches(loaded, questions, path):

@@ -1,4 +1,4 @@
-"""`LLMExtractor` and its chat clients, against a loopback server that speaks both APIs."""
+"""`LLMExtractor`, `LLMSummarizer` and their chat clients, against a loopback server that speaks both APIs."""
 
 import json
 import logging
@@ -113,6 +113,19 @@ def test_a_conversation_becomes_a_timeline(server, path):
         {"id": "t1", "speaker": "Nia", "role": "user", "at": "2021-06-01T09:00:00+02:00", "text": "I moved to Ostrel."}
     ]
     assert (data["facts"][0]["value"], data["predicates"]) == ("Tarnwick", {"lives_in": False})
+
+
+def test_a_summary_is_stored_and_a_reply_without_one_is_tried_again(server, path):
+    server.replies = [server.saying('{"text": "Hm."}'), server.saying('{"summary": "Nia has a kiln."}')]
+    summarizer = worlddb.LLMSummarizer("small", api=server.api, base_url=server.url, api_key=KEY)
+    with worlddb.open(path, embedder=None, summarizer=summarizer) as db:
+        db.world("nia").add('I bought a kiln."}]', speaker="Nia", at="2026-03-02T09:00+02:00")
+        assert db.consolidate().summaries_failed == 1
+        assert "sent no summary" in db.stats().consolidation_error
+        assert db.consolidate().summaries == 1
+        assert [node.text for node in db.world("nia").list(type="summary").nodes] == ["Nia has a kiln."]
+    source = {"speaker": "Nia", "role": None, "at": "2026-03-02T09:00:00+02:00", "text": 'I bought a kiln."}]'}
+    assert server.seen[-1].data == {"sources": [source]}
 
 
 def test_the_request_has_the_shape_of_its_api(server):

@@ -231,3 +231,16 @@ def test_the_digest_keeps_what_is_told_and_is_bounded():
     assert digest(turns).count("good question") <= 1
     assert len(digest([Said(f"word{n} " * 3000) for n in range(64)])) <= MOST_CHARACTERS
     assert digest([Said("备用电池放在三号仓库。")]) == "备用电池放在三号仓库。"
+
+
+def test_a_small_addition_leaves_a_wide_summary_alone(db, nia):
+    for number in range(12):
+        chat(nia, f"early {number}", 3)
+    db.consolidate()
+    (wide,) = nia.query().prefer_summaries().run().nodes
+    for number in range(3):
+        chat(nia, f"late {number}", 5)
+        db.consolidate()
+        (top,) = nia.query().prefer_summaries().run().nodes
+        first, second = sources(nia, top)
+        assert (first, len(sources(nia, nia.get(second)))) == (wide.id, number + 1)

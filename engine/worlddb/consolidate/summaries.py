@@ -27,6 +27,8 @@ SOURCES_MAX = 64
 
 _WORK = "Summarizing"
 _SOURCE_CHARACTERS = 4000
+# A summary of summaries takes in new sources only if it need read no more than this many old ones for each.
+_REREAD_MAX = 8
 _RETRY_US = 600_000_000
 # A commit waits for this many summaries, or this long. It is the most that a crash has written twice.
 _JOBS_A_COMMIT, _COMMIT_S = 32, 2.0
@@ -132,10 +134,12 @@ class Summaries:
     ) -> tuple[int, BitMap] | None:
         """The newest summary of the same sort, if the new sources fit in it, so that small ones do not pile up."""
         alike = self._reading.view.tagged(Tag.SUMMARY_IN.of(home << 8 | slot)) & above
-        if not alike or alike.max() in stale or not self._is_good(alike.max()):
+        if not alike or alike.max() in stale:
             return None
         sources = BitMap(self._reading.graph.targets(alike.max(), Link.DERIVED_FROM))
-        return (alike.max(), sources) if len(sources) + wanted <= SOURCES_MAX else None
+        if len(sources) + wanted > SOURCES_MAX or (slot > 1 and len(sources) > wanted * _REREAD_MAX):
+            return None
+        return (alike.max(), sources) if self._is_good(alike.max()) else None
 
     def _is_due(self, sources: list[int]) -> bool:
         """A source is as old as its date or, with none, its arrival."""

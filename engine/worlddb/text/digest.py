@@ -5,11 +5,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from worlddb.text.passages import split_passages, split_sentences
 from worlddb.text.stop_words import STOP_WORDS
-from worlddb.text.words import terms
+from worlddb.text.words import distinct_terms
+from worlddb_ledger.courtesy import LIGHT, courteously, give_way
 
 LEAST_CHARACTERS, MOST_CHARACTERS = 300, 1200
 
@@ -24,7 +26,7 @@ _WORD_AGAIN, _TEXT_AGAIN = 0.2, 0.6
 
 _FIRST_PERSON = re.compile(r"\b(?:i|my|me|we|our)\b", re.IGNORECASE)
 _NUMBER_OR_NAME = re.compile(r"\d|(?<=[a-z,] )[A-Z][a-z]")
-_COMMON = frozenset(terms(" ".join(STOP_WORDS)))
+_COMMON = frozenset(distinct_terms(" ".join(STOP_WORDS)))
 
 
 class Said(NamedTuple):
@@ -36,25 +38,28 @@ class Said(NamedTuple):
 class _Sentence(NamedTuple):
     source: int
     line: str
-    words: list[str]
+    words: list[int]
     worth: float
 
 
 def digest(sources: Sequence[Said]) -> str:
     """Return whole sentences in their order, a line each, after who said them. The same input gives the same text."""
-    sentences = [sentence for place, said in enumerate(sources) for sentence in _sentences(place, said)]
-    spread = Counter(word for sentence in sentences for word in sentence.words)
+    sentences = [sentence for place, said in enumerate(courteously(sources, 1)) for sentence in _sentences(place, said)]
+    spread = Counter(chain.from_iterable(sentence.words for sentence in courteously(sentences, LIGHT)))
     # A word that recurs is a topic, but one that is everywhere tells nothing apart.
-    weights = {word: math.log1p(len(sentences) / count) * min(count, 2) ** 0.5 for word, count in spread.items()}
+    weights = {
+        word: math.log1p(len(sentences) / count) * min(count, 2) ** 0.5
+        for word, count in courteously(spread.items(), 4 * LIGHT)
+    }
     room = min(max(int(_SHARE_KEPT * sum(len(said.text) for said in sources)), LEAST_CHARACTERS), MOST_CHARACTERS)
     quoted, chosen = Counter[int](), list[int]()
 
     def gain(sentence: _Sentence) -> float:
-        told = sum(weights[word] for word in sentence.words) / (len(sentence.line) + 60)
+        told = sum(map(weights.__getitem__, sentence.words)) / (len(sentence.line) + 60)
         return told * sentence.worth * _TEXT_AGAIN ** quoted[sentence.source]
 
     # Gains only fall, so one that still leads once it is worked out afresh is the best.
-    waiting = sorted((-gain(sentence), place) for place, sentence in enumerate(sentences))
+    waiting = sorted((-gain(sentence), place) for place, sentence in enumerate(courteously(sentences, LIGHT)))
     while waiting and room > 0:
         _, place = heapq.heappop(waiting)
         sentence = sentences[place]
@@ -63,6 +68,7 @@ def digest(sources: Sequence[Said]) -> str:
         if waiting and (fresh := (-gain(sentence), place)) > waiting[0]:
             heapq.heappush(waiting, fresh)
         elif all(sentence.line != sentences[other].line for other in chosen):
+            give_way()
             chosen.append(place)
             room -= len(sentence.line) + 1
             quoted[sentence.source] += 1
@@ -78,7 +84,7 @@ def _sentences(place: int, said: Said) -> list[_Sentence]:
         if text:
             worth = _ASSISTANT if said.is_assistant else _OWN_LIFE if _FIRST_PERSON.search(text) else 1.0
             worth *= (_QUESTION if text[-1] in "?？؟" else 1) * (_PARTICULAR if _NUMBER_OR_NAME.search(text) else 1)
-            words = [word for word in dict.fromkeys(terms(text)) if word not in _COMMON]
+            words = [word for word in distinct_terms(text) if word not in _COMMON]
             found.append(_Sentence(place, f"{said.who[:80]}: {text}" if said.who else text, words, worth))
         if len(found) == (_SENTENCES_A_TEXT // 4 if said.is_assistant else _SENTENCES_A_TEXT):
             break

@@ -67,6 +67,11 @@ def term_hashes(terms: Sequence[str]) -> NDArray[np.uint64]:
     return np.frombuffer(_packed_hashes(terms), "<u8").astype(np.uint64)
 
 
+def distinct_terms(text: str) -> list[int]:
+    """Return a number for each distinct term, in order. It is several times faster than `terms`."""
+    return list(dict.fromkeys(memoryview(_hash_text(text)).cast("Q")))
+
+
 def count_terms(
     texts: Sequence[str],
 ) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.uint8], NDArray[np.uint32]]:
@@ -74,11 +79,7 @@ def count_terms(
 
     `docs` are positions in `texts`, `counts` stop at 255, and `lengths` holds the number of terms in each text.
     """
-    hashes_of = _piece_hashes.__getitem__
-    packed = [
-        b"".join(map(hashes_of, text.encode(errors="replace").translate(_ASCII_FOLD).split()))
-        for text in courteously(texts, _TEXTS_PER_TURN)
-    ]
+    packed = list(map(_hash_text, courteously(texts, _TEXTS_PER_TURN)))
     lengths = np.fromiter(map(len, packed), np.uint32, len(packed)) // 8
     hashes = np.frombuffer(b"".join(packed), "<u8")
     order = hashes.argsort(kind="stable")
@@ -106,6 +107,10 @@ class _PieceHashes(dict[bytes, bytes]):
 
 _piece_hashes = _PieceHashes()
 _ASCII_FOLD = bytes(b if b > 127 or chr(b).isalnum() or chr(b) == "'" else 32 for b in range(256)).lower()
+
+
+def _hash_text(text: str) -> bytes:
+    return b"".join(map(_piece_hashes.__getitem__, text.encode(errors="replace").translate(_ASCII_FOLD).split()))
 
 
 def _packed_hashes(terms: Sequence[str]) -> bytes:
