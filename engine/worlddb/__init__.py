@@ -9,6 +9,7 @@ from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.consolidate.passes import Consolidation
+from worlddb.importers.driver import Imported
 from worlddb.models.extractors import LLMExtractor
 from worlddb.models.summarizers import LLMSummarizer
 from worlddb.results import (
@@ -64,6 +65,7 @@ __all__ = [
     "Head",
     "Hit",
     "Identity",
+    "Imported",
     "InvalidInput",
     "LLMExtractor",
     "LLMSummarizer",

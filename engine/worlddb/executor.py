@@ -25,7 +25,7 @@ from worlddb.write.documents import PutDocument
 from worlddb.write.endings import AmendNode, RetireNode, RetractNode
 from worlddb.write.entities import EnsureEntityWrite
 from worlddb.write.erasure import EraseNodes, EraseWorld
-from worlddb.write.events import AddEvents, check_add
+from worlddb.write.events import AddEvents, check_keys
 from worlddb.write.facts import AssertClaims, DefinePredicate
 from worlddb.write.links import ChangeLinksWrite
 from worlddb.write.merges import DecideMergeWrite
@@ -55,7 +55,7 @@ _WRITES: dict[type[requests.Request], Callable[[Store, Any], Write]] = {
 }
 
 _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
-    requests.CheckAdd: check_add,
+    requests.CheckKeys: check_keys,
     requests.GetState: state.state,
     requests.GetHistory: state.history,
     requests.GetDocument: documents.get_document,

@@ -75,11 +75,12 @@ class Add(Request, frozen=True):
     skipped: int = 0
 
 
-class CheckAdd(Request, frozen=True):
-    """Raises what `Add` would raise for a reused key, and neither embeds nor writes."""
+class CheckKeys(Request, frozen=True):
+    """Raises what `Add` or `AssertFacts` would raise for a reused key, and neither embeds nor writes."""
 
     world: Path
     events: list[Event]
+    claims: list[Claim]
 
 
 class Define(Request, frozen=True):

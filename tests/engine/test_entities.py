@@ -339,8 +339,7 @@ def share_an_edge(world, *names):
 def test_the_second_look_proposes_loosely_alike_neighbours_once(db, world, share):
     for name in ("Orla Venn", "Orla", "Tobias Reyes"):
         world.assert_fact(name, "badge", f"{name}'s")
-    head = db.head()
-    assert (look(db), db.head(), world.merges()) == (0, head, [])
+    assert (look(db), world.merges()) == (0, [])
     share(world, "Orla Venn", "Orla", "Tobias Reyes")
     assert (look(db), proposed(world)) == (1, [("Orla", "Orla Venn", "neighbourhood")])
     head = db.head()

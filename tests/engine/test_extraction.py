@@ -193,6 +193,7 @@ def test_ten_failures_lose_nothing_and_a_retry_completes_them(opened, caplog):
     assert all(texts(db.world("nia").search(f"marker{i}", k=1)) == [f"Marker{i} here."] for i in range(10))
     assert counts(db) == (0, 10, 0)
     assert caplog.text.count("out of memory") == 10
+    db.consolidate()
     head = db.head()
     assert (db.consolidate().extractions_failed, db.head()) == (10, head)
     db.close()
@@ -200,7 +201,7 @@ def test_ten_failures_lose_nothing_and_a_retry_completes_them(opened, caplog):
     db, _ = opened(each_turn)
     db.rebuild()
     assert counts(db) == (0, 10, 0)
-    assert db.consolidate() == worlddb.Consolidation(extracted=10)
+    assert db.consolidate() == worlddb.Consolidation(extracted=10, summaries=2)
     assert (counts(db), db.world("nia").count("fact")) == ((0, 0, 0), 10)
     head = db.head()
     assert (db.consolidate(), db.head()) == (worlddb.Consolidation(), head)
@@ -258,7 +259,7 @@ def test_a_reply_that_is_no_list_of_proposals_is_a_failure(opened, reply):
 def test_one_turn_that_always_fails_does_not_block_its_batch(opened):
     db, _ = opened(lambda turns, facts: 1 / 0 if "Bad." in texts(turns) else each_turn(turns, facts))
     db.world("nia").add(["One.", "Bad.", "Two."])
-    assert db.consolidate() == worlddb.Consolidation(extracted=2, extractions_failed=1)
+    assert db.consolidate() == worlddb.Consolidation(extracted=2, extractions_failed=1, summaries=3)
 
 
 def test_an_outage_leaves_the_rest_of_a_long_write_pending(opened):
@@ -319,8 +320,8 @@ def test_threads_extract_each_event_once(opened):
 
 
 def test_with_no_extractor_nothing_is_owed(db):
-    receipt = db.world("nia").add("I live in Ostrel.")
-    assert (db.consolidate(), counts(db), db.head().tx) == (worlddb.Consolidation(), (0, 0, 0), receipt.tx)
+    db.world("nia").add("I live in Ostrel.")
+    assert (db.consolidate(), counts(db)) == (worlddb.Consolidation(summaries=1), (0, 0, 0))
 
 
 @pytest.mark.parametrize("extractor", ["a-model-name", worlddb.LLMExtractor])

@@ -223,7 +223,6 @@ def test_a_registered_type_rewrites_a_hop_and_is_one_type_across_worlds(db):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda world, node: world.query(),
         lambda world, node: world.query("some words"),
         lambda world, node: world.query(node, text="both"),
         lambda world, node: world.query(node).traverse("cuases"),

@@ -250,6 +250,7 @@ def test_the_planner_wants_a_broad_filter_and_a_cheap_setting_that_keeps_recall(
     assert choose_setting("ivf", coverage, 10_000, 10) == deep
     lossy = Coverage("ivf", 10**6, 10**6, 10**6, [shallow._replace(recall=0.9)])
     assert choose_setting("auto", lossy, 10**6, 10) is None
+    assert choose_setting("auto", Coverage("ivf", 10**6, 10**6, 10**6, [*lossy.settings, deep]), 10**6, 10) == deep
 
 
 def test_a_busy_scope_is_packed_and_still_gives_the_same_hits_after_it_changes(large, monkeypatch):

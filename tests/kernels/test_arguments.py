@@ -84,7 +84,7 @@ def test_read_only_memory_maps_give_the_same_results(kernels, tmp_path):
 
 
 def test_an_unknown_back_end_is_refused():
-    with pytest.raises(ValueError, match="Choose 'numpy' or 'numba'"):
+    with pytest.raises(ValueError, match="Choose 'numpy', 'numba' or 'cuda'"):
         load_kernels("fortran")
 
 

@@ -55,7 +55,8 @@ def test_recall_prints_the_packs_own_text(store):
 
 
 def test_a_second_import_adds_nothing(store):
-    assert run_json("import", store, HISTORY, "--world", "nia") == {"added": 0, "duplicates": 24, "skipped": 0}
+    again = run_json("import", store, HISTORY, "--world", "nia")
+    assert again == {"added": 0, "duplicates": 24, "skipped": 0, "reasons": {}, "bad": [], "entities": 0}
 
 
 def test_search_takes_the_librarys_arguments(store):

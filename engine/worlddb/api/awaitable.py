@@ -67,7 +67,7 @@ class AsyncWorld(_Twin[World]):
     )
     retire, retract, retain = _awaited(World.retire), _awaited(World.retract), _awaited(World.retain)
     erase, erase_all = _awaited(World.erase), _awaited(World.erase_all)
-    export, restore = _awaited(World.export), _awaited(World.restore)
+    export, restore, import_file = _awaited(World.export), _awaited(World.restore), _awaited(World.import_file)
     link, link_many, unlink = _awaited(World.link), _awaited(World.link_many), _awaited(World.unlink)
     register_edge_type, edges, query = _awaited(World.register_edge_type), _awaited(World.edges), _chained(World.query)
     entity, identity, merges = _awaited(World.entity), _awaited(World.identity), _awaited(World.merges)

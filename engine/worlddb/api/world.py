@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import pathlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, overload
@@ -12,6 +13,8 @@ from worlddb import limits, requests
 from worlddb.api.arguments import KnownAt, Where, as_counter, as_file_path, as_filter, as_order, as_query, as_strictness
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.query import Id, Query, as_direction, as_start
+from worlddb.importers.driver import Imported, stage
+from worlddb.importers.sources import as_settings, is_export, open_source
 from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_literal, as_subject
 from worlddb.inputs.messages import read_items
 from worlddb.inputs.values import (
@@ -170,6 +173,31 @@ class World:
         """Read an export into this world, with both time axes, and return how many memories were added."""
         count: int = self._run(requests.Restore(self._path, as_file_path(path), progress))
         return count
+
+    def import_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        skip_bad: bool = False,
+        columns: Mapping[str, str | int] | None = None,
+        date_order: str | None = None,
+        inclusive_end: bool | None = None,
+        speaker: str | None = None,
+        at: Time | None = None,
+        session: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        type: str = "event",
+        progress: requests.OnProgress | None = None,
+    ) -> Imported:
+        """Store a file of chats, memories, facts or text. A bad file adds nothing, and nor does a second import."""
+        defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
+        settings = as_settings(format, skip_bad, columns, date_order, inclusive_end, defaults)
+        with open_source(pathlib.Path(as_file_path(path))) as file:
+            if is_export(file, settings):
+                return Imported(self.restore(file.name, progress=progress))
+            with stage(file, settings, progress) as staged:
+                return staged.write(self._run, self._path)
 
     def link(self, source: "End", type: str, target: "End") -> Receipt:
         """Add an edge, through its type's handler. Either end of a `contains` edge may be a `World`."""

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from worlddb.importers.records import NeedsOption
 from worlddb_ledger.errors import InvalidInput
 
 _ADVICE = "Write it as ISO 8601, such as 2026-06-08 or 2026-06-08T09:00+02:00."
@@ -19,7 +20,7 @@ _CLOCK = re.compile(
 _SEPARATORS = re.compile(r"[\s,./年月日-]+")
 
 
-def read_time(value: object, what: str) -> object:
+def read_time(value: object, what: str, order: str | None = None) -> object:
     """Return `value` in a form that `add` takes. What is neither text nor a number is left for `add` to refuse."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return value
@@ -39,23 +40,45 @@ def read_time(value: object, what: str) -> object:
     clock = _CLOCK.search(text)
     if clock:
         text = f"{text[: clock.start()]} {text[clock.end() :]}"
-    return _read_day(text, shown) + (_read_clock(clock, shown) if clock else "")
+    return _read_day(text, shown, order) + (_read_clock(clock, shown) if clock else "")
 
 
-def _read_day(text: str, shown: str) -> str:
+def end_of(spelt: object, time: datetime) -> datetime | None:
+    """The first moment after the year, month or day that `read_time` gave, or None if there is none.
+
+    A time of day is that moment itself, but for midnight, which is how spreadsheets write a day.
+    """
+    length = len(spelt) if isinstance(spelt, str) else 10
+    if time.time() != datetime.min.time():
+        return time
+    try:
+        if length > len("2026-06"):
+            return time + timedelta(days=1)
+        if length == len("2026") or time.month == 12:
+            return time.replace(year=time.year + 1, month=1)
+        return time.replace(month=time.month + 1)
+    except (OverflowError, ValueError):
+        return None
+
+
+def _read_day(text: str, shown: str, order: str | None) -> str:
     words = _SEPARATORS.sub(" ", text).split()
     months = [_MONTH_NUMBERS[word] for word in words if word in _MONTH_NUMBERS]
     years = [word for word in words if word.isdecimal() and len(word) == 4]
     numbers = [int(word) for word in words if word.isdecimal() and len(word) <= 2]
+    if len(words) == 2 and len(years) == len(months + numbers) == 1:
+        return f"{years[0]}-{(months + numbers)[0]:02}"
     if len(words) != 3 or len(months) > 1 or len(months) + len(years) + len(numbers) != 3 or len(years) > 1:
         raise InvalidInput(f"{shown} is not a time. {_ADVICE}")
     if not years:
         raise InvalidInput(f"{shown} is ambiguous: its year does not have four digits. {_ADVICE}")
     month, day = months + numbers
     if not months and words[0] != years[0]:
-        if month != day and max(month, day) <= 12:
-            raise InvalidInput(f"{shown} is ambiguous: the day or the month could come first. {_ADVICE}")
-        month, day = sorted(numbers)
+        if order is None and month != day and max(month, day) <= 12:
+            raise NeedsOption(
+                f"{shown} is ambiguous: the day or the month could come first. Give --date-order dmy or mdy."
+            )
+        month, day = sorted(numbers) if order is None else numbers if order == "mdy" else numbers[::-1]
     return f"{years[0]}-{month:02}-{day:02}"
 
 

@@ -1,123 +1,188 @@
 """Imports a file of any format: all of it is read and checked before any of it is written.
 
-The checked events wait in a temporary file. So a pipe can be imported, memory stays bounded, and a file that changes
-meanwhile cannot slip an unchecked line in.
+The checked records wait in a temporary file. So memory stays bounded, and a file that changes meanwhile cannot slip
+an unchecked line in.
 """
 
+import os
+import pickle
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import IO, TYPE_CHECKING
+from typing import IO, Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from worlddb.importers.identity import Identities
-from worlddb.importers.records import Record
-from worlddb.requests import Add, CheckAdd, Event
-from worlddb_ledger.errors import Error, Rejected, Unavailable
+from worlddb.importers.formats import read_records
+from worlddb.importers.identity import Identities, versioned
+from worlddb.importers.records import Changed, Record, Settings, text_of
+from worlddb.importers.sources import needing_room
+from worlddb.requests import Add, AssertFacts, CheckKeys, Count, EnsureEntity, Filter, OnProgress, Path, Request
+from worlddb_ledger.errors import Error, InvalidInput, Rejected
 
-if TYPE_CHECKING:
-    from worlddb import World
+Run = Callable[[Request], Any]
 
-COMMIT_EVENTS = 1_000
+COMMIT_ITEMS = 1_000
 # Embedding takes time in step with the text, so this keeps a commit to seconds.
 COMMIT_CHARACTERS = 200_000
-
-_decode = msgspec.msgpack.Decoder(list[Record]).decode
+_BAD_NAMED = 1_000
 
 
 class Imported(Struct, frozen=True):
-    """`duplicates` counts events that were stored already, and `skipped` messages that hold nothing to store."""
+    """What an import did. `added` and `duplicates` count events and facts."""
 
     added: int
-    duplicates: int
-    skipped: int
+    duplicates: int = 0
+    skipped: int = 0
+    # The skipped, counted by reason.
+    reasons: dict[str, int] = {}
+    # The place and the fault of the first 1,000 bad records.
+    bad: list[str] = []
+    # How many were new.
+    entities: int = 0
 
 
 class Staged:
     """A file that has been read and found valid."""
 
-    def __init__(self, spool: IO[bytes]) -> None:
-        self.events = 0
-        self._repeats = 0
-        self._skipped = 0
-        self._spool = spool
-        self._sizes: list[int] = []
+    def __init__(self, spool: IO[bytes], skip_bad: bool, progress: OnProgress) -> None:
+        self._spool, self._skip_bad, self._progress = spool, skip_bad, progress
+        self._batch_count = self._size = self._repeats = 0
+        self._reasons, self._bad = Counter[str](), list[str]()
 
-    def write(self, world: "World", advance: Callable[[int], object] = lambda events: None) -> Imported:
-        """Store the events, telling `advance` how many each commit held."""
-        for batch in self._batches():
-            _check_keys(world, batch)
-        done = duplicates = 0
-        for batch in self._batches():
-            events = _events(batch)
+    def write(self, run: Run, world: Path) -> Imported:
+        changed = {place for place, batch in enumerate(self._batches()) if not self._passes(run, world, batch)}
+        entities = Count(Filter(world, type="entity", include_superseded=True))
+        added, done, entities_before = 0, 0, run(entities)
+        for place, batch in enumerate(self._batches()):
+            size = sum(record.size for record in batch)
             try:
-                duplicates += world._run(Add(world._path, events)).duplicates
+                added += self._commit(run, world, self._settled(run, world, batch) if place in changed else batch)
             except Error as error:
                 if not done:
                     raise
                 raise type(error)(
-                    f"{batch[0].place}: {error} The {done:,} events before it are stored; import again for the rest."
+                    f"{batch[0].place}: {error} The {done:,} items before it are stored; import again for the rest."
                 ) from error
-            done += len(events)
-            advance(len(events))
-        return Imported(done - duplicates, duplicates + self._repeats, self._skipped)
+            self._progress("storing", done := done + size, self._size)
+        reasons = +self._reasons
+        return Imported(
+            added, self._repeats, reasons.total(), dict(reasons), self._bad, run(entities) - entities_before
+        )
 
-    def _read(self, records: Iterable[Record]) -> None:
-        batch: list[Record] = []
-        count = characters = 0
-        with closing(Identities()) as identities:
+    def _commit(self, run: Run, world: Path, batch: list[Record]) -> int:
+        """Return how many events and facts were new."""
+        added = 0
+        for inside, records in _by_world(batch).items():
+            path, facts = world + inside, [fact for record in records for fact in record.facts]
             for record in records:
-                events = identities.identify(record)
-                self._skipped += record.skipped
-                self._repeats += len(record.events) - len(events)
-                if events:
-                    batch.append(Record(record.place, events))
-                    count += len(events)
-                    characters += sum(len(event.text) for event in events)
-                if count >= COMMIT_EVENTS or characters >= COMMIT_CHARACTERS:
+                for name, kind in record.entities:
+                    run(EnsureEntity(path, name, kind))
+                facts += (replace(each, value=run(EnsureEntity(path, text_of(each)))) for each in record.relations)
+            events = [event for record in records for event in record.events]
+            for items, request in ((events, Add(path, events)), (facts, AssertFacts(path, facts))):
+                duplicates = run(request).duplicates if items else 0
+                added += len(items) - duplicates
+                self._repeats += duplicates
+        return added
+
+    def _passes(self, run: Run, world: Path, batch: list[Record]) -> bool:
+        """Whether no key is stored with other content. Raises if one is, and that is a mistake not to be skipped."""
+        if _rejection(run, world, batch) is None:
+            return True
+        for record in () if self._skip_bad else batch:
+            if record.changed is Changed.MISTAKE and (error := _rejection(run, world, [record])):
+                raise Rejected(f"{record.place}: {error}")
+        return False
+
+    def _settled(self, run: Run, world: Path, batch: list[Record]) -> list[Record]:
+        settled = []
+        for record in batch:
+            if (error := _rejection(run, world, [record])) is None:
+                settled.append(record)
+            elif record.changed is Changed.MISTAKE:
+                self._skip(Rejected(f"{record.place}: {error}"))
+            elif record.changed is Changed.NEW_VERSION:
+                settled.append(replace(record, events=list(map(versioned, record.events))))
+            else:
+                alone = (replace(record, events=[event]) for event in record.events)
+                settled += (fresh := [each for each in alone if _rejection(run, world, [each]) is None])
+                self._repeats += record.size - len(fresh)
+        return settled
+
+    def _skip(self, error: Error) -> None:
+        if not self._skip_bad:
+            raise type(error)(f"{error} Or give --skip-bad to go on past it.")
+        self._reasons["bad"] += 1
+        if len(self._bad) < _BAD_NAMED:
+            self._bad.append(str(error))
+
+    def _read(self, file: IO[bytes], settings: Settings) -> None:
+        batch: list[Record] = []
+        total, count, characters = file.seek(0, os.SEEK_END), 0, 0
+        with closing(Identities()) as identities:
+            for record in read_records(file, settings):
+                size = record.size
+                try:
+                    if record.problem is not None:
+                        raise InvalidInput(f"{record.place}: {record.problem}")
+                    identities.identify(record)
+                except (InvalidInput, Rejected) as error:
+                    self._skip(error)
+                    continue
+                self._reasons.update(record.skipped)
+                self._repeats += size - record.size
+                if record.size or record.entities:
+                    batch.append(record)
+                    count += record.size + len(record.entities)
+                    characters += sum(len(event.text) for event in record.events)
+                    characters += sum(len(text_of(fact)) for fact in record.facts)
+                if count >= COMMIT_ITEMS or characters >= COMMIT_CHARACTERS:
                     self._keep(batch)
+                    self._progress("checking", file.tell(), total)
                     batch, count, characters = [], 0, 0
         if batch:
             self._keep(batch)
         self._spool.flush()
 
     def _keep(self, batch: list[Record]) -> None:
-        self.events += sum(len(record.events) for record in batch)
-        self._sizes.append(self._spool.write(msgspec.msgpack.encode(batch)))
+        self._size += sum(record.size for record in batch)
+        self._batch_count += 1
+        pickle.dump(batch, self._spool)
 
     def _batches(self) -> Iterator[list[Record]]:
+        # The file has no name, and holds only what this process put there.
         self._spool.seek(0)
-        for size in self._sizes:
-            yield _decode(self._spool.read(size))
+        return (pickle.load(self._spool) for _ in range(self._batch_count))
 
 
 @contextmanager
-def stage(records: Iterable[Record]) -> Iterator[Staged]:
+def stage(file: IO[bytes], settings: Settings | None = None, progress: OnProgress | None = None) -> Iterator[Staged]:
     """Read every record, and raise on the first bad one. No store is needed yet."""
+    settings = settings or Settings()
     with ExitStack() as stack:
-        try:
-            staged = Staged(stack.enter_context(tempfile.TemporaryFile()))
-            staged._read(records)
-        except (OSError, sqlite3.OperationalError) as error:
-            raise Unavailable(
-                f"The file could not be copied to the temporary folder ({error}). Free some space, or set TMPDIR."
-            ) from error
+        with needing_room(sqlite3.OperationalError):
+            spool = stack.enter_context(tempfile.TemporaryFile())
+            staged = Staged(spool, settings.skip_bad, progress or (lambda *_: None))
+            staged._read(file, settings)
         yield staged
 
 
-def _events(batch: list[Record]) -> list[Event]:
-    return [event for record in batch for event in record.events]
+def _by_world(batch: list[Record]) -> dict[Path, list[Record]]:
+    groups: dict[Path, list[Record]] = {}
+    for record in batch:
+        groups.setdefault(record.inside, []).append(record)
+    return groups
 
 
-def _check_keys(world: "World", batch: list[Record]) -> None:
-    try:
-        world._run(CheckAdd(world._path, _events(batch)))
-    except Rejected as error:
-        if len(batch) == 1:
-            raise Rejected(f"{batch[0].place}: {error}") from None
-        for record in batch:
-            _check_keys(world, [record])
-        raise
+def _rejection(run: Run, world: Path, batch: list[Record]) -> Rejected | None:
+    for inside, records in _by_world(batch).items():
+        events = [event for record in records for event in record.events]
+        try:
+            run(CheckKeys(world + inside, events, [fact for record in records for fact in record.facts]))
+        except Rejected as error:
+            return error
+    return None

@@ -1,13 +1,14 @@
-"""Gives each event of a file an identity, so that importing the file again adds nothing."""
+"""Gives each event and fact of a file an identity, so that importing the file again adds nothing."""
 
 import sqlite3
+from collections.abc import Iterator
 
 import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
-from worlddb.importers.records import Record
-from worlddb.requests import Event
+from worlddb.importers.records import Changed, Record, text_of
+from worlddb.requests import Claim, Event
 from worlddb_ledger.errors import Rejected
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
@@ -29,29 +30,44 @@ class Identities:
     def close(self) -> None:
         self._table.close()
 
-    def identify(self, record: Record) -> list[Event]:
-        """Return the record's events, less those that repeat an earlier key with the same content."""
+    def identify(self, record: Record) -> None:
+        """Key what has no key, and drop what repeats an earlier key with the same content."""
         events = []
         for event in record.events:
             content = _content_digest(event)
             if event.key is not None:
-                if self._is_new(event, content, record.place):
+                if self._is_new(event.key, event.part[0], content, record):
                     events.append(event)
             elif event.at is not None:
                 events.append(replace(event, occurrence=self._count(content)))
             else:
-                events.append(replace(event, key=f"import-{content.hex()}-{self._count(content)}"))
-        return events
+                events.append(replace(event, key=self._made_key(content)))
+        record.events = events
+        record.facts = list(self._keyed(record.facts, "value", record))
+        record.relations = list(self._keyed(record.relations, "entity", record))
 
-    def _is_new(self, event: Event, content: bytes, place: str) -> bool:
-        name = _digest([event.key, event.part[0]])
+    def _keyed(self, facts: list[Claim], kind: str, record: Record) -> Iterator[Claim]:
+        for fact in facts:
+            # Stored keys are made from this too.
+            times = [time and tuple(time) for time in (fact.valid_from, fact.valid_to)]
+            content = _digest([kind, fact.subject, fact.predicate, text_of(fact), *times, fact.metadata])
+            if fact.key is None:
+                yield replace(fact, key=self._made_key(content))
+            elif self._is_new(fact.key, 0, content, record):
+                yield fact
+
+    def _made_key(self, content: bytes) -> str:
+        return f"import-{content.hex()}-{self._count(content)}"
+
+    def _is_new(self, key: str, part: int, content: bytes, record: Record) -> bool:
+        name, place = _digest([record.inside, key, part]), record.place
         if self._table.execute("INSERT OR IGNORE INTO keyed VALUES (?, ?, ?)", (name, content, place)).rowcount:
             return True
         first, first_place = self._table.execute("SELECT content, place FROM keyed WHERE name = ?", (name,)).fetchone()
-        if first != content:
+        if first != content and record.changed is not Changed.SAME_MESSAGE:
             raise Rejected(
-                f"{place}: The key {event.key!r} was used for other content at {first_place.lower()}. "
-                "Give each message a key of its own."
+                f"{place}: The key {key!r} was used for other content at {first_place[0].lower()}{first_place[1:]}. "
+                "Give each a key of its own."
             )
         return False
 
@@ -61,6 +77,11 @@ class Identities:
         self._table.execute("UPDATE unkeyed SET count = count + 1 WHERE content = ?", (content,))
         count: int = self._table.execute("SELECT count FROM unkeyed WHERE content = ?", (content,)).fetchone()[0]
         return count
+
+
+def versioned(event: Event) -> Event:
+    """The event under a key of its own, since its source's id now names other content."""
+    return replace(event, key=f"{event.key}@{_content_digest(event).hex()}")
 
 
 def _content_digest(event: Event) -> bytes:

@@ -21,12 +21,12 @@ def choose_setting(plan: str, coverage: Coverage, selected: int, k: int) -> Sett
     """Return how to search an index that holds `selected` eligible nodes, or None if it should not be used."""
     # The index is searched with no filter, so the fewer rows pass, the deeper lies the `k`th that does.
     depth = k * max(1, coverage.rows / selected)
-    setting = next((each for each in coverage.settings if each.depth >= depth), None)
+    deep_enough = [each for each in coverage.settings if each.depth >= depth]
+    # A deeper setting proposes more, so it may keep recall where a shallow one could not.
+    setting = next((each for each in deep_enough if each.recall >= RECALL_WANTED), None)
     if plan != "auto":
-        return setting or coverage.settings[-1]
-    if setting is None or setting.recall < RECALL_WANTED:
-        return None
-    return setting if setting.cost < selected else None
+        return setting or next(iter(deep_enough), coverage.settings[-1])
+    return setting if setting is not None and setting.cost < selected else None
 
 
 def is_enough(setting: Setting, eligible_found: int, k: int) -> bool:

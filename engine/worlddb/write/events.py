@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from worlddb.requests import Add, CheckAdd, Event
+from worlddb.requests import Add, CheckKeys, Event
 from worlddb.store import Store
+from worlddb.write.facts import fact_item
 from worlddb.write.items import Item, embed_unmatched, expected_ids, stored_matches
 from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
@@ -63,8 +64,8 @@ class AddEvents(Write):
         return outcome
 
 
-def check_add(store: Store, request: CheckAdd) -> None:
-    stored_matches(store, request.world, _items(request.events))
+def check_keys(store: Store, request: CheckKeys) -> None:
+    stored_matches(store, request.world, [*_items(request.events), *map(fact_item, request.claims)])
 
 
 def home_of(writer: Writer, session: str | None) -> int:

@@ -6,7 +6,18 @@ from collections.abc import Callable
 
 import typer
 
-from worlddb.surfaces.cli import consolidating, demo, doctor, evaluating, facts, reading, serving, upkeep, writing
+from worlddb.surfaces.cli import (
+    consolidating,
+    demo,
+    doctor,
+    evaluating,
+    facts,
+    importing,
+    reading,
+    serving,
+    upkeep,
+    writing,
+)
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -15,7 +26,7 @@ __all__ = ["app", "main"]
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "import": writing.import_file,
+    "import": importing.import_file,
     "add": writing.add,
     "search": reading.search,
     "recall": reading.recall,

@@ -11,7 +11,6 @@ from rich.text import Text
 
 import worlddb
 from worlddb.importers.driver import stage
-from worlddb.importers.jsonl import read_jsonl
 from worlddb.results import Period, Recall, State, Status
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, counted, plain, print_json, progress_bar
@@ -34,11 +33,11 @@ def demo(embedder: options.Embedder = None, as_json: options.AsJson = False) -> 
         tempfile.TemporaryDirectory() as folder,
         progress_bar() as progress,
         files(__package__).joinpath("history.jsonl").open("rb") as history,
-        stage(read_jsonl(history)) as staged,  # type: ignore[arg-type]
+        stage(history) as staged,
         open_to_write(Path(folder, "demo.wdb"), embedder) as database,
     ):
         progress.add_task("Remembering (a first run fetches the model and compiles the kernels)", total=None)
-        imported = staged.write(database.world("nia"))
+        imported = staged.write(database.world("")._run, ("nia",))
         sessions = database.stats().sessions
         answers = list(_story(database.world("nia")))
     if as_json:

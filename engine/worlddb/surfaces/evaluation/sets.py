@@ -8,8 +8,6 @@ import msgspec
 
 from worlddb.api.world import World
 from worlddb.importers.dates import read_time
-from worlddb.importers.driver import stage
-from worlddb.importers.jsonl import read_jsonl
 from worlddb.inputs.values import as_optional_moment
 from worlddb_ledger.errors import InvalidInput
 
@@ -33,8 +31,7 @@ class History(NamedTuple):
     def store_in(self, world: World) -> None:
         """Raises `InvalidInput` if a question's evidence is not in the history."""
         try:
-            with self.file.open("rb") as file, stage(read_jsonl(file)) as staged:
-                staged.write(world)
+            world.import_file(self.file, format="json")
         except OSError as error:
             raise InvalidInput(f"Cannot read {self.file}: {error.strerror}. A question names that history.") from None
         except InvalidInput as error:

@@ -1,0 +1,56 @@
+"""A memory or a relation, as Mem0's `get_all` returns it."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from worlddb.importers.dates import read_time
+from worlddb.importers.records import Changed, Record, Settings, of_messages, shaped
+from worlddb.inputs.facts import as_claim, as_entity_name
+from worlddb.inputs.values import as_path
+
+
+class _Memory(Struct):
+    memory: str
+    id: str | int | None = None
+    metadata: dict[str, Any] | None = None
+    categories: list[str] | None = None
+    role: str | None = None
+    actor_id: str | None = None
+    user_id: str | int | None = None
+    agent_id: str | int | None = None
+    app_id: str | int | None = None
+    run_id: str | int | None = None
+    created_at: str | float | None = None
+    updated_at: str | float | None = None
+
+
+class _Relation(Struct):
+    source: str
+    relationship: str
+    target: str
+
+
+def read_mem0(value: object, settings: Settings) -> Record:
+    memory = shaped(value, _Memory, "Mem0")
+    kept = ("user_id", "agent_id", "app_id", "run_id", "categories", "created_at")
+    message = {
+        "content": memory.memory,
+        "role": memory.role or None,
+        "speaker": memory.actor_id or None,
+        # After an update, `created_at` is older than the text.
+        "at": read_time(memory.updated_at or memory.created_at or None, "Its time", settings.date_order),
+        "key": None if memory.id is None else str(memory.id),
+        "metadata": (memory.metadata or {}) | {name: each for name in kept if (each := getattr(memory, name))},
+    }
+    record = of_messages(message, settings)
+    # Each user has a world, so that one's memories are never ranked beside another's.
+    record.inside = () if memory.user_id in (None, "") else as_path(("user", str(memory.user_id)))
+    record.changed = Changed.NEW_VERSION
+    return record
+
+
+def read_mem0_relation(value: object, settings: Settings) -> Record:
+    edge = shaped(value, _Relation, "Mem0")
+    row = {"subject": edge.source, "predicate": edge.relationship, "value": as_entity_name(edge.target, "target")}
+    return Record(relations=[as_claim(row | {"metadata": settings.defaults.get("metadata")})])

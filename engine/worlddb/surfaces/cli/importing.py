@@ -1,0 +1,108 @@
+"""The command that imports a file."""
+
+import sys
+from pathlib import Path
+from typing import IO, Annotated
+
+from rich.progress import Progress
+from rich.text import Text
+from typer import Argument, Option
+
+from worlddb.importers.driver import Imported, stage
+from worlddb.importers.sources import as_settings, is_export, open_source
+from worlddb.inputs.values import as_path
+from worlddb.requests import OnProgress
+from worlddb.surfaces.cli import options
+from worlddb.surfaces.cli.output import console, hint, label, print_json, progress_bar
+from worlddb.surfaces.cli.stores import open_to_write
+from worlddb.surfaces.cli.writing import message_keywords
+from worlddb.upkeep.exports.reading import ExportReader
+from worlddb_ledger.errors import InvalidInput
+
+# Below this, the indexes are as good without `optimize`.
+_LARGE_IMPORT = 10_000
+_BAD_SHOWN = 10
+
+
+def import_file(
+    store: options.Store,
+    file: Annotated[str, Argument(metavar="FILE", help="The file, or - for standard input.", show_default=False)],
+    world: options.WorldName = "",
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Go on past bad records, and list them.")] = False,
+    columns: Annotated[
+        list[str] | None, Option("--column", metavar="FIELD=NAME", help="A table's column for a field. Repeat it.")
+    ] = None,
+    date_order: Annotated[str | None, Option("--date-order", metavar="dmy|mdy", help="How to read 03/04/2026.")] = None,
+    inclusive_end: Annotated[
+        bool | None, Option("--inclusive-end/--exclusive-end", help="Whether an end covers its year, month or day.")
+    ] = None,
+    format: Annotated[
+        str | None, Option("--format", metavar="json|table|text", help="Only if the content misleads.")
+    ] = None,
+    speaker: options.Speaker = None,
+    at: options.At = None,
+    session: options.Session = None,
+    metadata: options.Metadata = None,
+    node_type: options.NodeType = "event",
+    embedder: options.Embedder = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Import chats, memories, a table, text or an export. A bad file adds nothing, and nor does a second import."""
+    defaults = message_keywords(speaker, at, session, metadata, node_type)
+    settings = as_settings(format, skip_bad, dict(map(_as_pair, columns or ())), date_order, inclusive_end, defaults)
+    path = as_path(world)
+    if store.is_file() and not Path(file).is_file():
+        raise InvalidInput(f"{store} is a file. The order is: import STORE FILE.")
+    with progress_bar() as bar, open_source(sys.stdin.buffer if file == "-" else Path(file)) as source:
+        report = _reporter(bar)
+        if is_export(source, settings):
+            imported = Imported(_restore(store, source, world, embedder, report))
+        else:
+            with stage(source, settings, report) as staged, open_to_write(store, embedder) as database:
+                imported = staged.write(database.world("")._run, path)
+                if imported.added >= _LARGE_IMPORT:
+                    report("indexing", 0, 1)
+                    database.optimize()
+    if imported == Imported(0):
+        hint("The file holds no messages or facts that the store lacks.")
+    if as_json:
+        print_json(imported)
+    else:
+        _show(imported)
+
+
+def _as_pair(column: str) -> tuple[str, str]:
+    field, sign, name = column.partition("=")
+    if not sign:
+        raise InvalidInput(f"--column takes FIELD=NAME, such as subject=Person, not {column!r}.")
+    return field, name
+
+
+def _reporter(bar: Progress) -> OnProgress:
+    task = bar.add_task("Checking", total=None)
+    return lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
+
+
+def _restore(store: Path, export: IO[bytes], world: str, embedder: str | None, report: OnProgress) -> int:
+    with Path(export.name).open("rb") as file:
+        has_model = ExportReader(file).header.embedder.name is not None
+    # A new store goes without a model if the exported one did. A file never chooses which model is fetched.
+    if embedder is None and not has_model and not (store.is_dir() and any(store.iterdir())):
+        embedder = "none"
+    # No `optimize` follows, as it does a large import: it would apply the retention rules that the file brings.
+    with open_to_write(store, embedder) as database:
+        return database.world(world).restore(export.name, progress=report)
+
+
+def _show(imported: Imported) -> None:
+    added = f"Added {imported.added:,} {'memory' if imported.added == 1 else 'memories'}"
+    if imported.entities:
+        added += f" and {imported.entities:,} {'entity' if imported.entities == 1 else 'entities'}"
+    line = Text.assemble((f"{added}.", "bold green" if imported.added else "bold"))
+    console().print(line + (f" {imported.duplicates:,} already stored." if imported.duplicates else ""))
+    for reason, count in imported.reasons.items():
+        console().print(f"Skipped {count:,}: {reason}.")
+    for fault in imported.bad[:_BAD_SHOWN]:
+        console().print(label(f"  {fault}"))
+    if len(imported.bad) > _BAD_SHOWN:
+        hint(f"--json lists {len(imported.bad):,} of the bad records.")
