@@ -7,6 +7,7 @@ A page's ```python blocks run in order, in one namespace, in an empty temporary 
     print(...)                    a ```text block right after the example holds exactly what the example prints
 
 The comment goes on the statement's last line, at any depth of indentation. It fails if that line is never run.
+The `worlddb` lines of its ```sh blocks run too, and must succeed.
 Use another language tag, such as ```text, for code that is not to be run.
 """
 
@@ -14,15 +15,18 @@ import ast
 import builtins
 import io
 import re
+import shlex
 import tokenize
 from contextlib import redirect_stdout
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from typer.testing import CliRunner
 
 import worlddb
 from worlddb import limits
+from worlddb.surfaces.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,6 +83,11 @@ def prose(page):
     return FENCED.sub("", page.read_text(encoding="utf-8"))
 
 
+def commands(page):
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", page.read_text(encoding="utf-8"))
+    return re.findall(r"(?m)^worlddb (.*)$", "".join(blocks))
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -100,8 +109,18 @@ def broken_links(page):
 def test_examples_do_what_they_show(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     assert len(EXAMPLE.findall(text)) == text.count("```python"), "an indented or unclosed block would not be run"
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     run_examples(text, str(page))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_run(page, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    for command in commands(page):
+        result = CliRunner().invoke(app, shlex.split(command, comments=True), catch_exceptions=False)
+        assert (result.exit_code, bool(result.stdout)) == (0, True), f"{command}: {result.output}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -27,7 +27,7 @@ from crash_worker import Journal, check_files, check_store, work
 import worlddb
 from worlddb.index import index
 from worlddb.store import PROFILES
-from worlddb_ledger import storage
+from worlddb_ledger import tuning
 
 CRASHES_PER_STORE = 10
 HANG_SECONDS = 120
@@ -145,7 +145,7 @@ def leave(error: BaseException | None) -> NoReturn:
 def run(crashes: int, first_seed: int, sync: bool) -> int:
     # Small enough that the index saves and merges, and RocksDB flushes and compacts, within a worker's short life.
     index._TAIL_ROWS, index._UNINDEXED_NODES_MAX = 64, 32
-    PROFILES["default"] = PROFILES["default"]._replace(buffers=storage.Buffers(write_bytes=64 << 10))
+    PROFILES["default"] = PROFILES["default"]._replace(buffers=tuning.Buffers(write_bytes=64 << 10))
     logging.getLogger("worlddb").setLevel(logging.ERROR)
     counts: Counter[str] = Counter()
     started = time.perf_counter()

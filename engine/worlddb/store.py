@@ -24,7 +24,7 @@ from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
-from worlddb_ledger.storage import Buffers
+from worlddb_ledger.tuning import Buffers
 from worlddb_ledger.vectors import read_generation
 from worlddb_ledger.worlds import Worlds
 

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Iterable, Sequence
 
 from worlddb_ledger.draft import Draft
+from worlddb_ledger.families import Family
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.moments import BEGINNING
-from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import pack
 
 _PREFIX = b"use "

@@ -5,8 +5,9 @@ meanwhile, so that the next write can delete them if it never does.
 """
 
 from worlddb_ledger.courtesy import give_way
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader, vector_key
-from worlddb_ledger.storage import Family, Storage
+from worlddb_ledger.storage import Storage
 from worlddb_ledger.tables import unpack
 
 _SETTING = "vectors ahead"

@@ -7,10 +7,10 @@ from pyroaring import BitMap
 
 from worlddb_ledger.entries import PLACES, EdgeEntry, EndEntry, Entry, EraseEntry, FactEntry, NodeEntry
 from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.families import Family
 from worlddb_ledger.merkle import TREE
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Commit, Content, Stored, Tip
-from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import unpack
 
 # The step under way, how much of it is done, and its whole.

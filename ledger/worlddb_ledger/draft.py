@@ -6,10 +6,10 @@ import msgspec
 
 from worlddb_ledger import tables
 from worlddb_ledger.entries import PLACES, Change, EraseEntry, NodeEntry
+from worlddb_ledger.families import Family, Source
 from worlddb_ledger.overlay import Overlay
 from worlddb_ledger.reader import Reader, vector_key
 from worlddb_ledger.records import Body, Stored, Tip, encode
-from worlddb_ledger.storage import Family, Source
 from worlddb_ledger.tables import pack
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from worlddb_ledger.draft import Draft
+from worlddb_ledger.families import Family
 from worlddb_ledger.graph import Graph
-from worlddb_ledger.storage import Family, Storage
+from worlddb_ledger.storage import Storage
 from worlddb_ledger.tables import OUTGOING, THREE_NUMBERS, pack
 
 

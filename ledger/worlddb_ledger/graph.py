@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 
 from worlddb_ledger.entries import INFERRED, REGISTERED_LINKS, Link
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack
 
 # The built-in types that callers can name.

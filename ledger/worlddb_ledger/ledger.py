@@ -10,13 +10,15 @@ from typing import TypeVar
 from worlddb_ledger.ahead import drop_ahead, write_ahead
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import OutcomeUnknown, Unavailable
+from worlddb_ledger.families import Family
 from worlddb_ledger.files import sync_path
 from worlddb_ledger.folder import Folder
 from worlddb_ledger.merkle import TREE, peaks_of
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Commit, Tip, encode
-from worlddb_ledger.storage import Buffers, Family, Storage
+from worlddb_ledger.storage import Storage
 from worlddb_ledger.tables import pack
+from worlddb_ledger.tuning import Buffers
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator, Mapping
 
-from worlddb_ledger.storage import Family, Row, Source
+from worlddb_ledger.families import Family, Row, Source
 
 _FAMILIES = tuple(Family)
 

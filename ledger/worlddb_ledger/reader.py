@@ -7,10 +7,10 @@ from itertools import islice
 from worlddb_ledger import tables
 from worlddb_ledger.entries import Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.families import Family, Source
 from worlddb_ledger.merkle import TREE, peaks_of
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import COMMIT, STORED, TIP, Commit, Stored, Tip, decode
-from worlddb_ledger.storage import Family, Source
 from worlddb_ledger.tables import pack, unpack
 
 PURGED = "purged"

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from itertools import islice
 
 from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.families import Family
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import pack, unpack
 from worlddb_ledger.world_trees import WorldTrees
 

@@ -6,9 +6,9 @@ from contextlib import closing
 from itertools import zip_longest
 
 from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.seal import PREFIX, STAMP, stamped_tx
-from worlddb_ledger.storage import Family
 from worlddb_ledger.world_trees import WorldTrees
 
 _STEP = "world hashes"

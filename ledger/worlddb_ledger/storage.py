@@ -1,26 +1,25 @@
-"""The only code that touches rocksdict: gets, ordered scans and atomic writes, with its traps hidden."""
+"""The open RocksDB: gets, ordered scans and atomic writes, with the traps of rocksdict hidden."""
 
 import logging
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from enum import StrEnum
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import rocksdict
 
 from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.errors import Error, StoreCorrupt, Unavailable
+from worlddb_ledger.families import Changes, Family, Row
 from worlddb_ledger.forking import Process
 from worlddb_ledger.gaps import as_if_cut, cut_file, cuts_to_try, find_gap, garbled_files, has_first_log
 from worlddb_ledger.guards import Translation, Use, lost_writes, translate
+from worlddb_ledger.tuning import Buffers, family_options, forced_compaction
 from worlddb_ledger.watermark import Watermark
-
-Row = tuple[bytes, bytes]
 
 _log = logging.getLogger("worlddb")
 
@@ -28,38 +27,7 @@ _SMALL_FILE_BYTES = 2 << 20
 _SMALL_FILES_MAX = 8
 
 
-class Buffers(NamedTuple):
-    """The cache of blocks read, and each family's buffer of writes."""
-
-    cache_bytes: int = 64 << 20
-    write_bytes: int = 32 << 20
-
-
 _USUAL_BUFFERS = Buffers()
-
-
-class Family(StrEnum):
-    SETTINGS = "default"
-    LOG = "log"
-    HEADS = "heads"
-    NODES = "nodes"
-    VECTORS = "vectors"
-    TABLES = "tables"
-
-
-# None deletes the key.
-Changes = Mapping[Family, Mapping[bytes, bytes | None]]
-
-
-class Source(Protocol):
-    """Somewhere to read keys from: the storage, or a commit being drafted on top of it."""
-
-    def get(self, family: Family, key: bytes) -> bytes | None: ...
-
-    def get_many(self, family: Family, keys: list[bytes]) -> list[bytes | None]: ...
-
-    def scan(self, family: Family, prefix: bytes = b"", start: bytes = b"", reverse: bool = False) -> Iterator[Row]:
-        """Yield (the rest of the key, value) under `prefix`, from the suffix `start` on, or down from it."""
 
 
 class Storage:
@@ -179,7 +147,7 @@ class Storage:
             with self._use:
                 self._check_writable()
                 files, errors = self._files_of(family), self._background_errors()
-                self._families[family].compact_range(None, None, _forced())
+                self._families[family].compact_range(None, None, forced_compaction())
                 # rocksdict drops a compaction's status, so a full disk would pass for success.
                 if self._background_errors() > errors or files & self._files_of(family):
                     raise translate("the ledger's files could not be rewritten")
@@ -194,7 +162,9 @@ class Storage:
                 own = (file for file in files if int(Path(file["name"]).stem) in numbers)
                 for is_small, group in groupby(own, lambda file: file["size"] < _SMALL_FILE_BYTES):
                     if is_small and len(run := list(group)) > _SMALL_FILES_MAX:
-                        self._families[family].compact_range(run[0]["start_key"], run[-1]["start_key"], _forced())
+                        self._families[family].compact_range(
+                            run[0]["start_key"], run[-1]["start_key"], forced_compaction()
+                        )
 
     def catch_up(self) -> None:
         if not self._is_frozen:
@@ -326,7 +296,7 @@ class Storage:
     ) -> None:
         """Replaces the handles only if it succeeds."""
         cache = rocksdict.Cache(self._buffers.cache_bytes)
-        options = {family.value: _options(family, cache, self._buffers.write_bytes, create) for family in Family}
+        options = {family.value: family_options(family, cache, self._buffers.write_bytes, create) for family in Family}
         if stop_at_damage:
             options["default"].set_wal_recovery_mode(rocksdict.DBRecoveryMode.point_in_time())
         if hold_files:
@@ -400,37 +370,3 @@ class Storage:
         finally:
             # A traceback would keep the iterator, and with it the lock.
             del cursor
-
-
-def _forced() -> rocksdict.CompactOptions:
-    options = rocksdict.CompactOptions()
-    options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
-    return options
-
-
-def _options(family: Family, cache: rocksdict.Cache, write_bytes: int, create: bool) -> rocksdict.Options:
-    options = rocksdict.Options(raw_mode=True)
-    options.create_if_missing(create)
-    options.create_missing_column_families(create)
-    # The default mode drops, without a word, every commit that follows a flipped bit.
-    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
-    options.set_write_buffer_size(write_bytes)
-    options.set_max_total_wal_size(max(8 * write_bytes, 16 << 20))
-    options.set_max_open_files(128)
-    # In the default 64 shards, three files that share one take turns, and every read reopens one of them.
-    options.set_table_cache_num_shard_bits(0)
-    options.set_max_file_opening_threads(1)
-    options.set_keep_log_file_num(1)
-    options.set_max_log_file_size(1 << 20)
-    options.set_stats_dump_period_sec(0)
-    options.set_stats_persist_period_sec(0)
-    # Bodies are compressed one by one, and hashes and vectors do not compress.
-    options.set_compression_type(rocksdict.DBCompressionType.none())
-    blocks = rocksdict.BlockBasedOptions()
-    blocks.set_block_cache(cache)
-    if family is Family.TABLES:
-        blocks.set_bloom_filter(10, False)
-    if family is Family.VECTORS:
-        blocks.set_block_size(32 << 10)
-    options.set_block_based_table_factory(blocks)
-    return options

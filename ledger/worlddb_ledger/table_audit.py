@@ -13,10 +13,10 @@ from worlddb_ledger.audit import OnProgress
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.entries import EraseEntry, NodeEntry
 from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.families import Family
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Stored, Tip
-from worlddb_ledger.storage import Family
 
 # The world hashes are sealed lazily, and are checked by the code that seals them.
 _WORLD_HASHES = b"H"

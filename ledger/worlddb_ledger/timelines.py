@@ -7,11 +7,11 @@ from itertools import takewhile
 import msgspec
 
 from worlddb_ledger.entries import FactEntry
+from worlddb_ledger.families import Family
 from worlddb_ledger.moments import BEGINNING, FOREVER
 from worlddb_ledger.periods import Assertion, Period, Retirement, find_periods
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Tip, decode
-from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import ENDS, FOUR_NUMBERS, INTERVALS, STARTS, TIME_BIAS, pack, pack_time, unpack
 
 _ROW = msgspec.msgpack.Decoder(tuple[int | None, int, bytes | None])

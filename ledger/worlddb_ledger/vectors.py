@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worlddb_ledger.draft import Draft
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader, vector_key
 from worlddb_ledger.records import decode, encode
-from worlddb_ledger.storage import Family
 
 _SETTING = "embedder"
 _SPARE_SETTING = "spare embedder"

@@ -32,6 +32,8 @@ def test_its_answers_are_those_of_its_story():
     assert EXPECTED["lives_in"] == [[], ["Tarnwick"], ["Ostrel"]]
     assert EXPECTED["merged"] == ["cello"]
     assert EXPECTED["profile"] == [{"tea": "black"}, {"tea": "green"}]
+    assert "inferred_causes" in [kind for _, kind, _ in EXPECTED["edges"]]
+    assert {about["level"] for *_, about in EXPECTED["summaries"]} == {1, 2}
     assert "Héllo from the harbour." in EXPECTED["placed"]
     assert [period[1] for period in EXPECTED["history"]] == ["Tarnwick", "Ostrel", "Harrow Yard", "a bicycle"]
 

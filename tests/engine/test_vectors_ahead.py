@@ -8,13 +8,15 @@ import pytest
 import worlddb
 from stores import run_python
 from worlddb_ledger import ahead
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.storage import Family, Storage
+from worlddb_ledger.storage import Storage
 
 VECTORS = np.random.default_rng(0).standard_normal((600, 1024), np.float32)
 DIES_BEFORE_THE_COMMIT = """
 import os, sys, numpy, worlddb
-from worlddb_ledger.storage import Family, Storage
+from worlddb_ledger.families import Family
+from worlddb_ledger.storage import Storage
 db, write = worlddb.open(sys.argv[1]), Storage.write
 Storage.write = lambda storage, changes: os._exit(0) if Family.HEADS in changes else write(storage, changes)
 db.world("a").add(["lost"] * 600, vectors=numpy.ones((600, 1024)))

@@ -18,10 +18,11 @@ from worlddb.index.columns import Column
 from worlddb.upkeep.verify import PROBLEMS_MAX
 from worlddb_ledger import table_audit
 from worlddb_ledger.entries import Kind, Progress, Task, TaskEntry
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import vector_key
 from worlddb_ledger.records import encode
 from worlddb_ledger.snapshot import snapshot
-from worlddb_ledger.storage import Family, Storage
+from worlddb_ledger.storage import Storage
 from worlddb_ledger.tables import pack
 
 

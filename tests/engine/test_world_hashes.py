@@ -11,8 +11,8 @@ from blake3 import blake3
 import worlddb
 from worlddb_ledger import seal
 from worlddb_ledger.entries import EdgeEntry, EraseEntry, FactEntry, Kind, Link, NodeEntry, TaskEntry
+from worlddb_ledger.families import Family
 from worlddb_ledger.merkle import TREE
-from worlddb_ledger.storage import Family
 
 PATHS = ["", "a", "a/x", "a/y", "b", "b/x", "c"]
 EMPTY = blake3(b"").hexdigest()

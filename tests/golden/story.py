@@ -54,6 +54,9 @@ def tell(db):
     db.world("acme/gone").add("Nothing of this stays.", session="once")
     db.world("acme/gone").erase_all()
     nia.erase(secret)
+    nia.put("route", {"stops": [1, 2]}, text="The way to the quay.")
+    nia.link(note[0], "causes", said[1])
+    db.consolidate()
 
 
 def answers(db):
@@ -75,6 +78,8 @@ def answers(db):
         ],
         "merged": nia.state("Ravi Okonkwo", "plays").values,
         "profile": [each.value for each in nia.versions("profile")],
+        "route": nia.get(name="route").value,
+        "summaries": [[each.id, each.text, each.metadata] for each in nia.list(type="summary").nodes],
         "floor": nia.count(where={"floor": 5}),
         "by_word": nia.search("ferry", k=1)[0].id,
         "by_vector": nia.search(vector=[0.9, 0, 0.1, 0], k=1, exact=True)[0].id,

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -310,12 +309,3 @@ def test_every_command_and_flag_is_in_the_manual():
         flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
         documented = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", sections[name] + sections["Common flags"]))
         assert flags <= documented, name
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"(?m)^worlddb (.*)$", "".join(re.findall(r"(?s)```sh\n(.*?)```", MANUAL)))
-    assert len(examples) >= len(get_command(app).commands)
-    for example in examples:
-        assert run(*shlex.split(example)).stdout, example

@@ -177,3 +177,9 @@ def test_an_export_is_restored(db, tmp_path):
         with pytest.raises(worlddb.InvalidInput, match="restored as it is"):
             other.world("w").import_file(tmp_path / "a.jsonl", speaker="Nia")
         assert other.world("w").import_file(tmp_path / "a.jsonl").added == 1
+
+
+def test_json_in_a_fence_is_not_taken_for_notes(load):
+    with pytest.raises(worlddb.InvalidInput, match="--format text"):
+        load('```json\n{"content": "x"}\n```')
+    assert load('```json\n{"content": "x"}\n```', format="text").added == 1

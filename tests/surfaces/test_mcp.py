@@ -79,7 +79,7 @@ async def use_facts(call):
     assert (await call("state", **home))["values"] == ["Ostrel"]
     assert [period["value"] for period in (await call("history", **home))["periods"]] == ["Tarnwick", "Ostrel"]
     await call("assert", subject="Orla Ven", predicate="keeps", value=3, user_id="orla")
-    (proposal,) = (await call("list_merges", user_id="orla"))["proposals"]
+    (proposal,) = (await call("merges", user_id="orla"))["proposals"]
     await call("decide_merge", id=proposal["id"], decision="accept")
     assert (await call("state", **home | {"predicate": "keeps"}))["values"] == [3]
 

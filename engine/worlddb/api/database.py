@@ -53,6 +53,7 @@ class Database:
         return hits
 
     def head(self) -> Head:
+        """Return the last commit's number and the Merkle root of the log. Keep one elsewhere, to verify against."""
         head: Head = self._executor.run(requests.GetHead())
         return head
 
@@ -87,6 +88,7 @@ class Database:
         self._executor.run(requests.Reembed(as_model(embedder), progress))
 
     def stats(self) -> Stats:
+        """Return the store's counts, its size on disk, and the work that waits or has failed."""
         stats: Stats = self._executor.run(requests.GetStats())
         return stats
 
@@ -122,6 +124,7 @@ class Database:
         self._executor.run(requests.Rebuild())
 
     def close(self) -> None:
+        """Let the calls under way finish, and release the store."""
         self._executor.close()
 
     def _changes(self, since: int) -> Iterator[Commit]:

@@ -51,11 +51,10 @@ def open(
     `embedder` is a hub name, a folder, an object, or None for words and the caller's own vectors; left out, it is the
     store's own. With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
     follows the commits of the process that owns the store, and `shared=True` reaches it through a local server.
-    `extractor`, an `LLMExtractor` or a function like it,
-    proposes facts for each new event. `reranker`, a cross-encoder's hub name or folder or an object, reads the best
-    candidates of each search again. `device_bytes` bounds the GPU's memory that searches take.
-    `consolidate_after` consolidates in the background, and has `summarizer` summarize what is that old. With a
-    `half_life`, memories fall in rank as they age unused.
+    `extractor`, an `LLMExtractor` or a function like it, proposes facts for each new event. `reranker`, a
+    cross-encoder's hub name or folder or an object, reads the best candidates of each search again. `device_bytes`
+    bounds the GPU's memory that searches take. `consolidate_after` consolidates in the background, and has
+    `summarizer` summarize what is that old. With a `half_life`, memories fall in rank as they age unused.
     """
     folder = Path(as_file_path(path))
     options: dict[str, Any] = {

@@ -41,6 +41,7 @@ class Transaction:
             self._batch.discard()
 
     def world(self, path: WorldPath = "") -> World:
+        """Return a world whose writes join this transaction, and which cannot be read."""
         return World(self._buffer, as_path(path))
 
     @property

@@ -65,6 +65,7 @@ class World:
 
     @property
     def path(self) -> WorldPath:
+        """As "a/b", or as a tuple if a segment holds a slash."""
         return show_path(self._path)
 
     @property
@@ -208,6 +209,7 @@ class World:
         return self._write(requests.ChangeLinks(self._path, list(map(_as_triple, as_batch(triples, "triples")))))
 
     def unlink(self, source: "End", type: str, target: "End") -> Receipt:
+        """Remove an edge, through its type's handler. `known_at` still shows it."""
         return self._write(requests.ChangeLinks(self._path, [_as_triple((source, type, target))], linked=False))
 
     def register_edge_type(self, name: str, handler: EdgeType) -> None:
@@ -268,12 +270,15 @@ class World:
         return merges
 
     def accept_merge(self, id: str) -> Receipt:
+        """Treat the proposal's two entities as one."""
         return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.ACCEPTED))
 
     def reject_merge(self, id: str) -> Receipt:
+        """Keep them apart. They are not proposed again."""
         return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.REJECTED))
 
     def undo_merge(self, id: str) -> Receipt:
+        """Part two entities that were merged."""
         return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.UNDONE))
 
     def put(

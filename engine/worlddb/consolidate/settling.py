@@ -12,8 +12,8 @@ from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import tables
 from worlddb_ledger.entries import Link, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.storage import Family
 
 _log = logging.getLogger("worlddb")
 

@@ -32,8 +32,11 @@ def read_time(value: object, what: str, order: str | None = None) -> object:
         # As seconds, 10**11 is in the year 5138; as milliseconds, in 1973.
         seconds = float(text) if float(text) < 10**11 else float(text) / 1000
         return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
-    if not isinstance(value, str):
-        raise InvalidInput(f"{shown} is a number, but not a likely count of seconds since 1970. {_ADVICE}")
+    if not isinstance(value, str) or text.isdecimal():
+        raise InvalidInput(
+            f"{shown} is a number, but not a likely count of seconds since 1970. "
+            f"In a spreadsheet, format the column as dates. {_ADVICE}"
+        )
     if len(text) > 100:
         raise InvalidInput(f"{shown} is not a time. {_ADVICE}")
     text = _FILLER.sub(" ", text.lower())

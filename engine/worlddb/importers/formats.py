@@ -90,6 +90,8 @@ def _reader(file: TextIO, opening: str, settings: Settings) -> Iterator[Record]:
     kind = settings.format or ("table" if settings.columns else None)
     if "\0" in opening[:16]:
         raise InvalidInput(NOT_TEXT)
+    if kind is None and opening.lstrip().startswith("```") and _OUR_JSON.search(opening):
+        raise InvalidInput("This is JSON inside a Markdown fence. Remove the lines of ```, or give --format text.")
     first = _start_of_json(lines) if kind in (None, "json") else None
     is_plainly_json = first is not None and lines[first].lstrip()[0] != '"'
     if kind in (None, "table") and not is_plainly_json and (header := find_header(lines, settings.columns)):

@@ -11,7 +11,7 @@ from worlddb.inputs.values import as_path
 
 
 class _Memory(Struct):
-    memory: str
+    memory: str | None
     id: str | int | None = None
     metadata: dict[str, Any] | None = None
     categories: list[str] | None = None
@@ -35,7 +35,7 @@ def read_mem0(value: object, settings: Settings) -> Record:
     memory = shaped(value, _Memory, "Mem0")
     kept = ("user_id", "agent_id", "app_id", "run_id", "categories", "created_at")
     message = {
-        "content": memory.memory,
+        "content": memory.memory or "",
         "role": memory.role or None,
         "speaker": memory.actor_id or None,
         # After an update, `created_at` is older than the text.

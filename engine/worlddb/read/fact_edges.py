@@ -8,8 +8,8 @@ from itertools import islice
 from worlddb.index.tags import Tag
 from worlddb.read.authority import Authority
 from worlddb_ledger.entries import FactEntry
+from worlddb_ledger.families import Family
 from worlddb_ledger.moments import FOREVER
-from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import STARTS, TIME_BIAS, pack, pack_time, unpack
 from worlddb_ledger.timelines import Timeline
 from worlddb_ledger.values import entity_in

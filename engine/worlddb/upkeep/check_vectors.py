@@ -6,8 +6,8 @@ import numpy as np
 
 from worlddb.requests import OnProgress
 from worlddb_ledger.ahead import keys_ahead
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.storage import Family
 from worlddb_ledger.tables import unpack
 from worlddb_ledger.vectors import read_embedder, row_bytes, unpack_attachments
 

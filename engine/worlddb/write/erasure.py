@@ -14,9 +14,9 @@ from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import tables
 from worlddb_ledger.entries import MEMORIES, FactEntry, Kind, Link, Progress, Task, TaskEntry
 from worlddb_ledger.errors import NotFound
+from worlddb_ledger.families import Family
 from worlddb_ledger.identities import alias_numbers
 from worlddb_ledger.records import Stored
-from worlddb_ledger.storage import Family
 from worlddb_ledger.values import entity_in
 from worlddb_ledger.vectors import read_embedder
 from worlddb_ledger.worlds import ROOT

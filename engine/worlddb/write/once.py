@@ -6,8 +6,8 @@ import msgspec
 
 from worlddb.results import Receipt
 from worlddb_ledger.draft import Draft
+from worlddb_ledger.families import Family
 from worlddb_ledger.records import decode, encode
-from worlddb_ledger.storage import Family
 
 _PREFIX = b"receipt "
 _DAY_US = 86_400_000_000

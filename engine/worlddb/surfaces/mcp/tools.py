@@ -183,7 +183,7 @@ def memory_history(
     return shapes.History(periods=shown, next_offset=offset + limit if offset + limit < len(periods) else None)
 
 
-def memory_list_merges(scope: Scoped, limit: Limit = 20, offset: Offset = 0) -> shapes.Proposals:
+def memory_merges(scope: Scoped, limit: Limit = 20, offset: Offset = 0) -> shapes.Proposals:
     """List the open proposals that two names are one person or thing."""
     merges = scope.world.merges()
     shown = [
@@ -194,7 +194,7 @@ def memory_list_merges(scope: Scoped, limit: Limit = 20, offset: Offset = 0) -> 
 
 
 def memory_decide_merge(world: World, id: str, decision: Literal["accept", "reject", "undo"]) -> Written:
-    """Settle a proposal from memory_list_merges. An accepted merge can be undone."""
+    """Settle a proposal from memory_merges. An accepted merge can be undone."""
     decide = {"accept": world.accept_merge, "reject": world.reject_merge, "undo": world.undo_merge}[decision]
     return Written.of(decide(id))
 
@@ -206,7 +206,7 @@ READING = (
     memory_list_scopes,
     memory_state,
     memory_history,
-    memory_list_merges,
+    memory_merges,
 )
 ADDING = (memory_write, memory_assert)
 CHANGING = (memory_amend, memory_retire, memory_retract, memory_retire_all, memory_decide_merge, memory_purge_scope)

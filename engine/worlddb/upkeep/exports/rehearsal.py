@@ -9,8 +9,9 @@ from pathlib import Path
 
 from worlddb.store import Store
 from worlddb_ledger.draft import Draft
+from worlddb_ledger.families import Family, Row, Source
 from worlddb_ledger.records import Tip
-from worlddb_ledger.storage import Family, Row, Source, Storage
+from worlddb_ledger.storage import Storage
 from worlddb_ledger.worlds import Worlds
 
 # Far beyond the store's own commits and nodes, which other threads go on adding to.

@@ -33,9 +33,9 @@ from worlddb_ledger.entries import (
     TaskEntry,
 )
 from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import NONCE_BYTES, Body, Stored
-from worlddb_ledger.storage import Family
 from worlddb_ledger.values import entity_in
 from worlddb_ledger.vectors import EmbedderRecord, unpack_attachments
 from worlddb_ledger.worlds import Place, Worlds
