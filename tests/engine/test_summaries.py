@@ -244,3 +244,11 @@ def test_a_small_addition_leaves_a_wide_summary_alone(db, nia):
         (top,) = nia.query().prefer_summaries().run().nodes
         first, second = sources(nia, top)
         assert (first, len(sources(nia, nia.get(second)))) == (wide.id, number + 1)
+
+
+def test_a_summary_does_not_bring_back_what_a_filter_left_out(db, nia):
+    nia.add([{"content": "Tea is good.", "metadata": {"open": 1}}, "A private thing."], session="mixed")
+    nia.add("Milk is good.", metadata={"open": 1}, session="open")
+    db.consolidate()
+    found = nia.query().filter(where={"open": 1}).prefer_summaries().run().nodes
+    assert [(each.type, each.text) for each in found] == [("event", "Tea is good."), ("summary", "Milk is good.")]

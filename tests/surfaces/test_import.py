@@ -88,7 +88,9 @@ def test_long_text_is_written_in_smaller_commits(world, monkeypatch):
     monkeypatch.setattr(driver, "COMMIT_ITEMS", 1000)
     commits = []
     long = "word " * (driver.COMMIT_CHARACTERS // 10)
-    run_import(world, lines(long, long, long, "short"), lambda *step: commits.append(step))
+    run_import(
+        world, lines(*({"content": text} for text in (long, long, long, "short"))), lambda *step: commits.append(step)
+    )
     assert commits[-2:] == [("storing", 2, 4), ("storing", 4, 4)]
 
 
@@ -177,6 +179,10 @@ def test_an_unambiguous_time_is_read(spelling, time):
         (lines({"content": "x", "at": "2023-05-08 13:56 CST"}), "not a time"),
         (lines({"content": "x", "at": 45054}), "not a likely count of seconds"),
         (lines({"content": "x", "Content": "y"}), "given twice"),
+        (lines({"content": "x", "at": "202305081356"}), "is a number"),
+        (lines({"title": "Kiln", "text": "It is blue."}), "Unknown field"),
+        (b'content": "x"}\n' + lines(*MESSAGES), "not valid JSON"),
+        (b'{"content": "x",\n' + lines(*MESSAGES), "not valid JSON.*--skip-bad"),
         (lines({"messages": ["x"], "title": "y"}), "'title' beside 'messages'"),
         (lines({"messages": ["x", {"txt": "y"}]}), "Item 1: Unknown field 'txt'"),
         (b'{"content": "x", "metadata": {"a": NaN}}', "metadata.a is nan"),
@@ -184,7 +190,7 @@ def test_an_unambiguous_time_is_read(spelling, time):
         (b'[{"content": "x"} {"content": "y"}]', "stands where ','"),
         (b'[{"content": x}]', "expecting value"),
         ('{"content": "Zoë"}'.encode("latin-1"), "not UTF-8"),
-        (b"[" * 100_000, "too deep"),
+        (b"[" * 50_000 + b"{", "too deep"),
         (b'{"a":' * 100_000, "too deep"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

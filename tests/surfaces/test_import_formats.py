@@ -157,7 +157,15 @@ def test_markdown_keeps_headings_and_code_together(db, load):
 
 
 @pytest.mark.parametrize(
-    "text", ["Hello, world\nGoodbye, world", "[Home](a.md) is near.", '"Yes," she said.', "[09:00] Up.", "Content"]
+    "text",
+    [
+        "Hello, world\nGoodbye, world",
+        "[Home](a.md) is near.",
+        '"Yes," she said.',
+        "[09:00] Up.",
+        "Content",
+        "[[Nia]] moved.",
+    ],
 )
 def test_text_that_resembles_another_format_is_text(db, load, text):
     load(text)
@@ -183,3 +191,51 @@ def test_json_in_a_fence_is_not_taken_for_notes(load):
     with pytest.raises(worlddb.InvalidInput, match="--format text"):
         load('```json\n{"content": "x"}\n```')
     assert load('```json\n{"content": "x"}\n```', format="text").added == 1
+
+
+@pytest.mark.parametrize(
+    "middle", ["Agenda: venue, speaker, content", "| Speaker | Content |\n|---|---|\n| Nia | Hi |"]
+)
+def test_notes_that_name_a_tables_columns_are_notes(db, load, middle):
+    load(f"Monday\n\n{middle}\n\nThe key is in the shed.")
+    assert [text for _, text in said(db)] == ["Monday", middle, "The key is in the shed."]
+
+
+def test_a_text_with_no_line_ends_is_divided(db, load):
+    assert load("The kiln is blue. " * 10_000).added == 91
+
+
+def test_the_same_answer_in_another_chat_is_another_message(db, load):
+    chats = [[{"role": "user", "content": text}, {"role": "assistant", "content": "Yes"}] for text in ("On?", "Off?")]
+    assert [load(chat).added for chat in (*chats, chats[0] + chats[1][:1])] == [2, 2, 1]
+
+
+def test_attachments_of_one_name_are_all_kept(db, load):
+    files = [{"file_name": "paste.txt", "extracted_content": text} for text in ("First", "Second")]
+    load([{"chat_messages": [{"sender": "human", "text": "", "attachments": files}]}])
+    assert said(db) == [("user", "[file: paste.txt]\nFirst\n[file: paste.txt]\nSecond")]
+
+
+def test_a_mem0_memory_is_in_each_of_its_scopes_and_stays_erased(db, load):
+    both, own = {"id": "1", "memory": "Tea", "user_id": 7, "agent_id": "bot"}, {"memory": "Terse", "agent_id": "bot"}
+    file = {"results": [both, both | {"id": "2", "memory": "Milk"}, own]}
+    load(file)
+    assert [db.world(path).count() for path in ("w/user/7", "w/agent/bot")] == [2, 3]
+    db.world("w").erase(db.world("w").search("tea")[0].id)
+    head = db.head()
+    assert (load(file).added, db.head()) == (0, head)
+
+
+def test_entities_are_told_apart_as_the_file_does_and_survive_a_change_of_kind(db, load):
+    kinds = [("Apple", "company"), ("apple", "fruit"), ("Nia", "person")]
+    entities = [{"name": name, "entityType": kind, "observations": [kind]} for name, kind in kinds]
+    file = {"entities": entities, "relations": [{"from": "Nia", "to": "apple", "relationType": "likes"}]}
+    assert load(file) == worlddb.Imported(4, entities=3)
+    assert db.world("w").state("Nia", "likes").values[0].kind == "fruit"
+    entities[2]["entityType"] = "user"
+    assert load(file) == worlddb.Imported(0, 4)
+
+
+def test_facts_as_json_keep_their_types(db, load):
+    load([{"subject": "Nia", "predicate": "floor", "value": value, "valid_from": 2020} for value in (5, "5")])
+    assert set(db.world("w").state("Nia", "floor").values) == {5, "5"}

@@ -47,6 +47,7 @@ def test_cells_stay_text_and_other_columns_are_kept(load):
         ("sep=;\n" + TABLE.replace(",", ";"), {}),
         (TABLE.replace(",", "\t"), {}),
         (TABLE.replace(",", ", "), {}),
+        (TABLE.replace("\nZoë,motto", f"\n{HEADER[:-1]},note\nZoë,motto").replace("30,\n", "30\n"), {}),
         (TABLE.replace(HEADER[:-1] + ",note", "Subject,PREDICATE,Value,Valid From,Valid-To,Note"), {}),
         ('"Staff, 2026"\n,,,,,\n' + TABLE.replace("\nZ", "\n\n,,,,,\nZ"), {}),
         (TABLE.replace("2019-01-25", "25 Jan 2019").replace("2021-06-30", "6/30/2021"), {}),
@@ -94,6 +95,9 @@ def test_the_order_of_a_date_is_as_stated(load, order, month):
     [
         (f"{HEADER}Nia,job,potter,03/04/2026,", "Line 2: .*--date-order"),
         (f"{HEADER}Nia,job,potter,2019,2019", "Line 2: .*--inclusive-end"),
+        (",who,what,which\n0,Nia,job,\n", "columns are who, what, which"),
+        ("who, what, which\nNia, job, potter\n", "columns are who, what, which"),
+        ("subject,predicate,value,Start Date (UTC)\nNia,job,potter,2019\n", "--column valid_from="),
         ("who;what;which\nNia;job;potter\n", "columns are who, what, which.*--column subject="),
         ("subject,predicate,value,Start\nNia,job,potter,2019\n", "--column valid_from=start"),
         ("subject,predicate,value,Value\nNia,job,a,b\n", "two columns named 'value'"),
@@ -107,13 +111,22 @@ def test_what_could_be_misread_is_never_skipped(db, load, text, message):
 
 
 def test_every_row_is_accounted_for(load):
-    rows = ["a,2019,2018", "b,2019-02-30,", ",2019,", "c,,1999", "d,2019,2019", "e,f,2019,2020", '"g"h,2019,']
+    rows = [
+        "a,2019,2018",
+        "b,2019-02-30,",
+        ",2019,",
+        "c,,1999",
+        "d,2019,2019",
+        "2019,2020",
+        "e,f,2019,2020",
+        '"g"h,2019,',
+    ]
     text = HEADER + "".join(f"Nia,job,{row}\n" for row in [*rows, "potter,2019,", "potter,2019,"])
     with pytest.raises(worlddb.InvalidInput, match=r"^Line 2: It ends \(2018\) before it starts"):
         load(text, inclusive_end=False)
     _, report = load(text, inclusive_end=False, skip_bad=True)
-    assert (report.added, report.skipped) == (2, 7)
-    assert [fault.partition(":")[0] for fault in report.bad] == [f"Line {n}" for n in range(2, 9)]
+    assert (report.added, report.skipped) == (2, 8)
+    assert [fault.partition(":")[0] for fault in report.bad] == [f"Line {n}" for n in range(2, 10)]
 
 
 def test_a_reused_key_is_found_before_anything_is_written(load):

@@ -65,14 +65,16 @@ async def use_memories(call):
     )
     assert await call("purge_scope", user_id="nia") == {"memories": 3, "done": False}
     assert await call("purge_scope", user_id="nia", confirm=True) == {"memories": 3, "done": True}
-    assert [len(text) for text in await call.texts(include_retired=True)] == [500]
+    assert [len(text) for text in await call.texts(include_superseded=True)] == [500]
 
 
 async def use_facts(call):
     home = {"subject": "Orla Venn", "predicate": "lives_in", "user_id": "orla"}
     said = await call("write", text="I moved to Ostrel.", user_id="orla")
     await call("assert", value="Ostrel", single=True, valid_from="2026", sources=[said["id"][:6]], **home)
-    await call("assert", value="Tarnwick", valid_from="2025", **home)
+    earlier = {"value": "Tarnwick", "single": True, "valid_from": "2025", "key": "earlier"} | home
+    assert [(await call("assert", **earlier))["was_stored_already"] for _ in range(2)] == [False, True]
+    assert "empty" in await call.error("write", text=" ", user_id="orla")
     wrong = await call("assert", value="Elsewhere", valid_from="2026", **home)
     assert (await call("state", **home))["reason"] == "UNRESOLVED_CONFLICT"
     await call("retract", id=wrong["id"])

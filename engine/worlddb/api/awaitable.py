@@ -25,7 +25,9 @@ class _Twin(Generic[T]):
 
 
 def _plain(value: Any) -> Any:
-    """A world may be the end of an edge."""
+    """A world may be the end of an edge, alone or in a list of triples."""
+    if type(value) in (list, tuple) and value and isinstance(value[0], tuple | _Twin):
+        return [tuple(map(_plain, each)) if isinstance(each, tuple) else _plain(each) for each in value]
     return value._plain if isinstance(value, _Twin) else value
 
 

@@ -55,7 +55,9 @@ def read_chatgpt(value: object, settings: Settings) -> Record:
     # Conversations that were branched from one another share their first messages' ids.
     messages = [_as_message(message, own_id and f"{own_id}/{message.id or name}") for name, message in shown]
     record = of_messages(messages, settings, session=session, metadata={"title": chat.title} if chat.title else None)
-    record.skipped["edited or regenerated"] = sum(node.message is not None for node in tree.values()) - len(shown)
+    record.skipped["not on the branch that was shown last"] = sum(
+        node.message is not None for node in tree.values()
+    ) - len(shown)
     record.changed = Changed.SAME_MESSAGE
     return record
 
@@ -78,6 +80,8 @@ def _as_message(message: _Message, key: str | None) -> dict[str, Any]:
     content, author = message.content or _Content(), message.author or _Author()
     is_hidden = content.content_type in _UNSAID or (message.metadata or {}).get("is_visually_hidden_from_conversation")
     parts = [] if is_hidden else [*map(_part_text, content.parts or ()), content.text, content.result]
+    if not is_hidden and isinstance(files := (message.metadata or {}).get("attachments"), list):
+        parts += (f"[file: {str(file['name'])[:200]}]" for file in files if isinstance(file, dict) and file.get("name"))
     return {
         "role": author.role,
         "speaker": author.name or None,

@@ -12,6 +12,7 @@ _OPTIONAL = {*_KEYWORDS, "role", "name"}
 _SETTINGS = frozenset(
     {"model", "system", "tools", "functions", "tool_choice", "parallel_tool_calls", "response_format", "thinking"}
     | {"temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "stop", "stream", "seed", "n"}
+    | {"stop_sequences", "frequency_penalty", "presence_penalty", "reasoning_effort", "stream_options", "logprobs"}
 )
 
 

@@ -41,16 +41,22 @@ def read_claude(value: object, settings: Settings) -> Record:
 
 
 def _as_message(message: _Message, conversation: str | None, settings: Settings) -> dict[str, Any]:
-    parts: list[Any] = [message.content or message.text or ""]
-    if isinstance(message.content, list) and message.content:
-        parts = [block for block in message.content if block.get("type") != "token_budget"]
-    files = {file.file_name: file for file in (*(message.files or ()), *(message.attachments or ()))}
-    parts += (
-        {"type": "file", "filename": name or None, "text": file.extracted_content} for name, file in files.items()
-    )
+    blocks: list[Any] = [message.content] if isinstance(message.content, str) else message.content or []
+    parts = [each for each in blocks if each and (isinstance(each, str) or not _is_blank(each))] or [message.text or ""]
+    # A file may be listed in both, and its text is with the attachment.
+    attached = {file.file_name for file in message.attachments or ()}
+    for file in (
+        *(message.attachments or ()),
+        *(each for each in message.files or () if each.file_name not in attached),
+    ):
+        parts.append({"type": "file", "filename": file.file_name or None, "text": file.extracted_content})
     return {
         "role": message.sender,
         "content": parts,
         "at": read_time(message.created_at or None, "created_at", settings.date_order),
         "key": conversation and message.uuid and f"{conversation}/{message.uuid}",
     }
+
+
+def _is_blank(block: dict[str, Any]) -> bool:
+    return block.get("type") == "token_budget" or (block.get("type") == "text" and not block.get("text"))

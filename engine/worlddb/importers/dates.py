@@ -11,7 +11,10 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {name[:length]: n for n, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, len(name))}
 
 _ISO = re.compile(r"\d{4}(?:-\d\d)?|\d{8}(?:T.+)?|\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?)?")
-_EPOCH = re.compile(r"\d{9,13}(?:\.\d+)?")
+# What pandas makes of a column of years with gaps.
+_FLOATED_YEAR = re.compile(r"\d{4}\.0")
+# Digits that could as well be a year, month, day and hour are refused.
+_EPOCH = re.compile(r"(?!(?:19|20)\d{8}(?:\d\d)?$)\d{9,13}(?:\.\d+)?")
 _FILLER = re.compile(r"\(?\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b[.)]?|\b(?:at|on|of)\b|(?<=\d)(?:st|nd|rd|th)\b")
 _CLOCK = re.compile(
     r"t?(?<!\d)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\s*(?:(?P<half>[ap])\.?m\b\.?)?"
@@ -25,6 +28,8 @@ def read_time(value: object, what: str, order: str | None = None) -> object:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return value
     text = str(value).strip()
+    if _FLOATED_YEAR.fullmatch(text):
+        return text[:4]
     if _ISO.fullmatch(text) and isinstance(value, str):
         return text
     shown = f"{what} {text[:80]!r}"

@@ -9,21 +9,20 @@ import pickle
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import IO, Any
+from typing import IO
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from worlddb.importers.formats import read_records
 from worlddb.importers.identity import Identities, versioned
-from worlddb.importers.records import Changed, Record, Settings, text_of
+from worlddb.importers.records import Changed, Record, Settings, literal_of
 from worlddb.importers.sources import needing_room
-from worlddb.requests import Add, AssertFacts, CheckKeys, Count, EnsureEntity, Filter, OnProgress, Path, Request
+from worlddb.importers.storing import Destination, Run
+from worlddb.requests import Count, Filter, OnProgress, Path
 from worlddb_ledger.errors import Error, InvalidInput, Rejected
-
-Run = Callable[[Request], Any]
 
 COMMIT_ITEMS = 1_000
 # Embedding takes time in step with the text, so this keeps a commit to seconds.
@@ -51,57 +50,43 @@ class Staged:
     def __init__(self, spool: IO[bytes], skip_bad: bool, progress: OnProgress) -> None:
         self._spool, self._skip_bad, self._progress = spool, skip_bad, progress
         self._batch_count = self._size = self._repeats = 0
+        self._has_entities = False
         self._reasons, self._bad = Counter[str](), list[str]()
 
     def write(self, run: Run, world: Path) -> Imported:
-        changed = {place for place, batch in enumerate(self._batches()) if not self._passes(run, world, batch)}
-        entities = Count(Filter(world, type="entity", include_superseded=True))
-        added, done, entities_before = 0, 0, run(entities)
+        to, entities = Destination(run, world), Count(Filter(world, type="entity", include_superseded=True))
+        changed = {place for place, batch in enumerate(self._batches()) if not self._passes(to, batch)}
+        done, entities_before = 0, run(entities)
+        if self._has_entities:
+            to.declare(entity for batch in self._batches() for record in batch for entity in record.entities)
         for place, batch in enumerate(self._batches()):
-            size = sum(record.size for record in batch)
             try:
-                added += self._commit(run, world, self._settled(run, world, batch) if place in changed else batch)
+                to.store(self._settled(to, batch) if place in changed else batch)
             except Error as error:
                 if not done:
                     raise
                 raise type(error)(
                     f"{batch[0].place}: {error} The {done:,} items before it are stored; import again for the rest."
                 ) from error
-            self._progress("storing", done := done + size, self._size)
-        reasons = +self._reasons
+            self._progress("storing", done := done + sum(record.size for record in batch), self._size)
+        reasons, duplicates = +self._reasons, to.duplicates + self._repeats
         return Imported(
-            added, self._repeats, reasons.total(), dict(reasons), self._bad, run(entities) - entities_before
+            to.added, duplicates, reasons.total(), dict(reasons), self._bad, run(entities) - entities_before
         )
 
-    def _commit(self, run: Run, world: Path, batch: list[Record]) -> int:
-        """Return how many events and facts were new."""
-        added = 0
-        for inside, records in _by_world(batch).items():
-            path, facts = world + inside, [fact for record in records for fact in record.facts]
-            for record in records:
-                for name, kind in record.entities:
-                    run(EnsureEntity(path, name, kind))
-                facts += (replace(each, value=run(EnsureEntity(path, text_of(each)))) for each in record.relations)
-            events = [event for record in records for event in record.events]
-            for items, request in ((events, Add(path, events)), (facts, AssertFacts(path, facts))):
-                duplicates = run(request).duplicates if items else 0
-                added += len(items) - duplicates
-                self._repeats += duplicates
-        return added
-
-    def _passes(self, run: Run, world: Path, batch: list[Record]) -> bool:
+    def _passes(self, to: Destination, batch: list[Record]) -> bool:
         """Whether no key is stored with other content. Raises if one is, and that is a mistake not to be skipped."""
-        if _rejection(run, world, batch) is None:
+        if to.rejection(batch) is None:
             return True
         for record in () if self._skip_bad else batch:
-            if record.changed is Changed.MISTAKE and (error := _rejection(run, world, [record])):
+            if record.changed is Changed.MISTAKE and (error := to.rejection([record])):
                 raise Rejected(f"{record.place}: {error}")
         return False
 
-    def _settled(self, run: Run, world: Path, batch: list[Record]) -> list[Record]:
+    def _settled(self, to: Destination, batch: list[Record]) -> list[Record]:
         settled = []
         for record in batch:
-            if (error := _rejection(run, world, [record])) is None:
+            if (error := to.rejection([record])) is None:
                 settled.append(record)
             elif record.changed is Changed.MISTAKE:
                 self._skip(Rejected(f"{record.place}: {error}"))
@@ -109,7 +94,7 @@ class Staged:
                 settled.append(replace(record, events=list(map(versioned, record.events))))
             else:
                 alone = (replace(record, events=[event]) for event in record.events)
-                settled += (fresh := [each for each in alone if _rejection(run, world, [each]) is None])
+                settled += (fresh := [each for each in alone if to.rejection([each]) is None])
                 self._repeats += record.size - len(fresh)
         return settled
 
@@ -139,7 +124,7 @@ class Staged:
                     batch.append(record)
                     count += record.size + len(record.entities)
                     characters += sum(len(event.text) for event in record.events)
-                    characters += sum(len(text_of(fact)) for fact in record.facts)
+                    characters += sum(len(str(literal_of(fact))) for fact in record.facts)
                 if count >= COMMIT_ITEMS or characters >= COMMIT_CHARACTERS:
                     self._keep(batch)
                     self._progress("checking", file.tell(), total)
@@ -151,6 +136,7 @@ class Staged:
     def _keep(self, batch: list[Record]) -> None:
         self._size += sum(record.size for record in batch)
         self._batch_count += 1
+        self._has_entities |= any(record.entities for record in batch)
         pickle.dump(batch, self._spool)
 
     def _batches(self) -> Iterator[list[Record]]:
@@ -169,20 +155,3 @@ def stage(file: IO[bytes], settings: Settings | None = None, progress: OnProgres
             staged = Staged(spool, settings.skip_bad, progress or (lambda *_: None))
             staged._read(file, settings)
         yield staged
-
-
-def _by_world(batch: list[Record]) -> dict[Path, list[Record]]:
-    groups: dict[Path, list[Record]] = {}
-    for record in batch:
-        groups.setdefault(record.inside, []).append(record)
-    return groups
-
-
-def _rejection(run: Run, world: Path, batch: list[Record]) -> Rejected | None:
-    for inside, records in _by_world(batch).items():
-        events = [event for record in records for event in record.events]
-        try:
-            run(CheckKeys(world + inside, events, [fact for record in records for fact in record.facts]))
-        except Rejected as error:
-            return error
-    return None

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TextIO
 
 from worlddb import limits
-from worlddb.importers import chatgpt, chats, claude, mcp_memory, mem0, sharegpt
-from worlddb.importers.headers import apparent_columns, find_header
+from worlddb.importers import chatgpt, chats, claude, facts, mcp_memory, mem0, sharegpt
+from worlddb.importers.headers import apparent_columns, find_header, fold
 from worlddb.importers.json_text import json_values
 from worlddb.importers.lines import NOT_TEXT
 from worlddb.importers.prose import read_prose
@@ -22,7 +22,9 @@ FORMATS = ("json", "table", "text")
 _OPENING_CHARACTERS = 65_536
 _TITLE_LINES = 3
 _CONVERSATIONS = re.compile(r"(?:.*/)?conversations(?:-\d+)?\.json", re.IGNORECASE)
-_JSON = re.compile(r'\s*(?:\{\s*["}\']|\[\s*(?:[\[{"]|\]\s*\Z)|"(?:[^"\\\n]|\\.)*+"[ \t]*(?:\n\s*["{]|\s*\Z))')
+_JSON = re.compile(
+    r'\s*(?:\{\s*["}\']|\[[\s\[]*+(?:[{"]|\]\s*\Z)|"(?:[^"\\\n]|\\.)*+(?:"[ \t]*(?:\n\s*["{]|\s*\Z)|\Z))'
+)
 # Under a title, JSON must look like ours to read, or it is an example in someone's notes.
 _OUR_JSON = re.compile(
     r'"(?:content|role|messages|mapping|chat_messages|conversations|memory|entityType|relationType)"\s*:', re.IGNORECASE
@@ -37,8 +39,10 @@ _READERS: list[tuple[set[str], Callable[[Any, Settings], Record]]] = [
     ({"relationship"}, mem0.read_mem0_relation),
     ({"entitytype", "observations"}, mcp_memory.read_entity),
     ({"relationtype"}, mcp_memory.read_relation),
-    ({"title", "create_time"}, chatgpt.read_chatgpt),
+    ({"predicate"}, facts.read_fact),
 ]
+# All that an empty conversation of ChatGPT's may be known by.
+_CHATGPT = {"title", "create_time", "update_time", "conversation_id", "id"}
 
 
 def read_records(file: IO[bytes], settings: Settings) -> Iterator[Record]:
@@ -93,13 +97,15 @@ def _reader(file: TextIO, opening: str, settings: Settings) -> Iterator[Record]:
     if kind is None and opening.lstrip().startswith("```") and _OUR_JSON.search(opening):
         raise InvalidInput("This is JSON inside a Markdown fence. Remove the lines of ```, or give --format text.")
     first = _start_of_json(lines) if kind in (None, "json") else None
-    is_plainly_json = first is not None and lines[first].lstrip()[0] != '"'
+    is_plainly_json = first is not None and lines[first].lstrip()[0] in "[{"
     if kind in (None, "table") and not is_plainly_json and (header := find_header(lines, settings.columns)):
         return read_table(file, header, settings)
     if kind == "json" or first is not None:
         return _read_json(file, lines, first or 0, settings)
     if kind == "text" or not ((found := apparent_columns(lines)) or kind):
         return read_prose(file, settings)
+    if found and (absent := {*map(fold, filter(None, settings.columns.values()))} - {*map(fold, found)}):
+        raise InvalidInput(f"The table has no column {min(absent)!r}. Its columns are {', '.join(found)[:300]}.")
     raise InvalidInput(
         (f"This table's columns are {', '.join(found)[:300]}. " if found else "No header was found. ")
         + "Facts need subject, predicate and value, and messages need content. Say which is which with "
@@ -114,7 +120,8 @@ def _start_of_json(lines: list[str]) -> int | None:
             break
         rest = "".join(lines[place:])
         if _JSON.match(rest) and (not titles or _OUR_JSON.search(rest)):
-            return place
+            # A damaged record is no title.
+            return next(each for each in filled if each == place or '":' in lines[each])
     return None
 
 
@@ -123,7 +130,9 @@ def _read_json(file: TextIO, lines: list[str], first: int, settings: Settings) -
     earlier = 0
     for count, (line, value) in enumerate(json_values(file, "".join(lines[first:]), first + 1), 1):
         fields = {name.strip().lower(): each for name, each in value.items()} if isinstance(value, dict) else {}
-        read = next((read for signs, read in _READERS if not signs.isdisjoint(fields)), chats.read_chat)
+        is_empty_chat = "title" in fields and (fields.keys() <= _CHATGPT or fields.keys() >= _CHATGPT - {"id"})
+        otherwise = chatgpt.read_chatgpt if is_empty_chat else chats.read_chat
+        read = next((read for signs, read in _READERS if not signs.isdisjoint(fields)), otherwise)
         place = f"Line {line}, record {count}" if line == earlier else f"Line {line}"
         if read in (chatgpt.read_chatgpt, claude.read_claude):
             title = fields.get("title") or fields.get("name")

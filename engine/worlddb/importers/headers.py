@@ -15,9 +15,14 @@ _SEPARATORS = ",;\t|"
 _HEADER_LINES = 20
 # Columns that would go to the metadata unnoticed, though they most likely hold a time.
 _LIKELY = {
-    "valid_from": re.compile(r"(?:date_)?(?:valid_?)?(?:from|start|begin|since)(?:_?(?:date|time|year|at))?|date"),
-    "valid_to": re.compile(r"(?:date_)?(?:valid_?)?(?:to|end|until)(?:_?(?:date|time|year|at))?"),
-    "at": re.compile(r"time|timestamp|date|datetime|date_time|created_at|sent_at|when|ts"),
+    field: re.compile(
+        rf"(?:(?:date|time|year|valid|effective)_?)?(?:{words})(?:_?(?:date|time|year|at|on))?(?:_?\(.*)?"
+    )
+    for field, words in {
+        "valid_from": "from|start|started|starts|begin|began|since|date|year",
+        "valid_to": "to|end|ended|ends|until|till",
+        "at": "time|timestamp|date|created|sent|when|ts",
+    }.items()
 }
 
 
@@ -26,6 +31,8 @@ class Header(NamedTuple):
     # How many lines come before the first row, and how many of those are titles.
     lines: int
     titles: int
+    # The header's own cells, folded.
+    spelt: list[str]
     # For each column, the field that it fills or else its own name.
     names: list[str]
     fields: tuple[str, ...]
@@ -43,27 +50,33 @@ def find_header(lines: list[str], columns: dict[str, str]) -> Header | None:
             names = [fold(cell) for cell in _cells(line, separator)]
             if is_numbered:
                 names = [str(number) for number in range(1, len(names) + 1)] if any(names) else []
-            if len(names) > 1 and (header := _mapped(names, columns)):
-                titles = sum(bool(each.strip(f'{_SEPARATORS}" \n')) for each in lines[:place])
-                return Header(separator, place + (not is_numbered), titles, *header)
+            titles = sum(bool(each.strip(f'{_SEPARATORS}" \n')) for each in lines[:place])
+            following = next(filter(str.strip, lines[place + 1 :]), "")
+            # Notes may hold a list of words, or a table among their paragraphs.
+            is_in_notes = titles and not columns and (line.startswith("|") or len(_cells(following, separator)) < 2)
+            if len(names) > 1 and not is_in_notes and (header := _mapped(names, columns)):
+                return Header(separator, place + (not is_numbered), titles, names, *header)
     return None
 
 
 def apparent_columns(lines: list[str]) -> list[str] | None:
     """The first row of what looks like a table: at least two lines that divide alike, unlike sentences with commas."""
     filled = list(islice(filter(str.strip, lines), _HEADER_LINES))
-    for separator in _SEPARATORS[:3]:
-        rows = [_cells(line, separator) for line in filled]
-        width = len(rows[-1]) if rows else 0
-        alike = [row for row in rows if len(row) == width]
-        if width > 1 and len(alike) >= max(2, 0.6 * len(rows)) and not any(cell[:1] == " " for cell in alike[0]):
-            return next((row for row in alike if all(row)), None)
+    for separator in _SEPARATORS:
+        width = len(_cells(filled[-1], separator)) if filled else 0
+        alike = [line for line in filled if len(_cells(line, separator)) == width and line.strip(f"{separator} \n")]
+        if width < 2 or len(alike) < max(2, 0.6 * len(filled)) or alike[0].startswith("|"):
+            continue
+        names = next((row for line in alike if len(row := [*filter(None, _cells(line, separator))]) > 1), None)
+        is_spaced = f"{separator} " in alike[0]
+        if names and (not is_spaced or (width > 2 and all(name.strip().isidentifier() for name in names))):
+            return names
     return None
 
 
 def _cells(line: str, separator: str) -> list[str]:
     with suppress(csv.Error):
-        return next(csv.reader([line], delimiter=separator), [])
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return []
 
 

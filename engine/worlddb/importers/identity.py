@@ -7,7 +7,7 @@ import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
-from worlddb.importers.records import Changed, Record, text_of
+from worlddb.importers.records import Changed, Record, literal_of
 from worlddb.requests import Claim, Event
 from worlddb_ledger.errors import Rejected
 
@@ -18,6 +18,7 @@ class Identities:
     """Remembers digests of a file's events, in a temporary table that moves to disk as it grows."""
 
     def __init__(self) -> None:
+        self._last_turn: bytes | None = None
         self._table = sqlite3.connect("")
         self._table.executescript(
             """
@@ -33,6 +34,7 @@ class Identities:
     def identify(self, record: Record) -> None:
         """Key what has no key, and drop what repeats an earlier key with the same content."""
         events = []
+        self._last_turn = None if record.is_conversation else self._last_turn
         for event in record.events:
             content = _content_digest(event)
             if event.key is not None:
@@ -41,7 +43,11 @@ class Identities:
             elif event.at is not None:
                 events.append(replace(event, occurrence=self._count(content)))
             else:
-                events.append(replace(event, key=self._made_key(content)))
+                # "Yes" is another message in another chat, and only what it answers says so.
+                answering = content if not (event.role and self._last_turn) else _digest([self._last_turn, content])
+                events.append(replace(event, key=self._made_key(answering)))
+            self._last_turn = content if event.role else None
+        self._last_turn = None if record.is_conversation else self._last_turn
         record.events = events
         record.facts = list(self._keyed(record.facts, "value", record))
         record.relations = list(self._keyed(record.relations, "entity", record))
@@ -50,7 +56,7 @@ class Identities:
         for fact in facts:
             # Stored keys are made from this too.
             times = [time and tuple(time) for time in (fact.valid_from, fact.valid_to)]
-            content = _digest([kind, fact.subject, fact.predicate, text_of(fact), *times, fact.metadata])
+            content = _digest([kind, fact.subject, fact.predicate, literal_of(fact), *times, fact.metadata])
             if fact.key is None:
                 yield replace(fact, key=self._made_key(content))
             elif self._is_new(fact.key, 0, content, record):

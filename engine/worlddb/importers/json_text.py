@@ -12,8 +12,13 @@ from worlddb_ledger.errors import InvalidInput
 
 _CHUNK = 2**18
 _SPACE = re.compile(r"\s*")
-# An array, Mem0's wrapper around one, or an object that goes on over several lines.
-_DOCUMENT = re.compile(r'\s*(?:\[|\{\s*"(?:results|count)"|\{(?:.*[\[{,])?[ \t]*\n)', re.IGNORECASE)
+# The arrays that are streamed, where Mem0 and the MCP memory server wrap their records in an object.
+_WRAPPED = ("results", "relations", "entities")
+# An array, such a wrapper, or an object that goes on over several lines.
+_DOCUMENT = re.compile(
+    rf'\s*(?:\[|\{{\s*"(?:{"|".join(_WRAPPED)}|count|next)"|\{{(?:.*[\[{{])?[ \t]*\n|\{{.*,[ \t]*\n(?!\{{))',
+    re.IGNORECASE,
+)
 # Python's decoder, unlike faster ones, takes half a surrogate pair, which a message cut short can hold.
 _decoder = json.JSONDecoder(strict=False)
 
@@ -75,12 +80,13 @@ class _Document:
         for _ in self._members("}"):
             name = str(self._value())
             self._take(":")
-            if name.lower() in ("results", "relations") and self._peek() == "[":
+            if name.lower() in _WRAPPED and self._peek() == "[":
                 has_results = True
                 yield from self._items()
             else:
                 fields[name] = self._value()
-        if not has_results:
+        # Beside the records, a count or a link to the next page is all that may be passed over.
+        if not has_results or any(name.lower() not in ("count", "next", "previous") for name in fields):
             yield line, fields
 
     def _members(self, closing: str) -> Iterator[None]:

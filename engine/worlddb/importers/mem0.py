@@ -9,6 +9,8 @@ from worlddb.importers.records import Changed, Record, Settings, of_messages, sh
 from worlddb.inputs.facts import as_claim, as_entity_name
 from worlddb.inputs.values import as_path
 
+_SCOPES = ("user_id", "agent_id", "app_id", "run_id")
+
 
 class _Memory(Struct):
     memory: str | None
@@ -33,7 +35,8 @@ class _Relation(Struct):
 
 def read_mem0(value: object, settings: Settings) -> Record:
     memory = shaped(value, _Memory, "Mem0")
-    kept = ("user_id", "agent_id", "app_id", "run_id", "categories", "created_at")
+    scopes = {name: str(each) for name in _SCOPES if (each := getattr(memory, name)) not in (None, "")}
+    kept = {name: each for name in ("categories", "created_at") if (each := getattr(memory, name))}
     message = {
         "content": memory.memory or "",
         "role": memory.role or None,
@@ -41,11 +44,11 @@ def read_mem0(value: object, settings: Settings) -> Record:
         # After an update, `created_at` is older than the text.
         "at": read_time(memory.updated_at or memory.created_at or None, "Its time", settings.date_order),
         "key": None if memory.id is None else str(memory.id),
-        "metadata": (memory.metadata or {}) | {name: each for name in kept if (each := getattr(memory, name))},
+        "metadata": (memory.metadata or {}) | kept | scopes,
     }
     record = of_messages(message, settings)
-    # Each user has a world, so that one's memories are never ranked beside another's.
-    record.inside = () if memory.user_id in (None, "") else as_path(("user", str(memory.user_id)))
+    # As the MCP tools do, so that one user's memories are never ranked beside another's.
+    record.inside, *record.placed = [as_path((name.removesuffix("_id"), id)) for name, id in scopes.items()] or [()]
     record.changed = Changed.NEW_VERSION
     return record
 

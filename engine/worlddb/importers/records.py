@@ -54,7 +54,10 @@ class Record(Struct):
     entities: list[tuple[str, str | None]] = []
     # How many things were left out, by reason.
     skipped: dict[str, int] = {}
+    # The world that it goes in, and any that it is also placed in, from the one that is imported into.
     inside: Path = ()
+    placed: list[Path] = []
+    is_conversation: bool = False
     changed: Changed = Changed.MISTAKE
     # Why it could not be read.
     problem: str | None = None
@@ -81,7 +84,7 @@ def of_messages(messages: Iterable[object] | object, settings: Settings, **own: 
     if isinstance(own.get("metadata"), dict):
         keywords["metadata"] = (settings.defaults.get("metadata") or {}) | own["metadata"]
     parsed = read_items(messages, **keywords)
-    return Record(events=parsed.events, skipped={NO_TEXT: parsed.skipped})
+    return Record(events=parsed.events, skipped={NO_TEXT: parsed.skipped}, is_conversation=isinstance(messages, list))
 
 
 def folded(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,6 +105,6 @@ def shaped(value: object, shape: type[T], source: str) -> T:
         raise InvalidInput(f"This is not as {source} writes it: {error}. Correct or remove it.") from None
 
 
-def text_of(fact: Claim) -> str:
-    """Every value that is read from a file is text."""
-    return fact.value.name if isinstance(fact.value, Entity) else str(fact.value.data)
+def literal_of(fact: Claim) -> object:
+    """A relation's is the name of its entity."""
+    return fact.value.name if isinstance(fact.value, Entity) else fact.value.data

@@ -28,6 +28,7 @@ def read_sharegpt(value: object, settings: Settings) -> Record:
     if not turns:
         return Record(skipped={"empty conversations": 1})
     messages = [{"role": _ROLES.get(turn.sender.lower(), turn.sender.lower()), "content": turn.value} for turn in turns]
-    # Stored keys are made from the session's name, so this digest must not change.
-    session = f"chat-{blake3(json.dumps(messages).encode()).hexdigest(8)}" if chat.id in (None, "") else str(chat.id)
+    # Named by its opening, which stays as it grows. Stored keys are made from the name, so the digest must not change.
+    opening = [message for message in messages if message["role"] != "system"][:2]
+    session = f"chat-{blake3(json.dumps(opening).encode()).hexdigest(8)}" if chat.id in (None, "") else str(chat.id)
     return of_messages(messages, settings, session=session)

@@ -1,24 +1,20 @@
 """The rows of a CSV or TSV table, as facts or as messages. Every cell stays text."""
 
 import csv
+import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, TextIO
 
 from worlddb import limits
 from worlddb.importers.chats import read_chat
-from worlddb.importers.dates import end_of, read_time
-from worlddb.importers.headers import FACT_FIELDS, Header
+from worlddb.importers.facts import read_fact
+from worlddb.importers.headers import FACT_FIELDS, Header, fold
 from worlddb.importers.lines import check_text, lines_of
-from worlddb.importers.records import TITLE, NeedsOption, Record, Settings, attempt
-from worlddb.inputs.facts import as_claim
-from worlddb.inputs.values import as_optional_moment
+from worlddb.importers.records import TITLE, Record, Settings, attempt
 from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import Moment
 
-_NO_TIME = {"", "-", "n/a", "na", "null", "none"}
-_NO_END = _NO_TIME | {"present", "now", "ongoing", "current"}
+_DATE = re.compile(r"\d{4}(?:-\d\d){0,2}|\d\d?[/.]\d\d?[/.]\d{4}")
 
 
 def read_table(file: TextIO, header: Header, settings: Settings) -> Iterator[Record]:
@@ -40,7 +36,8 @@ def read_table(file: TextIO, header: Header, settings: Settings) -> Iterator[Rec
                 raise InvalidInput(f"Line {line}: {fault}") from None
             yield Record(f"Line {line}", problem=fault)
         else:
-            if any(cells):
+            # Joined files repeat their header, and Markdown rules it off.
+            if any(cell.strip("-:") for cell in cells) and [*map(fold, cells)] != header.spelt:
                 yield attempt(f"Line {line}", _read_row, cells, header, settings)
 
 
@@ -54,25 +51,11 @@ def _read_row(cells: list[str], header: Header, settings: Settings) -> Record:
     names = (name or f"column_{number}" for number, name in enumerate(header.names, 1))
     rest = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
     row: dict[str, Any] = {field: rest.pop(field, None) for field in header.fields}
-    if header.fields != FACT_FIELDS:
-        return read_chat(row | {"metadata": rest}, settings)
-    row |= _interval(row["valid_from"] or "", row["valid_to"] or "", settings)
-    return Record(facts=[as_claim(row | {"metadata": (settings.defaults.get("metadata") or {}) | rest})])
-
-
-def _interval(first: str, last: str, settings: Settings) -> dict[str, object]:
-    begins = None if first.lower() in _NO_TIME else read_time(first, "valid_from", settings.date_order)
-    ends = None if last.lower() in _NO_END else read_time(last, "valid_to", settings.date_order)
-    start, end = as_optional_moment(begins, "valid_from"), as_optional_moment(ends, "valid_to")
-    if end is not None and settings.inclusive_end:
-        end = as_optional_moment(ends := end_of(ends, end.to_datetime()), "valid_to")
-    if end is not None and start is None and end.us <= Moment.of(datetime.now(UTC)).us:
-        raise InvalidInput(f"It ends ({last}) before it starts, which with no valid_from is now. Give a valid_from.")
-    if end is not None and start is not None and end.us <= start.us:
-        if settings.inclusive_end is None and end.us == start.us:
-            raise NeedsOption(
-                f"It ends where it starts ({last}). Give --inclusive-end if an end covers its whole year, month or "
-                "day, or --exclusive-end if it is the first moment at which the fact no longer holds."
-            )
-        raise InvalidInput(f"It ends ({last}) before it starts ({first}). Correct one of them.")
-    return {"valid_from": begins, "valid_to": ends}
+    is_fact = header.fields == FACT_FIELDS
+    # Empty cells at a row's end are often left out. So, by mistake, are others, and then a date slides into the value.
+    has_slid = _DATE.fullmatch(row["value"] or "") if is_fact else row["content"] is None
+    if has_slid and any(header.names[len(cells) :]):
+        raise InvalidInput(
+            f"It has {len(cells)} cells, and the header has {len(header.names)}. Add the missing ones, even empty."
+        )
+    return (read_fact if is_fact else read_chat)(row | {"metadata": rest}, settings)

@@ -38,6 +38,7 @@ class _Run:
         self._nodes: list[int] = []
         self._edges: dict[Triple, None] = {}
         self._summaries_stand_alone = False
+        self._passed: BitMap | None = None
 
     def run(self) -> Subgraph:
         self._select(self._with_identities(self._start()))
@@ -94,6 +95,7 @@ class _Run:
                 self._check_types(step.way)
             case Keep():
                 self._select(self._passing(step))
+                self._passed = BitMap(self._nodes)
             case EnterWorld():
                 inner = Reading(self._store, replace(reading.filter, world=step.world), reading.view)
                 self._hops = Hops(inner, self._effort, self._outer)
@@ -172,10 +174,18 @@ class _Run:
         while hops.reading.sees(node):
             derived = hops.linked(node, Link.DERIVED_FROM)
             summaries = [each for each in derived if hops.is_kind(each, Kind.SUMMARY) and hops.shows(each)]
+            summaries = list(filter(self._passes_whole, summaries))
             if not summaries:
                 break
             node = max(summaries)
         return node
+
+    def _passes_whole(self, summary: int) -> bool:
+        """One of consolidation's quotes its sources, so it must not bring back any that a filter left out."""
+        made = self._hops.reading.view.tagged(Tag.SUMMARY.of(0))
+        if self._passed is None or summary not in made:
+            return True
+        return (self._hops.authority.covered_by(summary) or BitMap()) - made <= self._passed
 
     def _companions(self, node: int) -> Iterator[int]:
         """The other side of each conflict, the rest of an identity, and support."""

@@ -80,10 +80,12 @@ def list_nodes(
     limit: Annotated[int, Option("--limit", metavar="N", help="How many on a page.")] = 100,
     cursor: Annotated[str | None, Option("--cursor", metavar="CURSOR", help="Where the last page ended.")] = None,
     newest_first: Annotated[bool, Option("--newest-first", help="Start from the last one stored.")] = False,
+    superseded: Annotated[bool, Option("--include-superseded", help="Also what no longer holds.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """List memories in the order that they were stored, a page at a time."""
     keywords = options.read_filter(where, valid_at, known_at)
+    keywords["include_superseded"] = superseded
     with open_to_read(store, world) as scope:
         page = scope.list(
             type=node_type, session=session, limit=limit, cursor=cursor, newest_first=newest_first, **keywords

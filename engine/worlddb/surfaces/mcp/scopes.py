@@ -44,9 +44,10 @@ class Scoped(NamedTuple):
         if reserved := [name for name in SCOPES if name in (metadata or ())]:
             raise InvalidInput(f"{reserved[0]} is a scope. Pass it as an argument, and not in metadata.")
         with self.database.transaction() as tx:
-            id = store(tx.world(self.paths[0]), (metadata or {}) | self.given).ids[0]
+            if not (ids := store(tx.world(self.paths[0]), (metadata or {}) | self.given).ids):
+                raise InvalidInput("The text is empty. Give it some words.")
             for path in self.paths[1:]:
-                tx.world(self.root).link(tx.world(path), "contains", id)
+                tx.world(self.root).link(tx.world(path), "contains", ids[0])
         return tx.receipt
 
     def change_all(self, change: Callable[[World, list[str]], object], *, include_superseded: bool) -> int:

@@ -44,13 +44,17 @@ class Read(BaseModel):
 
 class Written(BaseModel):
     id: str
+    tx: int | None
     recorded_at: str | None
     was_stored_already: bool
 
     @classmethod
     def of(cls, receipt: Receipt) -> "Written":
         return cls(
-            id=receipt.ids[0], recorded_at=show_time(receipt.recorded_at), was_stored_already=receipt.duplicates > 0
+            id=receipt.ids[0],
+            tx=receipt.tx,
+            recorded_at=show_time(receipt.recorded_at),
+            was_stored_already=receipt.duplicates > 0,
         )
 
 

@@ -10,6 +10,7 @@ from worlddb.surfaces.mcp.scopes import Scoped
 from worlddb.surfaces.mcp.shapes import Memory, Written, show_time, show_value
 
 Time = Annotated[str | None, Field(description="ISO 8601, such as 2026-06-08 or 2026-06-08T09:00+02:00.")]
+KnownAt = Annotated[str | int | None, Field(description="A past time in ISO 8601, or the tx of a write.")]
 Id = Annotated[str, Field(description="A memory's id, or its first four or more characters.")]
 Key = Annotated[str | None, Field(description="Makes a retry safe: the same key stores the same memory once.")]
 Limit = Annotated[int, Field(ge=1, le=100)]
@@ -40,7 +41,7 @@ def memory_recall(
     max_tokens: Annotated[int, Field(ge=20, le=16_000)] = 1000,
     where: Annotated[dict[str, Any] | None, Field(description='On metadata: {"floor": {"$gte": 5}}.')] = None,
     valid_at: Time = None,
-    known_at: Time = None,
+    known_at: KnownAt = None,
 ) -> shapes.Recalled:
     """Get cited, dated evidence for a question from what is in all the scopes given, or INSUFFICIENT_EVIDENCE.
 
@@ -60,11 +61,11 @@ def memory_recall(
 
 
 def memory_list(
-    scope: Scoped, limit: Limit = 20, cursor: Cursor = None, include_retired: bool = False
+    scope: Scoped, limit: Limit = 20, cursor: Cursor = None, include_superseded: bool = False
 ) -> shapes.Listed:
     """List the memories that are in all the scopes given, newest first."""
     page = scope.world.list(
-        where=scope.where, limit=limit, cursor=cursor, newest_first=True, include_superseded=include_retired
+        where=scope.where, limit=limit, cursor=cursor, newest_first=True, include_superseded=include_superseded
     )
     return shapes.Listed(memories=[Memory.of(node) for node in page.nodes], cursor=page.cursor)
 
@@ -92,7 +93,7 @@ def memory_retract(world: World, id: Id) -> Written:
 
 
 def memory_retire_all(scope: Scoped) -> shapes.Counted:
-    """Retire every memory that is in all the scopes given. They stay readable as history."""
+    """Retire every memory that holds now and is in all the scopes given. They stay readable as history."""
     scope.require_one()
     count = scope.change_all(lambda world, ids: [world.retire(id) for id in ids], include_superseded=False)
     return shapes.Counted(memories=count, done=True)
@@ -148,13 +149,21 @@ def memory_assert(
             world.define(predicate, single=single)
         return receipt
 
-    return Written.of(scope.write(store))
+    receipt = scope.write(store)
+    # The receipt counts a repeated definition too.
+    is_new = (
+        receipt.duplicates < len(receipt.ids) and scope.world.get(receipt.ids[0]).recorded_at == receipt.recorded_at
+    )
+    return Written.of(receipt).model_copy(update={"was_stored_already": not is_new})
 
 
 def memory_state(
-    scope: Scoped, subject: str, predicate: str, valid_at: Time = None, known_at: Time = None
+    scope: Scoped, subject: str, predicate: str, valid_at: Time = None, known_at: KnownAt = None
 ) -> shapes.Held:
-    """Get the values that hold now, or at `valid_at`. On UNRESOLVED_CONFLICT, retire or retract one of `conflicts`."""
+    """Get the values that hold now, or at `valid_at`. On UNRESOLVED_CONFLICT, retire or retract one of `conflicts`.
+
+    Facts belong to the first scope given, and the others do not narrow them.
+    """
     state = scope.world.state(subject, predicate, valid_at=valid_at, known_at=known_at)
     return shapes.Held(
         status=state.status,
@@ -167,7 +176,7 @@ def memory_state(
 
 
 def memory_history(
-    scope: Scoped, subject: str, predicate: str, known_at: Time = None, limit: Limit = 50, offset: Offset = 0
+    scope: Scoped, subject: str, predicate: str, known_at: KnownAt = None, limit: Limit = 50, offset: Offset = 0
 ) -> shapes.History:
     """Get the periods in which each value of a fact held, earliest first."""
     periods = scope.world.history(subject, predicate, known_at=known_at)
