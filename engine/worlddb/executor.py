@@ -15,6 +15,7 @@ from worlddb.index.arrays import Damaged
 from worlddb.limits import check_limit
 from worlddb.read import documents, listing, merges, nodes, references, search, state, status
 from worlddb.read.edges import list_edges
+from worlddb.read.inspection import beliefs, conflicts, standing, subjects
 from worlddb.read.query import run_query
 from worlddb.read.world_search import search_worlds
 from worlddb.results import Receipt
@@ -73,6 +74,12 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.Count: listing.count,
     requests.GetEdges: list_edges,
     requests.RunQuery: run_query,
+    requests.InspectNodes: standing.inspect_nodes,
+    requests.InspectSubject: subjects.inspect_subject,
+    requests.InspectBeliefs: beliefs.inspect_beliefs,
+    requests.InspectNeighbours: subjects.inspect_neighbours,
+    requests.InspectConflicts: conflicts.inspect_conflicts,
+    requests.InspectCommits: changes.inspect_commits,
     requests.RegisterEdgeType: register_edge_type,
     requests.GetHead: status.head,
     requests.GetStats: status.stats,

@@ -276,6 +276,8 @@ class GetIdentity(Request, frozen=True):
 class ListMerges(Request, frozen=True):
     filter: Filter
     status: MergeStatus | None = MergeStatus.PENDING
+    limit: int | None = None
+    cursor: str | None = None
 
 
 class List(Request, frozen=True):
@@ -352,6 +354,43 @@ class RunQuery(Request, frozen=True):
     max_nodes: int = 1000
     # No step may leave this world.
     within: Path = ()
+
+
+class InspectNodes(Request, frozen=True):
+    filter: Filter
+    ids: list[str]
+
+
+class InspectSubject(Request, frozen=True):
+    """`id` is an entity's, or that of a fact about it. So it is in the next two."""
+
+    filter: Filter
+    id: str
+
+
+class InspectBeliefs(Request, frozen=True):
+    filter: Filter
+    id: str
+    predicate: str
+
+
+class InspectNeighbours(Request, frozen=True):
+    filter: Filter
+    id: str
+    limit: int = 16
+    cursor: str | None = None
+
+
+class InspectConflicts(Request, frozen=True):
+    filter: Filter
+    limit: int = 10
+    cursor: str | None = None
+
+
+class InspectCommits(Request, frozen=True):
+    """The last commits up to `tx`, or the latest."""
+
+    tx: int | None = None
 
 
 class GetHead(Request, frozen=True):

@@ -6,7 +6,7 @@ from itertools import chain
 from worlddb_ledger.entries import INFERRED, REGISTERED_LINKS, Link
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.storage import Family
-from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack
+from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack, unpack
 
 # The built-in types that callers can name.
 LINKS = {link.name.lower(): link for link in Link if link is not Link.MERGED}
@@ -73,6 +73,12 @@ class Graph:
     def state(self, source: int, link: int, target: int) -> bool | None:
         """True if the edge is there, False if it was unlinked, and None if it never was."""
         return next((linked for _, _, linked in self._states(OUTGOING, source, pack(link) + pack(target))), None)
+
+    def last_changed(self, node: int, link: int) -> int:
+        """The last commit that linked or unlinked an edge of this type, to or from the node; else 0."""
+        runs = (self._source.scan(Family.TABLES, table + pack(node) + pack(link)) for table in (OUTGOING, INCOMING))
+        commits = (unpack(suffix[-8:]) for suffix, _ in chain.from_iterable(runs))
+        return max((tx for tx in commits if tx <= self._tx), default=0)
 
     def identity(self, entity: int, is_visible: Callable[[int], bool]) -> list[int]:
         """The entities that accepted merges make one with this, itself included, lowest first."""

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import msgspec
 
@@ -36,6 +36,12 @@ class Timeline:
 
     def periods(self) -> list[Period]:
         return find_periods(self._backward(FOREVER), self._retirements(BEGINNING, FOREVER), self.single)
+
+    def last_periods(self, count: int, time: int) -> tuple[list[Period], int | None]:
+        """Return the periods of the last assertions that start by `time`, and their first start if others precede."""
+        window = list(islice(self._backward(time), count + 1))
+        since = window[count - 1].start if len(window) > count else None
+        return find_periods(window[:count], self._retirements(since or BEGINNING, FOREVER), self.single), since
 
     def holding(self, time: int) -> list[Period]:
         """Return the periods that cover `time`, as far as then: later starts and retirements are not read.

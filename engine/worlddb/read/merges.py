@@ -7,14 +7,21 @@ from worlddb.requests import ListMerges
 from worlddb.results import Merge, MergeStatus
 from worlddb.store import Store
 from worlddb_ledger.entries import Kind, Link
+from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
 
 
 def list_merges(store: Store, request: ListMerges) -> list[Merge]:
     reading = Reading(store, request.filter)
     numbers = reading.known_only(reading.view.tagged(Tag.KIND.of(Kind.PROPOSAL)) & reading.scope.structure)
-    merges = []
-    for stored in store.ledger.nodes(list(numbers)):
+    if request.cursor is not None:
+        if (last := store.ledger.number_of(bytes.fromhex(request.cursor))) is None or last not in numbers:
+            raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
+        numbers = numbers[numbers.rank(last) :]
+    merges: list[Merge] = []
+    for stored in store.ledger.each_node(numbers):
+        if len(merges) == request.limit:
+            break
         if stored.body is None:
             continue
         about = stored.content().metadata

@@ -51,7 +51,11 @@ def history(store: Store, request: GetHistory) -> list[Period]:
             "Pass the one you mean, from world.entity(name, kind=...), or ask in its own world."
         )
     timelines = [Authority(reading).timeline(subject, request.predicate) for subject in subjects]
-    found = [period for timeline in timelines for period in timeline.periods()]
+    return describe_periods(reading, [period for timeline in timelines for period in timeline.periods()])
+
+
+def describe_periods(reading: Reading, found: list[periods.Period]) -> list[Period]:
+    store = reading.store
     facts = [store.ledger.nodes([stretch.assertion.fact for stretch in period.stretches]) for period in found]
     offsets = _offsets(chain.from_iterable(facts))
     shown = []

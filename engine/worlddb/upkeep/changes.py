@@ -1,13 +1,15 @@
 """`changes`: the log as callers read it, a bounded page of commits at a time."""
 
+from collections import Counter
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 
 from worlddb.inputs.values import show_path
 from worlddb.read.nodes import node_fields
-from worlddb.requests import GetChanges
+from worlddb.requests import GetChanges, InspectCommits
 from worlddb.results import Node
 from worlddb.store import Store
 from worlddb_ledger.entries import (
@@ -31,6 +33,7 @@ from worlddb_ledger.records import Stored
 _PAGE_COMMITS = 256
 _PAGE_CHANGES = 4096
 _PAGE_CHARACTERS = 8_000_000
+_INSPECTED_COMMITS, _INSPECTED_ENTRIES, _INSPECTED_CHANGES = 15, 100_000, 4
 # They only serve facts and edges, which have changes of their own.
 _UNSHOWN = (Kind.TIMELINE, Kind.EDGE_TYPE)
 
@@ -70,6 +73,28 @@ def changes(store: Store, request: GetChanges) -> list[Commit]:
         count += len(found)
         characters += sum(len(change.node.text) for change in found if change.node is not None)
         if count >= _PAGE_CHANGES or characters >= _PAGE_CHARACTERS:
+            break
+    return page
+
+
+def inspect_commits(store: Store, request: InspectCommits) -> list[dict[str, Any]]:
+    """Newest first, each with its head, what it added, and its first few changes."""
+    last = store.tip().tx if request.tx is None else min(request.tx, store.tip().tx)
+    page, read = [], 0
+    for tx in range(last, max(0, last - _INSPECTED_COMMITS), -1):
+        commit = store.ledger.commit(tx)
+        entries = commit.decode_entries()
+        added = Counter(each.kind for each in entries if isinstance(each, NodeEntry) and each.kind in MEMORIES)
+        first = list(islice(filter(None, (_describe(store, entry) for entry in entries)), _INSPECTED_CHANGES + 1))
+        page.append(
+            {
+                "commit": Commit(tx, Moment(commit.recorded_at).to_datetime(), first[:_INSPECTED_CHANGES]),
+                "is_cut": len(first) > _INSPECTED_CHANGES,
+                "root": store.ledger.root(tx).hex(),
+                "added": {kind.name.lower(): count for kind, count in added.items()},
+            }
+        )
+        if (read := read + len(entries)) >= _INSPECTED_ENTRIES:
             break
     return page
 

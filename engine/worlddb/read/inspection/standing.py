@@ -1,0 +1,30 @@
+"""Nodes by id, each with whether it holds, and its first sources."""
+
+from typing import Any
+
+from worlddb.read.authority import Authority
+from worlddb.read.nodes import load_nodes, locate
+from worlddb.read.selection import Reading
+from worlddb.requests import InspectNodes
+from worlddb.store import Store
+
+_SOURCES = 5
+
+
+def inspect_nodes(store: Store, request: InspectNodes) -> list[dict[str, Any]]:
+    reading = Reading(store, request.filter)
+    return describe_nodes(Authority(reading), [locate(reading, each) for each in request.ids])
+
+
+def describe_nodes(authority: Authority, numbers: list[int]) -> list[dict[str, Any]]:
+    store, described = authority.reading.store, []
+    for number, node in zip(numbers, load_nodes(store, numbers), strict=True):
+        sources = load_nodes(store, authority.support(number).sources[:_SOURCES])
+        described.append({"node": node, "standing": standing_of(authority, number), "sources": sources})
+    return described
+
+
+def standing_of(authority: Authority, node: int) -> str:
+    if not authority.reading.believes(node):
+        return "retracted"
+    return "holds" if authority.holds(node) else "does not hold"
