@@ -39,6 +39,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "rebuild": upkeep.rebuild,
     "reembed": upkeep.reembed,
     "serve": serving.serve,
+    "ui": serving.ui,
     "token": serving.token,
     "mcp": serving.mcp,
     "eval": evaluating.evaluate,

@@ -1,4 +1,4 @@
-"""The commands that serve a store: serve, token and mcp."""
+"""The commands that serve a store: serve, ui, token and mcp."""
 
 import signal
 import socket
@@ -21,6 +21,7 @@ from worlddb.remote.local_server import LocalServer
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.consolidating import load_extractor, load_summarizer
 from worlddb.surfaces.cli.output import hint, print_json
+from worlddb.surfaces.cli.stores import check_exists
 from worlddb.surfaces.cli.upkeep import WholeStore
 from worlddb.surfaces.http.tokens import Tokens, issue_token
 from worlddb_ledger.errors import InvalidInput, Unavailable
@@ -51,7 +52,8 @@ def serve(
 ) -> None:
     """Serve the store over HTTP, and to this machine's shared=True clients, until it is interrupted."""
     _require("server", "fastapi", "prometheus_client", "uvicorn")
-    from worlddb.surfaces.http.app import Server, is_loopback
+    from worlddb.surfaces.http.app import Server
+    from worlddb.surfaces.http.routes import is_loopback
 
     if tokens is None and not is_loopback(host):
         raise InvalidInput(f"Anyone who can reach {host} could use the store. Pass --tokens, from worlddb token.")
@@ -68,6 +70,21 @@ def serve(
         server = Server(gateway, known)
         with closing(LocalServer(folder, gateway, may_leave=False)):
             _run(server.app, listener, "", as_json)
+
+
+def ui(
+    store: options.Store,
+    world: Annotated[str, Option("--world", metavar="PATH", help="The world to start in.")] = "",
+    port: Port = 7413,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show the store in a browser, on this machine alone, until it is interrupted."""
+    _require("server", "fastapi", "uvicorn")
+    from worlddb.surfaces.explorer.alone import exploring
+
+    check_exists(store)
+    with _listen("127.0.0.1", port) as listener, exploring(Path(as_file_path(store)), as_path(world)) as app:
+        _run(app, listener, "/ui/", as_json)
 
 
 def token(
@@ -133,7 +150,7 @@ def _run(app: Any, listener: socket.socket, path: str, as_json: bool) -> None:
     if as_json:
         print_json({"url": url})
     else:
-        hint(f"Serving at {url}" + ("" if path else f". The routes are listed at {url}/docs"))
+        hint(f"Serving at {url}" + ("" if path else f". The routes are at {url}/docs, and the explorer at {url}/ui/"))
     config = uvicorn.Config(
         app, log_level="warning", access_log=False, proxy_headers=False, timeout_graceful_shutdown=_SHUTDOWN_S
     )

@@ -31,9 +31,13 @@ def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Databas
 
 def open_to_change(store: Path) -> worlddb.Database:
     """For commands that make no sense on a new store."""
+    check_exists(store)
+    return worlddb.open(store, shared=_is_served(store))
+
+
+def check_exists(store: Path) -> None:
     if not store.is_dir() or not any(store.iterdir()):
         raise worlddb.InvalidInput(f"There is no store at {store}. Check the path.")
-    return worlddb.open(store, shared=_is_served(store))
 
 
 @contextmanager

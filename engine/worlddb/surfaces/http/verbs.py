@@ -9,6 +9,7 @@ import msgspec
 
 from worlddb.api.database import Database
 from worlddb.api.world import World
+from worlddb.executor import Executor
 from worlddb.results import Entity, Head, Page
 from worlddb_ledger.errors import InvalidInput
 
@@ -49,14 +50,17 @@ class Verb(NamedTuple):
     method: Callable[..., Any]
     body: Any
 
-    def __call__(self, database: Database, data: bytes) -> bytes:
-        try:
-            body = msgspec.json.decode(data or b"{}", type=self.body)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise InvalidInput(f"The body does not fit {self.path}: {error}. See /docs.") from None
-        arguments = msgspec.structs.asdict(body)
+    def answer(self, caller: Executor, data: bytes) -> bytes:
+        database, arguments = Database(caller), msgspec.structs.asdict(read_body(self.path, data, self.body))
         result = self.method(database.world(arguments.pop("world")) if "world" in arguments else database, **arguments)
         return msgspec.json.encode(result._asdict() if isinstance(result, Page) else result)
+
+
+def read_body(path: str, data: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(data or b"{}", type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"The body does not fit {path}: {error}. See /docs.") from None
 
 
 def _verb(owner: type, name: str) -> Verb:

@@ -1,0 +1,1 @@
+"""The web explorer: a page that ships in the package, and the calls that only it makes."""

@@ -1,0 +1,52 @@
+"""The application of `worlddb ui`: the page, on a store that is free, served, or held by another process."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+
+from worlddb import requests
+from worlddb.api.opening import open_local
+from worlddb.executor import Executor
+from worlddb.remote.access import allowed
+from worlddb.remote.client import RemoteExecutor
+from worlddb.remote.gateway import Gateway
+from worlddb.remote.local_server import LocalServer
+from worlddb.remote.sharing import SharedTransport, is_served
+from worlddb.surfaces.explorer.calls import Setting
+from worlddb.surfaces.explorer.site import mount
+from worlddb.surfaces.http.routes import Routes
+from worlddb.surfaces.http.verbs import VERBS
+from worlddb_ledger.errors import StoreLocked
+
+# The public routes that the page calls. A viewer has no call to offer `erase_all`.
+_VERBS = "list count search recall state retire retract accept_merge reject_merge store/head store/stats store/verify"
+_HELD = "Another process has this store open, and runs no server. Close it there and start worlddb ui again."
+
+
+@contextmanager
+def exploring(folder: Path, start: requests.Path) -> Iterator[FastAPI]:
+    with ExitStack() as opened:
+        executor, read_only = _open(folder, opened)
+        routes = Routes(lambda request, access, _: executor.run(allowed(request, access)), None, None)
+        for verb in VERBS:
+            if verb.path.removeprefix("/v1/") in _VERBS.split():
+                routes.add_json(verb.path, verb.answer)
+        mount(routes, Setting(folder.name, start, read_only))
+        routes.app.add_route("/", lambda _: RedirectResponse("ui/"))
+        yield routes.app
+
+
+def _open(folder: Path, opened: ExitStack) -> tuple[Executor, str | None]:
+    """Return the way to the store, and why it cannot write."""
+    if is_served(folder):
+        return opened.enter_context(closing(RemoteExecutor(SharedTransport(folder, {})))), None
+    try:
+        executor = opened.enter_context(closing(open_local(folder)))
+    except StoreLocked:
+        return opened.enter_context(closing(open_local(folder, read_only=True))), _HELD
+    # So that the other commands, and shared=True, still work meanwhile.
+    opened.enter_context(closing(LocalServer(folder, Gateway(executor), may_leave=False)))
+    return executor, None

@@ -1,0 +1,92 @@
+// The pieces that views share.
+
+import { address, worldOf } from "./address.js";
+import { fill, html } from "./dom.js";
+import * as format from "./format.js";
+
+export function heading(title, about, ...actions) {
+  return html("header.heading", html("div", html("h1", title), about && html("p", about)), actions);
+}
+
+export function card(title, ...content) {
+  return html("section.card", title && html("h2", title), content);
+}
+
+export const empty = (title, ...advice) => html("div.empty", html("strong", title), html("p", advice));
+export const failure = (error) => html("p.failure", { role: "alert" }, error.message);
+export const badge = (text, tone = "quiet") => html(`span.badge.${tone}`, text);
+export const hash = (digits) => html("code.hash", { title: digits }, digits.slice(0, 12));
+export const field = (label, control) => html("label.field", html("span", label), control);
+
+export function facts(pairs) {
+  const given = Object.entries(pairs).filter(([, value]) => value != null && value !== false);
+  return html("dl.facts", given.map(([name, value]) => [html("dt", name), html("dd", value)]));
+}
+
+// A form whose fields become options of the address.
+export function form(name, submit, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    submit(Object.fromEntries(new FormData(event.target)));
+  };
+  return html(`form.${name}`, { onsubmit }, content);
+}
+
+// Fills the element when its content comes, so that a slow part does not hold up the view.
+export function later(element, loading) {
+  element.setAttribute("aria-busy", "true");
+  loading
+    .then((content) => fill(element, content), (error) => fill(element, failure(error)))
+    .finally(() => element.removeAttribute("aria-busy"));
+  return element;
+}
+
+// `load(cursor)` gives `{items, cursor}`. Each page is added to the list, after a click on the button.
+export async function paged(list, label, load, whenEmpty) {
+  const foot = html("div.more");
+  const add = async (cursor) => {
+    const page = await load(cursor);
+    list.append(...page.items);
+    fill(foot, page.cursor != null && html("button", { type: "button", onclick: () => more(page.cursor) }, label));
+    return page;
+  };
+  const more = async (cursor) => {
+    const button = foot.firstChild;
+    button.disabled = true;
+    try {
+      const { items } = await add(cursor);
+      (items[0]?.querySelector("a, button") ?? foot.firstChild)?.focus();
+    } catch (error) {
+      button.disabled = false;
+      fill(foot, button, failure(error));
+    }
+  };
+  const first = await add(null);
+  return first.items.length || first.cursor != null ? [list, foot] : whenEmpty;
+}
+
+export function linkTo(world, node) {
+  return address(node.type === "entity" ? "graph" : "memory", world, { id: node.id });
+}
+
+// Who, when and where. The world is named only if it is not the one in view.
+export function byline(world, node) {
+  const home = worldOf(node);
+  return html(
+    "div.byline",
+    node.type !== "event" && badge(node.type, node.fact ? "accent" : "quiet"),
+    (node.speaker ?? node.role) && html("bdi.who", node.speaker ?? node.role),
+    node.fact ? html("span", format.span(node.fact)) : node.at && html("span", format.time(node.at)),
+    node.session && html("bdi", node.session),
+    String(home) !== String(world) && html("bdi.home", home.join(" / ") || "root"),
+  );
+}
+
+export function memoryRow(world, node, { before, after, text = node.text } = {}) {
+  const line = byline(world, node);
+  line.append(...[after].flat().filter(Boolean));
+  const body = html("div", line, html("p.text", { dir: "auto" }, format.cut(text, 600)));
+  return html("li", html("a.memory", { href: linkTo(world, node) }, before, body));
+}
+
+export const standingBadge = (standing) => standing !== "holds" && badge(standing, "warn");

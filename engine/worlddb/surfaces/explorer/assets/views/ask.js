@@ -1,0 +1,135 @@
+// A question, the pack that recall gives for it, the gate's reason, and each lane's part.
+
+import { address, go } from "../address.js";
+import { html } from "../dom.js";
+import * as format from "../format.js";
+import { badge, card, empty, facts, failure, field, form, heading, linkTo, memoryRow } from "../parts.js";
+import { call, inspect } from "../server.js";
+
+const SHOWN_BY_LANE = 3;
+const SIGNALS = {
+  cosine: "Closest meaning",
+  first_cosine: "Meaning of the best hit",
+  coverage: "Words that one hit covers",
+  known_words: "Words that the world knows",
+  on_date: "A matching date",
+  other_speaker: "Said by someone else",
+  unknown_subject: "An unknown name",
+};
+
+export async function ask({ world, options }) {
+  const top = [heading("Ask", "Recall gives cited evidence, or refuses. No model writes an answer."), box(world, options)];
+  if (!options.question?.trim()) {
+    return [top, card(null, empty("Ask this world something", "You will see the pack, and why it is what it is."))];
+  }
+  let recall;
+  try {
+    recall = await call("recall", {
+      world,
+      question: options.question,
+      max_tokens: Number(options.max_tokens ?? 2000),
+      strictness: Number(options.strictness ?? 0.5),
+      valid_at: options.valid_at,
+      known_at: format.knownAt(options.known_at),
+    });
+  } catch (error) {
+    if (error.status !== 400) throw error;
+    return [top, failure(error)];
+  }
+  const { trace } = recall;
+  const wanted = Object.values(trace.lanes).flatMap((found) => found.slice(0, SHOWN_BY_LANE)).map(({ id }) => id);
+  const found = await inspect("nodes", { world, ids: [...new Set([...wanted, ...(trace.ambiguous ?? [])])] });
+  const nodes = new Map(found.map(({ node }) => [node.id, node]));
+  const why = html("div", gate(recall), lanes(world, recall, nodes));
+  return [top, html("div.columns", html("div", pack(world, recall, nodes)), why)];
+}
+
+function box(world, options) {
+  const input = (name, more) => html("input", { name, value: options[name], autocomplete: "off", ...more });
+  const isSet = ["max_tokens", "strictness", "valid_at", "known_at"].some((name) => name in options);
+  const question = { placeholder: "What would you like to recall?", "aria-label": "Question", required: true };
+  return form(
+    "question",
+    (given) => go(address("ask", world, given)),
+    html("div.bar", input("question", { ...question, "data-focus": true }), html("button.primary", "Recall")),
+    html(
+      "details",
+      { open: isSet },
+      html("summary", "Options"),
+      html(
+        "div.fields",
+        field("Budget in tokens", input("max_tokens", { type: "number", min: 1, placeholder: "2000" })),
+        field("Strictness", input("strictness", { type: "number", min: 0, max: 1, step: "any", placeholder: "0.5" })),
+        field("True at", input("valid_at", { placeholder: "now, or 2025-03-15" })),
+        field("Known at", input("known_at", { placeholder: "now, a time or a tx" })),
+      ),
+    ),
+  );
+}
+
+function pack(world, recall, nodes) {
+  if (recall.reason) {
+    const sides = [...recall.conflicts, ...(recall.trace.ambiguous ?? []).map((id) => nodes.get(id))];
+    return card(
+      ["Refused", badge(recall.reason, "warn")],
+      html("p.verdict", format.REASONS[recall.reason]),
+      sides.length > 0 && html("ul.rows", sides.map((node) => memoryRow(world, node))),
+      recall.conflicts.length > 0 && html("div.more", html("a.button", { href: address("review", world) }, "Settle it")),
+    );
+  }
+  const row = (node) => {
+    const by = Object.keys(recall.trace.lanes).filter((lane) => recall.trace.lanes[lane].some(({ id }) => id === node.id));
+    const marks = html("span.marks", by.map((lane) => html(`span.dot.${lane}`, { title: `Among the best by ${lane}` })));
+    const after = [node.outdated && badge("outdated", "warn"), marks];
+    return memoryRow(world, node, { before: html("span.citation", node.citation), after, text: node.quote });
+  };
+  const size = [format.counted(recall.tokens, "token"), recall.omitted > 0 && `, ${format.number(recall.omitted)} left out`];
+  return card(
+    ["The pack", badge(recall.status, "good"), html("small", size)],
+    html("ol.rows.pack", recall.evidence.map(row)),
+    html("details", html("summary", "As a model would read it"), html("pre", recall.text)),
+  );
+}
+
+function gate({ trace }) {
+  const read = `${format.memories(trace.eligible)} passed the filter, as of tx ${trace.tx}.`;
+  if (!trace.gate) return card("The gate", html("p.note", `It was not reached. ${read}`));
+  const { supported, stated, score, threshold, signals } = trace.gate;
+  const figures = `${score.toFixed(2)} against a threshold of ${threshold.toFixed(2)}`;
+  let reason = `The best hits score ${figures}.`;
+  if (stated) reason = `The question names the subject and predicate of ${format.counted(stated, "fact")}, so the ledger decides.`;
+  else if (!supported && signals.unknown_subject) reason = "The question is about a name that this world has never heard.";
+  else if (!supported && score >= threshold) reason = "No hit shares a word with the question.";
+  const shown = Object.entries(signals).filter(([name]) => name !== "bias");
+  const signal = ([name, value]) => [SIGNALS[name] ?? name, [html("meter", { value, "aria-hidden": "true" }), value.toFixed(2)]];
+  return card(
+    ["The gate", supported ? badge("passed", "good") : badge("refused", "warn")],
+    html("p.note", `${reason} ${read}`),
+    html("div.signals", facts(Object.fromEntries(shown.map(signal)))),
+  );
+}
+
+function lanes(world, { trace, evidence }, nodes) {
+  const citations = new Map(evidence.map((node) => [node.id, node.citation]));
+  const hit = ({ id, score }) =>
+    html(
+      "li",
+      html(
+        "a",
+        { href: linkTo(world, nodes.get(id)) },
+        html("span.score", score?.toFixed(2)),
+        html("bdi", format.cut(nodes.get(id).text, 100)),
+        citations.has(id) && html("span.citation", citations.get(id)),
+      ),
+    );
+  const lane = ([name, found]) => {
+    const packed = found.filter(({ id }) => citations.has(id)).length;
+    const part = found.length ? evidence.length > 0 && `${packed} of its best ${found.length} packed` : "found nothing";
+    const title = html("h3", html(`span.dot.${name}`), name, html("small", part));
+    return html("div.lane", title, html("ol", found.slice(0, SHOWN_BY_LANE).map(hit)));
+  };
+  const out = Object.entries(Object.groupBy([...trace.removed, ...trace.dropped], ({ reason }) => reason));
+  const left = out.map(([reason, items]) => `${reason} (${format.number(items.length)})`).join(", ");
+  const all = Object.entries(trace.lanes);
+  return all.length > 0 && card("The lanes", all.map(lane), left && html("p.note", `Left out: ${left}.`));
+}
