@@ -9,8 +9,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 demo: $(VENV)/.runtime
 	@$(BIN)/worlddb demo
 
+# The explorer's tests need chromium on the PATH, or a browser named by WORLDDB_TEST_BROWSER. With neither they are skipped.
 test: $(VENV)/.development
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -rfEs
 
 # Several GB, unless torch is installed already.
 test-torch: $(VENV)/.development

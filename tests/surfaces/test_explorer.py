@@ -1,0 +1,409 @@
+"""The explorer, driven in headless Chromium, and the reads that only it makes."""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+from contextlib import contextmanager
+from types import SimpleNamespace
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from starlette.testclient import TestClient
+from typer.testing import CliRunner
+
+import worlddb
+from servers import COMMAND, send, serving
+from worlddb import requests
+from worlddb.read.inspection import beliefs, conflicts
+from worlddb.surfaces.cli import app
+from worlddb.surfaces.explorer import alone
+from worlddb.surfaces.explorer.calls import CALLS
+from worlddb.surfaces.http.tokens import issue_token
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
+AS_TEXT = r"<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
+QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+ODD_WORLD = ("odd", f"a/b%2F&#{MARKUP}")
+
+
+def fill(db):
+    nia = db.world("acme/nia")
+    turns = [{"speaker": "Nia", "content": f"Remark number {number}."} for number in range(24)]
+    turns[12] = {"speaker": "Nia", "content": "The spare key is under the blue flowerpot."}
+    said = nia.add(turns, session="chat", at="2025-01-12")
+    db.world("acme").define("lives_in", single=True)
+    moved = nia.assert_fact("Nia", "lives_in", "Ostrel", valid_from="2024-06-01", sources=said.ids[:1])
+    nia.assert_fact("Nia", "lives_in", "Tarnwick", valid_from="2023-01-10")
+    nia.assert_fact("Nia", "owns", nia.entity("Juniper", kind="cat"))
+    nia.assert_facts({"subject": "Juniper", "predicate": "weighed", "value": 2**60 + grams} for grams in range(20))
+    for world in ("acme/disputed", "acme/settled"):
+        db.world(world).assert_facts(
+            {"subject": name, "predicate": "lives_in", "value": town, "valid_from": "2024"}
+            for name, town in [("Teo", "Velmar"), ("Teo", "Selk"), ("Orla Venn", "Selk"), ("Orla V.", "Selk")]
+        )
+    with db.transaction() as tx:
+        for number in range(30):
+            tx.world(f"many/{number}").add(f"Pallet {number}")
+    odd = db.world(ODD_WORLD)
+    said = odd.add(f"Beacon {MARKUP}", speaker=MARKUP, session=MARKUP, key=MARKUP, metadata={MARKUP: MARKUP})
+    entity = odd.entity(MARKUP, kind=MARKUP)
+    odd.define(MARKUP, single=True)
+    for value in (MARKUP, "plain"):
+        odd.assert_fact(entity, MARKUP, value, valid_from="2024", sources=said.ids)
+    odd.link(odd.entity("Twin").id, "same_as", entity.id)
+    return moved.tx
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("explorer")
+    store, file = folder / "store.wdb", folder / "tokens"
+    with worlddb.open(store, embedder=None, sync=False) as db:
+        moved = fill(db)
+    tokens = {"root": issue_token(file, "", True), "reader": issue_token(file, "acme", False)}
+    with (
+        serving("serve", store, "--tokens", file) as server,
+        worlddb.connect(server.url, token=tokens["root"]) as db,
+    ):
+        yield SimpleNamespace(url=server.url, store=store, db=db, moved=moved, **tokens)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    name = os.environ.get("WORLDDB_TEST_BROWSER")
+    program = shutil.which(name or "chromium")
+    if not name and not program:
+        pytest.skip("The explorer's tests need Chromium: apt-get install chromium, or set WORLDDB_TEST_BROWSER.")
+    assert program, f"WORLDDB_TEST_BROWSER names no program: {name}"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    tab = browser.new_page()
+    tab.set_default_timeout(20_000)
+    expect.set_options(timeout=20_000)
+    tab.faults = []
+    tab.on("pageerror", lambda error: tab.faults.append(str(error)))
+    tab.on("dialog", lambda dialog: (tab.faults.append(dialog.message), dialog.dismiss()))
+    tab.on("console", lambda line: "Failed to load resource" in line.text or tab.faults.append(line.text))
+    tab.on("request", lambda sent: sent.url.startswith(f"{tab.origin}/") or tab.faults.append(sent.url))
+    return tab
+
+
+@pytest.fixture
+def page(tab, site):
+    """Signed in for the root. Every test also checks that no script failed, and that nothing came from elsewhere."""
+    tab.origin = site.url
+    if not tab.url.startswith(site.url) or tab.evaluate("Object.values(sessionStorage)") != [site.root]:
+        tab.goto(f"{site.url}/ui/icon.svg")
+        tab.evaluate("token => sessionStorage.setItem('worlddb-token', token)", site.root)
+    tab.faults.clear()
+    yield tab
+    assert tab.faults == []
+
+
+def visit(page, view, world, **options):
+    page.goto(f"{page.origin}/ui/#/{view}?{urlencode({'world': world, **options})}")
+    settle(page)
+
+
+def press(within, name):
+    """By the keyboard."""
+    within.get_by_role("link", name=name).or_(within.get_by_role("button", name=name)).first.press("Enter")
+    settle(getattr(within, "page", within))
+
+
+def settle(page):
+    """A view takes the focus when it is shown, so keys must wait for that."""
+    page.evaluate("new Promise(done => setTimeout(done))")
+    page.locator("main:not([aria-busy])").wait_for()
+
+
+@contextmanager
+def exploring(store, *flags):
+    with subprocess.Popen([*COMMAND, "ui", store, "--port", "0", "--json", *flags], stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())["url"].removesuffix("/ui/")
+        finally:
+            process.terminate()
+
+
+def test_the_tree_has_counts_and_hashes_and_pages(page, site):
+    visit(page, "worlds", "acme/nia")
+    nia, row = site.db.world("acme/nia"), page.locator(".branch:has([aria-current])")
+    expect(row).to_have_text(f"nia{nia.count()}{nia.hash[:12]}")
+    expect(page.locator(".memory")).to_have_count(30)
+    press(page, "Older memories")
+    expect(page.locator(".memory")).to_have_count(nia.count() - 1)
+    page.get_by_label("With what no longer holds").check()
+    expect(page.locator(".memory", has_text="Tarnwick")).to_contain_text("does not hold")
+
+    page.get_by_label("Path").fill("many/28")
+    page.keyboard.press("Enter")
+    expect(row).to_contain_text("28")
+    press(page, "More worlds")
+    expect(page.locator(".branch a", has_text=re.compile(r"^\d+$"))).to_have_count(30)
+
+
+def test_a_citation_leads_to_its_turn_and_back(page):
+    visit(page, "worlds", "acme/nia")
+    expect(page.locator("h1")).to_have_text("nia")
+    page.keyboard.press("/")
+    expect(page.get_by_label("Question")).to_be_focused()
+    page.keyboard.type("Where is the spare key?\n")
+    expect(page.locator(".card", has_text="The gate")).to_contain_text("passed")
+    expect(page.locator(".lane", has_text="words")).to_contain_text("flowerpot")
+    press(page.locator(".pack"), "flowerpot")
+    expect(page.locator(".turn[aria-current]")).to_contain_text("blue flowerpot")
+    page.reload()
+    settle(page)
+    press(page, "Earlier turns")
+    expect(page.locator(".turn")).to_have_count(21)
+    tops = [page.locator(".turn", has_text=f"number {each}.").bounding_box()["y"] for each in (0, 5, 11, 13, 20)]
+    assert tops == sorted(tops)
+    page.go_back()
+    expect(page.get_by_label("Question")).to_have_value("Where is the spare key?")
+
+
+def test_refusals_errors_and_empty_worlds_say_why(page):
+    visit(page, "ask", "acme/nia", question="What is Nia's blood type?")
+    expect(page.locator("main")).to_contain_text(re.compile("NO_EVIDENCE.*The gaterefused"))
+    visit(page, "ask", "acme/disputed", question="Where does Teo live?")
+    expect(page.locator("main")).to_contain_text(re.compile("UNRESOLVED_CONFLICT.*Velmar.*Selk"))
+    visit(page, "ask", "acme", question="key", valid_at="soon")
+    expect(page.get_by_role("alert")).to_contain_text("valid_at")
+    visit(page, "memory", "acme", id="0" * 64)
+    expect(page.get_by_role("alert")).to_contain_text("There is no node")
+    for view, words in [("worlds", "Nothing is stored"), ("graph", "no entities"), ("review", "No open conflicts")]:
+        visit(page, view, "nowhere")
+        expect(page.locator("main")).to_contain_text(words)
+
+
+def test_the_timeline_answers_on_both_axes(page, site):
+    visit(page, "timeline", "acme/nia", name="nia")
+    press(page, re.compile("^Nia$"))
+    verdict = page.locator(".verdict")
+    expect(page.locator(".period > text")).to_have_text(["Ostrel", "Tarnwick", "Ostrel"])
+    expect(verdict).to_contain_text("Ostrel")
+    page.get_by_label("True at", exact=True).fill("2024-03")
+    page.keyboard.press("Enter")
+    expect(verdict).to_contain_text("Tarnwick")
+    page.get_by_label("Known at, slider").press("ArrowLeft")
+    expect(verdict).to_contain_text("NO_EVIDENCE")
+    page.reload()
+    expect(page.locator(".chosen .tx")).to_have_text(f"from tx {site.moved}")
+    expect(verdict).to_contain_text("NO_EVIDENCE")
+    page.locator(".period", has_text="Tarnwick").click()
+    expect(verdict).to_contain_text("Tarnwick")
+
+
+def test_the_graph_leads_to_neighbours_and_pages(page, site):
+    visit(page, "graph", "acme/nia", id=site.db.world("acme/nia").entity("Nia").id)
+    expect(page.locator("a.node")).to_have_count(3)
+    expect(page.locator("a.node.ended")).to_contain_text("Tarnwick")
+    page.locator("a.node.entity").press("Enter")
+    expect(page.locator("a.node")).to_have_count(16)
+    expect(page.locator(".graph")).to_contain_text(str(2**60 + 19))
+    press(page, "Older")
+    expect(page.locator("a.node")).to_have_count(5)
+    expect(page.locator("a.node.entity")).to_contain_text("Nia")
+
+
+def test_buttons_settle_a_conflict_and_a_proposal(page, site):
+    world = site.db.world("acme/settled")
+    visit(page, "review", "acme/settled")
+    side = page.locator(".option", has_text="Velmar")
+    press(side, "Retract")
+    assert world.state("Teo", "lives_in").reason == "UNRESOLVED_CONFLICT"
+    press(side, "Confirm")
+    expect(page.get_by_role("status")).to_contain_text("Retracted")
+    assert world.state("Teo", "lives_in").values == ["Selk"]
+    press(page, "Merge")
+    expect(page.get_by_role("status")).to_have_count(2)
+    assert [merge.source.name for merge in world.merges("ACCEPTED")] == ["Orla V."]
+    press(page, "Look again")
+    expect(page.locator(".empty strong")).to_have_text(["No open conflicts", "No merge proposals"])
+
+
+def test_the_ledger_shows_commits_and_verifies(page, site):
+    head = site.db.head()
+    visit(page, "ledger", "")
+    expect(page.locator(".root")).to_have_text(head.root)
+    press(page, "Earlier commits")
+    expect(page.locator(".commits > li")).to_have_count(head.tx)
+    expect(page.locator(".commits > li").last).to_contain_text("24 events in all")
+    press(page, "Verify")
+    expect(page.locator(".outcome")).to_contain_text("The store agrees with its log")
+
+
+def test_markup_and_escapes_stay_text_in_every_view(page, site):
+    def shows_text(selector):
+        expect(page.locator(selector).first).to_contain_text(AS_TEXT)
+        assert page.locator(".stage img, .stage script").count() == 0
+        assert not re.search("[\x1b\u202e]", page.locator("html").text_content())
+
+    visit(page, "worlds", "odd")
+    press(page.locator(".tree"), "<img")
+    for selector in ("h1", "#path", ".branch [aria-current]", ".rows"):
+        shows_text(selector)
+    page.reload()
+    expect(page.locator(".heading p")).to_contain_text(f"{site.db.world(ODD_WORLD).count()} memories")
+    press(page, "Ask")
+    page.get_by_label("Question").fill("beacon")
+    page.keyboard.press("Enter")
+    shows_text(".lane")
+    page.locator(".lane a").first.press("Enter")
+    shows_text(".turn .text")
+    press(page, "Timeline")
+    press(page.locator(".tiles"), "<img")
+    for selector in (".tabs", ".plot", ".answer", "h1"):
+        shows_text(selector)
+    press(page, "Show the graph")
+    shows_text(".graph")
+    press(page, "Review")
+    shows_text(".options")
+    shows_text(".pair")
+    press(page, "Ledger")
+    shows_text(".commits")
+    assert "TrustedHTML" in page.evaluate("try { document.body.innerHTML = 'x' } catch (error) { error.message }")
+    page.faults[:] = [fault for fault in page.faults if "TrustedHTML" not in fault]
+
+
+def test_a_token_sees_only_what_it_may(page, site):
+    visit(page, "worlds", "")
+    press(page, "Forget the token")
+    for token, shown in [("wdb_wrong", page.get_by_role("alert")), (site.reader, page.locator("h1"))]:
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(shown).to_be_visible()
+    expect(page.locator(".branch a")).to_have_text(["acme", "nia", "disputed", "settled"])
+    kept = page.evaluate("[Object.values(sessionStorage), localStorage.length, document.cookie]")
+    assert kept == [[site.reader], 0, ""] and site.reader not in page.url
+    visit(page, "review", "acme/disputed")
+    expect(page.get_by_role("button", name="Keep apart")).to_be_disabled()
+    expect(page.locator(".notice")).to_contain_text("This token can only read")
+    visit(page, "ledger", "acme")
+    expect(page.locator("main")).to_contain_text("use a token for the root world")
+    visit(page, "worlds", "many")
+    expect(page.get_by_role("alert")).to_contain_text("reaches only the world 'acme'")
+
+
+def test_the_pages_own_calls_are_confined_and_unlisted(site):
+    foreign = site.db.world(ODD_WORLD).entity("Twin").id
+    body, bearer = {"id": foreign, "ids": [foreign], "predicate": "p"}, {"authorization": f"Bearer {site.reader}"}
+    by_id = ["nodes", "subject", "beliefs", "neighbours"]
+    for name in CALLS:
+        assert send(site.url, f"/ui/api/{name}", body)[0] == 401
+        assert send(site.url, f"/ui/api/{name}", body | {"world": ["odd"]}, **bearer)[0] == 403
+    for name in by_id:
+        assert send(site.url, f"/ui/api/{name}", body | {"world": ["acme"]}, **bearer)[0] == 404
+        assert send(site.url, f"/ui/api/{name}", {"world": ["acme"], "ids": ["x"]}, **bearer)[0] == 400
+    assert not [path for path in send(site.url, "/openapi.json")[1]["paths"] if path.startswith("/ui")]
+    assert [send(site.url, path)[0] for path in ("/ui", "/ui/", "/ui/../site.py")] == [307, 200, 404]
+
+
+def test_ui_only_reads_a_store_that_another_process_holds(page, db, path):
+    fill(db)
+    with exploring(path, "--world", "acme/disputed") as page.origin:
+        page.goto(page.origin)
+        expect(page.locator("h1")).to_have_text("disputed")
+        press(page, "Review")
+        expect(page.locator(".notice")).to_contain_text("Another process has this store open")
+        expect(page.get_by_role("button", name="Retract").first).to_be_disabled()
+        assert send(page.origin, "/v1/store/verify", {})[1]["ok"]
+
+
+def test_ui_writes_to_a_free_store_and_through_its_server(db, path):
+    fill(db)
+    (merge,) = db.world("acme/disputed").merges()
+    teo = db.world("acme/disputed").entity("Teo")
+    db.close()
+    with alone.exploring(path, ()) as first, alone.exploring(path, ()) as second:
+        owner, guest = (TestClient(each, "http://127.0.0.1") for each in (first, second))
+        for client, verb in [(guest, "reject_merge"), (owner, "accept_merge")]:
+            assert client.post("/ui/api/about", json={}).json()["read_only"] is None
+            assert client.post(f"/v1/{verb}", json={"id": merge.id}).status_code == 200
+        body = {"world": ["acme", "disputed"], "id": teo.id, "ids": [teo.id], "predicate": "lives_in"}
+        for name in CALLS:
+            direct, relayed = (client.post(f"/ui/api/{name}", json=body) for client in (owner, guest))
+            assert (direct.status_code, direct.json()) == (200, relayed.json())
+        assert owner.post("/v1/erase_all", json={}).status_code == 404
+
+
+def test_ui_never_creates_a_store(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for folder in (tmp_path / "missing.wdb", tmp_path):
+        result = CliRunner().invoke(app, ["ui", str(folder), "--port", "0", "--json"])
+        assert json.loads(result.stdout)["error"] == "InvalidInput"
+    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def change_at_random(world, seed):
+    draw, facts, names = random.Random(seed), [], ["Ada", "Bo", "Cy"]
+    world.link(world.entity("Ada").id, "same_as", world.entity("Bo").id)
+    (merge,) = world.merges()
+    for step in range(60):
+        action, year = draw.random(), str(draw.randrange(2000, 2006))
+        if action < 0.6 or not facts:
+            facts += world.assert_fact(draw.choice(names), "at", draw.choice("xyz"), valid_from=year).ids
+        elif action < 0.75:
+            world.retract(facts.pop(draw.randrange(len(facts))))
+        elif action < 0.85:
+            world.retire(draw.choice(facts), at="2007")
+        else:
+            (world.undo_merge if world.merges("ACCEPTED") else world.accept_merge)(merge.id)
+        if step == 20:
+            world.define("at", single=True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_beliefs_are_history_at_every_commit(db, seed, monkeypatch):
+    monkeypatch.setattr(beliefs, "_BELIEFS", 2 + 3 * seed)
+    change_at_random(world := db.world(), seed)
+    ada, found, tx = world.entity("Ada"), [], db.head().tx
+    while tx:
+        page = world._run(requests.InspectBeliefs(requests.Filter((), known_at=tx), ada.id, "at"))
+        found, tx = found + page["beliefs"], page["earlier"]
+    for tx in range(1, db.head().tx + 1):
+        drawn = next((belief["periods"] for belief in found if belief["tx"] <= tx), [])
+        assert drawn == world.history(ada, "at", known_at=tx), tx
+
+
+def test_a_long_timeline_is_drawn_in_windows(db):
+    world = db.world()
+    world.define("at", single=True)
+    world.assert_facts(
+        {"subject": "Ada", "predicate": "at", "value": y, "valid_from": str(y)} for y in range(1900, 1990)
+    )
+    (belief,) = world._run(requests.InspectBeliefs(requests.Filter(()), world.entity("Ada").id, "at"))["beliefs"]
+    assert belief["periods"] == world.history("Ada", "at")[-40:] and belief["since"].year == 1950
+
+
+def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch):
+    monkeypatch.setattr(conflicts, "_TIMELINES", 3)
+    world, draw, names = db.world(), random.Random(1), [f"Bay {number}" for number in range(30)]
+    world.define("at", single=True)
+    rows = [(name, draw.choice("xy"), draw.choice(["2001", "2002"])) for name in names * 2]
+    world.assert_facts({"subject": s, "predicate": "at", "value": v, "valid_from": start} for s, v, start in rows)
+    page, found = {"cursor": None}, []
+    while page.get("left") != 0:
+        page = world._run(requests.InspectConflicts(requests.Filter(()), 1, page["cursor"]))
+        found += [sorted(side["node"].id for side in each["sides"]) for each in page["conflicts"]]
+    refused = [sorted(side.id for side in sides) for name in names if (sides := world.state(name, "at").conflicts)]
+    assert refused and sorted(found) == sorted(refused)
+
+
+def test_merge_proposals_come_in_pages(site):
+    world, bearer = site.db.world("pairs"), {"authorization": f"Bearer {site.root}"}
+    ids = [world.entity(f"Bay {number}").id for number in range(13)]
+    world.link_many((each, "same_as", ids[0]) for each in ids[1:])
+    first = send(site.url, "/ui/api/merges", {"world": ["pairs"]}, **bearer)[1]
+    rest = send(site.url, "/ui/api/merges", {"world": ["pairs"], "cursor": first["cursor"]}, **bearer)[1]
+    assert [merge["id"] for merge in first["merges"] + rest["merges"]] == [merge.id for merge in world.merges()]
+    assert (len(rest["merges"]), rest["cursor"]) == (2, None)
