@@ -333,6 +333,9 @@ def test_ui_writes_to_a_free_store_and_through_its_server(db, path):
         for name in CALLS:
             direct, relayed = (client.post(f"/ui/api/{name}", json=body) for client in (owner, guest))
             assert (direct.status_code, direct.json()) == (200, relayed.json())
+        (conflict,) = guest.post("/ui/api/conflicts", json=body).json()["conflicts"]
+        assert guest.post("/v1/retire", json={"id": conflict["sides"][0]["node"]["id"]}).status_code == 200
+        assert owner.post("/ui/api/conflicts", json=body).json()["conflicts"] == []
         assert owner.post("/v1/erase_all", json={}).status_code == 404
 
 

@@ -2,7 +2,11 @@
 
 // A world is a list of names. In an address, a name's own slash is escaped.
 const join = (world) => world.map((name) => name.replaceAll("%", "%25").replaceAll("/", "%2F")).join("/");
-export const split = (text) => text.split("/").filter(Boolean).map((name) => name.replace(/%2[5F]/g, decodeURIComponent));
+export const split = (text) =>
+  text
+    .split("/")
+    .filter(Boolean)
+    .map((name) => name.replace(/%2[5F]/g, decodeURIComponent));
 
 export function current() {
   const [view, query] = location.hash.replace(/^#\/?/, "").split(/\?(.*)/s);

@@ -55,7 +55,8 @@ async function show() {
 function frame({ view, world }) {
   document.title = plain(`${VIEWS.get(view)?.[1] ?? "Not found"} · ${worldName(world)} · WorldDB`);
   const entry = ([name, [, title, icon]]) =>
-    icon && html(
+    icon &&
+    html(
       "a",
       { href: address(name, world), "aria-current": name === view && "page" },
       svg("svg", { viewBox: "0 0 20 20", "aria-hidden": "true" }, svg("path", { d: icon })),

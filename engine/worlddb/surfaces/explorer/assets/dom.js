@@ -4,10 +4,12 @@
 const ACTIVE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
 
 export function plain(text) {
-  return String(text).replaceAll("\r\n", "\n").replace(ACTIVE, (found) => {
-    const code = found.charCodeAt(0).toString(16);
-    return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
-  });
+  return String(text)
+    .replaceAll("\r\n", "\n")
+    .replace(ACTIVE, (found) => {
+      const code = found.charCodeAt(0).toString(16);
+      return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
+    });
 }
 
 // `html("a.button", {href, onclick}, ...children)`. The attributes are optional.

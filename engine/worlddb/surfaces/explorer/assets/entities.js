@@ -19,8 +19,18 @@ export async function chooser({ view, world, options }, title, about) {
   };
   const nothing = query
     ? empty("No entity has such a name", "Try another word, or a world further out.")
-    : empty("This world has no entities", "Each fact's subject is one. State a fact with ", html("code", "worlddb assert"), ".");
-  const name = html("input", { name: "name", value: query, placeholder: "Find an entity by name", "aria-label": "Name" });
+    : empty(
+        "This world has no entities",
+        "Each fact's subject is one. State a fact with ",
+        html("code", "worlddb assert"),
+        ".",
+      );
+  const name = html("input", {
+    name: "name",
+    value: query,
+    placeholder: "Find an entity by name",
+    "aria-label": "Name",
+  });
   return [
     heading(title, about),
     form("bar", (given) => go(address(view, world, given)), name, html("button.primary", "Find")),

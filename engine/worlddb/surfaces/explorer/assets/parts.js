@@ -20,7 +20,10 @@ export const field = (label, control) => html("label.field", html("span", label)
 
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value != null && value !== false);
-  return html("dl.facts", given.map(([name, value]) => [html("dt", name), html("dd", value)]));
+  return html(
+    "dl.facts",
+    given.map(([name, value]) => [html("dt", name), html("dd", value)]),
+  );
 }
 
 // A form whose fields become options of the address.
@@ -36,7 +39,10 @@ export function form(name, submit, ...content) {
 export function later(element, loading) {
   element.setAttribute("aria-busy", "true");
   loading
-    .then((content) => fill(element, content), (error) => fill(element, failure(error)))
+    .then(
+      (content) => fill(element, content),
+      (error) => fill(element, failure(error)),
+    )
     .finally(() => element.removeAttribute("aria-busy"));
   return element;
 }

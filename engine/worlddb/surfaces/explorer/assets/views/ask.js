@@ -18,7 +18,10 @@ const SIGNALS = {
 };
 
 export async function ask({ world, options }) {
-  const top = [heading("Ask", "Recall gives cited evidence, or refuses. No model writes an answer."), box(world, options)];
+  const top = [
+    heading("Ask", "Recall gives cited evidence, or refuses. No model writes an answer."),
+    box(world, options),
+  ];
   if (!options.question?.trim()) {
     return [top, card(null, empty("Ask this world something", "You will see the pack, and why it is what it is."))];
   }
@@ -37,7 +40,9 @@ export async function ask({ world, options }) {
     return [top, failure(error)];
   }
   const { trace } = recall;
-  const wanted = Object.values(trace.lanes).flatMap((found) => found.slice(0, SHOWN_BY_LANE)).map(({ id }) => id);
+  const wanted = Object.values(trace.lanes)
+    .flatMap((found) => found.slice(0, SHOWN_BY_LANE))
+    .map(({ id }) => id);
   const found = await inspect("nodes", { world, ids: [...new Set([...wanted, ...(trace.ambiguous ?? [])])] });
   const nodes = new Map(found.map(({ node }) => [node.id, node]));
   const why = html("div", gate(recall), lanes(world, recall, nodes));
@@ -73,17 +78,30 @@ function pack(world, recall, nodes) {
     return card(
       ["Refused", badge(recall.reason, "warn")],
       html("p.verdict", format.REASONS[recall.reason]),
-      sides.length > 0 && html("ul.rows", sides.map((node) => memoryRow(world, node))),
-      recall.conflicts.length > 0 && html("div.more", html("a.button", { href: address("review", world) }, "Settle it")),
+      sides.length > 0 &&
+        html(
+          "ul.rows",
+          sides.map((node) => memoryRow(world, node)),
+        ),
+      recall.conflicts.length > 0 &&
+        html("div.more", html("a.button", { href: address("review", world) }, "Settle it")),
     );
   }
   const row = (node) => {
-    const by = Object.keys(recall.trace.lanes).filter((lane) => recall.trace.lanes[lane].some(({ id }) => id === node.id));
-    const marks = html("span.marks", by.map((lane) => html(`span.dot.${lane}`, { title: `Among the best by ${lane}` })));
+    const by = Object.keys(recall.trace.lanes).filter((lane) =>
+      recall.trace.lanes[lane].some(({ id }) => id === node.id),
+    );
+    const marks = html(
+      "span.marks",
+      by.map((lane) => html(`span.dot.${lane}`, { title: `Among the best by ${lane}` })),
+    );
     const after = [node.outdated && badge("outdated", "warn"), marks];
     return memoryRow(world, node, { before: html("span.citation", node.citation), after, text: node.quote });
   };
-  const size = [format.counted(recall.tokens, "token"), recall.omitted > 0 && `, ${format.number(recall.omitted)} left out`];
+  const size = [
+    format.counted(recall.tokens, "token"),
+    recall.omitted > 0 && `, ${format.number(recall.omitted)} left out`,
+  ];
   return card(
     ["The pack", badge(recall.status, "good"), html("small", size)],
     html("ol.rows.pack", recall.evidence.map(row)),
@@ -97,11 +115,16 @@ function gate({ trace }) {
   const { supported, stated, score, threshold, signals } = trace.gate;
   const figures = `${score.toFixed(2)} against a threshold of ${threshold.toFixed(2)}`;
   let reason = `The best hits score ${figures}.`;
-  if (stated) reason = `The question names the subject and predicate of ${format.counted(stated, "fact")}, so the ledger decides.`;
-  else if (!supported && signals.unknown_subject) reason = "The question is about a name that this world has never heard.";
+  if (stated)
+    reason = `The question names the subject and predicate of ${format.counted(stated, "fact")}, so the ledger decides.`;
+  else if (!supported && signals.unknown_subject)
+    reason = "The question is about a name that this world has never heard.";
   else if (!supported && score >= threshold) reason = "No hit shares a word with the question.";
   const shown = Object.entries(signals).filter(([name]) => name !== "bias");
-  const signal = ([name, value]) => [SIGNALS[name] ?? name, [html("meter", { value, "aria-hidden": "true" }), value.toFixed(2)]];
+  const signal = ([name, value]) => [
+    SIGNALS[name] ?? name,
+    [html("meter", { value, "aria-hidden": "true" }), value.toFixed(2)],
+  ];
   return card(
     ["The gate", supported ? badge("passed", "good") : badge("refused", "warn")],
     html("p.note", `${reason} ${read}`),

@@ -13,7 +13,10 @@ export async function graph(at) {
   const { world, options } = at;
   if (!options.id) return chooser(at, "Graph", "What an entity is joined to, by facts and by edges.");
   const { id, cursor } = options;
-  const [subject, page] = await Promise.all([inspect("subject", { world, id }), inspect("neighbours", { world, id, cursor })]);
+  const [subject, page] = await Promise.all([
+    inspect("subject", { world, id }),
+    inspect("neighbours", { world, id, cursor }),
+  ]);
   const top = entityHeading(at, subject);
   if (!page.steps.length) return [top, card(null, empty("Nothing is joined to this entity"))];
   const key = (kind, label) => html("span", html(`span.key.${kind}`), label);
@@ -21,10 +24,20 @@ export async function graph(at) {
   return [
     top,
     card(
-      ["Neighbourhood", html("small", (cursor || page.cursor) && `${page.steps.length} of `, format.counted(page.count, "link"))],
+      [
+        "Neighbourhood",
+        html("small", (cursor || page.cursor) && `${page.steps.length} of `, format.counted(page.count, "link")),
+      ],
       html("div.scroll", draw(world, subject.entity, page.steps)),
-      html("p.legend", key("entity", "entity"), key("fact", "value"), key("other", "memory"), key("ended", "does not hold")),
-      (cursor || page.cursor) && html("div.more", cursor && link("Newest", null), page.cursor && link("Older", page.cursor)),
+      html(
+        "p.legend",
+        key("entity", "entity"),
+        key("fact", "value"),
+        key("other", "memory"),
+        key("ended", "does not hold"),
+      ),
+      (cursor || page.cursor) &&
+        html("div.more", cursor && link("Newest", null), page.cursor && link("Older", page.cursor)),
     ),
   ];
 }
@@ -38,9 +51,23 @@ function draw(world, entity, steps) {
   const column = (groups, side) =>
     groups.map((group, place) => {
       const y = height / 2 + (place - (groups.length - 1) / 2) * ROW;
-      return neighbour(world, group, [WIDTH / 2 + (side * centre.width) / 2, height / 2], [WIDTH / 2 + side * REACH, y], side);
+      return neighbour(
+        world,
+        group,
+        [WIDTH / 2 + (side * centre.width) / 2, height / 2],
+        [WIDTH / 2 + side * REACH, y],
+        side,
+      );
     });
-  const tip = { id: "tip", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto-start-reverse" };
+  const tip = {
+    id: "tip",
+    viewBox: "0 0 8 8",
+    refX: 8,
+    refY: 4,
+    markerWidth: 6,
+    markerHeight: 6,
+    orient: "auto-start-reverse",
+  };
   return svg(
     "svg.graph",
     { viewBox: `0 0 ${WIDTH} ${height}`, role: "group", "aria-label": "Neighbours" },
@@ -58,7 +85,9 @@ function neighbour(world, group, [x0, y0], [x, y], side) {
   const name = node.fact ? format.value(node.fact.value) : node.text;
   const label = [...new Set(group.map((step) => step.label))].join(", ");
   const holds = group.some((step) => step.standing === "holds");
-  const href = node.fact ? address("timeline", world, { id: node.id, predicate: node.fact.predicate }) : linkTo(world, node);
+  const href = node.fact
+    ? address("timeline", world, { id: node.id, predicate: node.fact.predicate })
+    : linkTo(world, node);
   const [bend, flat] = [x0 + side * 35, x - side * 115];
   const line = {
     d: `M${x0} ${y0}C${bend} ${y0} ${flat - side * 45} ${y} ${flat} ${y}H${x - side * 2}`,
@@ -70,7 +99,11 @@ function neighbour(world, group, [x0, y0], [x, y], side) {
     { href },
     svg("title", `${label}: ${format.cut(name, 300)}${holds ? "" : " (does not hold)"}`),
     svg("path.edge", line),
-    svg("text.label", { x: x - side * 14, y: y - 7, "text-anchor": side > 0 ? "end" : "start" }, format.cut(plain(label), 18)),
+    svg(
+      "text.label",
+      { x: x - side * 14, y: y - 7, "text-anchor": side > 0 ? "end" : "start" },
+      format.cut(plain(label), 18),
+    ),
     box(name, 26, x, y, side).parts,
   );
 }

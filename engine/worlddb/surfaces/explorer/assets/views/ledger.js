@@ -13,7 +13,10 @@ export async function ledger({ store }) {
   const head = await call("store/head");
   const top = card(["Head", html("small", `tx ${format.number(head.tx)}`)], html("code.root", head.root));
   if (store.top.length) {
-    const why = empty("The commits are about the whole store", "To see them, and to verify, use a token for the root world.");
+    const why = empty(
+      "The commits are about the whole store",
+      "To see them, and to verify, use a token for the root world.",
+    );
     return [heading("Ledger", about), top, card(null, why)];
   }
   const load = async (tx) => {
@@ -29,7 +32,11 @@ export async function ledger({ store }) {
   const report = html("div", { "aria-live": "polite" });
   top.append(report);
   return [
-    heading("Ledger", about, html("button.primary", { type: "button", onclick: (event) => verify(event.target, report) }, "Verify")),
+    heading(
+      "Ledger",
+      about,
+      html("button.primary", { type: "button", onclick: (event) => verify(event.target, report) }, "Verify"),
+    ),
     html(
       "div.figures",
       figure("Commits", format.number(stats.tx)),
@@ -48,8 +55,14 @@ async function verify(button, report) {
   fill(report, html("p.outcome", "Checking the whole store against its log. A large one takes minutes."));
   try {
     const { ok, problems } = await call("store/verify");
-    const said = ok ? [badge("verified", "good"), "The store agrees with its log."] : [badge("damaged", "bad"), "Verify found:"];
-    fill(report, html("p.outcome", said), problems.map((message) => failure({ message })));
+    const said = ok
+      ? [badge("verified", "good"), "The store agrees with its log."]
+      : [badge("damaged", "bad"), "Verify found:"];
+    fill(
+      report,
+      html("p.outcome", said),
+      problems.map((message) => failure({ message })),
+    );
   } catch (error) {
     fill(report, failure(error));
   }

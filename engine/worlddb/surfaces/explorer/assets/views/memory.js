@@ -27,14 +27,22 @@ export async function memory({ world, options }) {
     heading(
       isTurn ? "In its conversation" : "A memory",
       node.session && ["Session ", html("bdi", node.session)],
-      predicate && html("a.button", { href: address("timeline", world, { id: node.id, predicate }) }, "Show the timeline"),
+      predicate &&
+        html("a.button", { href: address("timeline", world, { id: node.id, predicate }) }, "Show the timeline"),
     ),
     html(
       "div.columns",
       html(
         "div",
         card(null, isTurn ? await conversation(world, node, chosen) : html("ol.turns", chosen)),
-        sources.length > 0 && card("Sources", html("ul.rows", sources.map((source) => memoryRow(world, source)))),
+        sources.length > 0 &&
+          card(
+            "Sources",
+            html(
+              "ul.rows",
+              sources.map((source) => memoryRow(world, source)),
+            ),
+          ),
       ),
       html("div.pinned", card("Details", details)),
     ),
@@ -49,12 +57,17 @@ async function conversation(world, node, chosen) {
       const body = { world: home, type: "event", session: node.session, limit: TURNS, newest_first };
       const page = await call("list", { ...body, cursor: cursor ?? node.id });
       // Worlds inside may have a session of the same name.
-      const own = page.nodes.filter((each) => String(each.world) === String(node.world) && each.session === node.session);
+      const own = page.nodes.filter(
+        (each) => String(each.world) === String(node.world) && each.session === node.session,
+      );
       return { items: own.map((each) => turn(world, each, false)), cursor: page.cursor };
     };
     return paged(html("ol.turns"), label, load).then((content) => html(`div.${name}`, content));
   };
-  const [before, after] = await Promise.all([side("before", "Earlier turns", true), side("after", "Later turns", false)]);
+  const [before, after] = await Promise.all([
+    side("before", "Earlier turns", true),
+    side("after", "Later turns", false),
+  ]);
   return [before, html("ol.turns", chosen), after];
 }
 
@@ -66,5 +79,8 @@ function turn(world, node, isChosen) {
   const attributes = isChosen
     ? { "aria-current": "true", "data-focus": true, tabindex: -1 }
     : { href: address("memory", world, { id: node.id }) };
-  return html(node.role === "assistant" ? "li.reply" : "li", html(isChosen ? "div.turn" : "a.turn", attributes, content));
+  return html(
+    node.role === "assistant" ? "li.reply" : "li",
+    html(isChosen ? "div.turn" : "a.turn", attributes, content),
+  );
 }

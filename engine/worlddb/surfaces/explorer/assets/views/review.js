@@ -12,7 +12,8 @@ const PATIENCE_MS = 1000;
 export function review(at) {
   return [
     heading("Review", "Each decision is a new commit. What was believed before stays in the ledger."),
-    at.store.read_only && html("p.notice", { id: "read-only" }, html("b", "Nothing can be settled here. "), at.store.read_only),
+    at.store.read_only &&
+      html("p.notice", { id: "read-only" }, html("b", "Nothing can be settled here. "), at.store.read_only),
     card("Conflicts", later(html("div"), conflicts(at))),
     card("Merge proposals", later(html("div"), merges(at))),
   ];
@@ -45,14 +46,37 @@ function conflict(at, { sides, count }) {
   const side = ({ node, sources }) =>
     html(
       "div.option",
-      html("a.claim", { href: linkTo(world, node) }, html("bdi", format.cut(node.fact ? format.value(node.fact.value) : node.text, 200))),
+      html(
+        "a.claim",
+        { href: linkTo(world, node) },
+        html("bdi", format.cut(node.fact ? format.value(node.fact.value) : node.text, 200)),
+      ),
       node.fact && node.fact.predicate !== fact.predicate && html("p.note", format.cut(node.text, 200)),
       byline(world, node),
-      html("ul.rows", sources.map((source) => memoryRow(world, source))),
+      html(
+        "ul.rows",
+        sources.map((source) => memoryRow(world, source)),
+      ),
       html(
         "div.actions",
-        action(at, item, "Retract: it never was true", "retract", node.id, ["Retracted ", html("bdi", format.cut(node.text, 200))], true),
-        action(at, item, "Retire: it has ended", "retire", node.id, ["Retired ", html("bdi", format.cut(node.text, 200))], true),
+        action(
+          at,
+          item,
+          "Retract: it never was true",
+          "retract",
+          node.id,
+          ["Retracted ", html("bdi", format.cut(node.text, 200))],
+          true,
+        ),
+        action(
+          at,
+          item,
+          "Retire: it has ended",
+          "retire",
+          node.id,
+          ["Retired ", html("bdi", format.cut(node.text, 200))],
+          true,
+        ),
       ),
     );
   const href = address("timeline", world, { id, predicate: fact.predicate });
@@ -86,7 +110,12 @@ function merges(at) {
     const page = await inspect("merges", { world: at.world, cursor });
     return { items: page.merges.map(proposal), cursor: page.cursor };
   };
-  return paged(html("ul.cases"), "More proposals", load, empty("No merge proposals", "Names that are alike show up here."));
+  return paged(
+    html("ul.cases"),
+    "More proposals",
+    load,
+    empty("No merge proposals", "Names that are alike show up here."),
+  );
 }
 
 // A button that writes, and then puts the outcome in the item's place. What cannot be undone takes a second click.
@@ -102,7 +131,13 @@ function action({ world, store }, item, label, verb, id, done, isFinal = false) 
       const { tx } = await call(verb, { world, id });
       // A conflict with three sides is still open, and a merge can start one.
       const again = html("button", { type: "button", onclick: () => go(location.hash) }, "Look again");
-      const outcome = html("p.outcome", { role: "status", tabindex: -1 }, badge(`tx ${tx}`, "good"), html("span", done), again);
+      const outcome = html(
+        "p.outcome",
+        { role: "status", tabindex: -1 },
+        badge(`tx ${tx}`, "good"),
+        html("span", done),
+        again,
+      );
       fill(item, outcome);
       outcome.focus();
     } catch (error) {

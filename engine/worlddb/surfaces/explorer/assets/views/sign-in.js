@@ -15,7 +15,12 @@ export function signIn(error, then) {
     card(
       "This server needs a token",
       html("p.note", "Paste one from ", html("code", "worlddb token"), ". It is kept until this tab closes."),
-      form("bar", submit, html("input", { ...input, placeholder: "wdb_…", "data-focus": true }), html("button.primary", "Open")),
+      form(
+        "bar",
+        submit,
+        html("input", { ...input, placeholder: "wdb_…", "data-focus": true }),
+        html("button.primary", "Open"),
+      ),
       error && failure(error),
     ),
   );

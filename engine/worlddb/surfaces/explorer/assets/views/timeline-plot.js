@@ -36,7 +36,8 @@ export function plot(beliefs, until, choose) {
         `g.period.colour-${colours.get(name)}${clashes ? ".clash" : ""}`,
         svg("title", `${format.cut(name, 200)}, ${format.span(period)}${clashes ? ", in conflict" : ""}`),
         svg("path", { d: `M${left} ${y}h${width - tip}l${tip} ${BAR / 2}l${-tip} ${BAR / 2}H${left}z` }),
-        room > 2 && svg("text", { x: left + 9, y: y + 17.5 }, format.cut(plain(clashes ? `${name} · in conflict` : name), room)),
+        room > 2 &&
+          svg("text", { x: left + 9, y: y + 17.5 }, format.cut(plain(clashes ? `${name} · in conflict` : name), room)),
       );
     };
     const onclick = (event) => {
@@ -50,7 +51,15 @@ export function plot(beliefs, until, choose) {
       svg("rect.ground", { x: 0, y: top, width: WIDTH, height: bottom - top, rx: 6 }),
       svg("text.tx", { x: 12, y: top + 20 }, `from tx ${format.number(belief.tx)}`),
       svg("text.faint", { x: 12, y: top + 35 }, format.time(belief.recorded_at)),
-      belief.periods.length ? belief.periods.map(bar) : svg("text.faint", { x: LEFT + 9, y: top + 27 }, "nothing holds"),
+      belief.since &&
+        svg(
+          "path.undrawn",
+          { d: `M${LEFT} ${top + PADDING + BAR / 2}H${x(Date.parse(belief.since))}` },
+          svg("title", "Earlier periods, not drawn"),
+        ),
+      belief.periods.length
+        ? belief.periods.map(bar)
+        : svg("text.faint", { x: LEFT + 9, y: top + 27 }, "nothing holds"),
     );
   });
 
@@ -63,7 +72,9 @@ export function plot(beliefs, until, choose) {
     "svg.plot",
     { viewBox: `0 0 ${WIDTH} ${bottom + 2}`, role: "img", "aria-label": "The periods believed from each commit" },
     svg("text.axis", { x: 12, y: TOP - 13 }, "known ↓   true →"),
-    ticks(first, last).filter(([time]) => shareOf(time) > 0.02 && shareOf(time) < 0.97).map(tick),
+    ticks(first, last)
+      .filter(([time]) => shareOf(time) > 0.02 && shareOf(time) < 0.97)
+      .map(tick),
     bands,
     cursor,
   );
@@ -82,7 +93,9 @@ const end = (period) => (period.valid_to ? Date.parse(period.valid_to) : Infinit
 const overlap = (one, other) => start(one) < end(other) && start(other) < end(one);
 
 function extent(beliefs, until) {
-  const times = beliefs.flatMap(({ periods }) => periods.flatMap((each) => [start(each), end(each)])).filter(Number.isFinite);
+  const times = beliefs
+    .flatMap(({ periods }) => periods.flatMap((each) => [start(each), end(each)]))
+    .filter(Number.isFinite);
   const [first, last] = times.length ? [Math.min(...times), Math.max(...times)] : [Date.now(), Date.now()];
   const length = last - first || 300 * DAY;
   if (until) return [first - 0.04 * length, Math.max(format.instant(until), first + 1000)];
@@ -94,7 +107,13 @@ function extent(beliefs, until) {
 // How many of the newest beliefs fit on a page. `beliefs` is newest first.
 export function fitting(beliefs) {
   let rows = 0;
-  return Math.max(1, beliefs.filter(({ periods }) => (rows += 1 + Math.max(0, ...stack(periods))) <= ROWS).length);
+  // On a long timeline, one that lies wholly before the newest would stretch the axis until nothing could be read.
+  const since = Date.parse(beliefs[0].since);
+  const isFar = (periods) => periods.every((period) => start(period) < since);
+  const unfit = beliefs.findIndex(
+    ({ periods }) => (rows += 1 + Math.max(0, ...stack(periods))) > ROWS || (since && isFar(periods)),
+  );
+  return unfit < 0 ? beliefs.length : Math.max(1, unfit);
 }
 
 // The row of each period, so that those which overlap lie one under another.
@@ -113,9 +132,15 @@ function ticks(first, last) {
   const found = [];
   const least = (last - first) / 8;
   if (least > 14 * DAY) {
-    const step = [1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 2400, 6000, 24_000].find((each) => each * 31 * DAY >= least);
+    const step = [1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 2400, 6000, 24_000].find(
+      (each) => each * 31 * DAY >= least,
+    );
     const timeOf = (month) => new Date(0).setUTCFullYear(0, month);
-    for (let month = Math.floor((new Date(first).getUTCFullYear() * 12) / step) * step; timeOf(month) <= last; month += step) {
+    for (
+      let month = Math.floor((new Date(first).getUTCFullYear() * 12) / step) * step;
+      timeOf(month) <= last;
+      month += step
+    ) {
       found.push([timeOf(month), new Date(timeOf(month)).toISOString().slice(0, step < 12 ? 7 : 4)]);
     }
     return found;

@@ -41,7 +41,11 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
   const choose = (validAt, knownAt) => {
     valid.value = validAt ?? valid.value;
     known.value = knownAt ?? known.value;
-    history.replaceState(null, "", address("timeline", world, { ...page, valid_at: valid.value, known_at: known.value }));
+    history.replaceState(
+      null,
+      "",
+      address("timeline", world, { ...page, valid_at: valid.value, known_at: known.value }),
+    );
     update();
   };
   const chart = plot(beliefs, page.until, choose);
@@ -50,7 +54,12 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
   const valid = typed("True at", options.valid_at ?? page.until, "now");
   const known = typed("Known at", options.known_at ?? page.tx, "now");
   const slider = (label, max, slide) =>
-    html("input", { type: "range", "aria-label": `${label}, slider`, max, oninput: (event) => slide(Number(event.target.value)) });
+    html("input", {
+      type: "range",
+      "aria-label": `${label}, slider`,
+      max,
+      oninput: (event) => slide(Number(event.target.value)),
+    });
   const validSlider = slider("True at", 100, (step) => choose(chart.timeAt(step / 100)));
   const knownSlider = slider("Known at", beliefs.length - 1, (place) => choose(null, beliefs[place].tx));
   const answer = html("div.answer", { "aria-live": "polite" });
@@ -59,7 +68,8 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
   function update() {
     const [validAt, knownAt] = [valid.value.trim() || new Date().toISOString(), format.knownAt(known.value.trim())];
     const isKnown = ({ tx, recorded_at }) =>
-      knownAt === null || (typeof knownAt === "number" ? tx <= knownAt : Date.parse(recorded_at) <= format.instant(knownAt));
+      knownAt === null ||
+      (typeof knownAt === "number" ? tx <= knownAt : Date.parse(recorded_at) <= format.instant(knownAt));
     const place = beliefs.findLastIndex(isKnown);
     const share = chart.point(format.instant(validAt), place);
     // Rounding to a day would otherwise pull the slider back from under the arrow keys.
@@ -68,7 +78,10 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
     const body = { world, subject: entity, predicate: page.predicate, valid_at: validAt, known_at: knownAt };
     const [turn, shown] = [++asked, html("div")];
     const loading = call("state", body);
-    later(shown, loading.then((state) => verdict(world, state)));
+    later(
+      shown,
+      loading.then((state) => verdict(world, state)),
+    );
     loading.catch(() => {}).then(() => turn === asked && fill(answer, shown));
   }
 
@@ -79,17 +92,26 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
     control("True at", "a time in the world", validSlider, valid),
     control("Known at", "a tx, or a time", knownSlider, known),
   );
-  return [card(null, chart.element, controls, pages.length > 0 && html("div.more", pages)), card("At that point", answer)];
+  return [
+    card(null, chart.element, controls, pages.length > 0 && html("div.more", pages)),
+    card("At that point", answer),
+  ];
 }
 
 function verdict(world, state) {
   const said = state.reason
-    ? [badge(state.reason, "warn"), state.reason === "NO_EVIDENCE" ? "Nothing was known to hold." : format.REASONS[state.reason]]
+    ? [
+        badge(state.reason, "warn"),
+        state.reason === "NO_EVIDENCE" ? "Nothing was known to hold." : format.REASONS[state.reason],
+      ]
     : [badge(state.status, "good"), html("bdi", format.cut(state.values.map(format.value).join(", "), 300))];
   const nodes = [...state.evidence, ...state.conflicts];
   return [
     html("p.verdict", said),
-    html("ul.rows", nodes.slice(0, 20).map((node) => memoryRow(world, node))),
+    html(
+      "ul.rows",
+      nodes.slice(0, 20).map((node) => memoryRow(world, node)),
+    ),
     nodes.length > 20 && html("p.note", `And ${format.number(nodes.length - 20)} more.`),
   ];
 }

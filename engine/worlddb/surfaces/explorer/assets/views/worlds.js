@@ -78,7 +78,11 @@ async function memories({ world, options }) {
       html("option", { value: "" }, "Every type"),
       [...choices].map((each) => html("option", { selected: each === options.type }, each)),
     ),
-    html("label", html("input", { type: "checkbox", name: "all", checked: "all" in options }), "With what no longer holds"),
+    html(
+      "label",
+      html("input", { type: "checkbox", name: "all", checked: "all" in options }),
+      "With what no longer holds",
+    ),
   );
   return card("Latest memories", filter, shown);
 }
