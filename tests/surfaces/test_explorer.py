@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -68,7 +69,10 @@ def site(tmp_path_factory):
     with (
         serving("serve", store, "--tokens", file) as server,
         worlddb.connect(server.url, token=tokens["root"]) as db,
+        ThreadPoolExecutor() as aside,
     ):
+        # The server loads its kernels while the browser starts.
+        aside.submit(db.world().recall, "key")
         yield SimpleNamespace(url=server.url, store=store, db=db, moved=moved, **tokens)
 
 
@@ -97,7 +101,7 @@ def tab(browser):
 
 
 @pytest.fixture
-def page(tab, site):
+def page(site, tab):
     """Signed in for the root. Every test also checks that no script failed, and that nothing came from elsewhere."""
     tab.origin = site.url
     if not tab.url.startswith(site.url) or tab.evaluate("Object.values(sessionStorage)") != [site.root]:
