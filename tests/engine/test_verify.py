@@ -276,7 +276,9 @@ def test_postings_that_are_wrong_under_a_valid_checksum_are_named(db, name):
     (segment,) = index.view.segments
     table = getattr(segment, name)
     docs = table.docs.whole().copy()
-    docs[-1] += 1
+    # Either way, the postings stay in order and in range.
+    place, step = (-1, 1) if docs[-1] + 1 < segment.end else (0, -1)
+    docs[place] = int(docs[place]) + step
     wrong = segment._replace(saved=None, **{name: table._replace(docs=Checked(docs))})
     index.view = replace_view(index.view, segments=(wrong,))
     assert_names(db.verify(), name, "differ")

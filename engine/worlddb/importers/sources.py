@@ -1,5 +1,6 @@
 """Opens the file to import, and checks the options that say how to read it."""
 
+import codecs
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -60,7 +61,7 @@ def open_source(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
 
 def is_export(file: IO[bytes], settings: Settings) -> bool:
     file.seek(0)
-    if not is_header(file.read(_HEADER_BYTES).strip().partition(b"\n")[0]):
+    if not is_header(file.read(_HEADER_BYTES).removeprefix(codecs.BOM_UTF8).strip().partition(b"\n")[0]):
         return False
     if settings != Settings():
         raise InvalidInput("An export is restored as it is. Leave out every option but --world and --embedder.")
