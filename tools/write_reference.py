@@ -22,9 +22,9 @@ An [HTTP route](server.md#routes) is named for its method. So are commands and M
 | Python | Command | MCP |
 |---|---|---|
 | `add` | `add` | `memory_write` |
-| `get` | | `memory_read` |
+| `get` | `get` | `memory_read` |
 | `assert_fact` | `assert` | `memory_assert` |
-| `import_file`, `restore` | `import` | |
+| `import_file` | `import` | |
 | `erase_all` | `erase --all` | `memory_purge_scope` |
 | `worlds` | | `memory_list_scopes` |
 | `accept_merge`, `reject_merge`, `undo_merge` | `merges --accept`, `--reject`, `--undo` | `memory_decide_merge` |
@@ -69,7 +69,7 @@ def page():
     text = OPENING + table("Functions", "Call | Does", functions)
     for name in WITH_METHODS:
         text += table(name, "Call | Does", methods(name), described(classes.pop(name)))
-    twins = [(f"`{name}`", described(classes.pop(name))) for name in ("AsyncDatabase", "AsyncWorld")]
+    twins = [(f"`{name}`", described(classes.pop(name))) for name in public if name.startswith("Async")]
     errors = [(f"`{name}`", described(value)) for name, value in classes.items() if issubclass(value, Exception)]
     results = [
         (f"`{name}`", ", ".join(f"`{field}`" for field in fields_of(value)))

@@ -1,6 +1,6 @@
 """WorldDB: an embedded memory engine for AI agents. The names here are the whole public interface."""
 
-from worlddb.api.awaitable import AsyncDatabase, AsyncWorld
+from worlddb.api.awaitable import AsyncDatabase, AsyncQuery, AsyncTransaction, AsyncWorld
 from worlddb.api.database import Database
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.opening import connect, open
@@ -9,7 +9,6 @@ from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.consolidate.passes import Consolidation
-from worlddb.importers.driver import Imported
 from worlddb.models.extractors import LLMExtractor
 from worlddb.models.summarizers import LLMSummarizer
 from worlddb.results import (
@@ -21,6 +20,7 @@ from worlddb.results import (
     Head,
     Hit,
     Identity,
+    Imported,
     Merge,
     MergeStatus,
     Node,
@@ -36,7 +36,7 @@ from worlddb.results import (
     Subgraph,
     WorldHit,
 )
-from worlddb.upkeep.changes import Commit
+from worlddb.upkeep.changes import Change, Commit
 from worlddb_ledger.errors import (
     Error,
     InvalidInput,
@@ -51,7 +51,10 @@ from worlddb_ledger.proofs import Proof
 
 __all__ = [
     "AsyncDatabase",
+    "AsyncQuery",
+    "AsyncTransaction",
     "AsyncWorld",
+    "Change",
     "Commit",
     "Consolidation",
     "Database",

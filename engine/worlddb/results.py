@@ -108,6 +108,20 @@ class Receipt(Struct, frozen=True):
     erased: int = 0
 
 
+class Imported(Struct, frozen=True):
+    """What an import did. `added` and `duplicates` count all but entities."""
+
+    added: int
+    duplicates: int = 0
+    skipped: int = 0
+    # The skipped, counted by reason.
+    reasons: dict[str, int] = {}
+    # The place and the fault of the first 1,000 bad records.
+    bad: list[str] = []
+    # How many were new.
+    entities: int = 0
+
+
 class Page(NamedTuple):
     """Part of a listing. Pass `cursor` back for the next part; it is None on the last."""
 

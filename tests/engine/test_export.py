@@ -89,14 +89,15 @@ def other(tmp_path):
 @pytest.mark.parametrize(("source", "target"), [("a/b", "a/b"), ("a", "x/y"), ("", "x"), ("a", ""), ("", "")])
 def test_every_past_state_survives(db, other, file, source, target):
     world, restored = fill(db, source), other.world(target)
-    assert world.export(file) == restored.restore(file) > 0
+    exported, first = world.export(file), restored.import_file(file)
+    assert exported == first.added + first.entities and first.entities == world.count("entity") > 0
     assert "quoll" not in file.read_text().lower()
     for commit in db.changes():
         assert seen(restored, commit.recorded_at) == seen(world, commit.recorded_at)
     assert other.verify().problems == []
     assert restored.search(vector=np.eye(4)[1], k=1)[0].text == "Another"
     heads = db.head(), other.head()
-    assert restored.restore(file) == world.restore(file) == 0
+    assert restored.import_file(file) == world.import_file(file) == worlddb.Imported(0, duplicates=first.added)
     restored.assert_fact("Nia", "lives_in", "Quollton", key="secret")
     restored.add(["Yes"] * 3, at="2026-06-09", metadata={"n": 1.0, "é": [2**63]})
     assert restored.entity("Jon").name == "Jonathan Smith"
@@ -131,7 +132,7 @@ def test_a_random_past_survives(db, other, file, seed):
         with suppress(Rejected, NotFound):
             pick(steps)()
     world.export(file)
-    other.world("b").restore(file)
+    other.world("b").import_file(file)
     for commit in db.changes():
         assert seen(other.world("b"), commit.recorded_at) == seen(world, commit.recorded_at)
     assert other.verify().problems == []
@@ -140,7 +141,7 @@ def test_a_random_past_survives(db, other, file, seed):
 def test_lookup_keys_are_those_that_the_writes_made(db, other, file):
     fill(db, "")
     db.world("").export(file)
-    other.world("").restore(file)
+    other.world("").import_file(file)
     ours, theirs = (each._executor._store.ledger for each in (db, other))
     compared = set()
     for number in range(theirs.durable.node_count):
@@ -170,7 +171,7 @@ def test_nothing_foreign_leaves_and_what_it_did_to_the_world_stays(db, other, fi
         follower.world("a/b").export(file)
     assert not any(word in file.read_text() for word in ("numbat", "lender", theirs))
     assert read(file)[-1]["edges_left_out"] == 2 and "not in the export: 2" in caplog.text
-    other.world("b").restore(file)
+    other.world("b").import_file(file)
     assert other.world("b").state("Nia", "lives_in").values == [lent]
     assert [node.text for node in other.world("b").list(type="event").nodes] == ["Kept"]
     assert other.verify().problems == []
@@ -192,9 +193,9 @@ def test_an_interrupted_restore_resumes(db, other, file):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        other.world("a").restore(file, progress=interrupt)
+        other.world("a").import_file(file, progress=interrupt)
     assert other.head().tx == 20
-    assert other.world("a").restore(file) > 0
+    assert other.world("a").import_file(file).added > 0
     assert seen(other.world("a")) == seen(world)
 
 
@@ -203,7 +204,7 @@ def test_a_later_export_adds_only_what_is_new(db, other, file):
     for _ in range(2):
         world.assert_fact("Nia", "lives_in", "Elsewhere")
         world.export(file)
-        added = other.world("a").restore(file)
+        added = other.world("a").import_file(file).added
     assert added == 1 and seen(other.world("a")) == seen(world)
 
 
@@ -212,7 +213,7 @@ def test_a_store_with_later_commits_records_it_as_of_now_and_says_so(db, other, 
     db.world("a").assert_fact("Nia", "lives_in", "Ostrel")
     db.world("a").export(file)
     before = other.world("a").add("One", at="2020", session="s").recorded_at
-    assert other.world("a").restore(file) == 3
+    assert other.world("a").import_file(file) == worlddb.Imported(2, duplicates=1, entities=1)
     assert "recorded as of now" in caplog.text
     assert other.world("a").count("event") == 2 and len(other.world("a").list(known_at=before).nodes) == 1
     assert other.world("a").history("Nia", "lives_in") == db.world("a").history("Nia", "lives_in")
@@ -225,8 +226,8 @@ def test_a_store_with_later_commits_records_it_as_of_now_and_says_so(db, other, 
         (lambda db, file: db.world("a").add("Other", key="k"), "already used"),
         (lambda db, file: db.world("a").entity("NIA"), "another entity"),
         (lambda db, file: db.world("a").add("Anything"), "erased key"),
-        (lambda db, file: db.world("b").restore(file), "under another path"),
-        (lambda db, file: (db.world("a").restore(file), db.world("a").erase_all()), "was erased"),
+        (lambda db, file: db.world("b").import_file(file), "under another path"),
+        (lambda db, file: (db.world("a").import_file(file), db.world("a").erase_all()), "was erased"),
     ],
 )
 def test_a_clash_with_the_store_writes_nothing(db, other, file, prepare, cause):
@@ -238,7 +239,7 @@ def test_a_clash_with_the_store_writes_nothing(db, other, file, prepare, cause):
     prepare(other, file)
     head = other.head()
     with pytest.raises(Rejected, match=rf"Line \d+: .*{cause}"):
-        other.world("a").restore(file)
+        other.world("a").import_file(file)
     assert other.head() == head
 
 
@@ -270,7 +271,7 @@ def test_an_edited_file_is_refused_whole(db, other, file, edit, cause):
     edit(lines)
     write(file, lines)
     with pytest.raises((InvalidInput, Rejected), match=cause):
-        other.world("a").restore(file)
+        other.world("a").import_file(file)
     assert other.head().tx == 1
 
 
@@ -279,13 +280,13 @@ def test_a_file_that_is_cut_or_joined_is_refused_and_one_that_is_resaved_is_not(
     db.world("a").export(file)
     data = file.read_bytes()
     lines = data.splitlines(keepends=True)
-    for bad in (b"", data[:-9], b"".join(lines[:-1]), b"".join(lines[:3] + lines[4:]), data * 2, b'"Hello"\n'):
+    for bad in (data[:-9], b"".join(lines[1:]), b"".join(lines[:-1]), b"".join(lines[:3] + lines[4:]), data * 2):
         file.write_bytes(bad)
         with pytest.raises(InvalidInput, match=r"Line \d"):
-            other.world("a").restore(file)
+            other.world("a").import_file(file)
     assert other.head().tx == 0
     file.write_bytes(b"\xef\xbb\xbf\r\n" + data.replace(b"\n", b"\r\n\r\n"))
-    assert other.world("a").restore(file) == 2
+    assert other.world("a").import_file(file).added == 2
 
 
 def test_vectors_are_kept_embedded_again_or_refused(embedded, other, file, tmp_path):
@@ -293,19 +294,19 @@ def test_vectors_are_kept_embedded_again_or_refused(embedded, other, file, tmp_p
     embedded.world("a").entity("Ostrel")
     embedded.world("a").export(file)
     with pytest.raises(InvalidInput, match="this store has none"):
-        other.world("a").restore(file)
+        other.world("a").import_file(file)
     with worlddb.open(tmp_path / "same") as same:
-        same.world("a").restore(file)
+        same.world("a").import_file(file)
         assert same.world("a").search("puppy") == embedded.world("a").search("puppy")
         # The keys that an entity's vector files it under.
         assert same._executor._store.ledger.node(4) == embedded._executor._store.ledger.node(4)
     with worlddb.open(tmp_path / "own", embedder=lambda texts: [[1.0, len(text)] for text in texts]) as own:
-        own.world("a").restore(file)
+        own.world("a").import_file(file)
         assert (own.stats().vectors, own.stats().dimensions) == (3, 2)
     other.world("b").add("Mine", vectors=np.ones((1, 384)))
     other.world("b").export(file)
     with pytest.raises(InvalidInput, match="came from its caller"):
-        embedded.world("b").restore(file)
+        embedded.world("b").import_file(file)
 
 
 def test_a_failed_export_leaves_the_earlier_file(db, file, path):

@@ -91,7 +91,7 @@ def test_an_export_keeps_inferred_edges_and_they_still_go_with_their_premises(db
     db.world("a").unlink(nodes[2], "causes", nodes[3])
     db.world("a").export(tmp_path / "a.jsonl")
     with worlddb.open(tmp_path / "copy", embedder=None) as copy:
-        copy.world("a").restore(tmp_path / "a.jsonl")
+        copy.world("a").import_file(tmp_path / "a.jsonl")
         assert inferred(copy.world("a"), nodes) == {(0, 2)}
         copy.world("a").unlink(nodes[0], "causes", nodes[1])
         assert inferred(copy.world("a"), nodes) == set()

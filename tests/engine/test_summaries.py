@@ -52,6 +52,16 @@ def test_sessions_are_summarised_and_then_their_summaries(db, nia):
     assert db.verify().ok
 
 
+def test_a_named_value_is_not_summarised_and_a_summary_is_not_amended(db, nia):
+    said = nia.add("I bought a kiln.").ids
+    nia.put("door code", "The code is 4711.")
+    db.consolidate()
+    (summary,) = standing(nia)
+    assert sources(nia, summary) == said
+    with pytest.raises(worlddb.InvalidInput, match="Amend its sources"):
+        nia.amend(summary.id, "Nia sold a kiln.")
+
+
 def test_with_nothing_new_a_run_writes_nothing(db, nia, path):
     chat(nia, "march", 3), chat(nia, "may", 5)
     db.consolidate()
@@ -215,7 +225,7 @@ def test_summaries_are_embedded_exported_and_no_bar_to_retention(path, tmp_path)
         db.consolidate()
         assert len(nia.search("kiln", type="summary", lanes=["vectors"])) == 3
         nia.export(tmp_path / "nia.jsonl")
-        copy.world("nia").restore(tmp_path / "nia.jsonl")
+        copy.world("nia").import_file(tmp_path / "nia.jsonl")
         assert (standing(copy.world("nia")), copy.consolidate()) == (standing(nia), worlddb.Consolidation())
         nia.retain(timedelta(1), events=True)
         assert (db.consolidate().expired, nia.count(), nia.count("summary")) == (9, 0, 0)

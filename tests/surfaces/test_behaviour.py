@@ -164,6 +164,8 @@ def test_every_call_can_be_awaited(db, world):
         assert [commit.tx async for commit in twin.changes(since)][-1] == tx.receipt.tx
         assert len((await own.query(text="note").limit(2).run()).nodes) == 2
         assert (await own.hash, await own.world("inner").count()) == (world.hash, 1)
+        await own.link_many([own.world("other"), "contains", receipt.ids[0]] for receipt in receipts)
+        assert world.world("other").count() == 5
         with pytest.raises(worlddb.NotFound):
             await own.get(name="nothing")
 

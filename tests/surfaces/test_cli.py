@@ -58,6 +58,16 @@ def test_a_second_import_adds_nothing(store):
     assert again == {"added": 0, "duplicates": 24, "skipped": 0, "reasons": {}, "bad": [], "entities": 0}
 
 
+def test_an_amended_memory_is_still_found_when_asked_for(path):
+    long = "The kiln is hot. " * 50 + "Mind the door."
+    (old,) = run_json("add", path, long, "--embedder", "none", "--type", "note")["ids"]
+    run("amend", path, old, "The kiln is cold.")
+    assert [len(run_json("search", path, "kiln", *flags)) for flags in ([], ["--include-superseded"])] == [1, 2]
+    assert run_json("search", path, "kiln", "--type", "event") == []
+    assert long in run("get", path, old[:8]).stdout
+    assert long not in run("list", path, "--include-superseded").stdout
+
+
 def test_search_takes_the_librarys_arguments(store):
     def keys(*flags):
         return {hit["key"] for hit in run_json("search", store, "spare", "--world", "nia", *flags)}

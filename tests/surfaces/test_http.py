@@ -50,6 +50,21 @@ def test_the_json_routes_take_and_show_both_times(url):
     assert send(url, "/v1/get", {"id": "0" * 64})[0] == 404
 
 
+def test_a_wrong_route_or_method_gets_an_error_like_any_other(url):
+    assert send(url, "/v1/serch", {}) == (
+        404,
+        {"error": "NotFound", "message": "There is no route POST /v1/serch. See /docs."},
+    )
+    status, error = send(url, "/v1/search")
+    assert (status, error["error"]) == (405, "InvalidInput")
+
+
+def test_a_worlds_hash_has_a_route(url):
+    send(url, "/v1/add", {"world": "hashed", "items": "a"})
+    with worlddb.connect(url) as db:
+        assert db.world("hashed").hash in send(url, "/v1/hash", {"world": "hashed"})[1]
+
+
 def test_an_idempotency_key_stores_a_write_once(url):
     replies = [send(url, "/v1/add", {"world": "once", "items": "a"}, idempotency_key=key)[1] for key in "xxy"]
     assert replies[0] == replies[1] != replies[2] and send(url, "/v1/count", {"world": "once"})[1] == "2"

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from worlddb.api.database import Database
 from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
-from worlddb.api.world import World
+from worlddb.api.world import Addressed, World
 from worlddb.inputs.values import WorldPath
 from worlddb.results import Head, Receipt
 from worlddb.upkeep.changes import Commit
@@ -24,21 +24,20 @@ class _Twin(Generic[T]):
         self._plain = plain
 
 
-def _plain(value: Any) -> Any:
-    """A world may be the end of an edge, alone or in a list of triples."""
-    if type(value) in (list, tuple) and value and isinstance(value[0], tuple | _Twin):
-        return [tuple(map(_plain, each)) if isinstance(each, tuple) else _plain(each) for each in value]
-    return value._plain if isinstance(value, _Twin) else value
+def awaited(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
+    @functools.wraps(method)
+    async def call(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+        return await asyncio.to_thread(method, self, *arguments, **keywords)
+
+    return call
 
 
 def _awaited(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
     @functools.wraps(method)
-    async def call(self: Any, /, *arguments: Any, **keywords: Any) -> R:
-        given: Any = {name: _plain(value) for name, value in keywords.items()}
-        run: Callable[..., R] = method
-        return await asyncio.to_thread(run, self._plain, *map(_plain, arguments), **given)
+    def call(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+        return method(self._plain, *arguments, **keywords)
 
-    return call
+    return awaited(call)
 
 
 def _chained(method: Callable[Concatenate[Any, P], Query]) -> Callable[Concatenate[Any, P], "AsyncQuery"]:
@@ -50,7 +49,7 @@ def _chained(method: Callable[Concatenate[Any, P], Query]) -> Callable[Concatena
 
 
 class AsyncQuery(_Twin[Query]):
-    """Only `run` is awaited."""
+    """`Query`, of which only `run` is awaited."""
 
     traverse, filter, connected = _chained(Query.traverse), _chained(Query.filter), _chained(Query.connected)
     enter, prefer_summaries, limit = _chained(Query.enter), _chained(Query.prefer_summaries), _chained(Query.limit)
@@ -58,7 +57,7 @@ class AsyncQuery(_Twin[Query]):
     run = _awaited(Query.run)
 
 
-class AsyncWorld(_Twin[World]):
+class AsyncWorld(_Twin[World], Addressed):
     """`World`, with every call that reaches the store awaited, `hash` included."""
 
     add, put, amend = _awaited(World.add), _awaited(World.put), _awaited(World.amend)
@@ -69,7 +68,7 @@ class AsyncWorld(_Twin[World]):
     )
     retire, retract, retain = _awaited(World.retire), _awaited(World.retract), _awaited(World.retain)
     erase, erase_all = _awaited(World.erase), _awaited(World.erase_all)
-    export, restore, import_file = _awaited(World.export), _awaited(World.restore), _awaited(World.import_file)
+    export, import_file = _awaited(World.export), _awaited(World.import_file)
     link, link_many, unlink = _awaited(World.link), _awaited(World.link_many), _awaited(World.unlink)
     register_edge_type, edges, query = _awaited(World.register_edge_type), _awaited(World.edges), _chained(World.query)
     entity, identity, merges = _awaited(World.entity), _awaited(World.identity), _awaited(World.merges)
@@ -80,6 +79,10 @@ class AsyncWorld(_Twin[World]):
     list, count, worlds = _awaited(World.list), _awaited(World.count), _awaited(World.worlds)
     # Overloads do not pass through.
     get: Callable[..., Coroutine[Any, Any, Any]] = _awaited(World.get)
+
+    def __init__(self, plain: World) -> None:
+        super().__init__(plain)
+        self._path = plain._path
 
     @property
     def path(self) -> WorldPath:
@@ -94,6 +97,8 @@ class AsyncWorld(_Twin[World]):
 
 
 class AsyncTransaction(_Twin[Transaction]):
+    """`Transaction`, for `async with`. Its writes are awaited."""
+
     async def __aenter__(self) -> Self:
         self._plain.__enter__()
         return self

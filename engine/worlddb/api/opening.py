@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from worlddb.api.arguments import as_duration_us, as_file_path, as_model, check_models
 from worlddb.api.database import Database
@@ -57,17 +58,38 @@ def open(
     `summarizer` summarize what is that old. With a `half_life`, memories fall in rank as they age unused.
     """
     folder = Path(as_file_path(path))
-    options: dict[str, Any] = {
-        "embedder": embedder,
-        "reranker": reranker,
-        "device": device,
-        "device_bytes": device_bytes,
-    }
-    options |= {"profile": profile, "consolidate_after": consolidate_after, "half_life": half_life}
-    code: dict[str, Any] = {"extractor": extractor, "summarizer": summarizer, "clock": clock}
+    _check_options(device, device_bytes, profile)
+    age_us = as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
+    half_life_us = as_duration_us(half_life, "half_life")
     if shared and not read_only:
-        return _open_shared(folder, options, code)
-    return Database(open_local(folder, sync=sync, read_only=read_only, **options, **code))
+        options = {"device": device, "device_bytes": device_bytes, "profile": profile}
+        return _open_shared(
+            folder,
+            {**options, "consolidate_after": consolidate_after, "half_life": half_life},
+            {"embedder": as_model(embedder), "reranker": as_model(reranker)},
+            {"extractor": extractor, "summarizer": summarizer, "clock": clock},
+        )
+    check_models(extractor, summarizer)
+    if age_us is not None and read_only:
+        raise InvalidInput("consolidate_after needs to write. Leave it out, or read_only.")
+    make_store = partial(
+        Store,
+        folder,
+        embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder, device),
+        clock_us=_clock_us(clock),
+        sync=sync,
+        read_only=read_only,
+        extractor=extractor,
+        reranker=None if reranker is None else make_reranker(reranker, device),
+        profile=PROFILES[profile],
+        device=Device(device, device_bytes),
+        summarizer=summarizer or ExtractiveSummarizer(),
+        half_life_us=half_life_us,
+    )
+    store = _once_free(folder, make_store)
+    if age_us is not None:
+        start_background(store, age_us)
+    return Database(LocalExecutor(store))
 
 
 def connect(url: str, *, token: str | None = None) -> Database:
@@ -75,56 +97,26 @@ def connect(url: str, *, token: str | None = None) -> Database:
     return Database(RemoteExecutor(HttpTransport(url, token)))
 
 
-def open_local(
-    folder: Path,
-    *,
-    embedder: object = Default.DEFAULT,
-    extractor: Extractor | None = None,
-    reranker: object = None,
-    device: str = "auto",
-    sync: bool = True,
-    read_only: bool = False,
-    clock: Callable[[], datetime] | None = None,
-    profile: str = "default",
-    device_bytes: int | None = None,
-    summarizer: Summarizer | None = None,
-    consolidate_after: timedelta | None = None,
-    half_life: timedelta | None = None,
-) -> LocalExecutor:
-    _check_options(device, device_bytes, profile, consolidate_after, half_life)
-    check_models(extractor, summarizer)
-    age_us = as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
-    if age_us is not None and read_only:
-        raise InvalidInput("consolidate_after needs to write. Leave it out, or read_only.")
-    parts: dict[str, Any] = {
-        "embedder": embedder if embedder is None or isinstance(embedder, Default) else make_embedder(embedder, device),
-        "clock_us": _clock_us(clock),
-        "reranker": None if reranker is None else make_reranker(reranker, device),
-        "summarizer": summarizer or ExtractiveSummarizer(),
-        "half_life_us": as_duration_us(half_life, "half_life"),
-        "device": Device(device, device_bytes),
-    }
+def open_local(folder: Path, **options: Any) -> LocalExecutor:
+    """`open`, for the servers."""
+    return cast(LocalExecutor, open(folder, shared=False, **options)._executor)
+
+
+def _once_free(folder: Path, make_store: Callable[[], Store]) -> Store:
+    """An idle server of shared=True is asked to leave. Any other owner stays."""
     deadline = None
     while True:
         try:
-            store = Store(
-                folder, sync=sync, read_only=read_only, profile=PROFILES[profile], extractor=extractor, **parts
-            )
-            break
+            return make_store()
         except StoreLocked:
             deadline = deadline or (time.monotonic() + _LEAVING_S if ask_to_leave(folder) else -1.0)
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
-    if age_us is not None:
-        start_background(store, age_us)
-    return LocalExecutor(store)
 
 
-def _open_shared(folder: Path, options: dict[str, Any], code: dict[str, Any]) -> Database:
+def _open_shared(folder: Path, options: dict[str, Any], models: dict[str, Any], code: dict[str, Any]) -> Database:
     """The server always syncs, since it cannot know what its later clients will count on."""
-    models = {name: as_model(options.pop(name)) for name in ("embedder", "reranker")}
-    _check_options(**options)
     objects = {name: model for name, model in models.items() if not isinstance(model, str | Default)}
     if given := [name for name, value in (objects | code).items() if value is not None]:
         raise InvalidInput(
@@ -140,17 +132,13 @@ def _open_shared(folder: Path, options: dict[str, Any], code: dict[str, Any]) ->
     return database
 
 
-def _check_options(
-    device: str, device_bytes: int | None, profile: str, consolidate_after: object, half_life: object
-) -> None:
+def _check_options(device: str, device_bytes: int | None, profile: str) -> None:
     if device not in CHOICES:
         raise InvalidInput(f"device is {device!r}. Use 'auto', 'cpu' or 'cuda'.")
     if device_bytes is not None:
         as_count(device_bytes, "device_bytes", 2**50, least=BUDGET_MIN_BYTES)
     if not isinstance(profile, str) or profile not in PROFILES:
         raise InvalidInput(f"profile is {profile!r}. Use 'default', or 'small' where memory is scarce.")
-    as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
-    as_duration_us(half_life, "half_life")
 
 
 def _clock_us(clock: Callable[[], datetime] | None) -> Callable[[], int]:

@@ -13,7 +13,7 @@ from worlddb import limits, requests
 from worlddb.api.arguments import KnownAt, Where, as_counter, as_file_path, as_filter, as_order, as_query, as_strictness
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.query import Id, Query, as_direction, as_start
-from worlddb.importers.driver import Imported, stage
+from worlddb.importers.driver import stage
 from worlddb.importers.sources import as_settings, is_export, open_source
 from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_literal, as_subject
 from worlddb.inputs.messages import read_items
@@ -40,6 +40,7 @@ from worlddb.results import (
     FactValue,
     Hit,
     Identity,
+    Imported,
     Merge,
     MergeStatus,
     Node,
@@ -54,7 +55,13 @@ from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.values import Scalar
 
 
-class World:
+class Addressed:
+    """A world or its awaitable twin, as the end of an edge."""
+
+    _path: requests.Path
+
+
+class World(Addressed):
     """A read sees this world and all inside it, and nothing else. Get one from `Database.world`."""
 
     def __init__(self, run: Callable[[requests.Request], Any], path: requests.Path) -> None:
@@ -166,13 +173,8 @@ class World:
         return self._write(requests.Retain(self._path, max_age_us, bool(events)))
 
     def export(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
-        """Write this world to a JSON Lines file that `restore` reads back, and return how many memories it holds."""
+        """Write this world to a JSON Lines file for `import_file`, and return how many nodes it holds."""
         count: int = self._run(requests.Export(self._path, as_file_path(path), progress))
-        return count
-
-    def restore(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
-        """Read an export into this world, with both time axes, and return how many memories were added."""
-        count: int = self._run(requests.Restore(self._path, as_file_path(path), progress))
         return count
 
     def import_file(
@@ -191,12 +193,13 @@ class World:
         type: str = "event",
         progress: requests.OnProgress | None = None,
     ) -> Imported:
-        """Store a file of chats, memories, facts or text. A bad file adds nothing, and nor does a second import."""
+        """Store chats, memories, facts, text or an export. A bad file adds nothing, and nor does a second import."""
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
         settings = as_settings(format, skip_bad, columns, date_order, inclusive_end, defaults)
         with open_source(pathlib.Path(as_file_path(path))) as file:
             if is_export(file, settings):
-                return Imported(self.restore(file.name, progress=progress))
+                restored: Imported = self._run(requests.Restore(self._path, as_file_path(file.name), progress))
+                return restored
             with stage(file, settings, progress) as staged:
                 return staged.write(self._run, self._path)
 
@@ -527,11 +530,11 @@ class World:
         return receipt
 
 
-End = str | Node | Entity | World
+End = str | Node | Entity | Addressed
 
 
 def _as_triple(triple: object) -> tuple[requests.End, str, requests.End]:
     if not isinstance(triple, tuple | list) or len(triple) != 3:
         raise InvalidInput(f"An edge is (source, type, target), not {str(triple)[:80]}.")
-    source, target = (end._path if isinstance(end, World) else as_id(end, "An edge's end") for end in triple[::2])
+    source, target = (end._path if isinstance(end, Addressed) else as_id(end, "An edge's end") for end in triple[::2])
     return source, as_name(triple[1], "An edge's type"), target

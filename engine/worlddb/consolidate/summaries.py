@@ -52,7 +52,8 @@ class Summaries:
         """Work starts from what was touched, so it follows the news and not the size of the world."""
         view = self._reading.view
         facts = self._beside(touched & view.tagged(Tag.KIND.of(Kind.FACT)))
-        fresh = touched & (view.tagged(Tag.KIND.of(Kind.EVENT)) | view.tagged(Tag.KIND.of(Kind.DOCUMENT)))
+        # Named values are a program's state, such as checkpoints, and may have an expiry that a summary would outlive.
+        fresh = touched & view.tagged(Tag.KIND.of(Kind.EVENT))
         for level in count(1):
             self._run.check()
             jobs = [*self._plan(level, fresh, False), *self._plan(level, facts if level == 1 else BitMap(), True)]

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import IO
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from worlddb.importers.formats import read_records
@@ -22,26 +21,13 @@ from worlddb.importers.records import Changed, Record, Settings, literal_of
 from worlddb.importers.sources import needing_room
 from worlddb.importers.storing import Destination, Run
 from worlddb.requests import Count, Filter, OnProgress, Path
+from worlddb.results import Imported
 from worlddb_ledger.errors import Error, InvalidInput, Rejected
 
 COMMIT_ITEMS = 1_000
 # Embedding takes time in step with the text, so this keeps a commit to seconds.
 COMMIT_CHARACTERS = 200_000
 _BAD_NAMED = 1_000
-
-
-class Imported(Struct, frozen=True):
-    """What an import did. `added` and `duplicates` count events and facts."""
-
-    added: int
-    duplicates: int = 0
-    skipped: int = 0
-    # The skipped, counted by reason.
-    reasons: dict[str, int] = {}
-    # The place and the fault of the first 1,000 bad records.
-    bad: list[str] = []
-    # How many were new.
-    entities: int = 0
 
 
 class Staged:

@@ -7,9 +7,7 @@ from msgspec import Struct
 from worlddb.importers.dates import read_time
 from worlddb.importers.records import Changed, Record, Settings, of_messages, shaped
 from worlddb.inputs.facts import as_claim, as_entity_name
-from worlddb.inputs.values import as_path
-
-_SCOPES = ("user_id", "agent_id", "app_id", "run_id")
+from worlddb.inputs.scopes import SCOPES, scope_paths
 
 
 class _Memory(Struct):
@@ -35,7 +33,7 @@ class _Relation(Struct):
 
 def read_mem0(value: object, settings: Settings) -> Record:
     memory = shaped(value, _Memory, "Mem0")
-    scopes = {name: str(each) for name in _SCOPES if (each := getattr(memory, name)) not in (None, "")}
+    scopes = {name: str(each) for name in SCOPES if (each := getattr(memory, name)) not in (None, "")}
     kept = {name: each for name in ("categories", "created_at") if (each := getattr(memory, name))}
     message = {
         "content": memory.memory or "",
@@ -47,8 +45,7 @@ def read_mem0(value: object, settings: Settings) -> Record:
         "metadata": (memory.metadata or {}) | kept | scopes,
     }
     record = of_messages(message, settings)
-    # As the MCP tools do, so that one user's memories are never ranked beside another's.
-    record.inside, *record.placed = [as_path((name.removesuffix("_id"), id)) for name, id in scopes.items()] or [()]
+    record.inside, *record.placed = scope_paths((), scopes)
     record.changed = Changed.NEW_VERSION
     return record
 

@@ -59,12 +59,9 @@ class Gateway:
             call, request = wire.decode_call(data)
             name = call.action if request is None else type(request).__name__
             return wire.encode_result(self._act(call, request and checked(request), access)), name, None
-        except Error as error:
+        except Exception as raised:
+            error = as_error(raised, name)
             return wire.encode_error(error), name, error
-        except Exception:
-            _log.exception("A call failed unexpectedly.")
-            fault = OutcomeUnknown("The server met a fault that it did not expect. Its log has the cause.")
-            return wire.encode_error(fault), name, fault
 
     def _act(self, call: wire.Call, request: requests.Request | None, access: Access) -> object:
         key = _own(call.once, access)
@@ -114,6 +111,14 @@ class Gateway:
             self.searches, self.batches = self.searches + len(searches), self.batches + 1
         hits: list[list[Hit]] = self._executor.run(requests.SearchAcross(searches))
         return hits
+
+
+def as_error(raised: Exception, call: str) -> Error:
+    """What a caller is told. The cause of an unexpected fault may quote another tenant, so only the log has it."""
+    if isinstance(raised, Error):
+        return raised
+    _log.error("A call to %s failed unexpectedly.", call, exc_info=raised)
+    return OutcomeUnknown("The server met a fault that it did not expect. Its log has the cause.")
 
 
 def _is_small(search: requests.Search) -> bool:

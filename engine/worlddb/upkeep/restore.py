@@ -1,4 +1,4 @@
-"""`restore`: reads an export into a world. All of it is rehearsed before any of it is written."""
+"""Reads an export into a world. All of it is rehearsed before any of it is written."""
 
 import logging
 from functools import partial
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from worlddb import limits
 from worlddb.index.tags import Tag
 from worlddb.requests import Restore
+from worlddb.results import Imported
 from worlddb.store import Store
 from worlddb.upkeep.exports.checks import checked_attachment
 from worlddb.upkeep.exports.lines import Model, NodeLine
@@ -28,7 +29,7 @@ _MEMORY_KINDS = {kind.name.lower() for kind in MEMORIES}
 _log = logging.getLogger("worlddb")
 
 
-def restore(store: Store, request: Restore) -> int:
+def restore(store: Store, request: Restore) -> Imported:
     store.check_writable()
     path = Path(request.file)
     if not path.is_file():
@@ -53,14 +54,15 @@ class _Restoring:
             limits.check_limit(dimensions, limits.DIMENSIONS, "Dimensions in the header", "Export it again.")
             store.embedding.check_dimensions(dimensions)
 
-    def run(self) -> int:
-        store = self._store
+    def run(self) -> Imported:
+        store, held = self._store, 0
         with rehearsing(store) as rehearsal:
             replay = self._replay(rehearsal.store)
             for batch in ExportReader(self._file):
                 self._carried_vectors(batch)
                 with rehearsal.draft() as draft:
                     replay.apply(draft, batch, {})
+                held += sum(line.kind != "entity" for line in _memories(batch))
                 self._report("Checking")
         replay = self._replay(store)
         for batch in ExportReader(self._file):
@@ -73,7 +75,9 @@ class _Restoring:
                 "kept. To keep recorded_at too, restore into a new store.",
                 replay.late_commits,
             )
-        return replay.nodes.memories_added
+        entities = replay.nodes.added.pop(Kind.ENTITY, 0)
+        added = sum(replay.nodes.added[kind] for kind in MEMORIES)
+        return Imported(added, held - added, entities=entities)
 
     def _replay(self, through: Store) -> Replay:
         ledger, worlds = self._store.ledger, self._store.view().tagged(Tag.KIND.of(Kind.WORLD))
@@ -109,9 +113,8 @@ class _Restoring:
             return {}
         items = {
             line.id: Item(line.content)
-            for _, line in batch.lines
-            if isinstance(line, NodeLine) and line.content is not None and line.kind in _MEMORY_KINDS
-            if line.id not in carried and self._store.ledger.number_of(bytes.fromhex(line.id)) is None
+            for line in _memories(batch)
+            if line.content and line.id not in carried and self._store.ledger.number_of(bytes.fromhex(line.id)) is None
         }
         embed(self._store, list(items.values()))
         return {node_id: Vectors(item.attachment or b"", item.dimensions or 0) for node_id, item in items.items()}
@@ -119,6 +122,11 @@ class _Restoring:
     def _report(self, step: str) -> None:
         if self._request.progress is not None:
             self._request.progress(step, self._file.tell(), self._size)
+
+
+def _memories(batch: Batch) -> list[NodeLine]:
+    lines = (line for _, line in batch.lines if isinstance(line, NodeLine))
+    return [line for line in lines if line.content is not None and line.kind in _MEMORY_KINDS]
 
 
 def _keeps_vectors(theirs: Model, ours: EmbedderRecord) -> bool:

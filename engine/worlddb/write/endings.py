@@ -82,6 +82,8 @@ class AmendNode(Write):
         if entry.kind in (Kind.ENTITY, Kind.DOCUMENT):
             remedy = "Give it an alias with world.entity." if entry.kind is Kind.ENTITY else "Put a new version."
             raise InvalidInput(f"The {entry.kind.name.lower()} {self._request.id} cannot be amended. {remedy}")
+        if entry.kind is Kind.SUMMARY and stored.content().implied:
+            raise InvalidInput(f"Consolidation wrote the summary {self._request.id}. Amend its sources instead.")
         if next(graph.sources(old, Link.SUPERSEDES), None) is not None:
             raise Rejected(f"The node {self._request.id} is already superseded. Amend the one that replaced it.")
         if writer.draft.is_retracted(old):

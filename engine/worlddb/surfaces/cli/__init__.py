@@ -30,6 +30,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "add": writing.add,
     "search": reading.search,
     "recall": reading.recall,
+    "get": reading.get,
     "list": reading.list_nodes,
     "define": facts.define,
     "assert": facts.assert_fact,

@@ -8,10 +8,11 @@ from rich.progress import Progress
 from rich.text import Text
 from typer import Argument, Option
 
-from worlddb.importers.driver import Imported, stage
+from worlddb.importers.driver import stage
 from worlddb.importers.sources import as_settings, is_export, open_source
 from worlddb.inputs.values import as_path
 from worlddb.requests import OnProgress
+from worlddb.results import Imported
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, hint, label, print_json, progress_bar
 from worlddb.surfaces.cli.stores import open_to_write
@@ -56,7 +57,7 @@ def import_file(
     with progress_bar() as bar, open_source(sys.stdin.buffer if file == "-" else Path(file)) as source:
         report = _reporter(bar)
         if is_export(source, settings):
-            imported = Imported(_restore(store, source, world, embedder, report))
+            imported = _restore(store, source, world, embedder, report)
         else:
             with stage(source, settings, report) as staged, open_to_write(store, embedder) as database:
                 imported = staged.write(database.world("")._run, path)
@@ -83,7 +84,7 @@ def _reporter(bar: Progress) -> OnProgress:
     return lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
 
 
-def _restore(store: Path, export: IO[bytes], world: str, embedder: str | None, report: OnProgress) -> int:
+def _restore(store: Path, export: IO[bytes], world: str, embedder: str | None, report: OnProgress) -> Imported:
     with Path(export.name).open("rb") as file:
         has_model = ExportReader(file).header.embedder.name is not None
     # A new store goes without a model if the exported one did. A file never chooses which model is fetched.
@@ -91,7 +92,7 @@ def _restore(store: Path, export: IO[bytes], world: str, embedder: str | None, r
         embedder = "none"
     # No `optimize` follows, as it does a large import: it would apply the retention rules that the file brings.
     with open_to_write(store, embedder) as database:
-        return database.world(world).restore(export.name, progress=report)
+        return database.world(world).import_file(export.name, progress=report)
 
 
 def _show(imported: Imported) -> None:

@@ -1,4 +1,4 @@
-"""The commands that read: search, recall, list and stats."""
+"""The commands that read: search, recall, get, list and stats."""
 
 from typing import Annotated
 
@@ -11,12 +11,16 @@ from worlddb.surfaces.cli.explaining import show_trace
 from worlddb.surfaces.cli.output import console, hint, print_json
 from worlddb.surfaces.cli.stores import open_to_read
 
+OfType = Annotated[str | None, Option("--type", metavar="NAME", help="Only nodes of this kind.")]
+Superseded = Annotated[bool, Option("--include-superseded", help="Also what no longer holds.")]
+
 
 def search(
     store: options.Store,
     query: Annotated[str, Argument(metavar="QUERY", help="Plain text; nothing in it is syntax.", show_default=False)],
     world: options.WorldName = "",
     k: Annotated[int, Option("-k", metavar="N", help="How many hits.")] = 10,
+    node_type: OfType = None,
     where: options.Where = None,
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
@@ -26,11 +30,13 @@ def search(
     half_life: options.HalfLife = None,
     reranker: options.Reranker = None,
     exact: Annotated[bool, Option("--exact", help="Compare every vector in full.")] = False,
+    superseded: Superseded = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Rank memories by words and by meaning. Unlike recall, it never refuses."""
     keywords = options.read_filter(where, valid_at, known_at)
     keywords |= {"lanes": options.read_lanes(lanes), "half_life": options.read_half_life(half_life)}
+    keywords |= {"type": node_type, "include_superseded": superseded}
     with open_to_read(store, world, reranker) as scope:
         hits = scope.search(query, k=k, asked_at=asked_at, exact=exact, fusion=fusion, **keywords)
         if as_json:
@@ -69,10 +75,26 @@ def recall(
                 show_trace(console(), scope, result.trace)
 
 
+def get(
+    store: options.Store,
+    node: Annotated[str, Argument(metavar="ID", help="An id, or its first four or more digits.", show_default=False)],
+    world: options.WorldName = "",
+    known_at: options.KnownAt = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show one memory in full."""
+    with open_to_read(store, world) as scope:
+        found = scope.get(prefix=node, known_at=options.read_known_at(known_at))
+    if as_json:
+        print_json(found)
+    else:
+        views.show_nodes(console(), [found], world, len(found.text))
+
+
 def list_nodes(
     store: options.Store,
     world: options.WorldName = "",
-    node_type: Annotated[str | None, Option("--type", metavar="NAME", help="Only nodes of this kind.")] = None,
+    node_type: OfType = None,
     session: Annotated[str | None, Option("--session", metavar="NAME", help="Only this conversation.")] = None,
     where: options.Where = None,
     valid_at: options.ValidAt = None,
@@ -80,7 +102,7 @@ def list_nodes(
     limit: Annotated[int, Option("--limit", metavar="N", help="How many on a page.")] = 100,
     cursor: Annotated[str | None, Option("--cursor", metavar="CURSOR", help="Where the last page ended.")] = None,
     newest_first: Annotated[bool, Option("--newest-first", help="Start from the last one stored.")] = False,
-    superseded: Annotated[bool, Option("--include-superseded", help="Also what no longer holds.")] = False,
+    superseded: Superseded = False,
     as_json: options.AsJson = False,
 ) -> None:
     """List memories in the order that they were stored, a page at a time."""

@@ -21,7 +21,7 @@ def show_time(time: datetime) -> str:
     return text.removesuffix("+00:00") + "Z" if text.endswith("+00:00") else text
 
 
-def show_nodes(console: Console, nodes: Sequence[Node], world: str) -> None:
+def show_nodes(console: Console, nodes: Sequence[Node], world: str, characters: int = _EXCERPT_CHARACTERS) -> None:
     for number, node in enumerate(nodes, 1):
         if number > 1:
             console.print()
@@ -29,9 +29,9 @@ def show_nodes(console: Console, nodes: Sequence[Node], world: str) -> None:
         if isinstance(node, Hit):
             heading = [Text(f"{number}.", "bold cyan"), *heading, Text(f"score {node.score:.3f}", "dim")]
         console.print(_GAP.join(heading))
-        text = plain(node.text[:_EXCERPT_CHARACTERS])
-        if len(node.text) > _EXCERPT_CHARACTERS:
-            text.append(f" [{counted(len(node.text) - _EXCERPT_CHARACTERS, 'more character')}: see --json]", "dim")
+        text = plain(node.text[:characters])
+        if len(node.text) > characters:
+            text.append(f" [{counted(len(node.text) - characters, 'more character')}: see worlddb get]", "dim")
         _print_indented(console, text)
         details = f"recorded {show_time(node.recorded_at)}  id {node.id}"
         if node.metadata:

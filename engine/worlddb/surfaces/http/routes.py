@@ -20,8 +20,9 @@ from worlddb import limits, requests
 from worlddb.executor import Batch
 from worlddb.remote import wire
 from worlddb.remote.access import Access, Forbidden
+from worlddb.remote.gateway import as_error
 from worlddb.surfaces.http.tokens import Tokens
-from worlddb_ledger.errors import Error, InvalidInput, OutcomeUnknown, Unavailable
+from worlddb_ledger.errors import Error, InvalidInput, NotFound, Unavailable
 
 _log = logging.getLogger("worlddb")
 
@@ -69,7 +70,9 @@ class Routes:
         self._run, self._tokens, self._note = run, tokens, note
         self._threads = ThreadPoolExecutor(_THREADS, "worlddb-http")
         self._calls = self._body_bytes = 0
-        self.app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
+        self.app = FastAPI(
+            docs_url=None, redoc_url=None, openapi_url=None, exception_handlers={404: _no_route, 405: _no_route}
+        )
 
     def add_json(self, path: str, call: Callable[[Caller, bytes], bytes]) -> None:
         self.add(path, JSON, partial(self._answer, path, call))
@@ -88,13 +91,7 @@ class Routes:
                 await self._read(request, kind, body)
                 work = asyncio.get_running_loop().run_in_executor(self._threads, answer, request, bytes(body), access)
                 reply, name, error = await work
-                status = (
-                    200
-                    if error is None
-                    else 403
-                    if isinstance(error, Forbidden)
-                    else _STATUS_OF.get(wire.kind_of(error), 500)
-                )
+                status = 200 if error is None else _status_of(error)
             except Refused as refusal:
                 status, reply = refusal.args[0], (as_json if kind == JSON else wire.encode_error)(refusal.args[1])
             finally:
@@ -159,12 +156,22 @@ class Routes:
         once = blake3(repr((key, path)).encode() + body).digest() if key else b""
         try:
             return call(Caller(self._run, access, once), body), path, None
-        except Error as error:
+        except Exception as raised:
+            error = as_error(raised, path)
             return as_json(error), path, error
-        except Exception:
-            _log.exception("A call to %s failed unexpectedly.", path)
-            fault = OutcomeUnknown("The server met a fault that it did not expect. Its log has the cause.")
-            return as_json(fault), path, fault
+
+
+def _status_of(error: Error) -> int:
+    return 403 if isinstance(error, Forbidden) else _STATUS_OF.get(wire.kind_of(error), 500)
+
+
+async def _no_route(request: Request, fault: Any) -> Response:
+    asked = f"{request.method} {request.url.path[:200]}"
+    if fault.status_code == 405:
+        error: Error = InvalidInput(f"{asked} has the wrong method. The routes under /v1 take POST, and pages GET.")
+    else:
+        error = NotFound(f"There is no route {asked}. See /docs.")
+    return Response(as_json(error), fault.status_code, fault.headers, JSON)
 
 
 def as_json(error: Error) -> bytes:

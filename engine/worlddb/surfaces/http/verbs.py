@@ -40,7 +40,7 @@ _TYPE_OF = {name: kind for names, kind in _TYPES.items() for name in names.split
 _OF_WORLDS = (
     "add search search_many search_worlds recall get list count worlds define assert_fact assert_facts state history "
     "amend retire retract erase erase_all retain link link_many unlink edges entity identity merges accept_merge "
-    "reject_merge undo_merge put versions"
+    "reject_merge undo_merge put versions hash"
 )
 _OF_THE_STORE = "search_many head prove prove_consistency verify stats consolidate optimize"
 
@@ -64,7 +64,8 @@ def read_body(path: str, data: bytes, kind: Any) -> Any:
 
 
 def _verb(owner: type, name: str) -> Verb:
-    method = getattr(owner, name)
+    member = getattr(owner, name)
+    method = getattr(member, "fget", member)
     fields: list[Any] = [("world", str | tuple[str, ...], "")] if owner is World else []
     for each in inspect.signature(method).parameters.values():
         if each.name in _TYPE_OF:

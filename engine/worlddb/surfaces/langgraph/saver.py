@@ -4,9 +4,9 @@ import asyncio
 import base64
 import builtins
 import secrets
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import islice
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -21,6 +21,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from worlddb.api.awaitable import awaited
 from worlddb.api.database import Database
 from worlddb.api.world import World
 from worlddb.inputs.values import WorldPath, as_path
@@ -28,19 +29,9 @@ from worlddb.results import Node
 from worlddb.surfaces.langgraph.documents import document, each_document, erase
 from worlddb_ledger.errors import InvalidInput
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 _CHECKPOINTS = {"part": "checkpoint"}
 # The longest text that a filter can order by.
 _ORDERED_CHARACTERS = 39
-
-
-def _awaited(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
-    async def call(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        return await asyncio.to_thread(method, self, *arguments, **keywords)
-
-    return call
 
 
 class WorldDBSaver(BaseCheckpointSaver[str]):
@@ -165,9 +156,9 @@ class WorldDBSaver(BaseCheckpointSaver[str]):
                 world = self._database.world(path)
                 self._keep_only(world, self._needed(world))
 
-    aget_tuple, aput, aput_writes = _awaited(get_tuple), _awaited(put), _awaited(put_writes)
-    adelete_thread, adelete_for_runs = _awaited(delete_thread), _awaited(delete_for_runs)
-    acopy_thread, aprune = _awaited(copy_thread), _awaited(prune)
+    aget_tuple, aput, aput_writes = awaited(get_tuple), awaited(put), awaited(put_writes)
+    adelete_thread, adelete_for_runs = awaited(delete_thread), awaited(delete_for_runs)
+    acopy_thread, aprune = awaited(copy_thread), awaited(prune)
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         found = self.list(config, **options)

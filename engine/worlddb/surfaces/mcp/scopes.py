@@ -1,13 +1,13 @@
-"""Maps scopes to worlds: user_id "nia" is the world user/nia. A memory lives in its first, and is put in the rest."""
+"""Reads and writes in the scopes that a tool was given."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from worlddb.api.database import Database
 from worlddb.api.world import World
+from worlddb.inputs.scopes import SCOPES, scope_paths
 from worlddb.requests import Path
 from worlddb.results import Receipt
-from worlddb.surfaces.mcp.shapes import SCOPES
 from worlddb_ledger.errors import InvalidInput
 
 
@@ -22,7 +22,7 @@ class Scoped(NamedTuple):
 
     @property
     def paths(self) -> list[Path]:
-        return [(*self.root, name.removesuffix("_id"), id) for name, id in self.given.items()] or [self.root]
+        return scope_paths(self.root, self.given)
 
     @property
     def world(self) -> World:

@@ -13,10 +13,10 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from worlddb.api.database import Database
+from worlddb.inputs.scopes import SCOPES
 from worlddb.requests import Path
 from worlddb.surfaces.mcp import tools
 from worlddb.surfaces.mcp.scopes import Scoped
-from worlddb.surfaces.mcp.shapes import SCOPES
 from worlddb_ledger.errors import Error
 
 _INSTRUCTIONS = (

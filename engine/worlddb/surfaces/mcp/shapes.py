@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from worlddb.inputs.scopes import SCOPES
 from worlddb.results import Entity, FactValue, Node, Receipt
 
-SCOPES = ("user_id", "agent_id", "app_id", "run_id")
 SHOWN_CHARACTERS = 500
 
 

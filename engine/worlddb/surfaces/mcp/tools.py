@@ -67,7 +67,8 @@ def memory_list(
     page = scope.world.list(
         where=scope.where, limit=limit, cursor=cursor, newest_first=True, include_superseded=include_superseded
     )
-    return shapes.Listed(memories=[Memory.of(node) for node in page.nodes], cursor=page.cursor)
+    # An entity is only the name that a fact brought with it.
+    return shapes.Listed(memories=[Memory.of(node) for node in page.nodes if node.type != "entity"], cursor=page.cursor)
 
 
 def memory_read(world: World, id: Id, offset: Offset = 0) -> shapes.Read:

@@ -1,5 +1,6 @@
 """Finds or stores the node that each line stands for, and remembers which nodes the file has brought."""
 
+from collections import Counter
 from collections.abc import Container
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from worlddb.upkeep.exports.marks import groups_of, structure_mark
 from worlddb.write.items import Item
 from worlddb.write.writer import Writer
 from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import MEMORIES, PLACES, FactEntry, Kind, NodeEntry
+from worlddb_ledger.entries import PLACES, FactEntry, Kind, NodeEntry
 from worlddb_ledger.errors import Rejected
 from worlddb_ledger.records import Body, Content
 from worlddb_ledger.values import Value, entity_key
@@ -40,7 +41,7 @@ class RestoredNodes:
         self._matched: dict[str, int] = {}
         # The worlds that have another salt here than in the file.
         self._resalted = BitMap()
-        self.memories_added = 0
+        self.added = Counter[Kind]()
 
     def number(self, draft: Draft, node_id: str | None, kinds: Container[Kind], *, live: bool = False) -> int:
         """A line can refer only to an earlier one, and so never to a node of another world."""
@@ -164,7 +165,7 @@ class RestoredNodes:
             entry, value_key = self._with_value(draft, entry, content, world)
         vector = None if vectors is None else unpack_attachments(*vectors).vectors[0]
         groups = groups_of(writer.store, world, entry, content, value_key, vector)
-        self.memories_added += entry.kind in MEMORIES
+        self.added[entry.kind] += 1
         return draft.add_node(entry, body, [] if mark is None else [mark], groups, value_key)
 
     def _with_value(self, draft: Draft, entry: FactEntry, content: Content, world: Place) -> tuple[FactEntry, bytes]:
