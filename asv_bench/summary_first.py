@@ -22,16 +22,22 @@ class SummaryFirst:
             db.consolidate()
             everything = db.world("topics").query()
 
-            def after_a_write(_):
-                db.world("elsewhere").add("A commit makes each summary's sources be checked again.")
+            def after_a_fact(_):
+                db.world("elsewhere").assert_fact("Nia", "wrote", "A fact about another subject.")
                 return everything.prefer_summaries().run()
 
-            calls = (
-                lambda _: everything.run(max_nodes=2000),
-                lambda _: everything.prefer_summaries().run(),
-                after_a_write,
-            )
-            return dict(zip(("full", "first", "written"), take_turns(*calls, each=5), strict=True))
+            def after_a_revision(_):
+                other = db.world("elsewhere")
+                other.retract(other.add("Taking this back has every summary's sources checked again.").ids[0])
+                return everything.prefer_summaries().run()
+
+            calls = {
+                "full": lambda _: everything.run(max_nodes=2000),
+                "first": lambda _: everything.prefer_summaries().run(),
+                "added": after_a_fact,
+                "revised": after_a_revision,
+            }
+            return dict(zip(calls, take_turns(*calls.values(), each=5), strict=True))
 
     @unit("ms")
     def track_summary_first_p50(self, times):
@@ -42,5 +48,9 @@ class SummaryFirst:
         return median_ratio(times["full"], times["first"])
 
     @unit("times as fast")
-    def track_gain_just_after_a_write(self, times):
-        return median_ratio(times["full"], times["written"])
+    def track_gain_just_after_a_new_fact(self, times):
+        return median_ratio(times["full"], times["added"])
+
+    @unit("times as fast")
+    def track_gain_just_after_a_retraction(self, times):
+        return median_ratio(times["full"], times["revised"])

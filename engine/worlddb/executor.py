@@ -69,6 +69,7 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.Ask: proving.recall_with_proofs,
     requests.Get: nodes.get,
     requests.GetByPrefix: nodes.get_by_prefix,
+    requests.GetByKey: nodes.get_by_key,
     requests.ListWorlds: listing.list_worlds,
     requests.List: listing.list_page,
     requests.Count: listing.count,

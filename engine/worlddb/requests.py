@@ -236,6 +236,11 @@ class GetByPrefix(Request, frozen=True):
     prefix: str
 
 
+class GetByKey(Request, frozen=True):
+    filter: Filter
+    key: str
+
+
 class ListWorlds(Request, frozen=True):
     """Those directly inside a world that were made after the one with that `name`."""
 

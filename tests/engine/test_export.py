@@ -325,6 +325,6 @@ def test_the_import_command_restores_an_export_from_a_pipe(db, file, tmp_path):
     count = world.export(file)
     command = [sys.executable, "-m", "worlddb.surfaces.cli", "import", tmp_path / "new", "-", "--world", "b", "--json"]
     done = subprocess.run(command, input=b"\xef\xbb\xbf\n" + file.read_bytes(), capture_output=True, check=True)
-    assert json.loads(done.stdout)["added"] == count
+    assert sum(json.loads(done.stdout)[part] for part in ("added", "entities")) == count
     with worlddb.open(tmp_path / "new") as new:
         assert seen(new.world("b")) == seen(world)

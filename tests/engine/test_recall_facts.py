@@ -33,7 +33,10 @@ def test_valid_at_brings_the_fact_of_that_time_and_hides_what_came_later(nia):
     assert "Ostrel" not in recall.text and "outdated" not in recall.text
 
 
-@pytest.mark.parametrize("question", ["Where did Nia live in March 2026?", "When did Nia live in Tarnwick?"])
+@pytest.mark.parametrize(
+    "question",
+    ["Where did Nia live in March 2026?", "When did Nia live in Tarnwick?", "Where did Nia live before Ostrel?"],
+)
 def test_a_question_about_the_past_gets_both_ends_of_the_change(nia, question):
     facts = {item.fact.value: item.outdated for item in nia.recall(question).evidence if item.fact}
     assert facts == {"Tarnwick": True, "Ostrel": False}
@@ -44,6 +47,20 @@ def test_a_matching_name_is_not_evidence(nia):
     nia.add("Nia's address is 4 Lantern Street.")
     recall = nia.recall("What is Nia's blood type?")
     assert (recall.status, recall.reason, recall.evidence) == ("INSUFFICIENT_EVIDENCE", "NO_EVIDENCE", [])
+
+
+def test_what_is_known_of_one_person_is_no_answer_about_another(nia):
+    nia.assert_fact("Marta", "works_at", "Kestrel Labs")
+    nia.assert_fact("Sam", "badge", 4417)
+    assert nia.recall("What is Marta's badge number?").reason == "NO_EVIDENCE"
+    assert values(nia.recall("Tell me about Marta").evidence)[0] == "Kestrel Labs"
+    nia.add("Marta was given badge 5120.")
+    assert nia.recall("What is Marta's badge number?").evidence[0].text == "Marta was given badge 5120."
+
+
+def test_a_long_key_is_left_out_of_the_pack(db):
+    db.world("a").add("The kiln is hot.", key="67a1b2c3-0000-4000-8000-123456789abc/67a")
+    assert db.world("a").recall("Is the kiln hot?").text == "[1] undated: The kiln is hot."
 
 
 def test_search_leaves_out_what_a_timeline_has_ended(nia):

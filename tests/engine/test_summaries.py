@@ -7,8 +7,10 @@ import pytest
 
 import worlddb
 from stores import HashedWords
+from worlddb.cache import Cache
 from worlddb.consolidate import summaries
 from worlddb.text.digest import MOST_CHARACTERS, Said, digest
+from worlddb_ledger.timelines import Timeline
 
 
 def chat(world, session, month, count=3):
@@ -175,6 +177,43 @@ def test_after_any_changes_each_source_is_under_exactly_one_summary(db, nia, mon
             assert sorted(covered) == sorted([*live, *(summary.id for summary in made if summary.id in covered)])
             assert sum(summary.id not in covered for summary in made) == bool(live)
             assert db.consolidate() == worlddb.Consolidation()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_is_remembered_of_a_summary_is_what_a_fresh_read_finds(db, nia, seed):
+    draw, store, ids = random.Random(seed), db._executor._store, []
+    nia.define("in", single=True)
+
+    def fact(world):
+        subject, start = draw.choice(["Jon Smith", "John Smith", "Ada", "Bo"]), str(draw.randint(2001, 2020))
+        return world.assert_fact(subject, draw.choice(["in", "has"]), draw.choice("abc"), valid_from=start).ids
+
+    changes = [
+        *[lambda: ids.extend(fact(nia.world(draw.choice(["", "inner"]))))] * 5,
+        lambda: fact(db.world("ben")),
+        lambda: ids.extend(nia.add("A note.", session=draw.choice("ab")).ids),
+        lambda: ids and getattr(nia, draw.choice(["retire", "retract", "erase"]))(ids.pop(draw.randrange(len(ids)))),
+        lambda: nia.define(draw.choice(["in", "has"]), single=draw.random() < 0.5),
+        lambda: [nia.accept_merge(each.id) for each in nia.merges()],
+        *[db.consolidate] * 4,
+    ]
+    for _ in range(120):
+        draw.choice(changes)()
+        remembered, cache = standing(nia), store.selections
+        store.selections = Cache(0)
+        assert standing(nia) == remembered
+        store.selections = cache
+
+
+def test_sources_are_not_read_again_after_a_write_that_cannot_end_them(db, nia, monkeypatch):
+    nia.assert_fact("Nia", "rents", "a kiln")
+    db.consolidate()
+    before, read, holding = standing(nia), [], Timeline.holding
+    monkeypatch.setattr(Timeline, "holding", lambda *arguments: read.append(1) or holding(*arguments))
+    nia.assert_fact("Ben", "rents", "a boat", sources=nia.add("Ben has a boat.", session="june").ids)
+    assert (standing(nia), read) == (before, [])
+    nia.assert_fact("Nia", "rents", "a shed")
+    assert (standing(nia), read) == (before, [1])
 
 
 @pytest.mark.parametrize("change", ["erase", "retract"])

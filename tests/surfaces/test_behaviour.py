@@ -154,6 +154,19 @@ def test_threads_keep_their_tenants_and_their_errors_apart(world):
     in_threads(16, work)
 
 
+def test_a_key_finds_its_node_in_its_own_world_until_it_is_erased(world):
+    before = world.add("Earlier.").tx
+    (kiln,) = world.world("inner").add("A kiln.", key="k", session="s").ids
+    assert world.world("inner").get(key="k").id == kiln
+    for call in (
+        lambda: world.get(key="k"),
+        lambda: world.world("inner").get(key="k", known_at=before),
+        lambda: (world.erase(kiln), world.world("inner").get(key="k")),
+    ):
+        with pytest.raises(worlddb.NotFound):
+            call()
+
+
 def test_every_call_can_be_awaited(db, world):
     async def main():
         twin = worlddb.AsyncDatabase(db)

@@ -68,6 +68,26 @@ def test_an_amended_memory_is_still_found_when_asked_for(path):
     assert long not in run("list", path, "--include-superseded").stdout
 
 
+def test_amend_keeps_a_values_type_and_takes_the_start_of_an_id(path):
+    (age,) = run_json("assert", path, "Al", "age", 36, "--as", "json", "--embedder", "none", "--key", "k")["ids"]
+    (boss,) = run_json("assert", path, "Al", "boss", "Bo", "--as", "entity")["ids"]
+    assert run_json("get", path, "k", "--key")["id"] == age
+    run("amend", path, age[:8], 37)
+    assert run_json("state", path, "Al", "age")["values"] == [37]
+    assert "Retract the fact" in run("amend", path, boss, "Cy", status=1).stderr
+    run("retract", path, boss[:8])
+    assert run_json("state", path, "Al", "boss")["values"] == []
+
+
+def test_a_world_is_never_silently_taken_for_the_whole_store(store, tmp_path):
+    for command in (["erase", store, "--all", "--yes"], ["token", tmp_path / "tokens"]):
+        assert "--world is empty" in run(*command, "--world", "", status=1).stderr
+    assert "worlddb export" in run("backup", store, tmp_path / "copy", "--world", "nia", status=1).stderr
+    assert "worlddb token" in run("serve", store, "--world", "nia", status=1).stderr
+    assert "whole store" in run("verify", store, "--world", "nia").stderr
+    assert (run_json("stats", store)["nodes"], list(tmp_path.iterdir())) == (24, [])
+
+
 def test_search_takes_the_librarys_arguments(store):
     def keys(*flags):
         return {hit["key"] for hit in run_json("search", store, "spare", "--world", "nia", *flags)}

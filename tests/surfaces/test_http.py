@@ -59,6 +59,11 @@ def test_a_wrong_route_or_method_gets_an_error_like_any_other(url):
     assert (status, error["error"]) == (405, "InvalidInput")
 
 
+def test_an_empty_body_erases_nothing(url):
+    send(url, "/v1/add", {"world": "kept", "items": "a"})
+    assert (send(url, "/v1/erase_all", {})[0], send(url, "/v1/count", {"world": "kept"})[1]) == (400, "1")
+
+
 def test_a_worlds_hash_has_a_route(url):
     send(url, "/v1/add", {"world": "hashed", "items": "a"})
     with worlddb.connect(url) as db:

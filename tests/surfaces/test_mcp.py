@@ -53,18 +53,18 @@ async def use_memories(call):
     assert (await call("recall", question="Which choir?", user_id="ben/x"))["reason"] == "NO_EVIDENCE"
     first = await call("list_scopes", limit=1)
     assert first["scopes"] + (await call("list_scopes", cursor=first["cursor"]))["scopes"] == [
-        {"id": "nia", "memories": 2},
-        {"id": "ben/x", "memories": 1},
+        {"id": "nia", "count": 2},
+        {"id": "ben/x", "count": 1},
     ]
     await call("amend", id=choir["id"][:8], text="Joined the band")
     await call("retire", id=kayak["id"])
     assert await call.texts(user_id="nia") == await call.texts(user_id="nia", agent_id="coach") == ["Joined the band"]
     assert (await call("retire_all", run_id="r1"), await call.texts(user_id="ben/x")) == (
-        {"memories": 1, "done": True},
+        {"count": 1, "done": True},
         [],
     )
-    assert await call("purge_scope", user_id="nia") == {"memories": 3, "done": False}
-    assert await call("purge_scope", user_id="nia", confirm=True) == {"memories": 3, "done": True}
+    assert await call("purge_scope", user_id="nia") == {"count": 3, "done": False}
+    assert await call("purge_scope", user_id="nia", confirm=True) == {"count": 3, "done": True}
     assert [len(text) for text in await call.texts(include_superseded=True)] == [500]
 
 

@@ -447,27 +447,31 @@ class World(Addressed):
     @overload
     def get(self, *, prefix: str, known_at: KnownAt | None = None) -> Node: ...
 
+    @overload
+    def get(self, *, key: str, known_at: KnownAt | None = None) -> Node: ...
+
     def get(
         self,
         id: str | None = None,
         *,
+        key: str | None = None,
         name: str | None = None,
         prefix: str | None = None,
         known_at: KnownAt | None = None,
     ) -> Node:
-        """Return the node with this id or this start of one, or the active version of what was put under this name."""
-        if [id, name, prefix].count(None) != 2:
-            raise InvalidInput("get takes either an id, name= or prefix=.")
+        """Return the node with this id, key or start of an id, or the active version of what was put under a name."""
+        if [id, key, name, prefix].count(None) != 3:
+            raise InvalidInput("get takes either an id, key=, name= or prefix=.")
         wanted = as_filter(self._path, known_at=known_at)
         request: requests.Request
-        if name is not None:
+        if key is not None:
+            request = requests.GetByKey(wanted, as_name(key, "key"))
+        elif name is not None:
             request = requests.GetDocument(wanted, as_name(name, "name"))
+        elif prefix is not None:
+            request = requests.GetByPrefix(wanted, as_query(prefix, "prefix"))
         else:
-            request = (
-                requests.Get(wanted, as_id(id))
-                if prefix is None
-                else requests.GetByPrefix(wanted, as_query(prefix, "prefix"))
-            )
+            request = requests.Get(wanted, as_id(id))
         node: Node = self._run(request)
         return node
 

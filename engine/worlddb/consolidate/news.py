@@ -1,6 +1,7 @@
 """What has happened since the last run, by world."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,9 +25,13 @@ class News:
     linked: dict[Link, BitMap] = field(default_factory=lambda: {link: BitMap() for link in INFERRED})
 
 
-def read_news(store: Store, view: View, after: int) -> News:
+def read_news(store: Store, view: View, after: int, passed_over: Container[int]) -> News:
     ledger, news, changed = store.ledger, News(), BitMap()
+    news.touched.add_range(ledger.tip(after).node_count, view.tip.node_count)
     for commit in ledger.commits(after, view.tip.tx):
+        if commit.tx in passed_over:
+            news.touched.remove_range(ledger.tip(commit.tx - 1).node_count, ledger.tip(commit.tx).node_count)
+            continue
         for entry in courteously(commit.decode_entries(), LIGHT):
             if isinstance(entry, EdgeEntry):
                 if entry.type in news.linked:
@@ -35,7 +40,7 @@ def read_news(store: Store, view: View, after: int) -> News:
                     changed |= view.tagged(Tag.ABOUT.of(entry.source)) | view.tagged(Tag.ABOUT.of(entry.target))
             elif isinstance(entry, EndEntry | RetractEntry | EraseEntry):
                 changed.add(entry.node)
-    news.touched = changed | BitMap(range(ledger.tip(after).node_count, view.tip.node_count))
+    news.touched |= changed
     if after:
         graph = Graph(ledger, view.tip.tx)
         # An erased node may have lost its tags.

@@ -21,7 +21,7 @@ from worlddb_ledger.entries import Kind, Task
 from worlddb_ledger.records import Erased
 from worlddb_ledger.worlds import Place
 
-# The second round reads what the first wrote, and so lets the cursor pass it.
+# The second round reads what was written during the first, and so lets the cursor pass it.
 _ROUNDS = 3
 
 
@@ -74,7 +74,7 @@ def _extract(run: Run) -> None:
 def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
     """One round over all that is new. Return the cursor that it has earned."""
     store, view = run.store, run.store.view()
-    news, waiting = read_news(store, view, cursor.tx), list[Waiting]()
+    news, waiting = read_news(store, view, cursor.tx, run.finished), list[Waiting]()
     if cursor.due_us is not None:
         if (is_first and run.age_us is None) or cursor.due_us <= store.ledger.clock_us():
             news.touched |= BitMap.deserialize(cursor.waiting)
@@ -90,6 +90,7 @@ def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
         try:
             sweep(run, world, touched & view.tagged(Tag.KIND.of(Kind.FACT)))
             summaries.update(touched)
+            run.finished.update(summaries.commits)
         except Erased:
             if not store.erased_since(view.tip):
                 raise

@@ -42,6 +42,8 @@ class Run:
     counts: Counter[str] = field(default_factory=Counter)
     outages: Counter[str] = field(default_factory=Counter)
     error: str | None = None
+    # The commits of summaries that this run has followed to the top, which a later round need not read.
+    finished: set[int] = field(default_factory=set)
     _counting: threading.Lock = field(default_factory=threading.Lock)
 
     def check(self) -> None:

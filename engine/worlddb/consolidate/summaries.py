@@ -46,6 +46,7 @@ class Summaries:
         self._run, self._store, self._world = run, run.store, world
         self._author = name_of(run.workers.models.summarizer)
         self.waiting: list[Waiting] = []
+        self.commits: list[int] = []
         self._look()
 
     def update(self, touched: BitMap) -> None:
@@ -134,7 +135,7 @@ class Summaries:
         self, home: int, slot: int, above: BitMap, stale: dict[int, BitMap], wanted: int
     ) -> tuple[int, BitMap] | None:
         """The newest summary of the same sort, if the new sources fit in it, so that small ones do not pile up."""
-        alike = self._reading.view.tagged(Tag.SUMMARY_IN.of(home << 8 | slot)) & above
+        alike = above and self._reading.view.tagged(Tag.SUMMARY_IN.of(home << 8 | slot)) & above
         if not alike or alike.max() in stale:
             return None
         sources = BitMap(self._reading.graph.targets(alike.max(), Link.DERIVED_FROM))
@@ -191,7 +192,8 @@ class Summaries:
         if write.jobs:
             self._run.check()
             write.drop_changed(Authority(Reading(self._store, Filter(self._world.path))))
-            commit(self._store, [write])
+            tx = commit(self._store, [write]).tx
+            self.commits += [tx] if write.stored else []
         dropped = [*write.dropped, *(job for job, _ in write.jobs if job not in write.stored)]
         self.waiting += (Waiting(BitMap(job.sources), 0) for job in dropped)
         self._run.count("summaries", len(write.stored))

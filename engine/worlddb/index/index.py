@@ -241,4 +241,4 @@ def _rebased(current: View, saved: View, segments_saved: int) -> View:
     """`current`, with what has been saved of it replaced by the files."""
     columns = {name: column.rebased(saved.columns[name]) for name, column in current.columns.items()}
     segments = saved.segments + current.segments[segments_saved:]
-    return replace(saved, tip=current.tip, columns=columns, segments=segments)
+    return replace(saved, tip=current.tip, revised_tx=current.revised_tx, columns=columns, segments=segments)

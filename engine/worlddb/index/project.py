@@ -15,7 +15,19 @@ from worlddb.index.view import ENDING, PLACEMENT, View
 from worlddb.index.withdrawals import Ending
 from worlddb.text.words import count_terms
 from worlddb_ledger.courtesy import courteously
-from worlddb_ledger.entries import MEMORIES, EdgeEntry, EndEntry, EraseEntry, Kind, Link, NodeEntry, RetractEntry
+from worlddb_ledger.entries import (
+    MEMORIES,
+    PLACES,
+    EdgeEntry,
+    EndEntry,
+    Entry,
+    EraseEntry,
+    Kind,
+    Link,
+    NodeEntry,
+    RetractEntry,
+    TaskEntry,
+)
 from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Tip
@@ -24,6 +36,7 @@ from worlddb_ledger.worlds import Worlds
 
 _CHUNK_NODES = 4096
 _DATED = Tag.DATED.of(0)
+_ADDED = MEMORIES | PLACES | {Kind.TIMELINE}
 _ERASED = Content("", "")
 
 
@@ -41,9 +54,9 @@ class Projector:
             rows |= self._project_vectors(numbers, len(columns["vectors"]), view.generation)
             columns = columns | {name: columns[name].extended(more) for name, more in rows.items()}
             segments[fixed:] = merge_small([*segments[fixed:], segment])
-        changes = self._project_changes(view.tip.tx, tip.tx)
+        changes, revised_tx = self._project_changes(view, tip.tx)
         columns = columns | {name: columns[name].extended(more) for name, more in changes.items()}
-        return replace(view, tip=tip, columns=columns, segments=tuple(segments))
+        return replace(view, tip=tip, columns=columns, segments=tuple(segments), revised_tx=revised_tx)
 
     def _project_nodes(self, numbers: range) -> tuple[Segment, dict[str, Array]]:
         tagger = Tagger(self._reader, self._worlds)
@@ -74,10 +87,17 @@ class Projector:
         )
         return segment, {"traits": np.array(traits, TRAITS), "times": np.array(times, np.int64), "lengths": lengths}
 
-    def _project_changes(self, after: int, until: int) -> dict[str, Array]:
+    def _project_changes(self, view: View, until: int) -> tuple[dict[str, Array], int]:
+        """Return the new rows, and the last commit that did more than add."""
         endings, placements, erasures = [], [], []
-        for commit in self._reader.commits(after, until):
+        revised_tx, node_count = view.revised_tx, view.tip.node_count
+        for commit in self._reader.commits(view.tip.tx, until):
+            first_new = node_count
             for entry in commit.decode_entries():
+                if isinstance(entry, NodeEntry):
+                    node_count += 1
+                if not _only_adds(entry, first_new):
+                    revised_tx = commit.tx
                 if isinstance(entry, EdgeEntry):
                     if entry.type == Link.CONTAINS:
                         placements.append((commit.tx, entry.source, entry.target, entry.linked))
@@ -88,11 +108,12 @@ class Projector:
                 elif isinstance(entry, EndEntry) and self._reader.timeline_ended_by(entry) is None:
                     kind = Ending.END_WITHDRAWN if entry.withdrawn else Ending.END
                     endings.append((commit.tx, entry.at, entry.node, entry.by or 0, kind))
-        return {
+        rows = {
             "endings": np.array(endings, ENDING),
             "placements": np.array(placements, PLACEMENT),
             "erasures": np.array(erasures, np.uint32),
         }
+        return rows, revised_tx
 
     def _project_vectors(self, numbers: range, first_row: int, generation: int) -> dict[str, Array]:
         spans = np.full((len(numbers), 2), (first_row, 0), np.uint32)
@@ -104,6 +125,15 @@ class Projector:
         spans[:, 1] = counts
         passages, vectors = unpack_attachments(b"".join(attachments), dimensions)
         return {"spans": spans, "passages": passages, "vectors": unit_rows(vectors)}
+
+
+def _only_adds(entry: Entry, first_new: int) -> bool:
+    """It names what is harmless, so that a new sort of entry counts as a revision."""
+    if isinstance(entry, NodeEntry):
+        return entry.kind in _ADDED
+    if isinstance(entry, EdgeEntry):
+        return entry.linked and entry.source >= first_new and entry.type == Link.DERIVED_FROM
+    return isinstance(entry, TaskEntry)
 
 
 def _gap(entry: NodeEntry) -> set[int]:

@@ -59,7 +59,8 @@ def load_view(ledger: Ledger) -> View:
     except (OSError, msgspec.DecodeError) as error:
         raise Damaged(str(error)) from error
     codebook = Codebook.from_bytes(manifest.codebook) if manifest.codebook else None
-    return View(tip, View().columns | columns, segments, codebook, manifest.trained_rows, manifest.generation, anns)
+    columns = View().columns | columns
+    return View(tip, columns, segments, codebook, manifest.trained_rows, manifest.generation, anns, tip.tx)
 
 
 def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:

@@ -48,6 +48,8 @@ class View:
     # Which model's vectors these are.
     generation: int = 0
     anns: dict[Method, Ann] = field(default_factory=dict)
+    # No commit after this one has done more than add memories and their sources.
+    revised_tx: int = 0
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
 

@@ -27,9 +27,12 @@ class _Covered(NamedTuple):
     """All of `nodes` held in that state of the ledger, at any valid time from `since` up to `until`."""
 
     nodes: BitMap
-    state: tuple[int, int]
+    state: tuple[int | None, int]
     since: int
     until: int
+    # A later fact about one of these may end those among `nodes`. None had arrived among the first `node_count`.
+    subjects: BitMap
+    node_count: int
 
 
 class Authority:
@@ -37,6 +40,7 @@ class Authority:
         self.reading = reading
         self._ledger = reading.store.ledger
         self._timelines: dict[int, Timeline] = {}
+        self._subjects: dict[tuple[int, ...], Identity] = {}
         self._periods: dict[tuple[int, ...], list[Period]] = {}
         self._held: dict[tuple[int, ...], dict[int, Period]] = {}
         self._holding: dict[tuple[int, ...], list[Period]] = {}
@@ -72,6 +76,7 @@ class Authority:
             stored = self._ledger.node(part)
             subject = identity_of(self.reading, stored.entry.about or 0)
             self._timelines[part] = self.timeline(subject, "" if stored.body is None else stored.content().text, [part])
+            self._subjects[tuple(self._timelines[part].parts)] = subject
         return self._timelines[part]
 
     def timeline_of(self, node: int) -> Timeline | None:
@@ -159,29 +164,40 @@ class Authority:
         return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
 
     def _covered(self, summary: int) -> _Covered | None:
-        """Worked out by the read, so that no way of changing a source can be missed, and kept until the next commit."""
-        reading, cache = self.reading, self.reading.store.selections
+        """Worked out by the read, and kept while commits only add what cannot end a source."""
+        reading, view, cache = self.reading, self.reading.view, self.reading.store.selections
         key = ("covered", summary, reading.filter.world)
         known: _Covered | None = cache.get(key)
-        state = (reading.known.tx, reading.view.tip.erased)
-        if known is not None and known.state == state and known.since <= reading.time < known.until:
+        state = (None if reading.filter.known_at is None else reading.known.tx, view.revised_tx)
+        is_alike = known is not None and known.state == state and known.since <= reading.time < known.until
+        if known is not None and is_alike and not self._has_facts_from(known.node_count, known.subjects):
             return known
         nodes = BitMap(reading.graph.targets(summary, Link.DERIVED_FROM))
         withdrawn = reading.withdrawn
         if not nodes or not nodes <= reading.scope.members or nodes.intersect(withdrawn.hidden):
             return None
-        spans = [(withdrawn.since, withdrawn.until)]
+        spans, subjects = [(withdrawn.since, withdrawn.until)], BitMap()
         for source in nodes & self._summaries:
             if (inner := self._covered(source)) is None:
                 return None
             nodes, spans = nodes | inner.nodes, [*spans, (inner.since, inner.until)]
+            subjects |= inner.subjects
         for fact in () if len(spans) > 1 else nodes & reading.view.tagged(Tag.KIND.of(Kind.FACT)):
             if (timeline := self.timeline_of(fact)) is None or (period := self.held(timeline).get(fact)) is None:
                 return None
             spans.append((reading.time, period.end))
-        covered = _Covered(nodes, state, max(since for since, _ in spans), min(until for _, until in spans))
-        cache.put(key, covered, 2 * len(nodes))
+            subjects.update(self._subjects[tuple(timeline.parts)])
+        since, until = max(since for since, _ in spans), min(until for _, until in spans)
+        covered = _Covered(nodes, state, since, until, subjects, reading.known.node_count)
+        cache.put(key, covered, 2 * (len(nodes) + len(subjects)))
         return covered
+
+    def _has_facts_from(self, first: int, subjects: BitMap) -> bool:
+        """Whether the read, and one that knew `first` nodes, may know different facts about any of the subjects."""
+        view, (low, high) = self.reading.view, sorted((first, self.reading.known.node_count))
+        return bool(subjects and view.tagged(Tag.KIND.of(Kind.FACT)).range_cardinality(low, high)) and any(
+            view.tagged(Tag.ABOUT.of(subject)).range_cardinality(low, high) for subject in subjects
+        )
 
     def _identify(self, value_key: bytes) -> Hashable:
         entity = entity_in(value_key)

@@ -8,7 +8,9 @@ import numpy as np
 
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.tags import Tag
+from worlddb.index.view import to_bitmap, to_ordinals
 from worlddb.models.calibration import Scale, scale_of
+from worlddb.read.named import facts_about
 from worlddb.read.pool import Pool
 from worlddb.read.question import without_names
 from worlddb.read.ranking import weight_of
@@ -27,6 +29,8 @@ _PARAPHRASE_COSINES = (0.25, 0.55)
 _NAME_SHARE = 0.25
 _SUBJECT = re.compile(r"\b(?i:does|did|has|can|will|would) ([A-Z][a-z]+)\b|(?<=\w )([A-Z][a-z]+)['’]s\b")
 _OTHER_SPEAKER_MAX = 3.0
+# Where only others' facts have the question's words, a paraphrase must be closer: by about 0.2 of cosine. Not fitted.
+_KNOWN_OF_OTHERS = 2.0
 
 
 class Verdict(NamedTuple):
@@ -40,6 +44,8 @@ class Verdict(NamedTuple):
 def judge(pool: Pool, fused: Scores, best: Ordinals, strictness: float) -> Verdict:
     """Fused scores are only relative, since some node always stands out, so the gate reads the raw signals."""
     threshold = STRICTNESS_RANGE * (strictness - 0.5)
+    others = _of_others(pool)
+    best = best[~others[pool.layout.nodes.searchsorted(best)]] if strictness else best
     if not len(best):
         return Verdict(False, threshold - STRICTNESS_RANGE, threshold, {})
     signals = find_signals(pool, fused, best)
@@ -47,6 +53,8 @@ def judge(pool: Pool, fused: Scores, best: Ordinals, strictness: float) -> Verdi
     share, column = min(max(share, 0.0), 1.0), 0 if "cosine" in signals else 2
     score = sum(value * ((1 - share) * GATE[n][column] + share * GATE[n][column + 1]) for n, value in signals.items())
     has_grounds = "cosine" in signals or signals["coverage"] > 0 or not pool.lanes.keys() <= {"words", "entities"}
+    if not signals["coverage"] and pool.counts[:, others].any():
+        score, signals["known_of_others"] = score - _KNOWN_OF_OTHERS, 1.0
     if _is_about_a_stranger(pool, best):
         has_grounds, signals["unknown_subject"] = False, 1.0
     return Verdict(strictness == 0 or (has_grounds and score >= threshold), score, threshold, signals)
@@ -79,6 +87,8 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
     if (scale := cosine_scale(pool)) is not None and np.isfinite(cosines := pool.lanes["vectors"]).any():
         if only_names:
             cosines = _NAME_SHARE * cosines + (1 - _NAME_SHARE) * _cosines_without(pool, names)
+        if (others := _of_others(pool)).any() and np.isfinite(cosines[~others]).any():
+            cosines = np.where(others, -np.inf, cosines)
         signals["cosine"] = scale.apply(float(cosines.max()))
         # A close paraphrase is not doubted for using words that this world has never seen.
         signals["known_words"] = max(known, float(np.interp(signals["cosine"], _PARAPHRASE_COSINES, (0, 1))))
@@ -90,6 +100,19 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
 def cosine_scale(pool: Pool) -> Scale | None:
     """None if the pool has no cosines that mean something by themselves."""
     return scale_of(pool.reading.store.embedding_of(pool.reading.view)) if "vectors" in pool.lanes else None
+
+
+def _of_others(pool: Pool) -> Array:
+    """The facts that concern no entity that the question names: where Sam lives says nothing of where Marta does."""
+    named, nodes = [each for each in pool.question.named if each.identities], pool.layout.nodes
+    if not named:
+        return np.zeros(len(nodes), np.bool_)
+    facts = pool.reading.view.tagged(Tag.KIND.of(Kind.FACT)) & to_bitmap(nodes)
+    facts -= facts_about(pool.reading, [identity for each in named for identity in each.identities])
+    names = {term for each in pool.question.named for term in terms(each.key)}
+    quotes_a_name = pool.counts[[term in names for term in pool.question.terms]].any(axis=0)
+    others: Array = np.isin(nodes, to_ordinals(facts)) & ~quotes_a_name
+    return others
 
 
 def _is_about_a_stranger(pool: Pool, best: Ordinals) -> bool:

@@ -1,4 +1,4 @@
-"""Reads nodes back from the ledger for a caller, by number or by id."""
+"""Reads nodes back from the ledger for a caller, by number, id or key."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from worlddb.inputs.values import show_path
 from worlddb.read.selection import Reading
-from worlddb.requests import Get, GetByPrefix
+from worlddb.requests import Get, GetByKey, GetByPrefix
 from worlddb.results import Entity, Fact, FactValue, Node
 from worlddb.store import Store
 from worlddb_ledger.errors import InvalidInput, NotFound
@@ -68,6 +68,15 @@ def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
         raise NotFound(f"No id in this world begins {prefix}. Check it, and the world's path.")
     store.uses.note(numbers)
     return load_nodes(store, numbers)[0]
+
+
+def get_by_key(store: Store, request: GetByKey) -> Node:
+    reading = Reading(store, request.filter)
+    number = reading.world and store.ledger.find(reading.world.marks.key(request.key, 0))
+    if not isinstance(number, int) or not reading.sees(number):
+        raise NotFound(f"This very world has no key {request.key!r}. Ask in the world that it was written to.")
+    store.uses.note([number])
+    return load_nodes(store, [number])[0]
 
 
 def _fact(store: Store, reader: Reader, stored: Stored, content: Content) -> Fact:

@@ -19,6 +19,8 @@ _CITATION = re.compile(r"[\[［【](?=[\s\u200b-\u200f\u2060]*\d[\d\s,\u200b-\u2
 _FRAME, _KEY_FRAME = str.maketrans("<>:", "‹›꞉"), str.maketrans("<>)", "‹›]")
 # What a terminal obeys, and the overrides that reorder the text around them.
 _ACTIVE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A longer key is a machine's, such as an export's ids. It would cost more tokens than the line that it labels.
+_KEY_CHARACTERS = 32
 # Beyond these, an offset could push a time off the calendar.
 _FIRST_DAY_US, _LAST_DAY_US = Moment.of(datetime(1, 1, 2)).us, Moment.of(datetime(9999, 12, 30)).us
 
@@ -123,7 +125,8 @@ def _render(line: _Line, citations: dict[int, int]) -> str:
     piece, node, quote = line[:3]
     if piece.period is None:
         who = _inert(node.speaker or node.role or "").translate(_FRAME)
-        key = node.key and _inert(node.key[:40]).translate(_KEY_FRAME).replace(": ", ":")
+        key = node.key if len(node.key or "") <= _KEY_CHARACTERS else None
+        key = key and _inert(key).translate(_KEY_FRAME).replace(": ", ":")
         heading = " ".join(filter(None, [_show_time(node.at) if node.at else "undated", who, key and f"({key})"]))
     else:
         start, end = (_show_moment(time, node) if time != FOREVER else None for time in piece.period)

@@ -38,7 +38,7 @@ _EXPLANATIONS = {
     Reason.NO_EVIDENCE: "nothing in this world supports an answer.",
     Reason.OVER_BUDGET: "the evidence does not fit. Raise max_tokens.",
     Reason.UNRESOLVED_CONFLICT: "the facts disagree. Retire or retract one side.",
-    Reason.AMBIGUOUS_ENTITY: "a name in the question fits several entities. Say which kind is meant, or merge them.",
+    Reason.AMBIGUOUS_ENTITY: "a name fits several entities. Say its kind, ask in a narrower world, or merge them.",
     Reason.INCOMPLETE_PROVENANCE: "what would answer has lost all its sources.",
 }
 

@@ -51,7 +51,7 @@ def _entities(reading: Reading, subject: str | Entity) -> tuple[int, ...]:
     if len(found) > 1:
         raise InvalidInput(
             f"{Reason.AMBIGUOUS_ENTITY}: the name {name!r} fits {len(found)} entities. "
-            "Pass the one you mean, from world.entity(name, kind=...), or ask in its own world."
+            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
         )
     return found[0]
 

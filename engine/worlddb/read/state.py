@@ -48,7 +48,7 @@ def history(store: Store, request: GetHistory) -> list[Period]:
     if len(subjects) > 1:
         raise InvalidInput(
             f"{Reason.AMBIGUOUS_ENTITY}: the name {request.subject!r} fits {len(subjects)} entities. "
-            "Pass the one you mean, from world.entity(name, kind=...), or ask in its own world."
+            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
         )
     timelines = [Authority(reading).timeline(subject, request.predicate) for subject in subjects]
     return describe_periods(reading, [period for timeline in timelines for period in timeline.periods()])

@@ -1,5 +1,6 @@
 """The facts that answer a question which names a subject and a predicate."""
 
+import re
 from itertools import product
 
 from worlddb.read.authority import Authority
@@ -8,10 +9,14 @@ from worlddb.read.question import Question
 from worlddb.read.selection import Eligible
 from worlddb.results import Entity, Node
 from worlddb.text.words import terms
+from worlddb_ledger.moments import BEGINNING
+
+_OF_THE_PAST = re.compile(r"\b(?:before|previous(?:ly)?|former(?:ly)?|earlier|prior|used? to|ever|in the past)\b", re.I)
+_PAST_PERIODS = 8
 
 
 def stated_facts(authority: Authority, eligible: Eligible, question: Question, ended: list[int]) -> list[int]:
-    """Those that hold, unless the question names a date, or the value of one of the `ended` candidates."""
+    """Those that hold, unless the question names a date, the past, or the value of one of the `ended` candidates."""
     if not question.timelines:
         return []
     reading, words = authority.reading, set(terms(question.text))
@@ -22,6 +27,8 @@ def stated_facts(authority: Authority, eligible: Eligible, question: Question, e
         periods = authority.holding(timeline)
         if question.dates and reading.filter.valid_at is None:
             periods = [p for days in question.dates for p in authority.during(timeline, days.start_us, days.end_us)]
+        elif _OF_THE_PAST.search(question.text):
+            periods = [*periods, *authority.during(timeline, BEGINNING, reading.time)[: -_PAST_PERIODS - 1 : -1]]
         facts += (fact for period in periods for fact in authority.facts_of([period])[:1])
     return [fact for fact in dict.fromkeys(facts) if fact in eligible.bitmap]
 

@@ -25,9 +25,12 @@ _NAME = re.compile(
         "{}", "|".join(["I", *_DETERMINERS.split(), *_PRONOUNS.split()])
     )
 )
+# A request for all that is known. Its verb is not what is asked about.
+_REQUEST = re.compile(r"\s*(?:(tell) me|what do you (know|remember)) about\b", re.IGNORECASE)
 
 
 def stop_words_of(query: str) -> frozenset[str]:
     """Return the folded, unstemmed words to leave out of `query`: the stop words, less those it uses as names."""
     names = [] if query.isupper() else _NAME.findall(query)
-    return STOP_WORDS.difference(map(str.lower, names)) if names else STOP_WORDS
+    words = STOP_WORDS.difference(map(str.lower, names)) if names else STOP_WORDS
+    return words | {(request[1] or request[2]).lower()} if (request := _REQUEST.match(query)) else words

@@ -15,7 +15,7 @@ from worlddb.models.summarizers import ExtractiveSummarizer
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, hint, print_json
 from worlddb.surfaces.cli.stores import open_to_change
-from worlddb.surfaces.cli.upkeep import WholeStore, showing_progress
+from worlddb.surfaces.cli.upkeep import showing_progress
 from worlddb_ledger.errors import InvalidInput
 
 _FORMS = "openai:MODEL, anthropic:MODEL or python:MODULE:NAME"
@@ -35,7 +35,7 @@ def consolidate(
     ray: Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Run the models on this Ray cluster.")] = None,
     ray_workers: Annotated[int | None, Option("--ray-workers", metavar="N", help="Left out, one a CPU.")] = None,
     ray_gpus: Annotated[float, Option("--ray-gpus", metavar="N", help="GPUs for each worker, such as 0.5.")] = 0,
-    world: WholeStore = "",
+    world: options.WholeStore = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Summarize, infer, sweep and apply retention. If it is cut short, run it again. A model's failure exits 1."""
@@ -49,7 +49,8 @@ def consolidate(
     if as_json:
         print_json(report)
     elif counts:
-        console().print("A run would begin with:" if dry_run else "Consolidated.", style="bold green")
+        heading = "A run would begin with:" if dry_run else "Consolidated in part." if error else "Consolidated."
+        console().print(heading, style="bold yellow" if error else "bold green")
         for name, count in counts.items():
             console().print(f"{count:>12,}  {name}")
     else:

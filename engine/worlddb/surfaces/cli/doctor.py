@@ -15,7 +15,6 @@ from worlddb.models.files import DEFAULT_MODEL, is_default_cached
 from worlddb.models.runtime import usable_cores
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, label, print_json
-from worlddb.surfaces.cli.upkeep import WholeStore
 from worlddb_kernels.ann import has_faiss
 from worlddb_kernels.ann_gpu import has_gpu
 
@@ -35,7 +34,7 @@ _EXTRAS = {
 
 def doctor(
     store: Annotated[Path | None, Argument(metavar="[STORE]", help="A store to report on too.")] = None,
-    world: WholeStore = "",
+    world: options.WholeStore = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Report the devices, extras and models, and the path in use. A problem exits 1."""

@@ -19,7 +19,6 @@ from worlddb_ledger.errors import InvalidInput
 
 Subject = Annotated[str, Argument(metavar="SUBJECT", help="An entity's name or id.", show_default=False)]
 Predicate = Annotated[str, Argument(metavar="PREDICATE", help="Such as lives_in.", show_default=False)]
-Id = Annotated[str, Argument(metavar="ID", help="The node's whole id.", show_default=False)]
 Kind = Annotated[str | None, Option("--kind", metavar="KIND", help="The subject's kind, where names are shared.")]
 
 
@@ -46,7 +45,9 @@ def assert_fact(
     store: options.Store,
     subject: Subject,
     predicate: Predicate,
-    value: Annotated[str, Argument(metavar="VALUE", show_default=False)],
+    value: Annotated[
+        str, Argument(metavar="VALUE", help="Put -- before one that begins with a minus.", show_default=False)
+    ],
     world: options.WorldName = "",
     valid_from: Annotated[str | None, Option("--valid-from", metavar="TIME", help="When it began.")] = None,
     valid_to: Annotated[str | None, Option("--valid-to", metavar="TIME", help="When it no longer held.")] = None,
@@ -118,32 +119,39 @@ def history(
 
 def retire(
     store: options.Store,
-    node: Id,
+    node: options.Id,
     world: options.WorldName = "",
     at: Annotated[str | None, Option("--at", metavar="TIME", help="When it ended. Left out, now.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Record that a memory stopped being true."""
     with open_to_change(store) as database:
-        _report("Retired", database.world(world).retire(node, at=at), as_json)
+        scope = database.world(world)
+        _report("Retired", scope.retire(scope.get(prefix=node).id, at=at), as_json)
 
 
-def retract(store: options.Store, node: Id, world: options.WorldName = "", as_json: options.AsJson = False) -> None:
+def retract(
+    store: options.Store, node: options.Id, world: options.WorldName = "", as_json: options.AsJson = False
+) -> None:
     """Record that a memory never was true."""
     with open_to_change(store) as database:
-        _report("Retracted", database.world(world).retract(node), as_json)
+        scope = database.world(world)
+        _report("Retracted", scope.retract(scope.get(prefix=node).id), as_json)
 
 
 def amend(
     store: options.Store,
-    node: Id,
+    node: options.Id,
     text: Annotated[str, Argument(metavar="TEXT", help="The right text, or a fact's right value.", show_default=False)],
     world: options.WorldName = "",
+    value_type: Annotated[ValueType | None, Option("--as", help="Left out, as the value that it replaces.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Replace a memory with a corrected one."""
     with open_to_change(store) as database:
-        _report("Amended as", database.world(world).amend(node, text), as_json)
+        scope = database.world(world)
+        old = scope.get(prefix=node)
+        _report("Amended as", scope.amend(old.id, _amended(old.fact and old.fact.value, text, value_type)), as_json)
 
 
 def merges(
@@ -185,11 +193,20 @@ def _subject(scope: worlddb.World, subject: str) -> str | worlddb.Entity:
     return worlddb.Entity(subject, scope.get(subject).text, None) if re.fullmatch("[0-9a-f]{64}", subject) else subject
 
 
+def _amended(old: object, text: str, value_type: ValueType | None) -> Any:
+    """All that a shell passes is text, so a value keeps its type unless --as gives another."""
+    if value_type is ValueType.JSON or (value_type is None and isinstance(old, int | float)):
+        return _read_literal(text)
+    if value_type is ValueType.ENTITY or (value_type is None and not isinstance(old, str | None)):
+        raise InvalidInput("amend cannot give an entity or a time. Retract the fact and assert it, or pass --as text.")
+    return text
+
+
 def _read_literal(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        raise InvalidInput(f"{text!r} is not a JSON number or boolean. Leave out --as json to store text.") from None
+        raise InvalidInput(f"{text!r} is not a JSON number or boolean. To store text, pass --as text.") from None
 
 
 def _report(verb: str, receipt: Receipt, as_json: bool) -> None:

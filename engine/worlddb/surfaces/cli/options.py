@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from worlddb.surfaces.cli.output import hint
 from worlddb_ledger.errors import InvalidInput
 
 
@@ -19,6 +20,12 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _on_the_whole_store(world: str) -> str:
+    if world:
+        hint("--world has no effect here: this command acts on the whole store.")
+    return world
+
+
 def _text(flag: str, metavar: str, help: str) -> Any:
     return Option(flag, metavar=metavar, help=help, show_default=False)
 
@@ -26,6 +33,12 @@ def _text(flag: str, metavar: str, help: str) -> Any:
 Version = Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")]
 Store = Annotated[Path, Argument(metavar="STORE", help="The store's folder.", show_default=False)]
 WorldName = Annotated[str, _text("--world", "PATH", "The world, such as acme/nia. Left out, the root.")]
+WholeStore = Annotated[
+    str, Option("--world", metavar="PATH", callback=_on_the_whole_store, help="No effect: this acts on all worlds.")
+]
+NoWorld = Annotated[str, Option("--world", hidden=True)]
+Reach = Annotated[str | None, _text("--world", "PATH", "The world. Left out, the whole store.")]
+Id = Annotated[str, Argument(metavar="ID", help="An id, or its first four or more digits.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 Embedder = Annotated[
     str | None, _text("--embedder", "NAME|FOLDER|none", "A new store's model; none searches by words alone.")
@@ -77,7 +90,18 @@ def read_object(text: str | None, flag: str) -> dict[str, Any] | None:
 
 
 def read_known_at(text: str | None) -> int | str | None:
-    return int(text) if text is not None and text.isdecimal() and len(text) < 20 else text
+    if text is None or not text.isdecimal() or len(text) >= 20:
+        return text
+    if 1970 <= int(text) <= 2100:
+        hint(f"--known-at {text} is read as a tx. For the year, write {text}-01.")
+    return int(text)
+
+
+def read_reach(world: str | None) -> str:
+    """For a command that is dangerous on the root, which a shell's unset variable would otherwise name."""
+    if world == "":
+        raise InvalidInput("--world is empty. Name a world, or leave the flag out to mean the whole store.")
+    return world or ""
 
 
 def read_filter(where: str | None, valid_at: str | None, known_at: str | None) -> dict[str, Any]:

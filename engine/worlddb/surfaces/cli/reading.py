@@ -77,14 +77,16 @@ def recall(
 
 def get(
     store: options.Store,
-    node: Annotated[str, Argument(metavar="ID", help="An id, or its first four or more digits.", show_default=False)],
+    node: options.Id,
     world: options.WorldName = "",
+    by_key: Annotated[bool, Option("--key", help="ID is the key that it was stored with.")] = False,
     known_at: options.KnownAt = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show one memory in full."""
     with open_to_read(store, world) as scope:
-        found = scope.get(prefix=node, known_at=options.read_known_at(known_at))
+        known = options.read_known_at(known_at)
+        found = scope.get(key=node, known_at=known) if by_key else scope.get(prefix=node, known_at=known)
     if as_json:
         print_json(found)
     else:

@@ -22,7 +22,6 @@ from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.consolidating import load_extractor, load_summarizer
 from worlddb.surfaces.cli.output import hint, print_json
 from worlddb.surfaces.cli.stores import check_exists
-from worlddb.surfaces.cli.upkeep import WholeStore
 from worlddb.surfaces.http.tokens import Tokens, issue_token
 from worlddb_ledger.errors import InvalidInput, Unavailable
 
@@ -47,10 +46,12 @@ def serve(
     half_life: options.HalfLife = None,
     device: Annotated[str, Option("--device", metavar="NAME", help="auto, cpu or cuda.")] = "auto",
     batching: Annotated[bool, Option("--batching/--no-batching", help="Gather concurrent searches.")] = True,
-    world: WholeStore = "",
+    world: options.NoWorld = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Serve the store over HTTP, and to this machine's shared=True clients, until it is interrupted."""
+    if world:
+        raise InvalidInput("serve offers every world. To confine a client, give it one of worlddb token --world.")
     _require("server", "fastapi", "prometheus_client", "uvicorn")
     from worlddb.surfaces.http.app import Server
     from worlddb.surfaces.http.routes import is_loopback
@@ -89,12 +90,14 @@ def ui(
 
 def token(
     file: Annotated[Path, Argument(metavar="FILE", help="The file of tokens, for serve.", show_default=False)],
-    world: options.WorldName = "",
+    world: options.Reach = None,
     write: Annotated[bool, Option("--write", help="Let it write too.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Print a new token for one world, and add its hash to the file. Delete that line to revoke it."""
-    made = issue_token(file, world, write)
+    made = issue_token(file, options.read_reach(world), write)
+    if world is None:
+        hint("This token reaches the whole store. For one tenant, pass --world.")
     if as_json:
         print_json({"token": made})
     else:

@@ -17,13 +17,11 @@ from worlddb.surfaces.cli.output import console, counted, hint, label, print_jso
 from worlddb.surfaces.cli.stores import open_to_change
 from worlddb_ledger.errors import InvalidInput
 
-WholeStore = Annotated[str, Option("--world", metavar="PATH", help="No effect: this acts on the whole store.")]
-
 
 def verify(
     store: options.Store,
     since: Annotated[str | None, Option("--since", metavar="TX:ROOT", help="A head that you kept.")] = None,
-    world: WholeStore = "",
+    world: options.WholeStore = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Check the store against its log, and print its head. Damage exits 1."""
@@ -43,14 +41,14 @@ def verify(
 
 def prove(
     store: options.Store,
-    node: Annotated[str, Argument(metavar="ID", help="The node's whole id.", show_default=False)],
+    node: options.Id,
     at_head: Annotated[str | None, Option("--head", metavar="TX:ROOT", help="Left out, the latest.")] = None,
     world: options.WorldName = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Print, as JSON, a proof that a memory is in the ledger."""
     with worlddb.open(store, read_only=True) as database:
-        proof = database.prove(database.world(world).get(node).id, head=_read_head(at_head, "--head"))
+        proof = database.prove(database.world(world).get(prefix=node).id, head=_read_head(at_head, "--head"))
     print_json(proof)
 
 
@@ -59,12 +57,13 @@ def erase(
     nodes: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Whole ids.", show_default=False)] = None,
     everything: Annotated[bool, Option("--all", help="Erase the world, and all inside it.")] = False,
     yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
-    world: options.WorldName = "",
+    reach: options.Reach = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Destroy memories for good, with what was made from them, and remove their bytes from every file."""
     if bool(nodes) == everything:
         raise InvalidInput("Give the ids to erase, or --all for the whole world, and not both.")
+    world = options.read_reach(reach) if everything else reach or ""
     with open_to_change(store) as database:
         scope = database.world(world)
         if not yes:
@@ -88,10 +87,12 @@ def erase(
 def backup(
     store: options.Store,
     target: Annotated[Path, Argument(metavar="FOLDER", help="A new folder.", show_default=False)],
-    world: WholeStore = "",
+    world: options.NoWorld = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Copy the store. The copy is a store: to restore it, use it or move it into place."""
+    if world:
+        raise InvalidInput("A backup holds every world. Leave out --world, or use worlddb export for one.")
     try:
         database = open_to_change(store)
     except worlddb.StoreLocked:
@@ -113,7 +114,7 @@ def export(
     _report({"exported": count}, f"Exported {counted(count, 'node')}.", as_json)
 
 
-def optimize(store: options.Store, world: WholeStore = "", as_json: options.AsJson = False) -> None:
+def optimize(store: options.Store, world: options.WholeStore = "", as_json: options.AsJson = False) -> None:
     """Apply retention, remove erased bytes and merge the indexes."""
     with open_to_change(store) as database, showing_progress("Optimizing"):
         database.optimize()
@@ -121,7 +122,7 @@ def optimize(store: options.Store, world: WholeStore = "", as_json: options.AsJs
     _report(figures, "Optimized.", as_json)
 
 
-def rebuild(store: options.Store, world: WholeStore = "", as_json: options.AsJson = False) -> None:
+def rebuild(store: options.Store, world: options.WholeStore = "", as_json: options.AsJson = False) -> None:
     """Make every index again from the ledger."""
     with open_to_change(store) as database, showing_progress("Rebuilding"):
         database.rebuild()
@@ -132,7 +133,7 @@ def rebuild(store: options.Store, world: WholeStore = "", as_json: options.AsJso
 def reembed(
     store: options.Store,
     model: Annotated[str, Argument(metavar="MODEL", help="A Hugging Face name or a folder.", show_default=False)],
-    world: WholeStore = "",
+    world: options.WholeStore = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Embed every memory with another model. If it is cut short, run it again."""

@@ -53,7 +53,7 @@ def show_recall(console: Console, recall: Recall, world: str) -> None:
         summary += f"; {recall.omitted:,} more did not fit --max-tokens"
     console.print(Text.assemble((recall.status.value, "bold green"), "  ", (summary, "dim")))
     for item in recall.evidence:
-        recorded = Text(f"recorded {show_time(item.recorded_at)}", "dim")
+        recorded = Text(f"recorded {show_time(item.recorded_at)}  id {item.id[:12]}", "dim")
         console.print(_GAP.join([Text(f"[{item.citation}]", "cyan"), *_heading(item, world), recorded]))
 
 

@@ -67,6 +67,9 @@ def _verb(owner: type, name: str) -> Verb:
     member = getattr(owner, name)
     method = getattr(member, "fget", member)
     fields: list[Any] = [("world", str | tuple[str, ...], "")] if owner is World else []
+    if name == "erase_all":
+        # Or an empty body would erase the whole store.
+        fields = [fields[0][:2]]
     for each in inspect.signature(method).parameters.values():
         if each.name in _TYPE_OF:
             kind = Any if (name, each.name) == ("put", "value") else _TYPE_OF[each.name]

@@ -18,7 +18,10 @@ class Scoped(NamedTuple):
 
     @classmethod
     def of(cls, database: Database, root: Path, *ids: str | None) -> "Scoped":
-        return cls(database, root, {name: id for name, id in zip(SCOPES, ids, strict=True) if id is not None})
+        given = {name: id for name, id in zip(SCOPES, ids, strict=True) if id is not None}
+        if empty := [name for name, id in given.items() if not id]:
+            raise InvalidInput(f"{empty[0]} is empty. Give an id, or leave it out.")
+        return cls(database, root, given)
 
     @property
     def paths(self) -> list[Path]:

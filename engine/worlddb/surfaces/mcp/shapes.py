@@ -59,7 +59,7 @@ class Written(BaseModel):
 
 
 class Counted(BaseModel):
-    memories: int
+    count: int
     done: bool
 
 
@@ -105,7 +105,7 @@ class History(BaseModel):
 
 class Scope(BaseModel):
     id: str
-    memories: int
+    count: int
 
 
 class Scopes(BaseModel):

@@ -97,7 +97,7 @@ def memory_retire_all(scope: Scoped) -> shapes.Counted:
     """Retire every memory that holds now and is in all the scopes given. They stay readable as history."""
     scope.require_one()
     count = scope.change_all(lambda world, ids: [world.retire(id) for id in ids], include_superseded=False)
-    return shapes.Counted(memories=count, done=True)
+    return shapes.Counted(count=count, done=True)
 
 
 def memory_purge_scope(scope: Scoped, confirm: bool = False) -> shapes.Counted:
@@ -111,7 +111,7 @@ def memory_purge_scope(scope: Scoped, confirm: bool = False) -> shapes.Counted:
         scope.change_all(World.erase, include_superseded=True)
         if scope.where is None:
             scope.world.erase_all()
-    return shapes.Counted(memories=count, done=confirm)
+    return shapes.Counted(count=count, done=confirm)
 
 
 def memory_list_scopes(
@@ -120,10 +120,10 @@ def memory_list_scopes(
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> shapes.Scopes:
-    """List the scopes of one kind, and how many memories each has."""
+    """List the scopes of one kind, and how many memories each has, those that no longer hold included."""
     parent = world.world(kind.removesuffix("_id"))
     names = parent.worlds(limit=limit + 1, cursor=cursor)
-    scopes = [shapes.Scope(id=name, memories=parent.world((name,)).count()) for name in names[:limit]]
+    scopes = [shapes.Scope(id=name, count=parent.world((name,)).count()) for name in names[:limit]]
     return shapes.Scopes(scopes=scopes, cursor=names[limit - 1] if len(names) > limit else None)
 
 
@@ -140,7 +140,10 @@ def memory_assert(
     ] = None,
     key: Key = None,
 ) -> Written:
-    """State a fact. With `single`, a later value ends the earlier one, whichever is stated first."""
+    """State a fact. With `single`, a later value ends the earlier one, whichever is stated first.
+
+    `single` defines the predicate for every subject in the scope, past facts included. Left out, that stays as it was.
+    """
     cited = [scope.world.get(prefix=id).id for id in sources or ()]
 
     def store(world: World, metadata: dict[str, Any]) -> Any:
