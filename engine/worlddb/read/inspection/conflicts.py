@@ -1,41 +1,60 @@
-"""Looks through a world's timelines for those that `state` would refuse as in conflict."""
+"""A page of a world's open conflicts: values that hold at once on a timeline, and `contradicts` edges."""
 
 from typing import Any
 
-from worlddb.index.tags import Tag
 from worlddb.read.authority import Authority
+from worlddb.read.inspection.leads import leads_for
 from worlddb.read.inspection.standing import describe_nodes
+from worlddb.read.inspection.suspects import suspect_timelines
 from worlddb.read.selection import Reading
 from worlddb.requests import InspectConflicts
 from worlddb.store import Store
-from worlddb_ledger.entries import Kind
+from worlddb_ledger.entries import Link
 from worlddb_ledger.errors import InvalidInput
 
-# Conflicts are worked out by reads and never stored, so one call looks at this many timelines, newest first.
-_TIMELINES = 1000
+# Conflicts are worked out by reads and never stored, so one call looks at this many suspects, newest first.
+_SUSPECTS = 1000
 _SIDES = 20
 
 
 def inspect_conflicts(store: Store, request: InspectConflicts) -> dict[str, Any]:
-    """A `contradicts` edge between two timelines is met from each, so it can come on two pages."""
     reading = Reading(store, request.filter)
-    parts = reading.known_only(reading.view.tagged(Tag.KIND.of(Kind.TIMELINE)) & reading.scope.structure)
-    left = len(parts)
+    leads, authority = leads_for(reading), Authority(reading)
+    timelines = suspect_timelines(reading, leads)
+    suspects = timelines | reading.known_only(leads.disputing & reading.scope.members)
+    left = len(suspects)
     if request.cursor is not None:
-        if (last := store.ledger.number_of(bytes.fromhex(request.cursor))) is None or last not in parts:
+        # Settling a conflict may have cleared the cursor's own node, so it need not be a suspect still.
+        last = store.ledger.number_of(bytes.fromhex(request.cursor))
+        if last is None or not (reading.sees(last) or last in reading.scope.structure):
             raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
-        left = parts.rank(last) - 1
-    authority, found = Authority(reading), dict[tuple[int, ...], None]()
-    for part in list(parts[max(0, left - _TIMELINES) : left])[::-1]:
+        left = suspects.rank(last) - (last in suspects)
+    found = []
+    for number in list(suspects[max(0, left - _SUSPECTS) : left])[::-1]:
         left -= 1
-        timeline = authority.timeline_with(part)
-        if part == max(timeline.parts) and (sides := authority.conflict(timeline)):
-            found[tuple(sorted(sides))] = None
+        is_edge = number not in timelines
+        if sides := (_disputed if is_edge else _rivals)(authority, number):
+            found.append({"sides": describe_nodes(authority, sides[:_SIDES]), "count": len(sides), "is_edge": is_edge})
             if len(found) == request.limit:
                 break
-    return {
-        "conflicts": [{"sides": describe_nodes(authority, list(each[:_SIDES])), "count": len(each)} for each in found],
-        "timelines": len(parts),
-        "left": left,
-        "cursor": store.ledger.node(parts[left]).entry.id.hex() if left else None,
-    }
+    cursor = store.ledger.node(suspects[left]).entry.id.hex() if left else None
+    return {"conflicts": found, "left": left, "cursor": cursor}
+
+
+def _rivals(authority: Authority, part: int) -> list[int]:
+    """A timeline of several parts is told once, at the last."""
+    timeline = authority.timeline_with(part)
+    is_disputed = part == max(timeline.parts) and timeline.single and len(authority.holding(timeline)) > 1
+    return sorted(authority.held(timeline)) if is_disputed else []
+
+
+def _disputed(authority: Authority, node: int) -> list[int]:
+    """The node, and then what it contradicts. Two that contradict each other are told once, at the later."""
+    reading = authority.reading
+    others = [
+        other
+        for other in reading.graph.targets(node, Link.CONTRADICTS)
+        if reading.sees(other) and authority.holds(other)
+        if other < node or not reading.graph.state(other, Link.CONTRADICTS, node)
+    ]
+    return [node, *others] if others and authority.holds(node) else []

@@ -22,7 +22,9 @@ from worlddb.surfaces.http.verbs import VERBS
 from worlddb_ledger.errors import StoreLocked
 
 # The public routes that the page calls. The others, `erase` among them, are not served.
-_VERBS = "list count search recall state retire retract accept_merge reject_merge store/head store/stats store/verify"
+_VERBS = (
+    "list count search recall retire retract accept_merge reject_merge undo_merge store/head store/stats store/verify"
+)
 _HELD = "Another process has this store open, and runs no server. Close it there and start worlddb ui again."
 
 

@@ -1,4 +1,4 @@
-// What waits for a decision: facts in conflict, and proposals that two entities are one.
+// What waits for a decision: memories in conflict, and proposals that two entities are one.
 
 import { address, go } from "../address.js";
 import { fill, html } from "../dom.js";
@@ -15,43 +15,39 @@ export function review(at) {
     at.store.read_only &&
       html("p.notice", { id: "read-only" }, html("b", "Nothing can be settled here. "), at.store.read_only),
     card("Conflicts", later(html("div"), conflicts(at))),
-    card("Merge proposals", later(html("div"), merges(at))),
+    card("Merge proposals", later(html("div"), merges(at, "PENDING")), accepted(at)),
   ];
 }
 
 async function conflicts(at) {
-  const [seen, progress] = [new Set(), html("p.note")];
-  const isNew = ({ sides }) => seen.size < seen.add(sides.map(({ node }) => node.id).join()).size;
+  const progress = html("p.note");
+  let count = 0;
   const load = async (cursor) => {
     const deadline = performance.now() + PATIENCE_MS;
     let page = { cursor };
-    let found;
-    do {
-      page = await inspect("conflicts", { world: at.world, cursor: page.cursor });
-      found = page.conflicts.filter(isNew);
-    } while (!found.length && page.cursor && performance.now() < deadline);
-    const whole = format.counted(page.timelines, "timeline");
-    const part = page.left ? `the newest ${format.number(page.timelines - page.left)} of ${whole}` : whole;
-    fill(progress, `${format.counted(seen.size, "conflict")} found in ${part}.`);
-    return { items: found.map((each) => conflict(at, each)), cursor: page.cursor };
+    do page = await inspect("conflicts", { world: at.world, cursor: page.cursor });
+    while (!page.conflicts.length && page.cursor && performance.now() < deadline);
+    count += page.conflicts.length;
+    const rest = ` so far, with ${format.counted(page.left, "more place")} to look`;
+    fill(progress, `${format.counted(count, "conflict")} found${page.left ? rest : ""}.`);
+    return { items: page.conflicts.map((each) => conflict(at, each)), cursor: page.cursor };
   };
   const content = await paged(html("ul.cases"), "Look further", load);
-  return content ? [progress, content] : empty("No open conflicts", "No two facts that hold now disagree.");
+  return content ? [progress, content] : empty("No open conflicts", "Nothing that holds now is in dispute.");
 }
 
-function conflict(at, { sides, count }) {
+function conflict(at, { sides, count, is_edge }) {
   const { world } = at;
-  const { id, fact } = sides.find(({ node }) => node.fact).node;
   const item = html("li");
-  const side = ({ node, sources }) =>
-    html(
+  const side = ({ node, sources }) => {
+    const ending = (label, verb, past) =>
+      action(at, item, { label, verb, id: node.id, isFinal: true }, (tx) =>
+        outcome(tx, [past, " ", html("bdi", format.cut(node.text, 200))]),
+      );
+    const claim = is_edge ? node.text : format.value(node.fact.value);
+    return html(
       "div.option",
-      html(
-        "a.claim",
-        { href: linkTo(world, node) },
-        html("bdi", format.cut(node.fact ? format.value(node.fact.value) : node.text, 200)),
-      ),
-      node.fact && node.fact.predicate !== fact.predicate && html("p.note", format.cut(node.text, 200)),
+      html("a.claim", { href: linkTo(world, node) }, html("bdi", format.cut(claim, 200))),
       byline(world, node),
       html(
         "ul.rows",
@@ -59,67 +55,77 @@ function conflict(at, { sides, count }) {
       ),
       html(
         "div.actions",
-        action(
-          at,
-          item,
-          "Retract: it never was true",
-          "retract",
-          node.id,
-          ["Retracted ", html("bdi", format.cut(node.text, 200))],
-          true,
-        ),
-        action(
-          at,
-          item,
-          "Retire: it has ended",
-          "retire",
-          node.id,
-          ["Retired ", html("bdi", format.cut(node.text, 200))],
-          true,
-        ),
+        ending("Retract: it never was true", "retract", "Retracted"),
+        ending("Retire: it has ended", "retire", "Retired"),
       ),
     );
-  const href = address("timeline", world, { id, predicate: fact.predicate });
+  };
+  const { id, fact } = sides[0].node;
+  const title = is_edge
+    ? ["Linked by", html("code", "contradicts")]
+    : [
+        html("bdi", fact.subject),
+        html("code", fact.predicate),
+        html("a", { href: address("timeline", world, { id, predicate: fact.predicate }) }, "Timeline"),
+      ];
   return fill(
     item,
-    html("h3", html("bdi", fact.subject), html("code", fact.predicate), html("a", { href }, "Timeline")),
+    html("h3", title),
     html("div.options", sides.map(side)),
     count > sides.length && html("p.note", `And ${format.number(count - sides.length)} more sides.`),
   );
 }
 
-function merges(at) {
+// Loaded when it is opened, since finding them reads every proposal.
+function accepted(at) {
+  const list = html("div");
+  const ontoggle = (event) => event.target.open && later(list, merges(at, "ACCEPTED"));
+  return html("details", { ontoggle }, html("summary", "Accepted merges"), list);
+}
+
+function merges(at, status) {
+  const load = async (cursor) => {
+    const page = await inspect("merges", { world: at.world, status, cursor });
+    return { items: page.merges.map((each) => proposal(at, each)), cursor: page.cursor };
+  };
+  const nothing =
+    status === "PENDING"
+      ? empty("No merge proposals", "Names that are alike show up here.")
+      : html("p.note", "No entities are merged here.");
+  return paged(html("ul.cases"), status === "PENDING" ? "More proposals" : "More merges", load, nothing);
+}
+
+function proposal(at, { id, source, target, tier, score, status }) {
+  const item = html("li.merge");
   const name = (entity) => [
     html("a.claim", { href: address("graph", at.world, { id: entity.id }) }, html("bdi", entity.name)),
     entity.kind && badge(entity.kind),
   ];
-  const proposal = ({ id, source, target, tier, score }) => {
-    const item = html("li.merge");
-    const pair = () => [html("bdi", source.name), " and ", html("bdi", target.name)];
-    return fill(
-      item,
-      html("div.pair", name(source), html("span", "may be"), name(target), badge(`${tier} ${score.toFixed(2)}`)),
-      html(
-        "div.actions",
-        action(at, item, "Merge", "accept_merge", id, ["Merged ", pair()]),
-        action(at, item, "Keep apart", "reject_merge", id, ["Kept apart ", pair()]),
-      ),
+  const decide = (label, verb, past, next) =>
+    action(at, item, { label, verb, id }, (tx) =>
+      outcome(tx, [past, " ", html("bdi", source.name), " and ", html("bdi", target.name)], next?.()),
     );
-  };
-  const load = async (cursor) => {
-    const page = await inspect("merges", { world: at.world, cursor });
-    return { items: page.merges.map(proposal), cursor: page.cursor };
-  };
-  return paged(
-    html("ul.cases"),
-    "More proposals",
-    load,
-    empty("No merge proposals", "Names that are alike show up here."),
+  const merge = (label) => decide(label, "accept_merge", "Merged", undo);
+  const undo = () => decide("Undo the merge", "undo_merge", "Parted", () => merge("Merge again"));
+  const apart = () => decide("Keep apart", "reject_merge", "Kept apart", () => merge("Merge after all"));
+  const isPending = status === "PENDING";
+  const relation = html("span", isPending ? "may be" : "is");
+  return fill(
+    item,
+    html("div.pair", name(source), relation, name(target), badge(`${tier} ${score.toFixed(2)}`)),
+    html("div.actions", isPending ? [merge("Merge"), apart()] : undo()),
   );
 }
 
-// A button that writes, and then puts the outcome in the item's place. What cannot be undone takes a second click.
-function action({ world, store }, item, label, verb, id, done, isFinal = false) {
+function outcome(tx, done, next) {
+  // A conflict with three sides is still open, and a merge can start one.
+  const again = html("button", { type: "button", onclick: () => go(location.hash) }, "Look again");
+  const said = [badge(`tx ${format.number(tx)}`, "good"), html("span", done)];
+  return html("p.outcome", { role: "status", tabindex: -1 }, said, html("span.actions", next, again));
+}
+
+// A button that writes, and then puts `after(tx)` in the item's place. What cannot be undone takes a second click.
+function action({ world, store }, item, { label, verb, id, isFinal }, after) {
   const onclick = async () => {
     if (isFinal && !button.classList.contains("danger")) {
       fill(button, `Confirm: ${verb} for good`).classList.add("danger");
@@ -129,25 +135,21 @@ function action({ world, store }, item, label, verb, id, done, isFinal = false) 
     for (const each of buttons) each.disabled = true;
     try {
       const { tx } = await call(verb, { world, id });
-      // A conflict with three sides is still open, and a merge can start one.
-      const again = html("button", { type: "button", onclick: () => go(location.hash) }, "Look again");
-      const outcome = html(
-        "p.outcome",
-        { role: "status", tabindex: -1 },
-        badge(`tx ${tx}`, "good"),
-        html("span", done),
-        again,
-      );
-      fill(item, outcome);
-      outcome.focus();
+      fill(item, after(tx)).firstChild.focus();
     } catch (error) {
       for (const each of buttons) each.disabled = false;
       item.querySelector(".failure")?.remove();
       item.append(failure(error));
+      button.focus();
     }
   };
   const onblur = () => fill(button, label).classList.remove("danger");
+  const onkeydown = (event) => {
+    if (event.key === "Escape") onblur();
+    // A key that is held down must not give the second click too.
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+  };
   const state = store.read_only && { disabled: true, "aria-describedby": "read-only", title: store.read_only };
-  const button = html("button", { type: "button", onclick, onblur, ...state }, label);
+  const button = html("button", { type: "button", onclick, onblur, onkeydown, ...state }, label);
   return button;
 }

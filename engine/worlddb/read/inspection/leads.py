@@ -1,0 +1,84 @@
+"""What conflicts can come from that no projection holds. It is read once from the tables, and then follows the log."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from pyroaring import BitMap
+
+from worlddb.index.tags import Tag
+from worlddb.read.selection import Reading
+from worlddb_ledger.courtesy import LIGHT, courteously
+from worlddb_ledger.entries import EdgeEntry, FactEntry, Kind, Link
+from worlddb_ledger.families import Family
+from worlddb_ledger.records import Tip, decode
+from worlddb_ledger.tables import INTERVALS, OUTGOING, pack, unpack
+
+_KEY = "leads"
+# Further behind than this, the tables are quicker to read than the log.
+_FOLLOWED_NODES = 50_000
+_CONTRADICTS, _MERGED = pack(Link.CONTRADICTS), pack(Link.MERGED)
+_INTERVAL = msgspec.msgpack.Decoder(tuple[int, int, bytes | None])
+
+
+class Leads(NamedTuple):
+    """For the whole store up to `tip`, at valid times from `since` on. What was taken back may still be here."""
+
+    tip: Tip
+    since: int
+    # The sources of `contradicts` edges.
+    disputing: BitMap
+    # Both ends of accepted merges.
+    merged: BitMap
+    # The timelines that have a stated end after `since`.
+    bounded: BitMap
+    # The tags of the predicates that any world has made single-valued.
+    single: set[int]
+
+
+def leads_for(reading: Reading) -> Leads:
+    """Never change what this returns: other reads share it."""
+    cache, tip = reading.store.selections, reading.view.tip
+    leads: Leads | None = cache.get(_KEY)
+    if leads is None or leads.since > reading.time or tip.node_count - leads.tip.node_count > _FOLLOWED_NODES:
+        leads = _from_tables(reading)
+    elif leads.tip.tx < tip.tx:
+        leads = _from_log(reading, leads)
+    cache.put(_KEY, leads, 2 * (len(leads.disputing) + len(leads.merged) + len(leads.bounded)) + 64 * len(leads.single))
+    return leads
+
+
+def _from_tables(reading: Reading) -> Leads:
+    source = reading.store.ledger.source
+    leads = Leads(reading.view.tip, reading.time, BitMap(), BitMap(), BitMap(), set(_single(reading, 0)))
+    for suffix, _ in courteously(source.scan(Family.TABLES, OUTGOING), LIGHT):
+        if (link := suffix[8:16]) == _CONTRADICTS:
+            leads.disputing.add(unpack(suffix[:8]))
+        elif link == _MERGED:
+            leads.merged.update((unpack(suffix[:8]), unpack(suffix[16:24])))
+    for suffix, row in courteously(source.scan(Family.TABLES, INTERVALS), LIGHT):
+        if decode(row, _INTERVAL)[0] > leads.since:
+            leads.bounded.add(unpack(suffix[:8]))
+    return leads
+
+
+def _from_log(reading: Reading, before: Leads) -> Leads:
+    tip, single = reading.view.tip, before.single.union(_single(reading, before.tip.node_count))
+    leads = Leads(tip, before.since, before.disputing.copy(), before.merged.copy(), before.bounded.copy(), single)
+    for commit in reading.store.ledger.commits(before.tip.tx, tip.tx):
+        for entry in courteously(commit.decode_entries(), LIGHT):
+            match entry:
+                case EdgeEntry(type=Link.CONTRADICTS):
+                    leads.disputing.add(entry.source)
+                case EdgeEntry(type=Link.MERGED):
+                    leads.merged.update((entry.source, entry.target))
+                case FactEntry(valid_to=int(end)) if end > leads.since:
+                    leads.bounded.add(entry.timeline)
+    return leads
+
+
+def _single(reading: Reading, first: int) -> Iterator[int]:
+    definitions = reading.view.tagged(Tag.KIND.of(Kind.DEFINITION)).iter_equal_or_larger(first)
+    for stored in courteously(reading.store.ledger.each_node(definitions)):
+        if stored.body is not None and (content := stored.content()).value == ("plain", True):
+            yield Tag.PREDICATE.named(content.text)
