@@ -367,6 +367,8 @@ class InspectSubject(Request, frozen=True):
 
     filter: Filter
     id: str
+    # If given, the answer is what holds of this predicate.
+    predicate: str | None = None
 
 
 class InspectBeliefs(Request, frozen=True):

@@ -10,6 +10,7 @@ from worlddb.api.arguments import as_filter
 from worlddb.api.database import Database
 from worlddb.inputs.values import as_path
 from worlddb.remote.checking import checked
+from worlddb.results import MergeStatus
 from worlddb.surfaces.http.routes import Caller
 from worlddb.surfaces.http.verbs import read_body
 
@@ -33,6 +34,7 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
     valid_at: str | None = None
     known_at: int | str | None = None
     tx: int | None = None
+    status: MergeStatus = MergeStatus.PENDING
 
     def filter(self) -> requests.Filter:
         return as_filter(as_path(self.world), None, self.valid_at, self.known_at)
@@ -59,7 +61,7 @@ def _worlds(caller: Caller, body: _Body) -> dict[str, Any]:
 
 
 def _merges(caller: Caller, body: _Body) -> dict[str, Any]:
-    merges = caller.run(checked(requests.ListMerges(body.filter(), limit=_MERGES + 1, cursor=body.cursor)))
+    merges = caller.run(checked(requests.ListMerges(body.filter(), body.status, _MERGES + 1, body.cursor)))
     return {"merges": merges[:_MERGES], "cursor": merges[_MERGES - 1].id if len(merges) > _MERGES else None}
 
 
@@ -73,6 +75,7 @@ CALLS: dict[str, Callable[[Caller, _Body], Any]] = {
     "merges": _merges,
     "nodes": _sending(lambda body: requests.InspectNodes(body.filter(), body.ids)),
     "subject": _sending(lambda body: requests.InspectSubject(body.filter(), body.id)),
+    "point": _sending(lambda body: requests.InspectSubject(body.filter(), body.id, body.predicate)),
     "beliefs": _sending(lambda body: requests.InspectBeliefs(body.filter(), body.id, body.predicate)),
     "neighbours": _sending(lambda body: requests.InspectNeighbours(body.filter(), body.id, cursor=body.cursor)),
     "conflicts": _sending(lambda body: requests.InspectConflicts(body.filter(), cursor=body.cursor)),

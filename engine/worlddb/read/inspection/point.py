@@ -1,0 +1,32 @@
+"""What `state` says at one point of a timeline, cut to a page."""
+
+from typing import Any
+
+from worlddb.read.authority import Authority
+from worlddb.read.identities import identity_of, load_entity
+from worlddb.read.nodes import load_nodes
+from worlddb.read.selection import Reading
+from worlddb.read.state import state
+from worlddb.requests import GetState
+
+_SHOWN = 20
+# `state` loads each fact that holds with all its sources, so beyond this many it is not asked.
+_JUDGED = 500
+
+
+def state_at_point(reading: Reading, entity: int, predicate: str) -> dict[str, Any]:
+    """`status` is None if too many facts hold. The nodes are then the newest of them."""
+    authority = Authority(reading)
+    identity = identity_of(reading, entity) if reading.believes(entity) else ()
+    if len(held := authority.held(authority.timeline(identity, predicate))) > _JUDGED:
+        newest = load_nodes(reading.store, sorted(held, reverse=True)[:_SHOWN])
+        return {"status": None, "reason": None, "values": [], "nodes": newest, "count": len(held)}
+    said = state(reading.store, GetState(reading.filter, load_entity(reading.latest(), entity), predicate))
+    nodes = [*said.evidence, *said.conflicts]
+    return {
+        "status": said.status,
+        "reason": said.reason,
+        "values": said.values,
+        "nodes": nodes[:_SHOWN],
+        "count": len(nodes),
+    }
