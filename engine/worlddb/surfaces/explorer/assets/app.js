@@ -24,6 +24,8 @@ const VIEWS = new Map([
   ["ledger", [ledger, "Ledger", "M4 2.5h12v15H4zM7 6.5h6M7 10h6M7 13.5h4"]],
   ["memory", [memory, "Memory"]],
 ]);
+const MENU = [...VIEWS.keys()].filter((name) => VIEWS.get(name)[2]);
+const TYPED_IN = "select, input:not([type=range], [type=checkbox])";
 const main = document.querySelector("main");
 const part = (id) => document.getElementById(id);
 let store = null;
@@ -45,24 +47,29 @@ async function show() {
     content = error.status === 401 ? signOut(token.get() && error) : failed(error);
   }
   if (turn !== latest) return;
+  const kept = document.activeElement?.dataset.keep;
   fill(main, content).removeAttribute("aria-busy");
   scrollTo(0, 0);
-  const focus = main.querySelector("[data-focus]");
+  // A control that the new page has too keeps the focus, so that Enter can be pressed again.
+  const same = [...main.querySelectorAll("[data-keep]")].find((each) => each.dataset.keep === kept);
+  const focus = same ?? main.querySelector("[data-focus]");
   (focus ?? main).focus({ preventScroll: true });
-  focus?.scrollIntoView({ block: "center" });
+  if (focus?.matches(":focus-visible, [data-focus]")) focus.scrollIntoView({ block: same ? "nearest" : "center" });
 }
 
 function frame({ view, world }) {
   document.title = plain(`${VIEWS.get(view)?.[1] ?? "Not found"} · ${worldName(world)} · WorldDB`);
-  const entry = ([name, [, title, icon]]) =>
-    icon &&
-    html(
+  const entry = (name, place) => {
+    const [, title, icon] = VIEWS.get(name);
+    return html(
       "a",
-      { href: address(name, world), "aria-current": name === view && "page" },
+      { href: address(name, world), "aria-current": name === view && "page", "aria-keyshortcuts": place + 1 },
       svg("svg", { viewBox: "0 0 20 20", "aria-hidden": "true" }, svg("path", { d: icon })),
       title,
+      html("kbd", { "aria-hidden": "true" }, place + 1),
     );
-  fill(part("views"), [...VIEWS].map(entry));
+  };
+  fill(part("views"), MENU.map(entry));
   const step = (name, depth) => {
     const href = address(view === "memory" ? "worlds" : view, world.slice(0, depth));
     return html("li", html(depth < store.top.length ? "span" : "a", { href }, html("bdi", name)));
@@ -94,10 +101,12 @@ function failed(error) {
 
 addEventListener("hashchange", show);
 addEventListener("keydown", (event) => {
-  if (event.key === "/" && store && !event.ctrlKey && !event.metaKey && !event.target.closest("input, select")) {
-    event.preventDefault();
-    go(address("ask", current().world ?? store.start));
-  }
+  if (event.key === "Escape" && event.target.matches("input")) main.focus({ preventScroll: true });
+  if (!store || event.ctrlKey || event.metaKey || event.altKey || event.target.matches(TYPED_IN)) return;
+  const view = event.key === "/" ? "ask" : MENU[Number(event.key) - 1];
+  if (!view) return;
+  event.preventDefault();
+  go(address(view, current().world ?? store.start));
 });
 part("skip").addEventListener("click", () => main.focus());
 show();

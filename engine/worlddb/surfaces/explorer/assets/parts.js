@@ -16,6 +16,8 @@ export const empty = (title, ...advice) => html("div.empty", html("strong", titl
 export const failure = (error) => html("p.failure", { role: "alert" }, error.message);
 export const badge = (text, tone = "quiet") => html(`span.badge.${tone}`, text);
 export const hash = (digits) => html("code.hash", { title: digits }, digits.slice(0, 12));
+// A link to another page of the same view, which keeps the keyboard's place.
+export const pageLink = (label, href) => html("a.button", { href, "data-keep": label }, label);
 export const field = (label, control) => html("label.field", html("span", label), control);
 
 export function facts(pairs) {
@@ -38,12 +40,8 @@ export function form(name, submit, ...content) {
 // Fills the element when its content comes, so that a slow part does not hold up the view.
 export function later(element, loading) {
   element.setAttribute("aria-busy", "true");
-  loading
-    .then(
-      (content) => fill(element, content),
-      (error) => fill(element, failure(error)),
-    )
-    .finally(() => element.removeAttribute("aria-busy"));
+  const show = (content) => fill(element, content).removeAttribute("aria-busy");
+  loading.then(show, (error) => show(failure(error)));
   return element;
 }
 

@@ -4,7 +4,7 @@ import { address } from "../address.js";
 import { html, plain, svg } from "../dom.js";
 import { chooser, entityHeading } from "../entities.js";
 import * as format from "../format.js";
-import { card, empty, linkTo } from "../parts.js";
+import { card, empty, linkTo, pageLink } from "../parts.js";
 import { inspect } from "../server.js";
 
 const [WIDTH, ROW, BOX, CHARACTER, REACH] = [1000, 62, 34, 7.4, 270];
@@ -20,14 +20,12 @@ export async function graph(at) {
   const top = entityHeading(at, subject);
   if (!page.steps.length) return [top, card(null, empty("Nothing is joined to this entity"))];
   const key = (kind, label) => html("span", html(`span.key.${kind}`), label);
-  const link = (label, from) => html("a.button", { href: address("graph", world, { id, cursor: from }) }, label);
+  const link = (label, from) => pageLink(label, address("graph", world, { id, cursor: from }));
+  const count = `${format.counted(page.count, "link")}${page.is_count_whole ? "" : " or more"}`;
   return [
     top,
     card(
-      [
-        "Neighbourhood",
-        html("small", (cursor || page.cursor) && `${page.steps.length} of `, format.counted(page.count, "link")),
-      ],
+      ["Neighbourhood", html("small", (cursor || page.cursor) && `${page.steps.length} of `, count)],
       html("div.scroll", draw(world, subject.entity, page.steps)),
       html(
         "p.legend",

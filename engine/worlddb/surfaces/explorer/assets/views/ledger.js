@@ -1,6 +1,6 @@
 // The ledger's head, its latest commits, and verify.
 
-import { worldOf } from "../address.js";
+import { address, worldOf } from "../address.js";
 import { fill, html } from "../dom.js";
 import * as format from "../format.js";
 import { badge, card, empty, failure, hash, heading, linkTo, paged } from "../parts.js";
@@ -84,7 +84,11 @@ function change(made) {
   const world = made.world === null ? null : worldOf(made);
   const what = node
     ? html("a", { href: linkTo(world, node) }, html("bdi", format.cut(node.text, 160)))
-    : html("bdi", details.predicate ?? details.name ?? (of === "world" ? world?.join(" / ") : null));
+    : html("bdi", details.predicate ?? details.name ?? (of === "world" ? world?.join(" / ") : proposed(details)));
+  const href = details.target && world && details.type !== "contains" && address("memory", [], { id: details.target });
+  const target = href && html("a.target", { href, "aria-label": "The edge's target" }, "→ ", hash(details.target));
   const tone = { added: "good", retired: "warn", retracted: "bad", erased: "bad" }[kind];
-  return html("li", badge(kind, tone), html("span.of", details.type ?? of), what);
+  return html("li", badge(kind, tone), html("span.of", details.type ?? of), what, target);
 }
+
+const proposed = ({ tier, score }) => tier && `A merge, by ${tier} ${score.toFixed(2)}`;

@@ -4,8 +4,8 @@ import { address } from "../address.js";
 import { fill, html } from "../dom.js";
 import { chooser, entityHeading } from "../entities.js";
 import * as format from "../format.js";
-import { badge, card, empty, later, memoryRow } from "../parts.js";
-import { call, inspect } from "../server.js";
+import { badge, card, empty, failure, later, memoryRow, pageLink } from "../parts.js";
+import { inspect } from "../server.js";
 import { fitting, plot } from "./timeline-plot.js";
 
 export async function timeline(at) {
@@ -17,7 +17,7 @@ export async function timeline(at) {
   if (!predicate) return [top, card(null, empty("No fact has this subject", "Its graph shows what refers to it."))];
   const tab = (name) => {
     const href = address("timeline", world, { id, predicate: name });
-    return html("a", { href, "aria-current": name === predicate && "true" }, html("bdi", name));
+    return html("a", { href, "aria-current": name === predicate && "true", "data-keep": `tab ${name}` }, html("bdi", name));
   };
   const tabs = html("nav.tabs", { "aria-label": "Predicates" }, subject.predicates.map(tab));
   const page = { id, predicate, until: options.until, tx: options.tx };
@@ -27,17 +27,17 @@ export async function timeline(at) {
   const beliefs = found.beliefs.slice(0, fitting(found.beliefs));
   const earlier = beliefs.length < found.beliefs.length ? beliefs.at(-1).tx - 1 : found.earlier;
   const since = beliefs.find((belief) => belief.since)?.since;
-  const link = (label, more) => html("a.button", { href: address("timeline", world, { ...page, ...more }) }, label);
+  const link = (label, more) => pageLink(label, address("timeline", world, { ...page, ...more }));
   const pages = [
     since && html("span.note", "Only the assertions that start last are drawn."),
     earlier && link("Earlier commits", { tx: earlier }),
     since && link("Earlier periods", { until: new Date(Date.parse(since) - 1).toISOString() }),
     (page.tx || page.until) && link("Back to the latest", { tx: null, until: null }),
   ].filter(Boolean);
-  return [top, tabs, crossing(at, subject.entity, page, beliefs.toReversed(), pages)];
+  return [top, tabs, crossing(at, page, beliefs.toReversed(), pages)];
 }
 
-function crossing({ world, options }, entity, page, beliefs, pages) {
+function crossing({ world, options }, page, beliefs, pages) {
   const choose = (validAt, knownAt) => {
     valid.value = validAt ?? valid.value;
     known.value = knownAt ?? known.value;
@@ -58,12 +58,20 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
       type: "range",
       "aria-label": `${label}, slider`,
       max,
+      disabled: max === 0,
       oninput: (event) => slide(Number(event.target.value)),
     });
   const validSlider = slider("True at", 100, (step) => choose(chart.timeAt(step / 100)));
   const knownSlider = slider("Known at", beliefs.length - 1, (place) => choose(null, beliefs[place].tx));
   const answer = html("div.answer", { "aria-live": "polite" });
-  let asked = 0;
+  // A short period has no room for its name in the picture, and only a pointer can choose it there.
+  const listed = (period) => {
+    const onclick = () => choose(period.valid_from);
+    const name = html("bdi", format.cut(format.value(period.value), 200));
+    return html("li", html("button", { type: "button", onclick }, name, html("small", format.span(period))));
+  };
+  const periods = html("ol.periods");
+  let wanted, listedPlace;
 
   function update() {
     const [validAt, knownAt] = [valid.value.trim() || new Date().toISOString(), format.knownAt(known.value.trim())];
@@ -75,14 +83,20 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
     // Rounding to a day would otherwise pull the slider back from under the arrow keys.
     if (document.activeElement !== validSlider) validSlider.value = 100 * share;
     knownSlider.value = place;
-    const body = { world, subject: entity, predicate: page.predicate, valid_at: validAt, known_at: knownAt };
-    const [turn, shown] = [++asked, html("div")];
-    const loading = call("state", body);
-    later(
-      shown,
-      loading.then((state) => verdict(world, state)),
-    );
-    loading.catch(() => {}).then(() => turn === asked && fill(answer, shown));
+    if (place !== listedPlace) fill(periods, beliefs[place]?.periods.map(listed));
+    listedPlace = place;
+    const body = { world, id: page.id, predicate: page.predicate, valid_at: validAt, known_at: knownAt };
+    wanted = body;
+    if (!answer.ariaBusy) later(answer, ask());
+  }
+
+  // One call at a time, and then only for where the controls are by now: a slider sends many positions.
+  async function ask() {
+    for (;;) {
+      const body = wanted;
+      const content = await inspect("point", body).then((state) => verdict(world, state), failure);
+      if (body === wanted) return content;
+    }
   }
 
   update();
@@ -93,25 +107,31 @@ function crossing({ world, options }, entity, page, beliefs, pages) {
     control("Known at", "a tx, or a time", knownSlider, known),
   );
   return [
-    card(null, chart.element, controls, pages.length > 0 && html("div.more", pages)),
+    card(
+      null,
+      chart.element,
+      controls,
+      pages.length > 0 && html("div.more", pages),
+      html("details", html("summary", "The chosen row's periods, as a list"), periods),
+    ),
     card("At that point", answer),
   ];
 }
 
 function verdict(world, state) {
-  const said = state.reason
-    ? [
-        badge(state.reason, "warn"),
-        state.reason === "NO_EVIDENCE" ? "Nothing was known to hold." : format.REASONS[state.reason],
-      ]
-    : [badge(state.status, "good"), html("bdi", format.cut(state.values.map(format.value).join(", "), 300))];
-  const nodes = [...state.evidence, ...state.conflicts];
+  const rest = state.count - state.nodes.length;
   return [
-    html("p.verdict", said),
+    html("p.verdict", words(state)),
     html(
       "ul.rows",
-      nodes.slice(0, 20).map((node) => memoryRow(world, node)),
+      state.nodes.map((node) => memoryRow(world, node)),
     ),
-    nodes.length > 20 && html("p.note", `And ${format.number(nodes.length - 20)} more.`),
+    rest > 0 && html("p.note", `And ${format.number(rest)} more.`),
   ];
+}
+
+function words({ status, reason, values, count }) {
+  if (!status) return [`${format.counted(count, "fact")} hold`, html("small", "Too many to put to the gate here.")];
+  if (!reason) return [badge(status, "good"), html("bdi", format.cut(values.map(format.value).join(", "), 300))];
+  return [badge(reason, "warn"), reason === "NO_EVIDENCE" ? "Nothing was known to hold." : format.REASONS[reason]];
 }
