@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import worlddb
 from servers import COMMAND, send, serving
 from worlddb import requests
-from worlddb.read.inspection import beliefs, conflicts
+from worlddb.read.inspection import beliefs, conflicts, leads, neighbours, point
 from worlddb.surfaces.cli import app
 from worlddb.surfaces.explorer import alone
 from worlddb.surfaces.explorer.calls import CALLS
@@ -155,6 +155,44 @@ def test_the_tree_has_counts_and_hashes_and_pages(page, site):
     expect(page.locator(".branch a", has_text=re.compile(r"^\d+$"))).to_have_count(30)
 
 
+def test_the_tree_and_the_menu_work_by_keys(page):
+    def focus_after(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.locator(":focus")
+
+    visit(page, "worlds", "")
+    expect(page.locator(".branch a")).to_contain_text(["root", "acme"])
+    page.locator(".branch a").first.focus()
+    expect(focus_after("ArrowDown", "ArrowRight")).to_have_text("acme")
+    expect(page.locator(".branch a")).to_contain_text(["acme", "nia"])
+    expect(focus_after("ArrowRight", "ArrowDown", "Enter")).to_have_attribute("aria-current", "true")
+    expect(page.locator("h1")).to_have_text("disputed")
+    expect(focus_after("ArrowLeft", "ArrowLeft", "ArrowDown")).to_have_text("many")
+    expect(focus_after("2")).to_have_accessible_name("Question")
+    expect(focus_after("5")).to_have_value("5")
+    focus_after("Escape", "5")
+    expect(page.locator("h1")).to_have_text("Review")
+
+
+def test_a_slow_hash_holds_up_nothing_and_is_asked_for_once(page):
+    visit(page, "ledger", "")
+    page.reload()
+    held = []
+    page.route("**/api/hash", lambda route: held.append(route))
+    try:
+        for world in ("acme", "many/28", "acme/nia"):
+            visit(page, "worlds", world)
+            expect(page.locator(".branch [aria-current]")).to_have_text(world.split("/")[-1])
+        expect(page.locator("main")).to_contain_text("hashing")
+        assert len(held) == 1
+    finally:
+        # This lets the held call go on.
+        page.unroute("**/api/hash")
+    expect(page.locator(".branch:has([aria-current]) .hash")).to_be_visible()
+    expect(page.locator("main")).not_to_contain_text("hashing")
+
+
 def test_a_citation_leads_to_its_turn_and_back(page):
     visit(page, "worlds", "acme/nia")
     expect(page.locator("h1")).to_have_text("nia")
@@ -205,6 +243,9 @@ def test_the_timeline_answers_on_both_axes(page, site):
     expect(verdict).to_contain_text("NO_EVIDENCE")
     page.locator(".period", has_text="Tarnwick").click()
     expect(verdict).to_contain_text("Tarnwick")
+    page.locator("summary").press("Enter")
+    press(page.locator(".periods"), "Ostrel")
+    expect(verdict).to_contain_text("Ostrel")
 
 
 def test_the_graph_leads_to_neighbours_and_pages(page, site):
@@ -231,8 +272,33 @@ def test_buttons_settle_a_conflict_and_a_proposal(page, site):
     press(page, "Merge")
     expect(page.get_by_role("status")).to_have_count(2)
     assert [merge.source.name for merge in world.merges("ACCEPTED")] == ["Orla V."]
+    press(page, "Undo the merge")
+    expect(page.locator(".merge")).to_contain_text("Parted")
+    assert world.merges("ACCEPTED") == []
+    press(page, "Merge again")
+    expect(page.locator(".merge")).to_contain_text("Merged")
     press(page, "Look again")
     expect(page.locator(".empty strong")).to_have_text(["No open conflicts", "No merge proposals"])
+    page.locator("summary").press("Enter")
+    press(page, "Undo the merge")
+    expect(page.locator(".merge")).to_contain_text("Parted")
+    assert len(world.merges("UNDONE")) == 1
+
+
+def test_two_events_that_contradict_are_listed_and_settled(page, site):
+    world = site.db.world("gate")
+    opened, shut = world.add(["The gate is open.", "The gate is shut."]).ids
+    world.link(shut, "contradicts", opened)
+    visit(page, "review", "gate")
+    expect(page.locator(".claim")).to_have_text(["The gate is shut.", "The gate is open."])
+    side = page.locator(".option", has_text="is open")
+    press(side, "Retire")
+    page.keyboard.press("Escape")
+    press(side, "Retire")
+    press(side, "Confirm")
+    press(page, "Look again")
+    expect(page.locator("main")).to_contain_text("No open conflicts")
+    assert [node.id for node in world.list().nodes] == [shut]
 
 
 def test_the_ledger_shows_commits_and_verifies(page, site):
@@ -301,7 +367,7 @@ def test_a_token_sees_only_what_it_may(page, site):
 def test_the_pages_own_calls_are_confined_and_unlisted(site):
     foreign = site.db.world(ODD_WORLD).entity("Twin").id
     body, bearer = {"id": foreign, "ids": [foreign], "predicate": "p"}, {"authorization": f"Bearer {site.reader}"}
-    by_id = ["nodes", "subject", "beliefs", "neighbours"]
+    by_id = ["nodes", "subject", "point", "beliefs", "neighbours"]
     for name in CALLS:
         assert send(site.url, f"/ui/api/{name}", body)[0] == 401
         assert send(site.url, f"/ui/api/{name}", body | {"world": ["odd"]}, **bearer)[0] == 403
@@ -330,7 +396,7 @@ def test_ui_writes_to_a_free_store_and_through_its_server(db, path):
     db.close()
     with alone.exploring(path, ()) as first, alone.exploring(path, ()) as second:
         owner, guest = (TestClient(each, "http://127.0.0.1") for each in (first, second))
-        for client, verb in [(guest, "reject_merge"), (owner, "accept_merge")]:
+        for client, verb in [(guest, "reject_merge"), (owner, "accept_merge"), (guest, "undo_merge")]:
             assert client.post("/ui/api/about", json={}).json()["read_only"] is None
             assert client.post(f"/v1/{verb}", json={"id": merge.id}).status_code == 200
         body = {"world": ["acme", "disputed"], "id": teo.id, "ids": [teo.id], "predicate": "lives_in"}
@@ -392,18 +458,107 @@ def test_a_long_timeline_is_drawn_in_windows(db):
     assert belief["periods"] == world.history("Ada", "at")[-40:] and belief["since"].year == 1950
 
 
-def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch):
-    monkeypatch.setattr(conflicts, "_TIMELINES", 3)
-    world, draw, names = db.world(), random.Random(1), [f"Bay {number}" for number in range(30)]
-    world.define("at", single=True)
-    rows = [(name, draw.choice("xy"), draw.choice(["2001", "2002"])) for name in names * 2]
-    world.assert_facts({"subject": s, "predicate": "at", "value": v, "valid_from": start} for s, v, start in rows)
+def test_a_point_where_very_many_facts_hold_is_counted_and_not_judged(db, monkeypatch):
+    monkeypatch.setattr(point, "_JUDGED", 24)
+    world = db.world()
+    ids = world.assert_facts(
+        {"subject": "Ada", "predicate": "read", "value": y, "valid_from": str(y)} for y in range(1900, 1930)
+    ).ids
+    request = requests.InspectSubject(requests.Filter(()), ids[0], "read")
+    many = world._run(request)
+    assert (many["status"], many["count"], [node.id for node in many["nodes"]]) == (None, 30, ids[:-21:-1])
+    world.erase(ids[24:])
+    few = world._run(request)
+    assert (few["values"], few["count"], len(few["nodes"])) == (world.state("Ada", "read").values, 24, 20)
+
+
+def listed_conflicts(world, limit=1):
     page, found = {"cursor": None}, []
     while page.get("left") != 0:
-        page = world._run(requests.InspectConflicts(requests.Filter(()), 1, page["cursor"]))
+        page = world._run(requests.InspectConflicts(requests.Filter(world._path), limit, page["cursor"]))
         found += [sorted(side["node"].id for side in each["sides"]) for each in page["conflicts"]]
-    refused = [sorted(side.id for side in sides) for name in names if (sides := world.state(name, "at").conflicts)]
-    assert refused and sorted(found) == sorted(refused)
+    return sorted(found)
+
+
+@pytest.mark.parametrize(("seed", "followed"), [(0, -1), (1, -1), (2, 1000), (3, 1000)])
+def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch, seed, followed):
+    monkeypatch.setattr(conflicts, "_SUSPECTS", 3)
+    monkeypatch.setattr(leads, "_FOLLOWED_NODES", followed)
+    outer, inner, draw = db.world("a"), db.world("a/b"), random.Random(seed)
+    bays, facts, seen = [inner.entity(f"Bay {number}") for number in range(16)], [], 0
+    inner.link_many((bays[number].id, "same_as", bays[number + 1].id) for number in (0, 2, 4))
+    for step in range(100):
+        action, start = draw.random(), draw.choice(["2001", "2002", "2003", "2004", "2900"])
+        if action < 0.8 or not facts:
+            world, end = (outer if draw.random() < 0.1 else inner), draw.choice([None] * 6 + ["2005", "2950"])
+            end = end if end and end > start else None
+            facts += world.assert_fact(draw.choice(bays), "at", draw.choice("xyz"), valid_from=start, valid_to=end).ids
+        elif action < 0.95:
+            draw.choice([outer.retract, lambda id: outer.erase([id])])(facts.pop(draw.randrange(len(facts))))
+        elif pending := inner.merges():
+            inner.accept_merge(pending[0].id)
+        if step == 15:
+            outer.define("at", single=True)
+        for world in (outer, inner) if step % 5 == 0 else ():
+            refused = {tuple(sorted(side.id for side in world.state(bay, "at").conflicts)) for bay in bays} - {()}
+            assert listed_conflicts(world) == sorted(map(list, refused)), step
+            seen += len(refused)
+    assert seen
+
+
+def test_timelines_that_cannot_be_in_conflict_cost_no_page(db, monkeypatch):
+    monkeypatch.setattr(conflicts, "_SUSPECTS", 1)
+    world = db.world()
+    world.define("at", single=True)
+    rows = [("Ada", "at", value, "2001") for value in "xy"]
+    for name in map("Bay {}".format, range(5)):
+        rows += [(name, "at", "x", "2001"), (name, "at", "y", "2001"), (name, "at", "z", "2002")]
+        rows += [(name, "has", value, "2001") for value in "xy"]
+    world.assert_facts({"subject": s, "predicate": p, "value": v, "valid_from": start} for s, p, v, start in rows)
+    page = world._run(requests.InspectConflicts(requests.Filter(())))
+    assert (len(page["conflicts"]), page["cursor"]) == (1, None)
+
+
+def test_a_contradicts_edge_is_listed_once_while_both_ends_hold_in_sight(db):
+    world = db.world("a")
+    one, two, three = world.add(["one", "two", "three"]).ids
+    world.link_many([(one, "contradicts", two), (two, "contradicts", one)])
+    assert listed_conflicts(world) == [sorted([one, two])] and listed_conflicts(db.world("b")) == []
+    (fact,) = world.assert_fact("Ada", "at", "x").ids
+    world.link(three, "contradicts", fact)
+    assert listed_conflicts(world) == sorted([sorted([one, two]), sorted([three, fact])])
+    first = world._run(requests.InspectConflicts(requests.Filter(("a",)), 1))
+    world.unlink(three, "contradicts", fact)
+    assert len(world._run(requests.InspectConflicts(requests.Filter(("a",)), 1, first["cursor"]))["conflicts"]) == 1
+    world.retire(one)
+    assert listed_conflicts(world) == []
+
+
+def test_the_graph_pages_through_facts_and_edges_newest_first(db, monkeypatch):
+    world, draw, expected = db.world("a"), random.Random(0), []
+    hub = world.entity("Hub")
+    for number in range(40):
+        if number % 4 == 0:
+            expected.append((*world.assert_fact(hub, "has", number).ids, {"has"}))
+            continue
+        (note,), names = world.add(f"Note {number}").ids, draw.sample(["refers_to", "implies", "causes"], 2)
+        edges = [draw.choice([(note, name, hub.id), (hub.id, name, note)]) for name in names]
+        world.link_many(edges)
+        for _ in range(draw.randrange(3)):
+            world.unlink(*edges.pop())
+        if edges and number % 7 == 0:
+            world.retract(note)
+        elif edges:
+            expected.append((note, {name for _, name, _ in edges}))
+    db.world().link(*db.world("b").add("Elsewhere").ids, "refers_to", hub.id)
+    page, found = {"cursor": None}, []
+    while page["cursor"] or not found:
+        page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id, 3, page["cursor"]))
+        found += [(step["node"].id, set(step["label"].split(", "))) for step in page["steps"]]
+    assert found == expected[::-1] and (page["count"], page["is_count_whole"]) == (len(expected), True)
+    monkeypatch.setattr(neighbours, "_COUNTED_EDGES", 2)
+    page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id))
+    assert (page["count"], page["is_count_whole"]) == (13, False)
 
 
 def test_merge_proposals_come_in_pages(site):
