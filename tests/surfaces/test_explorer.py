@@ -506,6 +506,16 @@ def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch, see
     assert seen
 
 
+def test_retracting_a_later_start_brings_a_conflict_back(db):
+    world = db.world()
+    world.define("at", single=True)
+    rows = [("x", "2001"), ("y", "2001"), ("z", "2002")]
+    *tied, later = (world.assert_fact("Ada", "at", value, valid_from=start).ids[0] for value, start in rows)
+    assert listed_conflicts(world) == []
+    world.retract(later)
+    assert listed_conflicts(world) == [sorted(tied)]
+
+
 def test_timelines_that_cannot_be_in_conflict_cost_no_page(db, monkeypatch):
     monkeypatch.setattr(conflicts, "_SUSPECTS", 1)
     world = db.world()

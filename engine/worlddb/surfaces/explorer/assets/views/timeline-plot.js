@@ -85,7 +85,8 @@ export function plot(beliefs, until, choose) {
     for (const name of ["x1", "x2"]) cursor.setAttribute(name, x(at));
     return shareOf(at);
   };
-  return { element: html("div.scroll", picture), timeAt, point };
+  // Only a lone belief can have more rows than fit, and it would push the controls out of sight.
+  return { element: html(beliefs.length > 1 ? "div.scroll" : "div.scroll.tall", picture), timeAt, point };
 }
 
 const start = (period) => Date.parse(period.valid_from);
