@@ -65,6 +65,15 @@ class Timeline:
             wanted = 4 * len(window)
         return []
 
+    def next_change(self, time: int) -> int:
+        """The first start or retirement after `time`, which `holding` does not read. It may be one learnt later."""
+        runs = (
+            self._reader.source.scan(Family.TABLES, table + pack(part), pack_time(time + 1))
+            for table in (STARTS, ENDS)
+            for part in self.parts
+        )
+        return min((unpack(row[0][:8]) - TIME_BIAS for run in runs if (row := next(run, None))), default=FOREVER)
+
     def _backward(self, time: int) -> Iterator[Assertion]:
         """The assertions that start no later than `time`, latest first."""
         runs = [self._scan(STARTS, part, pack_time(time) + b"\xff" * 8, reverse=True) for part in self.parts]

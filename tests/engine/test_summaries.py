@@ -9,6 +9,7 @@ import worlddb
 from stores import HashedWords
 from worlddb.cache import Cache
 from worlddb.consolidate import summaries
+from worlddb.read import authority
 from worlddb.text.digest import MOST_CHARACTERS, Said, digest
 from worlddb_ledger.timelines import Timeline
 
@@ -139,7 +140,7 @@ def test_a_summary_of_facts_goes_stale_with_their_timelines_and_with_time(path):
         db.consolidate()
         assert [each.text for each in standing(nia)] == ["Nia lives in: Tarnwick\nNia rents: a kiln"]
         nia.assert_fact("Nia", "lives_in", "Ostrel", valid_from="2026-05")
-        assert standing(nia) == []
+        assert (len(standing(nia, valid_at="2026-02")), standing(nia)) == (1, [])
         db.consolidate()
         assert [each.text for each in standing(nia)] == ["Nia rents: a kiln\nNia lives in: Ostrel"]
         now[0] += timedelta(365)
@@ -180,13 +181,20 @@ def test_after_any_changes_each_source_is_under_exactly_one_summary(db, nia, mon
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_what_is_remembered_of_a_summary_is_what_a_fresh_read_finds(db, nia, seed):
+def test_what_is_remembered_is_what_a_fresh_read_finds(db, nia, seed, monkeypatch):
     draw, store, ids = random.Random(seed), db._executor._store, []
     nia.define("in", single=True)
 
     def fact(world):
         subject, start = draw.choice(["Jon Smith", "John Smith", "Ada", "Bo"]), str(draw.randint(2001, 2020))
-        return world.assert_fact(subject, draw.choice(["in", "has"]), draw.choice("abc"), valid_from=start).ids
+        times = {"valid_from": start, "valid_to": draw.choice([None, None, "2023"])}
+        return world.assert_fact(subject, draw.choice(["in", "has"]), draw.choice("abc"), **times).ids
+
+    def seen(crowded, times):
+        monkeypatch.setattr(authority, "_CROWDED", crowded)
+        return [
+            (standing(nia, valid_at=at), nia.list(valid_at=at), nia.state("Ada", "has", valid_at=at)) for at in times
+        ]
 
     changes = [
         *[lambda: ids.extend(fact(nia.world(draw.choice(["", "inner"]))))] * 5,
@@ -194,14 +202,16 @@ def test_what_is_remembered_of_a_summary_is_what_a_fresh_read_finds(db, nia, see
         lambda: ids.extend(nia.add("A note.", session=draw.choice("ab")).ids),
         lambda: ids and getattr(nia, draw.choice(["retire", "retract", "erase"]))(ids.pop(draw.randrange(len(ids)))),
         lambda: nia.define(draw.choice(["in", "has"]), single=draw.random() < 0.5),
+        lambda: len(ids) > 1 and nia.link(ids[-1], "contradicts", ids[-2]),
         lambda: [nia.accept_merge(each.id) for each in nia.merges()],
         *[db.consolidate] * 4,
     ]
     for _ in range(120):
         draw.choice(changes)()
-        remembered, cache = standing(nia), store.selections
+        times = [str(draw.randint(2001, 2024)), None]
+        remembered, cache = seen(1, times), store.selections
         store.selections = Cache(0)
-        assert standing(nia) == remembered
+        assert seen(10**6, times) == remembered
         store.selections = cache
 
 

@@ -9,11 +9,18 @@ from pyroaring import BitMap
 from worlddb.index.tags import Tag
 from worlddb.read.identities import Identity, identity_of
 from worlddb.read.selection import Reading
+from worlddb.read.shelf_life import ShelfLife
 from worlddb_ledger.definitions import is_single
 from worlddb_ledger.entries import FactEntry, Kind, Link
+from worlddb_ledger.families import Family
 from worlddb_ledger.periods import Period
+from worlddb_ledger.tables import INCOMING, OUTGOING, pack
 from worlddb_ledger.timelines import Timeline
 from worlddb_ledger.values import entity_in
+
+# A timeline on which this many facts hold is kept for later reads, since to judge one of them means reading them all.
+_CROWDED = 256
+_FACT_BYTES = 600
 
 
 class Support(NamedTuple):
@@ -24,15 +31,16 @@ class Support(NamedTuple):
 
 
 class _Covered(NamedTuple):
-    """All of `nodes` held in that state of the ledger, at any valid time from `since` up to `until`."""
+    """All that lies beneath a summary, and holds."""
 
     nodes: BitMap
-    state: tuple[int | None, int]
-    since: int
-    until: int
-    # A later fact about one of these may end those among `nodes`. None had arrived among the first `node_count`.
-    subjects: BitMap
-    node_count: int
+    life: ShelfLife
+
+
+class _Holding(NamedTuple):
+    periods: list[Period]
+    # Each fact in sight, with its period.
+    facts: dict[int, Period]
 
 
 class Authority:
@@ -42,8 +50,8 @@ class Authority:
         self._timelines: dict[int, Timeline] = {}
         self._subjects: dict[tuple[int, ...], Identity] = {}
         self._periods: dict[tuple[int, ...], list[Period]] = {}
-        self._held: dict[tuple[int, ...], dict[int, Period]] = {}
-        self._holding: dict[tuple[int, ...], list[Period]] = {}
+        self._holding: dict[tuple[int, ...], _Holding] = {}
+        self._lives: dict[tuple[int, ...], ShelfLife] = {}
 
     @cached_property
     def _summaries(self) -> BitMap:
@@ -59,6 +67,7 @@ class Authority:
         reading = self.reading
         parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
         homes = {stored.entry.home or 0 for stored in self._ledger.nodes(list(parts))}
+        self._subjects[tuple(parts)] = subject
         return Timeline(
             self._ledger,
             tuple(parts),
@@ -76,7 +85,6 @@ class Authority:
             stored = self._ledger.node(part)
             subject = identity_of(self.reading, stored.entry.about or 0)
             self._timelines[part] = self.timeline(subject, "" if stored.body is None else stored.content().text, [part])
-            self._subjects[tuple(self._timelines[part].parts)] = subject
         return self._timelines[part]
 
     def timeline_of(self, node: int) -> Timeline | None:
@@ -88,17 +96,11 @@ class Authority:
 
     def holding(self, timeline: Timeline) -> list[Period]:
         """The periods that cover the read's valid time."""
-        key = tuple(timeline.parts)
-        if key not in self._holding:
-            self._holding[key] = timeline.holding(self.reading.time)
-        return self._holding[key]
+        return self._holding_on(timeline).periods
 
     def held(self, timeline: Timeline) -> dict[int, Period]:
         """Each fact in sight that holds, with its period."""
-        key = tuple(timeline.parts)
-        if key not in self._held:
-            self._held[key] = {fact: period for period in self.holding(timeline) for fact in self.facts_of([period])}
-        return self._held[key]
+        return self._holding_on(timeline).facts
 
     def during(self, timeline: Timeline, start: int, end: int) -> list[Period]:
         """The periods that overlap an interval, each to its very end. This reads the whole timeline."""
@@ -148,7 +150,8 @@ class Authority:
         facts = list(self.held(timeline))
         if timeline.single and len(self.holding(timeline)) > 1:
             return facts
-        sides = (side for fact in facts for other in self.contradictions(fact) for side in (fact, other))
+        disputed = self._disputed(facts) if len(facts) >= _CROWDED else facts
+        sides = (side for fact in disputed for other in self.contradictions(fact) for side in (fact, other))
         return list(dict.fromkeys(sides))
 
     def support(self, node: int) -> Support:
@@ -163,41 +166,58 @@ class Authority:
     def _stands(self, node: int) -> bool:
         return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
 
+    def _disputed(self, facts: list[int]) -> list[int]:
+        """Those that have ever had a `contradicts` edge."""
+        link = pack(Link.CONTRADICTS)
+        prefixes = {table + pack(fact) + link: fact for fact in facts for table in (OUTGOING, INCOMING)}
+        disputed = {prefixes[used] for used in self._ledger.storage.used_prefixes(Family.TABLES, prefixes)}
+        return [fact for fact in facts if fact in disputed]
+
+    def _holding_on(self, timeline: Timeline) -> _Holding:
+        parts, reading = tuple(timeline.parts), self.reading
+        if parts not in self._holding:
+            key = ("holding", parts, reading.filter.world)
+            holding, life = reading.store.selections.get(key) or (None, None)
+            if holding is not None and life is not None and life.covers(reading):
+                self._holding[parts] = holding
+            else:
+                periods = timeline.holding(reading.time)
+                facts = {fact: period for period in periods for fact in self.facts_of([period])}
+                self._holding[parts] = holding = _Holding(periods, facts)
+                if len(facts) >= _CROWDED:
+                    reading.store.selections.put(key, (holding, self._life_of(timeline)), _FACT_BYTES * len(facts))
+        return self._holding[parts]
+
+    def _life_of(self, timeline: Timeline) -> ShelfLife:
+        parts, time = tuple(timeline.parts), self.reading.time
+        if parts not in self._lives:
+            until = min([timeline.next_change(time), *(period.end for period in self.holding(timeline))])
+            self._lives[parts] = ShelfLife.of(self.reading, time, until, self._subjects[parts])
+        return self._lives[parts]
+
     def _covered(self, summary: int) -> _Covered | None:
-        """Worked out by the read, and kept while commits only add what cannot end a source."""
-        reading, view, cache = self.reading, self.reading.view, self.reading.store.selections
+        """Worked out by the read, so that no way of changing a source can be missed."""
+        reading, cache = self.reading, self.reading.store.selections
         key = ("covered", summary, reading.filter.world)
         known: _Covered | None = cache.get(key)
-        state = (None if reading.filter.known_at is None else reading.known.tx, view.revised_tx)
-        is_alike = known is not None and known.state == state and known.since <= reading.time < known.until
-        if known is not None and is_alike and not self._has_facts_from(known.node_count, known.subjects):
+        if known is not None and known.life.covers(reading):
             return known
-        nodes = BitMap(reading.graph.targets(summary, Link.DERIVED_FROM))
-        withdrawn = reading.withdrawn
+        nodes, withdrawn = BitMap(reading.graph.targets(summary, Link.DERIVED_FROM)), reading.withdrawn
         if not nodes or not nodes <= reading.scope.members or nodes.intersect(withdrawn.hidden):
             return None
-        spans, subjects = [(withdrawn.since, withdrawn.until)], BitMap()
+        lives = []
+        for fact in nodes & reading.view.tagged(Tag.KIND.of(Kind.FACT)):
+            if (timeline := self.timeline_of(fact)) is None or fact not in self.held(timeline):
+                return None
+            lives.append(self._life_of(timeline))
         for source in nodes & self._summaries:
             if (inner := self._covered(source)) is None:
                 return None
-            nodes, spans = nodes | inner.nodes, [*spans, (inner.since, inner.until)]
-            subjects |= inner.subjects
-        for fact in () if len(spans) > 1 else nodes & reading.view.tagged(Tag.KIND.of(Kind.FACT)):
-            if (timeline := self.timeline_of(fact)) is None or (period := self.held(timeline).get(fact)) is None:
-                return None
-            spans.append((reading.time, period.end))
-            subjects.update(self._subjects[tuple(timeline.parts)])
-        since, until = max(since for since, _ in spans), min(until for _, until in spans)
-        covered = _Covered(nodes, state, since, until, subjects, reading.known.node_count)
-        cache.put(key, covered, 2 * (len(nodes) + len(subjects)))
+            nodes |= inner.nodes
+            lives.append(inner.life)
+        covered = _Covered(nodes, ShelfLife.of(reading, withdrawn.since, withdrawn.until).within(lives))
+        cache.put(key, covered, 2 * (len(nodes) + len(covered.life.subjects)))
         return covered
-
-    def _has_facts_from(self, first: int, subjects: BitMap) -> bool:
-        """Whether the read, and one that knew `first` nodes, may know different facts about any of the subjects."""
-        view, (low, high) = self.reading.view, sorted((first, self.reading.known.node_count))
-        return bool(subjects and view.tagged(Tag.KIND.of(Kind.FACT)).range_cardinality(low, high)) and any(
-            view.tagged(Tag.ABOUT.of(subject)).range_cardinality(low, high) for subject in subjects
-        )
 
     def _identify(self, value_key: bytes) -> Hashable:
         entity = entity_in(value_key)

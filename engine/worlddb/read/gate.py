@@ -63,7 +63,9 @@ def judge(pool: Pool, fused: Scores, best: Ordinals, strictness: float) -> Verdi
 def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
     question = pool.question
     top = pool.layout.nodes.searchsorted(best[:_CONSIDERED])
-    top = top[pool.by_named_speaker[top]] if pool.by_named_speaker[top].any() else top
+    if (own := pool.by_named_speaker[top]).any():
+        facts = pool.reading.view.tagged(Tag.KIND.of(Kind.FACT))
+        top = top[own | [node in facts for node in best[:_CONSIDERED].tolist()]]
     held, rarity = pool.counts[:, top] > 0, pool.rarity
     names = {term for named in question.named for term in terms(named.key)}
     is_name = np.array([term in names for term in question.terms], np.bool_)

@@ -15,6 +15,7 @@ const SIGNALS = {
   on_date: "A matching date",
   other_speaker: "Said by someone else",
   unknown_subject: "An unknown name",
+  known_of_others: "Known only of others",
 };
 
 export async function ask({ world, options }) {
