@@ -3,12 +3,18 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import pytest
 
 import worlddb
 from stores import every_node, flip_bit, run_python
+from worlddb.index import postings
+from worlddb.index.arrays import Checked
+from worlddb.index.fields import FIELD_KEY
+from worlddb.index.postings import Table
+from worlddb.index.segments import Segment, merged, save_merged
 from worlddb_ledger.reader import Reader
 
 _draw = np.random.default_rng(0)
@@ -182,3 +188,18 @@ def test_a_follower_repairs_damage_in_files_that_it_has_just_taken_up(db, path):
         db.optimize()
         flip_bit(next((path / "index").glob("lengths-*")))
         assert len(follower.world("a").search("note")) == 1
+
+
+@pytest.mark.parametrize("piece_docs", [1, 7, 5000, 10**6])
+def test_a_merge_that_is_written_in_pieces_equals_one_made_in_memory(tmp_path, monkeypatch, piece_docs):
+    monkeypatch.setattr(postings, "_PIECE_DOCS", piece_docs)
+    draw, parts = np.random.default_rng(piece_docs), []
+    for first, count in ((0, 40_000), (40_000, 0), (40_000, 300), (40_300, 9000)):
+        docs = np.arange(first, first + count, dtype=np.uint32)
+        tags = Table.of(draw.zipf(1.3, count).clip(max=300).astype(np.uint64), docs)
+        words = tags._replace(counts=Checked(draw.integers(1, 9, count, np.uint8)))
+        parts.append(Segment(first, first + count, words, tags, Table.of(np.empty(0, FIELD_KEY), docs[:0])))
+    saved, plain = save_merged(parts, tmp_path), merged(parts)
+    assert saved[:2] == plain[:2]
+    for ours, theirs in zip(chain(*saved[2:5]), chain(*plain[2:5]), strict=True):
+        assert np.array_equal(ours.whole(), theirs.whole())

@@ -163,8 +163,10 @@ def test_a_summary_first_query_starts_at_the_top_and_descends(db, nia):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_after_any_changes_each_source_is_under_exactly_one_summary(db, nia, monkeypatch, seed):
+@pytest.mark.parametrize("reread_max", [1, 8])
+def test_after_any_changes_each_source_is_under_exactly_one_summary(db, nia, monkeypatch, seed, reread_max):
     monkeypatch.setattr(summaries, "SOURCES_MAX", 3)
+    monkeypatch.setattr(summaries, "_REREAD_MAX", reread_max)
     draw, live = random.Random(seed), []
     for step in range(60):
         if (roll := draw.random()) < 0.6 or not live:
@@ -176,7 +178,8 @@ def test_after_any_changes_each_source_is_under_exactly_one_summary(db, nia, mon
             made = standing(nia)
             covered = [source for summary in made for source in sources(nia, summary)]
             assert sorted(covered) == sorted([*live, *(summary.id for summary in made if summary.id in covered)])
-            assert sum(summary.id not in covered for summary in made) == bool(live)
+            levels = [summary.metadata["level"] for summary in made if summary.id not in covered]
+            assert len(levels) == (len(set(levels)) if reread_max == 1 else bool(live))
             assert db.consolidate() == worlddb.Consolidation()
 
 
@@ -292,17 +295,16 @@ def test_the_digest_keeps_what_is_told_and_is_bounded():
     assert digest([Said("备用电池放在三号仓库。")]) == "备用电池放在三号仓库。"
 
 
-def test_a_small_addition_leaves_a_wide_summary_alone(db, nia):
-    for number in range(12):
+def test_small_additions_stand_beside_a_wide_summary_until_there_are_enough(db, nia):
+    for number in range(17):
         chat(nia, f"early {number}", 3)
     db.consolidate()
-    (wide,) = nia.query().prefer_summaries().run().nodes
+    tops = []
     for number in range(3):
         chat(nia, f"late {number}", 5)
-        db.consolidate()
-        (top,) = nia.query().prefer_summaries().run().nodes
-        first, second = sources(nia, top)
-        assert (first, len(sources(nia, nia.get(second)))) == (wide.id, number + 1)
+        written = db.consolidate().summaries
+        tops.append((written, [len(sources(nia, top)) for top in nia.query().prefer_summaries().run().nodes]))
+    assert tops == [(1, [3, 17]), (1, [3, 3, 17]), (2, [20])]
 
 
 def test_a_summary_does_not_bring_back_what_a_filter_left_out(db, nia):

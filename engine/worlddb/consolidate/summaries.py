@@ -27,7 +27,7 @@ SOURCES_MAX = 64
 
 _WORK = "Summarizing"
 _SOURCE_CHARACTERS = 4000
-# A summary of summaries takes in new sources only if it need read no more than this many old ones for each.
+# New summaries stand beside the one above them until taking them in would reread no more than this many for each.
 _REREAD_MAX = 8
 _RETRY_US = 600_000_000
 # A commit waits for this many summaries, or this long. It is the most that a crash has written twice.
@@ -91,8 +91,9 @@ class Summaries:
         if not touched:
             return
         above = self._standing(self._level(level))
-        if level > 1 and not above:
-            touched = self._level(level - 1)
+        if level > 1:
+            # Those that were left to stand beside the last one are newer than it.
+            touched = touched | BitMap(self._level(level - 1).iter_equal_or_larger(above.max() if above else 0))
         stale, loose = self._uncovered(touched, above)
         loose = self._standing(loose)
         if of_facts:
@@ -102,6 +103,8 @@ class Summaries:
         homes = by_home(self._reading.view, loose) if level == 1 else {self._world.number: loose}
         for home, nodes in sorted(homes.items()):
             if nodes and (last := self._with_room(home, 0 if of_facts else level, above, stale, len(nodes))):
+                if level > 1 and not stale and len(last[1]) > len(nodes) * _REREAD_MAX:
+                    return
                 stale[last[0]], nodes = last[1], nodes | last[1]
             owners = {min(kept): old for old, sources in stale.items() if (kept := sources & nodes)} if stale else {}
             for first in range(0, len(nodes), SOURCES_MAX):
@@ -139,7 +142,7 @@ class Summaries:
         if not alike or alike.max() in stale:
             return None
         sources = BitMap(self._reading.graph.targets(alike.max(), Link.DERIVED_FROM))
-        if len(sources) + wanted > SOURCES_MAX or (slot > 1 and len(sources) > wanted * _REREAD_MAX):
+        if len(sources) + wanted > SOURCES_MAX:
             return None
         return (alike.max(), sources) if self._is_good(alike.max()) else None
 

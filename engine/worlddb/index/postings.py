@@ -1,6 +1,7 @@
 """An immutable map from sorted keys to the nodes that have them. Words, tags and metadata each use one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,23 @@ class Table(NamedTuple):
 
 
 _NO_COUNTS = np.empty(0, np.uint8)
+_PIECE_DOCS = 1 << 18
+
+
+def merged_in_pieces(tables: Sequence[Table]) -> Iterator[Table]:
+    """`merge_tables`, a range of keys at a time, since a merge takes several times its result's size to make."""
+    largest = max(tables, key=lambda table: len(table.docs.data))
+    firsts = np.arange(_PIECE_DOCS, len(largest.docs.data), _PIECE_DOCS)
+    bounds = largest.keys.whole()[np.unique(largest.offsets.whole().searchsorted(firsts, "right") - 1)]
+    cuts = (pairwise([0, *each.keys.whole().searchsorted(bounds), len(each.keys.data)]) for each in tables)
+    for ranges in zip(*cuts, strict=True):
+        yield merge_tables([_part(table, *keys) for table, keys in zip(tables, ranges, strict=True)])
+
+
+def _part(table: Table, first: int, end: int) -> Table:
+    keys, offsets, docs, counts = (part.whole() for part in table)
+    rows = slice(offsets[first], offsets[end])
+    return Table(*map(Checked, (keys[first:end], offsets[first : end + 1] - rows.start, docs[rows], counts[rows])))
 
 
 def merge_tables(tables: Sequence[Table]) -> Table:

@@ -7,7 +7,7 @@ import numpy as np
 from worlddb.index.arrays import Array
 from worlddb.index.fields import FIELD_KEY, metadata_keys
 from worlddb.index.postings import Table
-from worlddb.index.segments import Segment, merge_small
+from worlddb.index.segments import Segment, merged, small_groups
 from worlddb.index.tagging import Tagger
 from worlddb.index.tags import Tag
 from worlddb.index.traits import TRAITS, traits_of
@@ -53,7 +53,7 @@ class Projector:
             segment, rows = self._project_nodes(numbers)
             rows |= self._project_vectors(numbers, len(columns["vectors"]), view.generation)
             columns = columns | {name: columns[name].extended(more) for name, more in rows.items()}
-            segments[fixed:] = merge_small([*segments[fixed:], segment])
+            segments[fixed:] = map(merged, small_groups([*segments[fixed:], segment]))
         changes, revised_tx = self._project_changes(view, tip.tx)
         columns = columns | {name: columns[name].extended(more) for name, more in changes.items()}
         return replace(view, tip=tip, columns=columns, segments=tuple(segments), revised_tx=revised_tx)

@@ -10,7 +10,7 @@ import numpy as np
 from worlddb.index.ann import Ann, SavedAnn
 from worlddb.index.arrays import Damaged
 from worlddb.index.columns import Column, SavedColumn
-from worlddb.index.segments import SavedSegment, Segment, merge_all, merge_small
+from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, small_groups
 from worlddb.index.view import COLUMNS, View
 from worlddb.text.names import EXTRACTION_VERSION
 from worlddb.text.words import ANALYZER_VERSION
@@ -70,9 +70,9 @@ def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:
         raise Damaged("A file has been deleted.")
     columns = {name: column.save(folder, name) for name, column in view.columns.items()}
     saved_count = sum(segment.saved is not None for segment in view.segments)
-    segments = [*view.segments[:saved_count], *merge_all(view.segments[saved_count:])]
-    segments = merge_all(segments) if thoroughly else merge_small(segments)
-    view = replace(view, columns=columns, segments=tuple(segment.save(folder) for segment in segments))
+    segments = [*view.segments[:saved_count], *map(merged, fewest_groups(view.segments[saved_count:]))]
+    groups = fewest_groups(segments) if thoroughly else small_groups(segments)
+    view = replace(view, columns=columns, segments=tuple(save_merged(group, folder) for group in groups))
     return _with_codes(view, folder)
 
 

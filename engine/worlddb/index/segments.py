@@ -1,19 +1,19 @@
 """The postings of a range of nodes. Small segments merge into larger ones, and a saved one is a single file."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from worlddb.index.arrays import Checked, Extent, extend_checksums, map_file
+from worlddb.index.arrays import Array, Checked, Extent, extend_checksums, map_file
 from worlddb.index.fields import FIELD_KEY
-from worlddb.index.postings import Table, merge_tables
+from worlddb.index.postings import Table, merge_tables, merged_in_pieces
 from worlddb_ledger.files import replacing
 
-# A merge holds its result in memory, so segments stop growing here.
+# A merge rewrites its segments and holds their keys in memory, so they stop growing here.
 _MERGED_BYTES_MAX = 64 << 20
 _GROWTH = 3
 _ALIGNMENT = 64
@@ -47,41 +47,41 @@ class Segment(NamedTuple):
         parts = [Checked.at(file, extent, dtype) for extent, dtype in zip(saved.extents, _DTYPES, strict=True)]
         return cls(saved.first, saved.end, Table(*parts[0:4]), Table(*parts[4:8]), Table(*parts[8:12]), saved)
 
-    def save(self, folder: Path) -> "Segment":
-        if self.saved is not None:
-            return self
-        name, extents = f"postings-{secrets.token_hex(6)}.segment", []
-        with replacing(folder / name) as file:
-            for part in (*self.words, *self.tags, *self.fields):
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                extents.append(Extent(file.tell(), part.data.shape, extend_checksums(b"", 0, part.data)))
-                file.write(part.data.data)
-        return Segment.load(folder, SavedSegment(name, self.first, self.end, extents))
+
+def save_merged(segments: Sequence[Segment], folder: Path) -> Segment:
+    """Return them as one saved segment. The docs, which are most of it, are never all in memory."""
+    if len(segments) == 1 and segments[0].saved is not None:
+        return segments[0]
+    name, extents = f"postings-{secrets.token_hex(6)}.segment", []
+    with replacing(folder / name) as file:
+        for tables in zip(*((each.words, each.tags, each.fields) for each in segments), strict=True):
+            extents += _write_table(file, merged_in_pieces(tables))
+    return Segment.load(folder, SavedSegment(name, segments[0].first, segments[-1].end, extents))
 
 
-def merge_small(segments: Sequence[Segment]) -> list[Segment]:
-    """Merge the newest segments until each is several times the size of the next, which keeps their number low."""
+def small_groups(segments: Sequence[Segment]) -> list[Sequence[Segment]]:
+    """Group the newest segments until each is several times the size of the next, which keeps their number low."""
     start, total = len(segments), 0
     for segment in reversed(segments):
         size = segment.size_bytes
         if total and (size > _GROWTH * total or size + total > _MERGED_BYTES_MAX):
             break
         start, total = start - 1, total + size
-    return [*segments[:start], _merge(segments[start:])] if segments else []
+    return [*([each] for each in segments[:start]), segments[start:]] if segments else []
 
 
-def merge_all(segments: Sequence[Segment]) -> list[Segment]:
-    """Merge into as few segments as their size limit allows."""
+def fewest_groups(segments: Sequence[Segment]) -> list[Sequence[Segment]]:
+    """As few as the limit on a segment's size allows."""
     groups: list[list[Segment]] = []
     for segment in segments:
         if groups and sum(each.size_bytes for each in (*groups[-1], segment)) <= _MERGED_BYTES_MAX:
             groups[-1].append(segment)
         else:
             groups.append([segment])
-    return [_merge(group) for group in groups]
+    return list(groups)
 
 
-def _merge(segments: Sequence[Segment]) -> Segment:
+def merged(segments: Sequence[Segment]) -> Segment:
     if len(segments) == 1:
         return segments[0]
     return Segment(
@@ -91,3 +91,29 @@ def _merge(segments: Sequence[Segment]) -> Segment:
         merge_tables([segment.tags for segment in segments]),
         merge_tables([segment.fields for segment in segments]),
     )
+
+
+def _write_table(file: IO[bytes], pieces: Iterable[Table]) -> list[Extent]:
+    keys, offsets, counts = [], [np.zeros(1, np.int64)], []
+
+    def docs() -> Iterator[Array]:
+        rows = 0
+        for piece in pieces:
+            keys.append(piece.keys.data)
+            offsets.append(piece.offsets.data[1:] + rows)
+            counts.append(piece.counts.data)
+            rows += len(piece.docs.data)
+            yield piece.docs.data
+
+    of_docs = _write_array(file, docs())
+    return [_write_array(file, keys), _write_array(file, offsets), of_docs, _write_array(file, counts)]
+
+
+def _write_array(file: IO[bytes], pieces: Iterable[Array]) -> Extent:
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    start, rows, checksums = file.tell(), 0, b""
+    for piece in filter(len, pieces):
+        checksums = extend_checksums(checksums, rows, piece)
+        file.write(piece.data)
+        rows += len(piece)
+    return Extent(start, (rows,), checksums)
