@@ -105,7 +105,8 @@ class Summaries:
             if nodes and (last := self._with_room(home, 0 if of_facts else level, above, stale, len(nodes))):
                 if level > 1 and not stale and len(last[1]) > len(nodes) * _REREAD_MAX:
                     return
-                stale[last[0]], nodes = last[1], nodes | last[1]
+                if self._is_good(last[0]):
+                    stale[last[0]], nodes = last[1], nodes | last[1]
             owners = {min(kept): old for old, sources in stale.items() if (kept := sources & nodes)} if stale else {}
             for first in range(0, len(nodes), SOURCES_MAX):
                 sources = list(nodes[first : first + SOURCES_MAX])
@@ -142,9 +143,7 @@ class Summaries:
         if not alike or alike.max() in stale:
             return None
         sources = BitMap(self._reading.graph.targets(alike.max(), Link.DERIVED_FROM))
-        if len(sources) + wanted > SOURCES_MAX:
-            return None
-        return (alike.max(), sources) if self._is_good(alike.max()) else None
+        return (alike.max(), sources) if len(sources) + wanted <= SOURCES_MAX else None
 
     def _is_due(self, sources: list[int]) -> bool:
         """A source is as old as its date or, with none, its arrival."""
