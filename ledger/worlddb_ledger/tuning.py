@@ -26,7 +26,8 @@ def family_options(family: Family, cache: rocksdict.Cache, write_bytes: int, cre
     options.create_missing_column_families(create)
     # The default mode drops, without a word, every commit that follows a flipped bit.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
-    options.set_write_buffer_size(write_bytes)
+    # Elsewhere keys only rise, so each flush stays a file, and files are better few. The tables' are merged anyway.
+    options.set_write_buffer_size(write_bytes // 2 if family is Family.TABLES else write_bytes)
     options.set_max_total_wal_size(max(8 * write_bytes, 16 << 20))
     options.set_max_open_files(128)
     # In the default 64 shards, three files that share one take turns, and every read reopens one of them.

@@ -54,7 +54,7 @@ class Table(NamedTuple):
 
 
 _NO_COUNTS = np.empty(0, np.uint8)
-_PIECE_DOCS = 1 << 18
+_PIECE_DOCS = 1 << 16
 
 
 def merged_in_pieces(tables: Sequence[Table]) -> Iterator[Table]:
