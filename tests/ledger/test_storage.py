@@ -142,7 +142,7 @@ def test_a_garbled_edit_of_the_manifest_is_dropped_only_if_nothing_came_of_it(st
     storage.sync()
     (manifest,) = (before := shutil.copytree(path, tmp_path / "before")).glob("MANIFEST-*")
     # Heads first, so that the watermark alone would not miss the nodes.
-    storage._families[Family.HEADS].flush()
+    storage._db.families[Family.HEADS].flush()
     length = (path / manifest.name).stat().st_size
     storage.flush()
     storage.close()

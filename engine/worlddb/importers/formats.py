@@ -35,7 +35,7 @@ _READERS: list[tuple[set[str], Callable[[Any, Settings], Record]]] = [
     ({"mapping", "current_node"}, chatgpt.read_chatgpt),
     ({"chat_messages"}, claude.read_claude),
     ({"conversations"}, sharegpt.read_sharegpt),
-    ({"memory"}, mem0.read_mem0),
+    ({"memory", "user_id"}, mem0.read_mem0),
     ({"relationship"}, mem0.read_mem0_relation),
     ({"entitytype", "observations"}, mcp_memory.read_entity),
     ({"relationtype"}, mcp_memory.read_relation),

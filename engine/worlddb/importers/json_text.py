@@ -45,7 +45,8 @@ def _explained(whole_lines: bool) -> Iterator[None]:
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         where = f"at column {error.colno}" if whole_lines else f"at {error.doc[error.pos : error.pos + 40]!r}"
-        raise InvalidInput(f"This is not valid JSON: {cause[0].lower()}{cause[1:]} {where}. Correct it.") from None
+        remedy = "Correct it or, if the file is notes, give --format text."
+        raise InvalidInput(f"This is not valid JSON: {cause[0].lower()}{cause[1:]} {where}. {remedy}") from None
     except RecursionError:
         raise InvalidInput("Its nesting is too deep to read. Simplify it.") from None
     except InvalidInput:
