@@ -58,6 +58,25 @@ def test_what_is_known_of_one_person_is_no_answer_about_another(nia):
     assert nia.recall("What is Marta's badge number?").evidence[0].text == "Marta was given badge 5120."
 
 
+@pytest.mark.parametrize(
+    "question", ["Where is Nia's employer headquartered?", "Is any firm headquartered in Berlin? Nia is asking."]
+)
+def test_a_question_that_names_one_entity_may_be_answered_by_a_fact_of_another(nia, question):
+    nia.assert_fact("Nia", "works_at", "Acme")
+    nia.assert_fact("Acme", "headquartered_in", "Berlin")
+    assert "Berlin" in values(nia.recall(question).evidence)
+
+
+def test_only_a_question_that_looks_back_gets_what_has_ended_or_its_conflict(nia):
+    nia.define("drives", single=True)
+    nia.assert_fact("Sam", "drives", "Volvo", valid_from="2018", valid_to="2021")
+    assert values(nia.recall("What does Sam drive before work?").evidence) == []
+    assert values(nia.recall("What did Sam drive before?").evidence) == ["Volvo"]
+    assert values(nia.recall("Where did Nia live before 2026?").evidence)[0] == "Tarnwick"
+    nia.assert_fact("Sam", "drives", "Saab", valid_from="2019", valid_to="2022")
+    assert nia.recall("What did Sam drive before?").reason == "UNRESOLVED_CONFLICT"
+
+
 def test_a_long_key_is_left_out_of_the_pack(db):
     db.world("a").add("The kiln is hot.", key="67a1b2c3-0000-4000-8000-123456789abc/67a")
     assert db.world("a").recall("Is the kiln hot?").text == "[1] undated: The kiln is hot."

@@ -9,8 +9,12 @@ import worlddb
 from stores import HashedWords
 from worlddb.cache import Cache
 from worlddb.consolidate import summaries
+from worlddb.models.summarizers import ExtractiveSummarizer
 from worlddb.read import authority
+from worlddb.read.selection import Reading
+from worlddb.requests import Filter
 from worlddb.text.digest import MOST_CHARACTERS, Said, digest
+from worlddb_ledger.moments import Moment
 from worlddb_ledger.timelines import Timeline
 
 
@@ -305,6 +309,38 @@ def test_small_additions_stand_beside_a_wide_summary_until_there_are_enough(db, 
         written = db.consolidate().summaries
         tops.append((written, [len(sources(nia, top)) for top in nia.query().prefer_summaries().run().nodes]))
     assert tops == [(1, [3, 17]), (1, [3, 3, 17]), (2, [20])]
+
+
+def test_a_run_that_is_cut_short_does_not_forget_those_that_stood_beside(db, nia, monkeypatch):
+    for name, value in (("SOURCES_MAX", 8), ("_REREAD_MAX", 2), ("_JOBS_A_COMMIT", 1)):
+        monkeypatch.setattr(summaries, name, value)
+    first, *_ = [chat(nia, f"early {number}", 3) for number in range(13)]
+    db.consolidate()
+    chat(nia, "late 1", 5), chat(nia, "late 2", 5)
+    assert db.consolidate().summaries == 2
+    nia.retract(first[0])
+    calls, summarize = iter(range(2)), ExtractiveSummarizer.__call__
+
+    def twice(*arguments):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return summarize(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ExtractiveSummarizer, "__call__", twice)
+        db.consolidate()
+    db.consolidate()
+    assert len(nia.query().prefer_summaries().run().nodes) == 1
+
+
+def test_a_read_on_an_older_view_does_not_take_a_later_reads_verdict(db, nia, monkeypatch):
+    monkeypatch.setattr(authority, "_CROWDED", 1)
+    nia.assert_fact("Nia", "has", "a kiln", valid_from="2020")
+    older = Reading(db._executor._store, Filter(("nia",), valid_at=Moment.of(datetime(2025, 1, 1))))
+    nia.assert_fact("Nia", "has", "a kiln", valid_from="2021", valid_to="2022")
+    nia.assert_fact("Nia", "has", "a shed", valid_from="2021")
+    assert nia.state("Nia", "has", valid_at="2025").values == ["a shed"]
+    assert authority.Authority(older).holds(older.scope.members.max())
 
 
 def test_a_summary_does_not_bring_back_what_a_filter_left_out(db, nia):

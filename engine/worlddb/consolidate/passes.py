@@ -84,9 +84,10 @@ def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
         news.touched.add_range(0, view.tip.node_count)
     for stated, changed in news.linked.items():
         infer(run, stated, changed)
+    digested = store.ledger.tip(cursor.tx).node_count
 
     def digest_world(world: Place, touched: BitMap) -> None:
-        summaries = Summaries(run, world)
+        summaries = Summaries(run, world, digested)
         try:
             sweep(run, world, touched & view.tagged(Tag.KIND.of(Kind.FACT)))
             summaries.update(touched)

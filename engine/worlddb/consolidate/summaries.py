@@ -42,8 +42,9 @@ class Waiting(NamedTuple):
 
 
 class Summaries:
-    def __init__(self, run: Run, world: Place) -> None:
-        self._run, self._store, self._world = run, run.store, world
+    def __init__(self, run: Run, world: Place, digested: int) -> None:
+        """`digested` counts the nodes that the cursor has passed."""
+        self._run, self._store, self._world, self._digested = run, run.store, world, digested
         self._author = name_of(run.workers.models.summarizer)
         self.waiting: list[Waiting] = []
         self.commits: list[int] = []
@@ -92,8 +93,7 @@ class Summaries:
             return
         above = self._standing(self._level(level))
         if level > 1:
-            # Those that were left to stand beside the last one are newer than it.
-            touched = touched | BitMap(self._level(level - 1).iter_equal_or_larger(above.max() if above else 0))
+            touched = touched | BitMap(self._level(level - 1).iter_equal_or_larger(self._newest(above)))
         stale, loose = self._uncovered(touched, above)
         loose = self._standing(loose)
         if of_facts:
@@ -117,6 +117,11 @@ class Summaries:
                     yield Job(level, home, of_facts, sources, replaces)
         if stale:
             yield Job(level, self._world.number, of_facts, [], sorted(stale))
+
+    def _newest(self, above: BitMap) -> int:
+        """Those left to stand beside come after this one. What a run that was cut short wrote does not count."""
+        count = above.range_cardinality(0, self._digested)
+        return above[count - 1] if count else 0
 
     def _uncovered(self, touched: BitMap, above: BitMap) -> tuple[dict[int, BitMap], BitMap]:
         """Return the stale summaries of the nodes, each with its sources, and all that then has no summary."""

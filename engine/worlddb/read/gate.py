@@ -8,9 +8,8 @@ import numpy as np
 
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import to_bitmap, to_ordinals
 from worlddb.models.calibration import Scale, scale_of
-from worlddb.read.named import facts_about
+from worlddb.read.others import facts_of_others
 from worlddb.read.pool import Pool
 from worlddb.read.question import without_names
 from worlddb.read.ranking import weight_of
@@ -41,14 +40,14 @@ class Verdict(NamedTuple):
     signals: dict[str, float]
 
 
-def judge(pool: Pool, fused: Scores, best: Ordinals, strictness: float) -> Verdict:
+def judge(pool: Pool, fused: Scores, best: Ordinals, ended: list[int], strictness: float) -> Verdict:
     """Fused scores are only relative, since some node always stands out, so the gate reads the raw signals."""
     threshold = STRICTNESS_RANGE * (strictness - 0.5)
-    others = _of_others(pool)
+    others = facts_of_others(pool)
     best = best[~others[pool.layout.nodes.searchsorted(best)]] if strictness else best
     if not len(best):
         return Verdict(False, threshold - STRICTNESS_RANGE, threshold, {})
-    signals = find_signals(pool, fused, best)
+    signals = find_signals(pool, fused, best, others | np.isin(pool.layout.nodes, ended) if ended else others)
     share = math.log(len(pool.eligible.nodes) / SMALL_NODES) / math.log(LARGE_NODES / SMALL_NODES)
     share, column = min(max(share, 0.0), 1.0), 0 if "cosine" in signals else 2
     score = sum(value * ((1 - share) * GATE[n][column] + share * GATE[n][column + 1]) for n, value in signals.items())
@@ -60,7 +59,8 @@ def judge(pool: Pool, fused: Scores, best: Ordinals, strictness: float) -> Verdi
     return Verdict(strictness == 0 or (has_grounds and score >= threshold), score, threshold, signals)
 
 
-def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
+def find_signals(pool: Pool, fused: Scores, best: Ordinals, ruled_out: Array | None = None) -> dict[str, float]:
+    """The cosines of the nodes that are `ruled_out` do not vouch for the rest."""
     question = pool.question
     top = pool.layout.nodes.searchsorted(best[:_CONSIDERED])
     if (own := pool.by_named_speaker[top]).any():
@@ -89,8 +89,8 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
     if (scale := cosine_scale(pool)) is not None and np.isfinite(cosines := pool.lanes["vectors"]).any():
         if only_names:
             cosines = _NAME_SHARE * cosines + (1 - _NAME_SHARE) * _cosines_without(pool, names)
-        if (others := _of_others(pool)).any() and np.isfinite(cosines[~others]).any():
-            cosines = np.where(others, -np.inf, cosines)
+        if ruled_out is not None and np.isfinite(cosines[~ruled_out]).any():
+            cosines = np.where(ruled_out, -np.inf, cosines)
         signals["cosine"] = scale.apply(float(cosines.max()))
         # A close paraphrase is not doubted for using words that this world has never seen.
         signals["known_words"] = max(known, float(np.interp(signals["cosine"], _PARAPHRASE_COSINES, (0, 1))))
@@ -102,19 +102,6 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals) -> dict[str, float]:
 def cosine_scale(pool: Pool) -> Scale | None:
     """None if the pool has no cosines that mean something by themselves."""
     return scale_of(pool.reading.store.embedding_of(pool.reading.view)) if "vectors" in pool.lanes else None
-
-
-def _of_others(pool: Pool) -> Array:
-    """The facts that concern no entity that the question names: where Sam lives says nothing of where Marta does."""
-    named, nodes = [each for each in pool.question.named if each.identities], pool.layout.nodes
-    if not named:
-        return np.zeros(len(nodes), np.bool_)
-    facts = pool.reading.view.tagged(Tag.KIND.of(Kind.FACT)) & to_bitmap(nodes)
-    facts -= facts_about(pool.reading, [identity for each in named for identity in each.identities])
-    names = {term for each in pool.question.named for term in terms(each.key)}
-    quotes_a_name = pool.counts[[term in names for term in pool.question.terms]].any(axis=0)
-    others: Array = np.isin(nodes, to_ordinals(facts)) & ~quotes_a_name
-    return others
 
 
 def _is_about_a_stranger(pool: Pool, best: Ordinals) -> bool:

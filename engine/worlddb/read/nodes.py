@@ -74,7 +74,7 @@ def get_by_key(store: Store, request: GetByKey) -> Node:
     reading = Reading(store, request.filter)
     number = reading.world and store.ledger.find(reading.world.marks.key(request.key, 0))
     if not isinstance(number, int) or not reading.sees(number):
-        raise NotFound(f"This very world has no key {request.key!r}. Ask in the world that it was written to.")
+        raise NotFound(f"This very world has no key {request.key!r}. It is erased, or was written to another.")
     store.uses.note([number])
     return load_nodes(store, [number])[0]
 

@@ -85,7 +85,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
     if sides := conflict_on_dates(authority, question):
         raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(reading.store, sides))
     stated = stated_facts(authority, eligible, question, ended)
-    verdict = judge(ranking.pool, ranking.fused, ranking.nodes, request.strictness)
+    verdict = judge(ranking.pool, ranking.fused, ranking.nodes, ended, request.strictness)
     trace.note_lanes(ranking.pool)
     trace.note("removed", ended, "does not hold")
     trace.parts["candidates"] = trace.scored(ranking.nodes, ranking.scores)

@@ -39,6 +39,9 @@ class ShelfLife(NamedTuple):
         if (self.known_at, self.revised_tx) != _state(reading) or not self.since <= reading.time < self.until:
             return False
         view, between = reading.view, sorted((self.node_count, reading.known.node_count))
+        if self.node_count > view.tip.node_count:
+            # A read on an older view cannot see what came after it.
+            return False
         if not self.subjects or not view.tagged(Tag.KIND.of(Kind.FACT)).range_cardinality(*between):
             return True
         return not any(view.tagged(Tag.ABOUT.of(subject)).range_cardinality(*between) for subject in self.subjects)

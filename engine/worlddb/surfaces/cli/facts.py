@@ -144,7 +144,9 @@ def amend(
     node: options.Id,
     text: Annotated[str, Argument(metavar="TEXT", help="The right text, or a fact's right value.", show_default=False)],
     world: options.WorldName = "",
-    value_type: Annotated[ValueType | None, Option("--as", help="Left out, as the value that it replaces.")] = None,
+    value_type: Annotated[
+        ValueType | None, Option("--as", metavar="text|json", help="Left out, as the old value.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Replace a memory with a corrected one."""
