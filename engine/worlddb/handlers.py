@@ -11,17 +11,17 @@ from worlddb.inputs.values import as_id
 from worlddb.read.edges import list_edges, stored_edges
 from worlddb.read.nodes import get, locate, node_fields
 from worlddb.read.selection import Reading
-from worlddb.results import Edge, Node, Receipt
+from worlddb.results import Edge, Node, NodeStatus, Receipt
 from worlddb.store import Store
 from worlddb.write.endings import RetireNode, RetractNode
 from worlddb.write.events import AddEvents
 from worlddb.write.facts import AssertClaims
 from worlddb.write.links import ChangeLinksWrite
 from worlddb.write.writer import Write, Writer
-from worlddb_ledger.entries import MEMORIES
+from worlddb_ledger.entries import MEMORIES, Kind, Link
 from worlddb_ledger.errors import InvalidInput, Rejected, StoreCorrupt, Unavailable
 from worlddb_ledger.graph import ABOUT, LINKS
-from worlddb_ledger.records import Stored
+from worlddb_ledger.records import Stored, could_correct
 
 # How many handlers may run one inside another.
 _DEPTH = 32
@@ -117,7 +117,7 @@ class _CallsInCommit:
         writer = self._writer(request.filter.world)
         number, stored = writer.locate(request.id)
         if isinstance(request, requests.Get):
-            return Node(*node_fields(writer.store, stored, writer.draft))
+            return Node(*node_fields(writer.store, writer.draft, stored, _status(writer, number, stored)))
 
         def sees(other: int) -> bool:
             found = writer.draft.node(other)
@@ -128,6 +128,19 @@ class _CallsInCommit:
     def _writer(self, world: requests.Path) -> Writer:
         outer = self._outer
         return Writer(outer.store, outer.draft, world, outer.aliases, outer.depth + 1)
+
+
+def _status(writer: Writer, number: int, stored: Stored) -> NodeStatus:
+    """What was done to this very node. Timelines are worked out only from what is committed."""
+    draft = writer.draft
+    successors = draft.nodes(list(writer.graph.sources(number, Link.SUPERSEDES)))
+    if draft.is_retracted(number):
+        return NodeStatus.AMENDED if any(could_correct(each, stored) for each in successors) else NodeStatus.RETRACTED
+    if successors:
+        is_amended = stored.entry.kind is not Kind.DOCUMENT and any(could_correct(each, stored) for each in successors)
+        return NodeStatus.AMENDED if is_amended else NodeStatus.SUPERSEDED
+    is_retired = any(at.us <= draft.recorded_at for at in draft.retirements(number))
+    return NodeStatus.RETIRED if is_retired else NodeStatus.HOLDS
 
 
 def _read_in_query(reading: Reading, request: requests.Request) -> Node | list[Edge]:

@@ -45,7 +45,7 @@ class Event(Struct, frozen=True, gc=False):
     metadata: dict[str, Any] = {}
     # Which of how many events share `key`: it may name a whole call, or a message that became several events.
     part: tuple[int, int] = (0, 1)
-    # How many equal events came earlier in the same file. None counts within the call.
+    # Set by an import, which matches by content: how many equal events came earlier in the same file.
     occurrence: int | None = None
 
 
@@ -73,6 +73,8 @@ class Add(Request, frozen=True):
     events: list[Event]
     vectors: Vectors | None = None
     skipped: int = 0
+    # An import passes over an erased key, where a caller is told of it.
+    skips_erased: bool = False
 
 
 class CheckKeys(Request, frozen=True):
@@ -92,12 +94,16 @@ class Define(Request, frozen=True):
 class AssertFacts(Request, frozen=True):
     world: Path
     claims: list[Claim]
+    skips_erased: bool = False
 
 
 class Amend(Request, frozen=True):
     world: Path
     id: str
-    value: Value
+    # None keeps what the node has.
+    value: Value | None = None
+    metadata: dict[str, Any] | None = None
+    vector: Vectors | None = None
 
 
 class Retire(Request, frozen=True):
@@ -175,8 +181,15 @@ class Filter(Struct, frozen=True):
     valid_at: Moment | None = None
     known_at: int | Moment | None = None
     type: str | None = None
-    session: str | None = None
     include_superseded: bool = False
+    # `at` lies from `since` up to `until`.
+    since: Moment | None = None
+    until: Moment | None = None
+    speakers: tuple[str, ...] | None = None
+    roles: tuple[str, ...] | None = None
+    sessions: tuple[str, ...] | None = None
+    # Worlds directly inside `world` that the read leaves out, as if they were another tenant's.
+    outside: tuple[str, ...] = ()
 
 
 class Order(Struct, frozen=True):
@@ -291,6 +304,7 @@ class List(Request, frozen=True):
     limit: int = 100
     cursor: str | None = None
     newest_first: bool = False
+    order_by: Literal["stored", "at"] = "stored"
 
 
 class Count(Request, frozen=True):

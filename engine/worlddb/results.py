@@ -30,6 +30,20 @@ class MergeStatus(StrEnum):
     UNDONE = "UNDONE"
 
 
+class NodeStatus(StrEnum):
+    """Whether a node holds at a read's two times and, if not, why."""
+
+    HOLDS = "HOLDS"
+    AMENDED = "AMENDED"
+    SUPERSEDED = "SUPERSEDED"
+    RETIRED = "RETIRED"
+    RETRACTED = "RETRACTED"
+    # A fact past its `valid_to`, or a summary of something that no longer holds.
+    ENDED = "ENDED"
+    # A fact before its `valid_from`.
+    FUTURE = "FUTURE"
+
+
 class Entity(Struct, frozen=True):
     id: str
     name: str
@@ -64,6 +78,7 @@ class Node(Struct, frozen=True):
     key: str | None
     metadata: dict[str, Any]
     fact: Fact | None
+    status: NodeStatus
 
 
 class Document(Node, frozen=True):

@@ -9,7 +9,7 @@ from worlddb_ledger.entries import Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.families import Family, Source
 from worlddb_ledger.merkle import TREE, peaks_of
-from worlddb_ledger.moments import Moment
+from worlddb_ledger.moments import FOREVER, Moment
 from worlddb_ledger.records import COMMIT, STORED, TIP, Commit, Stored, Tip, decode
 from worlddb_ledger.tables import pack, unpack
 
@@ -75,10 +75,14 @@ class Reader:
     def is_retracted(self, number: int) -> bool:
         return self.source.get(Family.TABLES, tables.RETRACTED + pack(number)) is not None
 
-    def retirements(self, number: int) -> Iterator[Moment]:
-        """The times that the node was retired at, earliest first."""
+    def retirements(self, number: int, tx: int = FOREVER) -> Iterator[Moment]:
+        """The times that the node was retired at, up to that commit, earliest first."""
         rows = self.source.scan(Family.TABLES, tables.RETIRED + pack(number))
-        return (Moment(unpack(at[:8]) - tables.TIME_BIAS, int.from_bytes(offset, signed=True)) for at, offset in rows)
+        return (
+            Moment(unpack(at[:8]) - tables.TIME_BIAS, int.from_bytes(offset, signed=True))
+            for at, offset in rows
+            if unpack(at[8:]) <= tx
+        )
 
     def unfinished(self, task: Task) -> Iterator[tuple[int, Progress]]:
         rows = self.source.scan(Family.TABLES, tables.TASKS + bytes([task]))

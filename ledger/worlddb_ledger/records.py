@@ -139,6 +139,12 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
         return blake3(self.json()).digest()
 
 
+def could_correct(new: Stored, old: Stored) -> bool:
+    """Whether the two have in common all that an amendment keeps of an entry."""
+    ours, theirs = ((each.kind, each.home, each.at, getattr(each, "timeline", 0)) for each in (new.entry, old.entry))
+    return ours == theirs
+
+
 def nonces(count: int) -> list[bytes]:
     """From one system call, since each gives up the GIL."""
     noise = os.urandom(count * NONCE_BYTES)

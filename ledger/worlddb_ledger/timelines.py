@@ -74,6 +74,12 @@ class Timeline:
         )
         return min((unpack(row[0][:8]) - TIME_BIAS for run in runs if (row := next(run, None))), default=FOREVER)
 
+    def last_start(self, time: int) -> Assertion | None:
+        return next(self._backward(time), None)
+
+    def has_retirement(self, first: int, last: int) -> bool:
+        return next(self._retirements(first, last), None) is not None
+
     def _backward(self, time: int) -> Iterator[Assertion]:
         """The assertions that start no later than `time`, latest first."""
         runs = [self._scan(STARTS, part, pack_time(time) + b"\xff" * 8, reverse=True) for part in self.parts]

@@ -2,19 +2,21 @@
 
 import os
 import pathlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
 from worlddb import limits
+from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import (
     Time,
     as_count,
     as_id,
     as_json,
     as_moment,
+    as_name,
     as_optional_moment,
     as_optional_name,
     as_text,
@@ -26,6 +28,7 @@ from worlddb_ledger.moments import Moment
 
 Where = Mapping[str, Any]
 KnownAt = int | Time
+Names = str | Iterable[str]
 
 
 def as_filter(
@@ -34,8 +37,12 @@ def as_filter(
     valid_at: Time | None = None,
     known_at: KnownAt | None = None,
     type: str | None = None,
-    session: str | None = None,
     include_superseded: bool = False,
+    since: Time | None = None,
+    until: Time | None = None,
+    speaker: Names | None = None,
+    role: Names | None = None,
+    session: Names | None = None,
 ) -> Filter:
     return Filter(
         world,
@@ -43,9 +50,26 @@ def as_filter(
         as_optional_moment(valid_at, "valid_at"),
         as_known_at(known_at),
         as_optional_name(type, "type"),
-        as_optional_name(session, "session"),
         bool(include_superseded),
+        *as_range(since, until),
+        _as_names(speaker, "speaker"),
+        _as_names(role, "role"),
+        _as_names(session, "session"),
     )
+
+
+def as_range(since: Time | None, until: Time | None) -> tuple[Moment | None, Moment | None]:
+    first, last = as_optional_moment(since, "since"), as_optional_moment(until, "until")
+    if first and last and first.us > last.us:
+        raise InvalidInput("since is after until, so no time is in the range. Swap them.")
+    return first, last
+
+
+def _as_names(names: Names | None, what: str) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    several = as_batch(names, what) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return tuple(dict.fromkeys(as_name(name, what) for name in several))
 
 
 def as_known_at(value: object) -> int | Moment | None:

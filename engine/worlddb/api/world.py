@@ -5,12 +5,23 @@ import os
 import pathlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, overload
+from typing import Any, Literal, overload
 
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
-from worlddb.api.arguments import KnownAt, Where, as_counter, as_file_path, as_filter, as_order, as_query, as_strictness
+from worlddb.api.arguments import (
+    KnownAt,
+    Names,
+    Where,
+    as_counter,
+    as_file_path,
+    as_filter,
+    as_order,
+    as_query,
+    as_strictness,
+)
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.query import Id, Query, as_direction, as_start
 from worlddb.importers.driver import stage
@@ -135,15 +146,20 @@ class World(Addressed):
         """`assert_fact` for each dict of its arguments, all or none."""
         return self._write(requests.AssertFacts(self._path, as_claims(rows)))
 
-    def amend(self, id: str, text: Scalar) -> Receipt:
-        """Store a corrected node that supersedes this one. For a fact, `text` is the corrected value."""
-        return self._write(
-            requests.Amend(
-                self._path,
-                as_id(id),
-                as_literal(as_query(text, "text", limits.TEXT_CHARACTERS) if isinstance(text, str) else text),
-            )
-        )
+    def amend(
+        self,
+        id: str,
+        text: Scalar | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        vector: ArrayLike | None = None,
+    ) -> Receipt:
+        """Store a corrected node in this one's place, keeping what is not given. For a fact, `text` is the value."""
+        if text is None and metadata is None and vector is None:
+            raise InvalidInput("There is nothing to amend. Give text, metadata= or vector=.")
+        text = as_query(text, "text", limits.TEXT_CHARACTERS) if isinstance(text, str) else text
+        value, fields = None if text is None else as_literal(text), None if metadata is None else as_metadata(metadata)
+        return self._write(requests.Amend(self._path, as_id(id), value, fields, as_one_vector(vector)))
 
     def retire(self, id: str, *, at: Time | None = None) -> Receipt:
         """Record that the node stopped being true at `at`, or now."""
@@ -333,6 +349,11 @@ class World(Addressed):
         k: int = 10,
         where: Where | None = None,
         type: str | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        speaker: Names | None = None,
+        role: Names | None = None,
+        session: Names | None = None,
         valid_at: Time | None = None,
         known_at: KnownAt | None = None,
         asked_at: Time | None = None,
@@ -346,7 +367,9 @@ class World(Addressed):
     ) -> builtins.list[Hit]:
         """Return the `k` best nodes, best first. Unlike `recall`, this never refuses."""
         rows = as_one_vector(vector, "Give one, or call search_many.")
-        wanted = as_filter(self._path, where, valid_at, known_at, type, None, include_superseded)
+        wanted = as_filter(
+            self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
+        )
         return self._search(
             None if query is None else [query],
             rows,
@@ -365,6 +388,11 @@ class World(Addressed):
         k: int = 10,
         where: Where | None = None,
         type: str | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        speaker: Names | None = None,
+        role: Names | None = None,
+        session: Names | None = None,
         valid_at: Time | None = None,
         known_at: KnownAt | None = None,
         asked_at: Time | None = None,
@@ -380,7 +408,9 @@ class World(Addressed):
         if isinstance(queries, str) or not isinstance(queries, Iterable | None):
             raise InvalidInput("queries must be a list of strings. For one query, call search.")
         rows = None if vectors is None else as_vectors(vectors, "vectors")
-        wanted = as_filter(self._path, where, valid_at, known_at, type, None, include_superseded)
+        wanted = as_filter(
+            self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
+        )
         return self._search(queries, rows, wanted, k, asked_at, lanes, as_order(exact, fusion, half_life, rerank, plan))
 
     def search_worlds(
@@ -415,6 +445,11 @@ class World(Addressed):
         *,
         max_tokens: int = 2000,
         where: Where | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        speaker: Names | None = None,
+        role: Names | None = None,
+        session: Names | None = None,
         valid_at: Time | None = None,
         known_at: KnownAt | None = None,
         asked_at: Time | None = None,
@@ -426,7 +461,7 @@ class World(Addressed):
     ) -> Recall:
         """Return cited evidence that fits `max_tokens`, or `INSUFFICIENT_EVIDENCE` and the reason."""
         request = requests.Ask(
-            as_filter(self._path, where, valid_at, known_at),
+            as_filter(self._path, where, valid_at, known_at, None, False, since, until, speaker, role, session),
             as_query(question, "The question"),
             as_count(max_tokens, "max_tokens", limits.PACK_TOKENS),
             as_optional_moment(asked_at, "asked_at"),
@@ -487,25 +522,60 @@ class World(Addressed):
         self,
         *,
         type: str | None = None,
-        session: str | None = None,
         where: Where | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        speaker: Names | None = None,
+        role: Names | None = None,
+        session: Names | None = None,
         valid_at: Time | None = None,
         known_at: KnownAt | None = None,
         include_superseded: bool = False,
         limit: int = 100,
         cursor: str | None = None,
+        order_by: Literal["stored", "at"] = "stored",
         newest_first: bool = False,
     ) -> Page:
-        """Return a page of nodes in the order they were stored, and the cursor of the next."""
-        wanted = as_filter(self._path, where, valid_at, known_at, type, session, include_superseded)
+        """Return a page of nodes, in the order they were stored or that of `at`, and the cursor of the next."""
+        if not isinstance(order_by, str) or order_by not in ("stored", "at"):
+            raise InvalidInput(f"order_by is {order_by!r}. Use 'stored' or 'at'.")
+        wanted = as_filter(
+            self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
+        )
         cursor = None if cursor is None else as_id(cursor, "A cursor")
-        page: Page = self._run(requests.List(wanted, as_count(limit, "limit"), cursor, bool(newest_first)))
+        page: Page = self._run(requests.List(wanted, as_count(limit, "limit"), cursor, bool(newest_first), order_by))
         return page
 
-    def count(self, type: str | None = None, *, where: Where | None = None, known_at: KnownAt | None = None) -> int:
-        """Return how many nodes are stored here, whether or not they still hold."""
-        count: int = self._run(requests.Count(as_filter(self._path, where, None, known_at, type, None, True)))
+    def count(
+        self,
+        type: str | None = None,
+        *,
+        where: Where | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        speaker: Names | None = None,
+        role: Names | None = None,
+        session: Names | None = None,
+        valid_at: Time | None = None,
+        known_at: KnownAt | None = None,
+        include_superseded: bool = False,
+    ) -> int:
+        """Return how many nodes `list` would give."""
+        wanted = as_filter(
+            self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
+        )
+        count: int = self._run(requests.Count(wanted))
         return count
+
+    def _without(self, inner: tuple[str, ...]) -> "World":
+        """This world, with reads that leave out the worlds of these names directly inside it."""
+
+        def run(request: Any) -> Any:
+            if hasattr(request, "filter") and request.filter.world == self._path:
+                request = replace(request, filter=replace(request.filter, outside=inner))
+            return self._run(request)
+
+        return World(run, self._path)
 
     def _search(
         self,

@@ -42,7 +42,7 @@ def earlier_turns(reading: Reading, home: int, before: int) -> list[Node]:
     numbers = (events[place] for place in reversed(range(max(end - _CANDIDATES, 0), end)))
     live = (number for number in numbers if number not in reading.withdrawn.hidden and reading.believes(number))
     own = (number for number in live if _is_in(reading.store.ledger.node(number), home))
-    return [as_context(turn) for turn in load_nodes(reading.store, sorted(islice(own, CONTEXT_TURNS)))]
+    return [as_context(turn) for turn in load_nodes(Authority(reading), sorted(islice(own, CONTEXT_TURNS)))]
 
 
 def related_facts(reading: Reading, world: int, turns: list[Node]) -> list[Node]:
@@ -57,7 +57,7 @@ def related_facts(reading: Reading, world: int, turns: list[Node]) -> list[Node]
     # An extractor that takes over starts afresh, or it would leave out what the last one found.
     own = (n for n in numbers if _is_in(stored := ledger.node(n), world) and not again.replaces(n, stored))
     holding = (number for number in own if authority.timeline_of(number) is not None and authority.holds(number))
-    facts = load_nodes(reading.store, list(islice(holding, RELATED_FACTS)))
+    facts = load_nodes(Authority(reading), list(islice(holding, RELATED_FACTS)))
     return [replace(fact, text=fact.text[:SHOWN_CHARACTERS]) for fact in facts]
 
 

@@ -13,6 +13,7 @@ from worlddb.consolidate.settling import progress_of, record_failure, settle
 from worlddb.consolidate.workers import LocalWorkers, Models, result_of
 from worlddb.index.arrays import Damaged
 from worlddb.models.extractors import CONTEXT_TURNS, as_context
+from worlddb.read.authority import Authority
 from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading
 from worlddb.requests import Filter
@@ -122,7 +123,7 @@ def _briefings(reading: Reading, home: int, events: list[int]) -> Iterator[Brief
     """One for a batch, several for a long turn, and none if no fact could come of it."""
     store = reading.store
     live = [event for event in events if reading.believes(event) and store.ledger.node(event).body is not None]
-    turns = load_nodes(store, live)
+    turns = load_nodes(Authority(reading), live)
     if not any(map(is_testimony, turns)):
         return
     entry = store.ledger.node(home).entry

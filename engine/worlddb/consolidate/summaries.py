@@ -17,7 +17,7 @@ from worlddb.read.authority import Authority
 from worlddb.read.nodes import node_fields
 from worlddb.read.selection import Reading
 from worlddb.requests import Filter
-from worlddb.results import Node
+from worlddb.results import Node, NodeStatus
 from worlddb.write.commit import commit
 from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.entries import FactEntry, Kind, Link
@@ -185,7 +185,8 @@ class Summaries:
             if any(stored.body is None for stored in found):
                 self.waiting.append(Waiting(BitMap(job.sources), 0))
             else:
-                nodes = (Node(*node_fields(self._store, stored)) for stored in courteously(found))
+                store, holds = self._store, NodeStatus.HOLDS
+                nodes = (Node(*node_fields(store, store.ledger, each, holds)) for each in courteously(found))
                 yield job, [replace(node, text=node.text[:_SOURCE_CHARACTERS]) for node in nodes]
 
     def _put_off(self, job: Job) -> None:

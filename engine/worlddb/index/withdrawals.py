@@ -26,6 +26,8 @@ class Withdrawn(NamedTuple):
     retracted: BitMap = BitMap()
     # The retracted nodes, and those that have ended.
     hidden: BitMap = BitMap()
+    # Those that a correction stands in for, at every valid time. An amended fact is retracted instead.
+    amended: BitMap = BitMap()
 
 
 def fold_endings(before: Withdrawn, endings: Array, time: int) -> Withdrawn:
@@ -39,6 +41,7 @@ def fold_endings(before: Withdrawn, endings: Array, time: int) -> Withdrawn:
         int(ends["at"][~is_past].min(initial=before.until)),
         before.retracted | retracted,
         before.hidden | retracted | to_bitmap(ends["node"][is_past]),
+        before.amended | to_bitmap(ends["node"][ends["at"] == BEGINNING]),
     )
 
 

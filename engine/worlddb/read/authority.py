@@ -176,7 +176,7 @@ class Authority:
     def _holding_on(self, timeline: Timeline) -> _Holding:
         parts, reading = tuple(timeline.parts), self.reading
         if parts not in self._holding:
-            key = ("holding", parts, reading.filter.world)
+            key = ("holding", parts, reading.scope.key)
             holding, life = reading.store.selections.get(key) or (None, None)
             if holding is not None and life is not None and life.covers(reading):
                 self._holding[parts] = holding
@@ -198,7 +198,7 @@ class Authority:
     def _covered(self, summary: int) -> _Covered | None:
         """Worked out by the read, so that no way of changing a source can be missed."""
         reading, cache = self.reading, self.reading.store.selections
-        key = ("covered", summary, reading.filter.world)
+        key = ("covered", summary, reading.scope.key)
         known: _Covered | None = cache.get(key)
         if known is not None and known.life.covers(reading):
             return known

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from worlddb.read.authority import Authority
+from worlddb.read.node_status import status_of
 from worlddb.read.nodes import node_fields
 from worlddb.read.selection import Reading
 from worlddb.requests import GetDocument, GetVersions
@@ -19,12 +21,13 @@ def get_document(store: Store, request: GetDocument) -> Document:
     latest = next(_versions(reading, request.name), None)
     if latest is None or latest in reading.withdrawn.hidden:
         raise NotFound(f"This very world has no active version of {request.name!r}. Put one, or look in versions.")
-    return _load(store, latest)
+    return _load(Authority(reading), latest)
 
 
 def get_versions(store: Store, request: GetVersions) -> list[Document]:
-    numbers = _versions(Reading(store, request.filter), request.name)
-    return [_load(store, number) for number in islice(numbers, request.limit)]
+    authority = Authority(Reading(store, request.filter))
+    numbers = _versions(authority.reading, request.name)
+    return [_load(authority, number) for number in islice(numbers, request.limit)]
 
 
 def _versions(reading: Reading, name: str) -> Iterator[int]:
@@ -34,10 +37,15 @@ def _versions(reading: Reading, name: str) -> Iterator[int]:
         yield from filter(reading.believes, numbers)
 
 
-def _load(store: Store, number: int) -> Document:
+def _load(authority: Authority, number: int) -> Document:
+    store = authority.reading.store
     stored = store.ledger.node(number)
     content = stored.content()
     form, apart = content.value or ("text", content.text)
     value = msgspec.json.decode(content.text) if form == "json" else apart
-    fields: tuple[Any, ...] = (*node_fields(store, stored), content.subject, value)
+    fields: tuple[Any, ...] = (
+        *node_fields(store, store.ledger, stored, status_of(authority, number, stored)),
+        content.subject,
+        value,
+    )
     return Document(*fields)

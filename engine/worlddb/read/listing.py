@@ -15,7 +15,12 @@ from worlddb_ledger.errors import InvalidInput
 
 
 def count(store: Store, request: Count) -> int:
-    return len(Reading(store, request.filter).eligible().bitmap)
+    reading = Reading(store, request.filter)
+    nodes = reading.eligible().bitmap
+    if request.filter.include_superseded:
+        return len(nodes)
+    doubtful = reading.view.tagged(Tag.KIND.of(Kind.FACT)) | reading.view.tagged(Tag.SUMMARY.of(0))
+    return len(nodes - Authority(reading).stale(nodes & doubtful))
 
 
 def list_page(store: Store, request: List) -> Page:
@@ -37,7 +42,7 @@ def list_page(store: Store, request: List) -> Page:
             nodes = nodes - stale
         numbers += [number for number in batch if number in nodes]
         last = batch[-1]
-    page = load_nodes(store, numbers[: request.limit])
+    page = load_nodes(authority, numbers[: request.limit])
     return Page(page, page[-1].id if len(numbers) > request.limit else None)
 
 

@@ -1,25 +1,29 @@
 """Reads nodes back from the ledger for a caller, by number, id or key."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from worlddb.inputs.values import show_path
+from worlddb.read.authority import Authority
+from worlddb.read.node_status import status_of
 from worlddb.read.selection import Reading
 from worlddb.requests import Get, GetByKey, GetByPrefix
-from worlddb.results import Entity, Fact, FactValue, Node
+from worlddb.results import Entity, Fact, FactValue, Node, NodeStatus
 from worlddb.store import Store
+from worlddb_ledger.entries import Link
 from worlddb_ledger.errors import InvalidInput, NotFound
 from worlddb_ledger.identities import kind_of
-from worlddb_ledger.moments import Moment
+from worlddb_ledger.moments import FOREVER, Moment
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content, Stored
+from worlddb_ledger.records import Content, Stored, could_correct
 from worlddb_ledger.values import Value, entity_in
 
 
-def node_fields(store: Store, stored: Stored, reader: Reader | None = None) -> tuple[Any, ...]:
-    """The fields of `Node`, in order. `reader` is the draft, for a node that is not committed yet."""
-    reader = reader or store.ledger
+def node_fields(
+    store: Store, reader: Reader, stored: Stored, status: NodeStatus, node_count: int = FOREVER
+) -> tuple[Any, ...]:
+    """The fields of `Node`, in order, as they were when the store had `node_count` nodes."""
     content, entry = stored.content(), stored.entry
     at = content.at or (None if entry.at is None else Moment(entry.at))
     return (
@@ -34,12 +38,19 @@ def node_fields(store: Store, stored: Stored, reader: Reader | None = None) -> t
         Moment(stored.recorded_at).to_datetime(),
         content.key,
         content.metadata,
-        None if content.predicate is None else _fact(store, reader, stored, content),
+        None if content.predicate is None else _fact(store, reader, stored, content, node_count),
+        status,
     )
 
 
-def load_nodes(store: Store, numbers: Sequence[int]) -> list[Node]:
-    return [Node(*node_fields(store, stored)) for stored in store.ledger.nodes(numbers)]
+def load_fields(authority: Authority, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    store, known = authority.reading.store, authority.reading.known
+    for number, stored in zip(numbers, store.ledger.each_node(numbers), strict=True):
+        yield node_fields(store, store.ledger, stored, status_of(authority, number, stored), known.node_count)
+
+
+def load_nodes(authority: Authority, numbers: Sequence[int]) -> list[Node]:
+    return [Node(*fields) for fields in load_fields(authority, numbers)]
 
 
 def locate(reading: Reading, node_id: str) -> int:
@@ -51,9 +62,8 @@ def locate(reading: Reading, node_id: str) -> int:
 
 
 def get(store: Store, request: Get) -> Node:
-    numbers = [locate(Reading(store, request.filter), request.id)]
-    store.uses.note(numbers)
-    return load_nodes(store, numbers)[0]
+    reading = Reading(store, request.filter)
+    return _used(reading, locate(reading, request.id))
 
 
 def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
@@ -66,8 +76,7 @@ def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
         raise InvalidInput(f"{len(numbers)} memories have ids that begin {prefix}. Give more of the id.")
     if not numbers:
         raise NotFound(f"No id in this world begins {prefix}. Check it, and the world's path.")
-    store.uses.note(numbers)
-    return load_nodes(store, numbers)[0]
+    return _used(reading, numbers[0])
 
 
 def get_by_key(store: Store, request: GetByKey) -> Node:
@@ -75,16 +84,34 @@ def get_by_key(store: Store, request: GetByKey) -> Node:
     number = reading.world and store.ledger.find(reading.world.marks.key(request.key, 0))
     if not isinstance(number, int) or not reading.sees(number):
         raise NotFound(f"This very world has no key {request.key!r}. It is erased, or was written to another.")
-    store.uses.note([number])
-    return load_nodes(store, [number])[0]
+    if not reading.sees(number := _current_version(reading, number)):
+        raise NotFound(f"The memory with the key {request.key!r} is erased.")
+    return _used(reading, number)
 
 
-def _fact(store: Store, reader: Reader, stored: Stored, content: Content) -> Fact:
+def _current_version(reading: Reading, number: int) -> int:
+    """A retracted amendment has given its place back, and so is no longer linked to what it replaced."""
+    ledger = reading.store.ledger
+    while number in reading.withdrawn.amended or number in reading.withdrawn.retracted:
+        old = ledger.node(number)
+        later = [each for each in reading.graph.sources(number, Link.SUPERSEDES) if each > number]
+        if not (later := [each for each in later if could_correct(ledger.node(each), old)]):
+            break
+        number = later[-1]
+    return number
+
+
+def _used(reading: Reading, number: int) -> Node:
+    reading.store.uses.note([number])
+    return load_nodes(Authority(reading), [number])[0]
+
+
+def _fact(store: Store, reader: Reader, stored: Stored, content: Content, node_count: int) -> Fact:
     value: FactValue
     if (number := entity_in(stored.value_key)) is not None:
         entity = reader.node(number)
         home = store.worlds.at(reader, entity.entry.home or 0)
-        value = Entity(entity.entry.id.hex(), entity.content().text, kind_of(reader, home, number))
+        value = Entity(entity.entry.id.hex(), entity.content().text, kind_of(reader, home, number, node_count))
     else:
         value = Value(*content.value or ("plain", "")).literal()
     start, end = content.at or Moment(stored.start), content.valid_to

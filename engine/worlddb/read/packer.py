@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
+from worlddb.read.authority import Authority
 from worlddb.read.evidence import Piece
 from worlddb.read.nodes import load_nodes
 from worlddb.read.pool import Pool
@@ -43,9 +44,9 @@ class _Line(NamedTuple):
 class Packer:
     """Citations are numbered by rank. Lines are laid out by time, which is how a model reads a history best."""
 
-    def __init__(self, pool: Pool, max_tokens: int, count: Callable[[str], int]) -> None:
+    def __init__(self, authority: Authority, pool: Pool, max_tokens: int, count: Callable[[str], int]) -> None:
         self._reading, self._question, self._max_tokens, self._count = pool.reading, pool.question, max_tokens, count
-        self._stands_for = pool.layout.stands_for
+        self._authority, self._stands_for = authority, pool.layout.stands_for
         self._tokens_left = max_tokens + 1
         self._lines: dict[int, _Line] = {}
         self._citations: dict[int, int] = {}
@@ -56,7 +57,7 @@ class Packer:
     def admit(self, pieces: list[Piece], score: float) -> str | None:
         """Add the whole set, or return why none of it was added."""
         fresh = [each for each in pieces if self._adds(each)]
-        nodes = load_nodes(self._reading.store, [piece.node for piece in fresh])
+        nodes = load_nodes(self._authority, [piece.node for piece in fresh])
         lines = [_Line(piece, node, self._quote(piece, node), score) for piece, node in zip(fresh, nodes, strict=True)]
         if (
             lines

@@ -45,7 +45,7 @@ class _Run:
         for step in self._request.steps:
             self._apply(step)
         self._select(self._hops.closure(self._nodes, self._companions))
-        nodes = load_nodes(self._store, self._nodes)
+        nodes = load_nodes(self._hops.authority, self._nodes)
         ids = {number: node.id for number, node in zip(self._nodes, nodes, strict=True)}
         edges = [Edge(ids[a], name, ids[b]) for a, name, b in self._edges if a in ids and b in ids]
         return Subgraph(nodes, edges, self._effort.is_cut)

@@ -83,7 +83,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
             trace.parts["ambiguous"] = [load_entity(reading, identity[0]).id for identity in named.identities]
             raise _Refusal(Reason.AMBIGUOUS_ENTITY)
     if sides := conflict_on_dates(authority, question):
-        raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(reading.store, sides))
+        raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
     stated = stated_facts(authority, eligible, question, ended)
     verdict = judge(ranking.pool, ranking.fused, ranking.nodes, ended, request.strictness)
     trace.note_lanes(ranking.pool)
@@ -98,8 +98,8 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
     asked = stated or relevant[:1] or ranking.nodes[:1].tolist()
     for timeline in dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node)):
         if timeline is not None and (sides := authority.conflict(timeline)):
-            raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(reading.store, sides))
-    packer = Packer(ranking.pool, request.max_tokens, count)
+            raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
+    packer = Packer(authority, ranking.pool, request.max_tokens, count)
     omitted = _fill(packer, EvidenceSets(authority), asked, relevant, ranking, ranking.pool, trace)
     if not (pack := packer.finish()).evidence:
         raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)

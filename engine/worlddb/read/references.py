@@ -30,10 +30,10 @@ def identity(store: Store, request: GetIdentity) -> Identity:
     shown = nodes[start : start + request.limit]
     authority, facts = Authority(reading), shown & view.tagged(Tag.KIND.of(Kind.FACT))
     sources = sorted({source for fact in facts for source in authority.support(fact).sources})
-    page = load_nodes(store, list(shown))
+    page = load_nodes(authority, list(shown))
     cursor = page[-1].id if start + request.limit < len(nodes) else None
     return Identity(
-        [load_entity(reading, entity) for entity in entities], names, page, load_nodes(store, sources), cursor
+        [load_entity(reading, entity) for entity in entities], names, page, load_nodes(authority, sources), cursor
     )
 
 
@@ -58,6 +58,6 @@ def _entities(reading: Reading, subject: str | Entity) -> tuple[int, ...]:
 
 def _cursor(reading: Reading, cursor: str) -> int:
     number = reading.store.ledger.number_of(bytes.fromhex(cursor))
-    if number is None:
-        raise InvalidInput("The cursor is not one that this store gave. Start again without it.")
+    if number is None or not reading.latest().has_seen(number):
+        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
     return number

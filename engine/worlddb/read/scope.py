@@ -23,11 +23,16 @@ class _Placed(NamedTuple):
     erased: int
 
 
+_NOTHING_PLACED = _Placed(0, [], BitMap(), 0)
+
+
 class Scope:
     """Its bitmaps may hold nodes from after `tx`, and stay the same objects until they grow. Never change them."""
 
-    def __init__(self, store: Store, view: View, world: int | None, tx: int) -> None:
-        self._store, self._view, self._world = store, view, world
+    def __init__(self, store: Store, view: View, world: int | None, tx: int, outside: tuple[int, ...] = ()) -> None:
+        """`outside` are inner worlds to leave out."""
+        self._store, self._view, self._world, self._outside = store, view, world, outside
+        self.key = (world, outside)
         self._placed = None if world is None else self._find_placed(world, view.rows_until("placements", tx))
         self.members = self._without_erased(Tag.MEMBER)
 
@@ -41,7 +46,7 @@ class Scope:
         nodes = self._gather(tag)
         if not self._view.tip.erased or not (count := nodes.intersection_cardinality(erased := self._view.erased())):
             return nodes
-        key = ("unerased", tag, self._world)
+        key = ("unerased", tag, self.key)
         earlier, earlier_count, rest = self._store.selections.get(key) or (None, 0, None)
         if rest is None or earlier is not nodes or earlier_count != count:
             rest = nodes - erased
@@ -51,15 +56,17 @@ class Scope:
     def _gather(self, tag: Tag) -> BitMap:
         if self._world is None:
             return BitMap()
-        if (placed := self._placed) is None:
+        if self._placed is None and not self._outside:
             return self._view.tagged(tag.of(self._world))
-        parts = [self._view.tagged(tag.of(world)) for world in placed.worlds] + [placed.nodes]
-        key = (tag, self._world)
-        earlier, union = self._store.selections.get(key) or ([], None)
-        if union is None or list(map(id, earlier)) != list(map(id, parts)):
-            union = BitMap.union(*parts[:-1], placed.nodes if tag is Tag.MEMBER else BitMap(placed.worlds[1:]))
-            self._store.selections.put(key, (parts, union), 2 * len(union))
-        return union
+        placed = self._placed or _NOTHING_PLACED._replace(worlds=[self._world])
+        inside, outside = ([self._view.tagged(tag.of(each)) for each in own] for own in (placed.worlds, self._outside))
+        key, parts = (tag, self.key), [*inside, *outside, placed.nodes]
+        earlier, nodes = self._store.selections.get(key) or ([], None)
+        if nodes is None or list(map(id, earlier)) != list(map(id, parts)):
+            nodes = BitMap.union(*inside, placed.nodes if tag is Tag.MEMBER else BitMap(placed.worlds[1:]))
+            nodes -= BitMap(self._outside).union(*outside)
+            self._store.selections.put(key, (parts, nodes), 2 * len(nodes))
+        return nodes
 
     def _find_placed(self, world: int, rows: int) -> _Placed | None:
         if not rows:

@@ -8,11 +8,11 @@ from worlddb.models.embedding import Embedding
 from worlddb.models.runtime import usable_cores
 from worlddb.read.authority import Authority
 from worlddb.read.gpu_lane import GPU_PLANS, Wanted, search_ahead
-from worlddb.read.nodes import node_fields
+from worlddb.read.nodes import load_fields
 from worlddb.read.pool import CANDIDATES, WHOLE_SCOPE_NODES
 from worlddb.read.question import Question, check_lanes, embed_questions, read_questions
 from worlddb.read.ranking import Ranking, rank
-from worlddb.read.selection import Eligible, Reading
+from worlddb.read.selection import Eligible, Reading, view_for
 from worlddb.read.vector_lane import Scores
 from worlddb.requests import Order, Search, SearchAcross
 from worlddb.results import Hit
@@ -43,7 +43,7 @@ class _Job(NamedTuple):
         if not self.eligible.bitmap:
             return []
         ranking, _ = rank_holding(self.authority, self.eligible, self.question, self.request.k, self.request.order)
-        return load_hits(self.authority.reading.store, ranking)
+        return load_hits(self.authority, ranking)
 
 
 def search(store: Store, request: Search) -> list[list[Hit]]:
@@ -52,7 +52,7 @@ def search(store: Store, request: Search) -> list[list[Hit]]:
 
 def search_across(store: Store, request: SearchAcross) -> list[list[Hit]]:
     """Every query's hits, in order. All are embedded in one call, and large scans share the cores."""
-    view = store.view()
+    view = view_for(store, [each.filter for each in request.searches])
     embedding = store.embedding_of(view)
     jobs: list[_Job] = []
     unembedded: list[Question] = []
@@ -106,9 +106,9 @@ def rank_holding(
     return ranking.only(list(range(min(k, len(ranking.nodes))))), removed
 
 
-def load_hits(store: Store, ranking: Ranking) -> list[Hit]:
-    found = zip(store.ledger.nodes(ranking.nodes.tolist()), ranking.scores.tolist(), strict=True)
-    return [Hit(*(*node_fields(store, stored), score)) for stored, score in found]
+def load_hits(authority: Authority, ranking: Ranking) -> list[Hit]:
+    found = zip(load_fields(authority, ranking.nodes.tolist()), ranking.scores.tolist(), strict=True)
+    return [Hit(*(*fields, score)) for fields, score in found]
 
 
 def _check_queries(embedding: Embedding, request: Search, lanes: tuple[str, ...]) -> None:

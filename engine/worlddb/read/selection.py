@@ -17,10 +17,11 @@ from worlddb.read.where import parse_where
 from worlddb.requests import Filter
 from worlddb.store import Store
 from worlddb_kernels import Scope as NodeSet
+from worlddb_ledger.containment import containers
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
-from worlddb_ledger.moments import Moment
+from worlddb_ledger.moments import BEGINNING, Moment
 from worlddb_ledger.records import Tip
 from worlddb_ledger.worlds import Place
 
@@ -60,10 +61,10 @@ class Reading:
     def __init__(self, store: Store, wanted: Filter, view: View | None = None) -> None:
         self.store, self.filter = store, wanted
         self._condition = None if wanted.where is None else parse_where(wanted.where)
-        self.view = view or store.view()
+        self.view = view or view_for(store, [wanted])
         self.known = _known_tip(store, self.view.tip, wanted.known_at)
         self.world: Place | None = store.worlds.find(store.ledger, wanted.world, self.known.node_count)
-        self.scope = Scope(store, self.view, self.world and self.world.number, self.known.tx)
+        self.scope = Scope(store, self.view, self.world and self.world.number, self.known.tx, self._outside())
         self.graph = Graph(store.ledger, self.known.tx)
         self.identities: dict[int, tuple[int, ...]] = {}
         # What a GPU found for this read as part of a batch, by the ids of the eligible set and the query.
@@ -73,7 +74,16 @@ class Reading:
 
     def latest(self) -> "Reading":
         """The same world, with all that is known now."""
-        return self if self.filter.known_at is None else Reading(self.store, Filter(self.filter.world), self.view)
+        wanted = Filter(self.filter.world, outside=self.filter.outside)
+        return self if self.filter.known_at is None else Reading(self.store, wanted, self.view)
+
+    def has_seen(self, number: int) -> bool:
+        """Whether the node is in sight, or was until it was erased."""
+        if number not in self.view.erased():
+            return self.sees(number)
+        ledger = self.store.ledger
+        around = containers(ledger, self.graph, self.store.worlds, number, ledger.node(number))
+        return self.world is not None and self.world.number in around
 
     def sees(self, number: int) -> bool:
         return number < self.known.node_count and number in self.scope.members
@@ -94,7 +104,7 @@ class Reading:
         wanted, members = self.filter, self.scope.members
         cutoff = self.known.node_count if wanted.known_at is not None else None
         where = None if wanted.where is None else msgspec.json.encode(wanted.where)
-        key = (wanted.world, cutoff, where, wanted.valid_at, wanted.type, wanted.session, entities, summaries)
+        key = (self.scope.key, cutoff, where, wanted.valid_at, wanted.type, wanted.sessions, entities, summaries)
         hidden = self.withdrawn.hidden
         removed = hidden & members if hidden and not wanted.include_superseded else _NOTHING_WITHDRAWN.hidden
         earlier_members, earlier_removed, eligible = self.store.selections.get(key) or (None, None, None)
@@ -110,14 +120,19 @@ class Reading:
         else:
             nodes = nodes if entities else nodes - view.tagged(Tag.KIND.of(Kind.ENTITY))
             nodes = nodes if summaries or not (made := view.tagged(Tag.SUMMARY.of(0))) else nodes - made
-        if wanted.session is not None:
-            nodes = nodes & view.tagged(Tag.SESSION.named(wanted.session))
+        if wanted.sessions is not None:
+            nodes = nodes & BitMap().union(*(view.tagged(Tag.SESSION.named(each)) for each in wanted.sessions))
         if self._condition is not None:
             nodes = self._condition(view, nodes)
         if wanted.valid_at is not None:
             numbers = to_ordinals(nodes)
             nodes = to_bitmap(numbers[view.columns["times"].take(numbers) <= wanted.valid_at.us])
         return nodes
+
+    def _outside(self) -> tuple[int, ...]:
+        store, paths = self.store, ((*self.filter.world, name) for name in self.filter.outside)
+        found = (store.worlds.find(store.ledger, path, self.view.tip.node_count) for path in paths)
+        return tuple(world.number for world in found if world is not None)
 
     def _valid_time(self) -> int:
         valid_at, known_at = self.filter.valid_at, self.filter.known_at
@@ -143,6 +158,14 @@ class Reading:
         withdrawn = fold_endings(earlier, column.take(np.arange(earlier.rows, rows)), self.time)
         self.store.selections.put(key, withdrawn, 2 * len(withdrawn.hidden))
         return withdrawn
+
+
+def view_for(store: Store, filters: list[Filter]) -> View:
+    """A commit under way may be recorded before a `known_at` that is just past, so such a read waits for it."""
+    times = [each.known_at.us for each in filters if isinstance(each.known_at, Moment)]
+    if times and not store.ledger.read_only and max(times) > (store.tip().recorded_at or BEGINNING):
+        store.commit(lambda _: None)
+    return store.view()
 
 
 def _known_tip(store: Store, latest: Tip, known_at: int | Moment | None) -> Tip:

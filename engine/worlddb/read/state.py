@@ -28,7 +28,7 @@ def state(store: Store, request: GetState) -> State:
     authority = Authority(reading)
     timeline = authority.timeline(subjects[0], request.predicate)
     if sides := authority.conflict(timeline):
-        return _refuse(Reason.UNRESOLVED_CONFLICT, as_evidence(store, sides))
+        return _refuse(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
     held: list[tuple[int, FactValue, list[int]]] = []
     for period in (holding := authority.holding(timeline)):
         support = {fact: authority.support(fact) for fact in authority.facts_of([period])}
@@ -39,7 +39,7 @@ def state(store: Store, request: GetState) -> State:
         return _refuse(Reason.INCOMPLETE_PROVENANCE if holding else Reason.NO_EVIDENCE)
     held.sort(key=lambda each: (each[0], _order(each[1])))
     evidence = list(dict.fromkeys(node for _, _, nodes in held for node in nodes))
-    return State(Status.SUPPORTED, None, [value for _, value, _ in held], as_evidence(store, evidence), [])
+    return State(Status.SUPPORTED, None, [value for _, value, _ in held], as_evidence(authority, evidence), [])
 
 
 def history(store: Store, request: GetHistory) -> list[Period]:
@@ -62,15 +62,16 @@ def describe_periods(reading: Reading, found: list[periods.Period]) -> list[Peri
     for period, own in zip(found, facts, strict=True):
         given = ChainMap(_offsets(own), offsets)
         if period.end != FOREVER and period.end not in given:
-            given.update(at for each in period.stretches for at in store.ledger.retirements(each.assertion.fact))
+            for each in period.stretches:
+                given.update(store.ledger.retirements(each.assertion.fact, reading.known.tx))
         start = Moment(period.start, given.get(period.start, 0)).to_datetime()
         end = None if period.end == FOREVER else Moment(period.end, given.get(period.end, 0)).to_datetime()
         shown.append(Period(_value(reading, period), start, end, [stored.entry.id.hex() for stored in own]))
     return sorted(shown, key=lambda period: (period.valid_from, _order(period.value)))
 
 
-def as_evidence(store: Store, numbers: list[int]) -> list[Evidence]:
-    nodes = enumerate(load_nodes(store, numbers), 1)
+def as_evidence(authority: Authority, numbers: list[int]) -> list[Evidence]:
+    nodes = enumerate(load_nodes(authority, numbers), 1)
     return [Evidence(**asdict(node), score=1.0, citation=citation, quote=node.text) for citation, node in nodes]
 
 

@@ -25,10 +25,10 @@ def stated_facts(authority: Authority, eligible: Eligible, question: Question, e
     """Those that hold, unless the question names a date, the past, or the value of one of the `ended` candidates."""
     if not question.timelines:
         return []
-    reading, words = authority.reading, set(terms(question.text))
+    words = set(terms(question.text))
     asked = {tuple(timeline.parts) for timeline in question.timelines}
     ended = [node for node in ended if (timeline := authority.timeline_of(node)) and tuple(timeline.parts) in asked]
-    facts = [n for n, node in zip(ended, load_nodes(reading.store, ended), strict=True) if _is_named(node, words)]
+    facts = [n for n, node in zip(ended, load_nodes(authority, ended), strict=True) if _is_named(node, words)]
     for timeline in question.timelines:
         dated = _on_dates(authority, question, timeline)
         periods = [*_past(authority, question, timeline)[::-1], *chain(*dated or [authority.holding(timeline)])]

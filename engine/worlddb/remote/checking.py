@@ -84,7 +84,7 @@ _GROUPS: dict[str, Rule] = {
     "filter order way cluster": _part,
     "events claims searches steps": _each(_part),
     "type speaker role session key predicate name kind fusion plan address": values.as_name,
-    "aliases types lanes": _each(values.as_name),
+    "aliases types lanes speakers roles sessions outside": _each(values.as_name),
     "id cursor to instance_of root": values.as_id,
     "ids sources": _each(values.as_id),
     "text": values.as_text,
@@ -109,7 +109,7 @@ _GROUPS: dict[str, Rule] = {
     "extractor summarizer tiebreaker count_tokens progress": _no_object,
     # Decoding has checked all that there is to check.
     "single linked status direction exact rerank proofs include_superseded newest_first keep_start leave_scope "
-    "dry_run takes_events": lambda value, _: value,
+    "dry_run takes_events order_by skips_erased": lambda value, _: value,
 }
 RULES = {name: rule for names, rule in _GROUPS.items() for name in names.split()}
 # `Verify` has a head there.

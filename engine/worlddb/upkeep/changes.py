@@ -8,8 +8,10 @@ from typing import Any
 from msgspec import Struct
 
 from worlddb.inputs.values import show_path
-from worlddb.read.nodes import node_fields
-from worlddb.requests import GetChanges, InspectCommits
+from worlddb.read.authority import Authority
+from worlddb.read.nodes import load_nodes
+from worlddb.read.selection import Reading
+from worlddb.requests import Filter, GetChanges, InspectCommits
 from worlddb.results import Node
 from worlddb.store import Store
 from worlddb_ledger.entries import (
@@ -26,7 +28,7 @@ from worlddb_ledger.entries import (
 )
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
-from worlddb_ledger.moments import Moment
+from worlddb_ledger.moments import FOREVER, Moment
 from worlddb_ledger.records import Stored
 
 # A page ends with the commit that reaches one of these. A commit is never split.
@@ -62,13 +64,14 @@ class Commit(Struct, frozen=True):
 
 
 def changes(store: Store, request: GetChanges) -> list[Commit]:
-    last = store.tip().tx
+    authority = Authority(Reading(store, Filter(())))
+    last = authority.reading.known.tx
     if request.since > last:
         raise InvalidInput(f"since is {request.since}, and the last commit is {last}. Pass a tx of this store.")
     page: list[Commit] = []
     count = characters = 0
     for commit in store.ledger.commits(request.since, min(last, request.since + _PAGE_COMMITS)):
-        found = [change for entry in commit.decode_entries() if (change := _describe(store, entry)) is not None]
+        found = [change for entry in commit.decode_entries() if (change := _describe(authority, entry)) is not None]
         page.append(Commit(commit.tx, Moment(commit.recorded_at).to_datetime(), found))
         count += len(found)
         characters += sum(len(change.node.text) for change in found if change.node is not None)
@@ -79,13 +82,14 @@ def changes(store: Store, request: GetChanges) -> list[Commit]:
 
 def inspect_commits(store: Store, request: InspectCommits) -> list[dict[str, Any]]:
     """Newest first, each with its head, what it added, and its first few changes."""
-    last = store.tip().tx if request.tx is None else min(request.tx, store.tip().tx)
+    authority = Authority(Reading(store, Filter(())))
+    last = min(authority.reading.known.tx, FOREVER if request.tx is None else request.tx)
     page, read = [], 0
     for tx in range(last, max(0, last - _INSPECTED_COMMITS), -1):
         commit = store.ledger.commit(tx)
         entries = commit.decode_entries()
         added = Counter(each.kind for each in entries if isinstance(each, NodeEntry) and each.kind in MEMORIES)
-        first = list(islice(filter(None, (_describe(store, entry) for entry in entries)), _INSPECTED_CHANGES + 1))
+        first = list(islice(filter(None, (_describe(authority, entry) for entry in entries)), _INSPECTED_CHANGES + 1))
         page.append(
             {
                 "commit": Commit(tx, Moment(commit.recorded_at).to_datetime(), first[:_INSPECTED_CHANGES]),
@@ -99,32 +103,33 @@ def inspect_commits(store: Store, request: InspectCommits) -> list[dict[str, Any
     return page
 
 
-def _describe(store: Store, entry: Entry) -> Change | None:
+def _describe(authority: Authority, entry: Entry) -> Change | None:
     """The end that a `supersedes` edge brings is told by the edge, and work owed to an extractor is not told."""
-    ledger = store.ledger
+    ledger = authority.reading.store.ledger
     match entry:
         case NodeEntry():
-            return _change(store, "added", ledger.number_of(entry.id) or 0, None)
+            return _change(authority, "added", ledger.number_of(entry.id) or 0, None)
         case EdgeEntry(source, code, target, linked):
             is_built_in = code < REGISTERED_LINKS
             name = Link(code).name.lower() if is_built_in else Graph(ledger, 0).type_named_by(code - REGISTERED_LINKS)
             edge = {"type": name, "target": ledger.node(target).entry.id.hex()}
-            return _change(store, "linked" if linked else "unlinked", source, edge)
+            return _change(authority, "linked" if linked else "unlinked", source, edge)
         case EndEntry(by=None):
-            return _change(store, "retired", entry.node, {"at": Moment(entry.at, entry.offset_s).to_datetime()})
+            return _change(authority, "retired", entry.node, {"at": Moment(entry.at, entry.offset_s).to_datetime()})
         case RetractEntry(node):
-            return _change(store, "retracted", node, {})
+            return _change(authority, "retracted", node, {})
         case EraseEntry(node):
-            return _change(store, "erased", node, {})
+            return _change(authority, "erased", node, {})
     return None
 
 
-def _change(store: Store, kind: str, number: int, details: dict[str, Any] | None) -> Change | None:
+def _change(authority: Authority, kind: str, number: int, details: dict[str, Any] | None) -> Change | None:
+    store = authority.reading.store
     stored = store.ledger.node(number)
     entry = stored.entry
     if entry.kind in _UNSHOWN:
         return None
-    node = Node(*node_fields(store, stored)) if entry.kind in MEMORIES and stored.body is not None else None
+    node = load_nodes(authority, [number])[0] if entry.kind in MEMORIES and stored.body is not None else None
     details = _details(store, stored) if details is None else details
     return Change(kind, entry.kind.name.lower(), entry.id.hex(), _world(store, number, stored), node, details)
 

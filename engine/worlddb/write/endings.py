@@ -92,7 +92,7 @@ class AmendNode(Write):
         if isinstance(entry, FactEntry):
             at_home = Writer(self.store, writer.draft, self.store.worlds.at(writer.draft, entry.home or 0).path, {})
             sources = list(graph.targets(old, Link.DERIVED_FROM))
-            new = store_fact(at_home, item, entry.timeline, stored.start, self._request.value.key(), sources, None)
+            new = store_fact(at_home, item, entry.timeline, stored.start, self._value_key(stored), sources, None)
             writer.draft.record(RetractEntry(old))
             withdraw_inferred(writer, [old])
             if (end := retired_at(writer.draft, entry.timeline, old, stored.start)) is not None:
@@ -114,13 +114,19 @@ class AmendNode(Write):
         writer.aliases[self._promised] = item.body.id
         return [item.body.id]
 
+    def _value_key(self, old: Stored) -> bytes:
+        return self._request.value.key() if self._request.value else old.value_key or b""
+
     def _successor(self, old: Stored) -> Item:
-        was, value = old.content(), self._request.value
-        if was.subject is not None and was.predicate is not None:
-            item = fact_item(Claim(was.subject, was.predicate, value, was.at, was.valid_to, metadata=was.metadata))
+        was, value, metadata = old.content(), self._request.value, self._request.metadata
+        kept = replace(was, key=None, part=None, metadata=was.metadata if metadata is None else metadata)
+        if value is None:
+            item = Item(replace(kept, implied=False))
+        elif was.subject is not None and was.predicate is not None:
+            item = fact_item(Claim(was.subject, was.predicate, value, was.at, was.valid_to, metadata=kept.metadata))
         elif value.form != "plain" or not isinstance(value.data, str):
             raise InvalidInput("Only a fact can be amended with a number, a boolean or a time. Give this node text.")
         else:
-            item = Item(replace(was, text=value.data, key=None, part=None))
+            item = Item(replace(kept, text=value.data))
         embed(self.store, [item])
         return item

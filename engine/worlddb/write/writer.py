@@ -8,9 +8,10 @@ from typing import Any
 from worlddb.requests import EraseAll, Path
 from worlddb.results import Receipt
 from worlddb.store import Store
+from worlddb_ledger.containment import containers
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.draft_graph import DraftGraph
-from worlddb_ledger.entries import MEMORIES, Link
+from worlddb_ledger.entries import MEMORIES
 from worlddb_ledger.errors import NotFound
 from worlddb_ledger.records import Stored
 from worlddb_ledger.worlds import Place
@@ -71,20 +72,7 @@ class Writer:
         return world in self.containers(number, stored)
 
     def containers(self, number: int, stored: Stored) -> Iterator[int]:
-        """Yield all that contains the node, its own worlds first. Some may repeat."""
-        seen, waiting = {number}, [(number, stored)]
-        while waiting:
-            number, stored = waiting.pop()
-            home = stored.entry.home
-            around = [] if home is None else self.store.worlds.at(self.draft, home).lineage
-            yield from around
-            for inner in (number, *(place for place in around if place not in seen)):
-                seen.add(inner)
-                for container in self.graph.sources(inner, Link.CONTAINS):
-                    if container not in seen and (outer := self.draft.node(container)).body is not None:
-                        seen.add(container)
-                        yield container
-                        waiting.append((container, outer))
+        return containers(self.draft, self.graph, self.store.worlds, number, stored)
 
     def attach(self, number: int, attachment: bytes | None, dimensions: int | None) -> None:
         if attachment is not None:

@@ -99,5 +99,5 @@ def _through_fact(authority: Authority, identity: Identity, fact: int) -> dict[s
 
 
 def _step(authority: Authority, through: int, other: int, label: str | None, outgoing: bool) -> dict[str, Any]:
-    (node,) = load_nodes(authority.reading.store, [other])
+    (node,) = load_nodes(authority, [other])
     return {"label": label, "outgoing": outgoing, "standing": standing_of(authority, through), "node": node}

@@ -17,9 +17,9 @@ def inspect_nodes(store: Store, request: InspectNodes) -> list[dict[str, Any]]:
 
 
 def describe_nodes(authority: Authority, numbers: list[int]) -> list[dict[str, Any]]:
-    store, described = authority.reading.store, []
-    for number, node in zip(numbers, load_nodes(store, numbers), strict=True):
-        sources = load_nodes(store, authority.support(number).sources[:_SOURCES])
+    described = []
+    for number, node in zip(numbers, load_nodes(authority, numbers), strict=True):
+        sources = load_nodes(authority, authority.support(number).sources[:_SOURCES])
         described.append({"node": node, "standing": standing_of(authority, number), "sources": sources})
     return described
 

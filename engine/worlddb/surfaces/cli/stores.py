@@ -48,10 +48,10 @@ def open_to_read(store: Path, path: str, reranker: str | None = None) -> Iterato
     with worlddb.open(store, read_only=not is_shared, shared=is_shared, reranker=reranker) as database:
         world = database.world(path)
         yield world
-        if world.count() == 0:
+        if world.count(include_superseded=True) == 0:
             hint(
                 f"The world {path!r} is empty. Check --world, or leave it out to read every world."
-                if database.world("").count()
+                if database.world("").count(include_superseded=True)
                 else "The store is empty. Fill it with worlddb import or worlddb add."
             )
 

@@ -67,7 +67,7 @@ def erase(
     with open_to_change(store) as database:
         scope = database.world(world)
         if not yes:
-            count = len(set(nodes)) if nodes else scope.count()
+            count = len(set(nodes)) if nodes else scope.count(include_superseded=True)
             place = f"the world {world!r}" if world else "the whole store"
             _confirm(f"Erase {counted(count, 'node')} of {place}, and what was made from them? It cannot be undone.")
         receipt = scope.erase(nodes) if nodes else scope.erase_all()
