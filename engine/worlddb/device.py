@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from worlddb_kernels import Kernels, load_kernels
+from worlddb_kernels.ann_gpu import has_gpu, is_gpu_build
 from worlddb_kernels.arrays import Floats, Integers, Ordinals
 from worlddb_ledger.errors import Unavailable
 
@@ -32,7 +33,7 @@ class Device:
     def __init__(self, choice: str = "cpu", budget_bytes: int | None = None) -> None:
         self.choice, self._budget_bytes = choice, budget_bytes
         self._gpu: CudaKernels | None = None
-        self._starting = threading.Lock()
+        self._starting, self._has_warned_of_faiss = threading.Lock(), False
         # Why the GPU is not used, once that is known.
         self.problem: str | None = "device='cpu' was asked for" if choice == "cpu" else None
         if choice == "cuda" and self.gpu() is None:
@@ -61,6 +62,17 @@ class Device:
             return False
         streamed = table_rows - gpu.residence.rows_that_fit(dimensions)
         return self.choice == "cuda" or searched_rows >= _SENDING_COST * streamed
+
+    def for_faiss(self) -> bool:
+        """FAISS meets a broken driver by aborting the process, so CuPy, which raises, tries the GPU first."""
+        if self.choice == "cpu" or not is_gpu_build():
+            return False
+        if self.gpu() is not None:
+            return has_gpu()
+        if not self._has_warned_of_faiss:
+            self._has_warned_of_faiss = True
+            _log.warning("FAISS uses the CPU, since the GPU did not pass CuPy's check: %s", self.problem)
+        return False
 
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None

@@ -98,7 +98,7 @@ class Store:
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
             generation = self.embedding.record.generation
-            self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device.choice != "cpu")
+            self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device.for_faiss)
             self.selections: Cache[Any] = Cache(profile.selections_bytes)
             self.edge_types = Registry()
             self.shown = self.ledger.durable

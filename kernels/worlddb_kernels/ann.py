@@ -1,5 +1,6 @@
 """FAISS indexes that propose nodes for a query. They know nothing of scopes, and the caller rescores what they find."""
 
+import logging
 import math
 from collections.abc import Callable
 from functools import cache
@@ -27,13 +28,21 @@ _LINKING_EFFORT = 80
 _STEP_ROWS = {"ivf": 16_384, "hnsw": 1024}
 
 
-@cache
 def has_faiss() -> bool:
+    return faiss_problem() is None
+
+
+@cache
+def faiss_problem() -> str | None:
+    """Why FAISS cannot be used, if it cannot."""
     try:
         load_faiss()
-    except ImportError:
-        return False
-    return True
+    # faiss-gpu raises RuntimeError or OSError when one of NVIDIA's libraries is missing.
+    except Exception as error:
+        if not (isinstance(error, ModuleNotFoundError) and error.name == "faiss"):
+            logging.getLogger("worlddb").warning("FAISS cannot be loaded, so the CPU searches without it: %s", error)
+        return str(error)
+    return None
 
 
 def build_with_threads(count: int) -> None:

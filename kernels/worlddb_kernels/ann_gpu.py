@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from worlddb_kernels.ann import Method, Pause, Proposer, even, load_faiss
+from worlddb_kernels.ann import Method, Pause, Proposer, even, has_faiss, load_faiss
 from worlddb_kernels.arrays import Floats, Integers, Ordinals
 
 # The most results and lists that a GPU index takes.
@@ -18,7 +18,13 @@ _SCRATCH_BYTES = 256 << 20
 _SAMPLE_ROWS = 16_384
 
 
+def is_gpu_build() -> bool:
+    """Asks nothing of the driver."""
+    return has_faiss() and hasattr(load_faiss(), "StandardGpuResources")
+
+
 def has_gpu() -> bool:
+    """FAISS aborts the process if the driver is broken, so call this only once CuPy has used the GPU."""
     return bool(load_faiss().get_num_gpus())
 
 

@@ -14,6 +14,7 @@ import worlddb
 from stores import in_threads
 from worlddb import device
 from worlddb.surfaces.cli import app
+from worlddb_kernels.ann import faiss_problem
 
 ROWS, TOPICS = 6000, 30
 _draw = np.random.default_rng(0)
@@ -202,6 +203,41 @@ def test_faiss_falls_back_to_the_cpu_with_a_warning(gpu, faiss_gpu, store, caplo
     with worlddb.open(store, device="cuda") as db:
         assert [len(db.world("a").search(vector=QUERIES[0], plan="ivf")) for _ in range(3)] == [10] * 3
     assert caplog.text.count("out of memory, so it uses the CPU") == 2
+
+
+@pytest.mark.parametrize("cupy", [cuda_shim, None], ids=["a mismatched driver", "no CuPy"])
+def test_faiss_leaves_alone_a_gpu_that_cupy_has_not_passed(faiss_gpu, store, caplog, monkeypatch, cupy):
+    def mismatch(_):
+        raise RuntimeError("cudaErrorSystemDriverMismatch")
+
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(cuda_shim.cuda.runtime, "getDeviceProperties", mismatch)
+    # The real one aborts the process.
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: faiss_gpu.append("abort"))
+    with worlddb.open(store) as db:
+        assert [len(db.world("a").search(vector=QUERIES[0], plan=plan)) for plan in ("ivf", "hnsw")] == [10, 10]
+    assert caplog.text.count("FAISS uses the CPU") == 1
+    assert json.loads(CliRunner().invoke(app, ["doctor", "--json"]).stdout)["faiss"] == "cpu"
+    assert faiss_gpu == []
+
+
+@pytest.mark.parametrize("error", ["RuntimeError", "OSError", "ModuleNotFoundError"])
+def test_a_faiss_that_cannot_be_imported_is_done_without(store, tmp_path, monkeypatch, caplog, request, error):
+    with worlddb.open(store, device="cpu") as db:
+        expected = db.world("a").search(vector=QUERIES[0], exact=True)
+        db.world("a").search(vector=QUERIES[0], plan="ivf")
+    (tmp_path / "faiss.py").write_text(f"raise {error}('nvidia-cublas-cu12 is missing')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "faiss")
+    faiss_problem.cache_clear()
+    request.addfinalizer(faiss_problem.cache_clear)
+    with worlddb.open(store) as db:
+        db.world("b").add(["late"], vectors=QUERIES[:1])
+        db.optimize()
+        assert db.world("a").search(vector=QUERIES[0]) == expected
+    assert caplog.text.count("nvidia-cublas-cu12 is missing") == 1
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 1 and "cannot be loaded: nvidia-cublas-cu12 is missing" in result.stdout
 
 
 def test_vectors_come_through_dlpack(db):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from worlddb.index.arrays import Array
 from worlddb.index.columns import Column, SavedColumn
 from worlddb_kernels.ann import Method, Pause, Proposer
-from worlddb_kernels.ann_gpu import GpuLists, build_on_gpu, has_gpu
+from worlddb_kernels.ann_gpu import GpuLists, build_on_gpu
 from worlddb_kernels.calibration import Setting, calibrate, split_rows
 
 _log = logging.getLogger("worlddb")
@@ -65,9 +65,9 @@ class Ann:
         return self._proposer
 
     def proposer_on_gpu(self, columns: dict[str, Column]) -> Proposer:
-        """The CPU's, unless these are lists and FAISS has a GPU with room for them."""
+        """The CPU's, unless these are lists and the GPU has room for them."""
         proposer = self.proposer()
-        if self._on_gpu is None and self.coverage.method == "ivf" and has_gpu():
+        if self._on_gpu is None and self.coverage.method == "ivf":
             vectors, owners = columns["vectors"].sealed.whole(), _owners(columns["spans"].sealed.whole())
             with self._loading:
                 rows = self.coverage.rows
@@ -75,7 +75,9 @@ class Ann:
         return self._on_gpu or proposer
 
 
-def build(method: Method, columns: dict[str, Column], earlier: Ann | None, pause: Pause, may_use_gpu: bool) -> Built:
+def build(
+    method: Method, columns: dict[str, Column], earlier: Ann | None, pause: Pause, may_use_gpu: Callable[[], bool]
+) -> Built:
     """Index all the saved vectors, on top of a copy of the `earlier` index unless they have outgrown its training."""
     saved, spans = columns["vectors"].sealed, columns["spans"].sealed.whole()
     vectors, count = saved.data, len(saved.data)
@@ -88,7 +90,7 @@ def build(method: Method, columns: dict[str, Column], earlier: Ann | None, pause
         proposer = Proposer.from_bytes(method, earlier.column.whole(), to_add=True)
         trained_rows = earlier.coverage.trained_rows
     else:
-        whole = may_use_gpu and has_gpu() and _try(lambda: build_on_gpu(method, vectors, others, owners, pause))
+        whole = may_use_gpu() and _try(lambda: build_on_gpu(method, vectors, others, owners, pause))
         proposer, trained_rows = whole or Proposer.train(method, vectors, others, pause), count
     proposer.add(vectors, owners, pause)
     settings = calibrate(proposer, vectors, spans, owners, queries, pause)

@@ -37,7 +37,7 @@ class _Abandoned(Exception):
 
 
 class AnnBuilder:
-    def __init__(self, projections: Projections, may_use_gpu: bool) -> None:
+    def __init__(self, projections: Projections, may_use_gpu: Callable[[], bool]) -> None:
         self._projections, self._may_use_gpu = projections, may_use_gpu
         # Taken before any lock of the projections.
         self._building: dict[Method, threading.Lock] = {"ivf": threading.Lock(), "hnsw": threading.Lock()}

@@ -29,7 +29,9 @@ _TAIL_ROWS = 4096
 
 
 class Index:
-    def __init__(self, ledger: Ledger, worlds: Worlds, generation: int, tail_rows_max: int, may_use_gpu: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, worlds: Worlds, generation: int, tail_rows_max: int, may_use_gpu: Callable[[], bool]
+    ) -> None:
         """Past `tail_rows_max` unsaved rows, a bulk writer waits for the disk."""
         self._tail_rows_max = tail_rows_max
         self._ledger, self._folder = ledger, ledger.folder.index

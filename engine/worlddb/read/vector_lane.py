@@ -78,7 +78,9 @@ def _proposed(reading: Reading, ann: Ann, nodes: Ordinals, query: Scores, k: int
     if setting is None or not has_faiss():
         return None
     on_gpu = plan == "ivf" and reading.store.device.choice == "cuda" and ann is reading.view.anns.get("ivf")
-    proposer = ann.proposer_on_gpu(reading.view.columns) if on_gpu else ann.proposer()
+    proposer = (
+        ann.proposer_on_gpu(reading.view.columns) if on_gpu and reading.store.device.for_faiss() else ann.proposer()
+    )
     # The -1 of a short list becomes a number that no node has.
     found = proposer.propose(query, setting.proposals, setting.effort).astype(np.uint32)
     found.sort()

@@ -15,8 +15,7 @@ from worlddb.models.files import DEFAULT_MODEL, is_default_cached
 from worlddb.models.runtime import usable_cores
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, label, print_json
-from worlddb_kernels.ann import has_faiss
-from worlddb_kernels.ann_gpu import has_gpu
+from worlddb_kernels.ann import faiss_problem
 
 _FAISS = ("faiss-cpu", "faiss-gpu", "faiss-gpu-cuvs")
 # Any one of its packages shows that an extra is there.
@@ -47,8 +46,14 @@ def doctor(
         )
     if (gpu := device.gpu()) is None and extras["cuda"]:
         problems.append(f"CuPy is installed, but the GPU cannot be used: {device.problem}. Check the driver.")
-    # Mixed files can crash the process that imports them.
-    faiss = "unknown" if len(extras["ann"]) > 1 else "none" if not has_faiss() else "gpu" if has_gpu() else "cpu"
+    if len(extras["ann"]) > 1:
+        # Mixed files can crash the process that imports them.
+        faiss = "unknown"
+    elif (cause := faiss_problem()) is None:
+        faiss = "gpu" if device.for_faiss() else "cpu"
+    else:
+        faiss = "none"
+        problems += [f"{name} is installed, but cannot be loaded: {cause}. Reinstall it." for name in extras["ann"]]
     report: dict[str, Any] = {
         "version": metadata.version("worlddb"),
         "python": platform.python_version(),
