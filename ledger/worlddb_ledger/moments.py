@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_MINUTE_US = 60_000_000
+_FIRST_US, _LAST_US = ((end.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND for end in (datetime.min, datetime.max))
 
 # Beyond every time that can be written, and within 64 bits.
 BEGINNING = -(2**62)
@@ -24,7 +26,13 @@ class Moment(NamedTuple):
         return cls((time - _EPOCH) // _MICROSECOND, int(offset.total_seconds()))
 
     def to_datetime(self) -> datetime:
-        if not self.offset_s:
-            return _EPOCH + _MICROSECOND * self.us
-        local = _EPOCH + _MICROSECOND * (self.us + self.offset_s * 1_000_000)
-        return local.replace(tzinfo=timezone(timedelta(seconds=self.offset_s)))
+        """Within a day of the calendar's ends, the offset is one at which the instant still has a date."""
+        offset_us = self.offset_s * 1_000_000
+        if not _FIRST_US <= self.us + offset_us <= _LAST_US:
+            least, most = _FIRST_US - self.us, _LAST_US - self.us
+            # Whole minutes where they will do, since RFC 3339 has no finer offsets.
+            offset_us = min(max(0, least + -least % _MINUTE_US), most - most % _MINUTE_US)
+            if abs(offset_us) >= 1440 * _MINUTE_US:
+                offset_us = min(max(0, least), most)
+        local = _EPOCH + _MICROSECOND * (self.us + offset_us)
+        return local.replace(tzinfo=timezone(_MICROSECOND * offset_us)) if offset_us else local

@@ -1,7 +1,9 @@
 """The values of facts: how one is kept in a body, and when two are the same."""
 
+import re
 import unicodedata
 from datetime import date, datetime
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from blake3 import blake3
@@ -10,6 +12,9 @@ from worlddb_ledger.moments import Moment
 from worlddb_ledger.tables import pack, unpack
 
 Scalar = str | int | float | bool | datetime | date
+
+# Every character that decomposes into combining marks alone is in this class.
+_MANY_MARKS = re.compile(r"[^\w\0-\x7f]{32,}")
 
 
 class Value(NamedTuple):
@@ -36,10 +41,17 @@ class Value(NamedTuple):
         if self.form != "plain":
             text = f"time {Moment.of(datetime.fromisoformat(data)).us}"
         elif isinstance(data, str):
-            text = "text " + unicodedata.normalize("NFC", data)
+            text = "text " + unicodedata.normalize("NFC", _MANY_MARKS.sub(_in_canonical_order, data))
         else:
             text = repr(int(data) if isinstance(data, float) and data.is_integer() else data)
         return blake3(text.encode()).digest(16)
+
+
+def _in_canonical_order(run: re.Match[str]) -> str:
+    """Return the run in NFD. `unicodedata` sorts marks by insertion, which is quadratic unless they come sorted."""
+    decomposed = "".join([unicodedata.normalize("NFD", character) for character in run[0]])
+    stacks = groupby(decomposed, lambda character: unicodedata.combining(character) > 0)
+    return "".join(["".join(sorted(stack, key=unicodedata.combining)) for _, stack in stacks])
 
 
 def entity_key(entity: int) -> bytes:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from msgspec import Struct
 
 from worlddb.inputs.parts import Content, Fields, as_fields
+from worlddb.inputs.tables import is_array, is_missing
 from worlddb.inputs.values import as_name
 from worlddb_ledger.errors import InvalidInput
 
@@ -53,7 +54,7 @@ def read_message(item: object) -> Message:
     fields = as_fields(item)
     if fields is None:
         raise InvalidInput(f"A message must be a string, a dict or a chat message, not {type(item).__name__}.")
-    fields = _unwrap(fields)
+    fields = _unwrap(_without_gaps(fields))
     content = Content()
     kind = fields.get("type")
     if _is_responses_item(fields):
@@ -73,6 +74,17 @@ def read_message(item: object) -> Message:
     _gather(fields, role, content)
     speaker = (fields.get("name") or None) if fields.get("speaker") is None else fields["speaker"]
     return Message({**fields, "speaker": speaker, "type": None if typed else kind}, role, content)
+
+
+def _without_gaps(fields: Fields) -> Fields:
+    """Rows that come from a table mark an absent field with NaN or the like. A dict of columns is no message."""
+    content = fields.get("content")
+    is_column = isinstance(content, list | tuple) and len(content) > 1 and all(isinstance(c, str) for c in content)
+    if (is_column and fields.keys() <= OWN_FIELDS - {"role", "type"}) or any(
+        is_array(value) for name, value in fields.items() if name in _CHAT_FIELDS
+    ):
+        raise InvalidInput("This dict holds columns. Pass a list with a dict for each row, or a data frame.")
+    return {name: None if is_missing(value) else value for name, value in fields.items()}
 
 
 def _gather(fields: Fields, role: str | None, content: Content) -> None:
@@ -126,7 +138,7 @@ def _check_names(fields: Fields, *, lenient: bool) -> None:
     for name in fields:
         if name in _CHAT_FIELDS or (name in _BOOKKEEPING and (lenient or "role" in fields)):
             continue
-        spelling = str(name).lower()
+        spelling = str(name)[:80].lower()
         close = get_close_matches(spelling, OWN_FIELDS, n=1, cutoff=0.8 if lenient else 0.7)
         if lenient and not close:
             continue

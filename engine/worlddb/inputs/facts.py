@@ -5,10 +5,18 @@ from collections.abc import Iterable, Mapping
 from datetime import date
 from itertools import islice
 
-import numpy as np
-
 from worlddb import limits
-from worlddb.inputs.values import as_id, as_json, as_metadata, as_name, as_optional_moment, as_optional_name, as_text
+from worlddb.inputs.tables import plain_row, plain_rows
+from worlddb.inputs.values import (
+    as_id,
+    as_json,
+    as_metadata,
+    as_name,
+    as_optional_moment,
+    as_optional_name,
+    as_scalar,
+    as_text,
+)
 from worlddb.limits import check_limit
 from worlddb.requests import Claim
 from worlddb.results import Entity
@@ -23,7 +31,7 @@ def as_claims(rows: object) -> list[Claim]:
     claims = []
     for place, row in enumerate(as_batch(rows, "rows")):
         try:
-            claims.append(as_claim(row))
+            claims.append(as_claim(plain_row(row, _FIELDS)))
         except InvalidInput as error:
             raise InvalidInput(f"Row {place}: {error}") from None
     return claims
@@ -69,7 +77,7 @@ def as_entity_name(name: object, what: str) -> str:
 def as_batch(items: object, what: str) -> list[object]:
     if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping):
         raise InvalidInput(f"{what} must be a list, not {type(items).__name__}.")
-    batch = list(islice(items, limits.BATCH_ITEMS + 1))
+    batch = list(islice(plain_rows(items), limits.BATCH_ITEMS + 1))
     check_limit(len(batch), limits.BATCH_ITEMS, f"Items in {what}", "Split them over several calls.")
     return batch
 
@@ -85,11 +93,8 @@ def _as_entity(entity: Entity) -> Entity:
 
 
 def _as_value(value: object) -> Value | Entity:
-    if isinstance(value, np.datetime64) and isinstance(value.item(), int):
-        # NumPy turns a time in nanoseconds into a bare number.
-        value = value.astype("datetime64[us]")
-    if isinstance(value, np.generic):
-        value = value.item()
+    if not isinstance(value, float):
+        value = as_scalar(value, "The value")
     if isinstance(value, Entity):
         return _as_entity(value)
     if isinstance(value, str):

@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from worlddb import limits
-from worlddb.inputs.chat import UNSTORED_ROLES, as_role, is_plain, read_message
+from worlddb.inputs.chat import OWN_FIELDS, UNSTORED_ROLES, as_role, is_plain, read_message
 from worlddb.inputs.parts import Fields
+from worlddb.inputs.tables import plain_row, plain_rows
 from worlddb.inputs.values import as_metadata, as_moment, as_name, as_text
 from worlddb.limits import check_limit
 from worlddb.requests import Event
@@ -40,7 +41,7 @@ def read_items(
     """The keywords apply to each item that lacks its own; `key` names all such events together."""
     shared = Event(
         "",
-        "event" if type == "event" else as_name(type, "type"),
+        as_name(type, "type"),
         None if speaker is None else as_name(speaker, "speaker"),
         None,
         None if at is None else _moment(at),
@@ -48,6 +49,8 @@ def read_items(
         None,
         as_metadata(metadata),
     )
+    if not isinstance(items, (str, dict, list)):
+        items = plain_row(items, OWN_FIELDS)
     if _is_many(items):
         parsed = _read_many(items, shared)
     else:
@@ -67,12 +70,13 @@ def _is_many(items: object) -> TypeGuard[Iterable[object]]:
 
 def _read_many(items: Iterable[object], shared: Event) -> Parsed:
     remedy = "Add them in several calls."
+    rows = plain_rows(items)
     if isinstance(items, Sized):
         check_limit(len(items), limits.BATCH_ITEMS, "Items in one call", remedy)
     events: list[Event] = []
     origins: list[int] = []
     count = skipped = characters = 0
-    for item in courteously(items):
+    for item in courteously(rows):
         try:
             made = _read_item(item, shared)
         except InvalidInput as error:
@@ -99,7 +103,7 @@ def _read_item(item: object, shared: Event) -> list[Event]:
         if role != "tool":
             event = _event(item["content"] if role not in UNSTORED_ROLES else "", role, item, shared)
             return [event] if event.text and not event.text.isspace() else []
-    return _read_message(item, shared)
+    return _read_message(plain_row(item, OWN_FIELDS), shared)
 
 
 def _read_message(item: object, shared: Event) -> list[Event]:

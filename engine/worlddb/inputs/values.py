@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worlddb import limits
+from worlddb.inputs.tables import is_array, is_missing, plain_rows
 from worlddb.limits import check_limit
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import Moment
@@ -44,7 +45,8 @@ def as_name(value: object, what: str) -> str:
     """A key, speaker, session or the like. It is never altered, or two names could become one."""
     if type(value) is str and 0 < len(value) <= limits.NAME_CHARACTERS and value.isprintable():
         return value
-    if isinstance(value, int) and not isinstance(value, bool):
+    if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
+        check_limit(int(value).bit_length(), 3 * limits.NAME_CHARACTERS, f"Bits in {what}", "Shorten it.")
         value = str(value)
     name = as_text(value, what, limits.NAME_CHARACTERS)
     if name != value:
@@ -72,7 +74,7 @@ def as_path(path: object) -> tuple[str, ...]:
     if not isinstance(path, tuple | list):
         raise InvalidInput(f"A world's path is a string such as 'a/b', or a tuple, not {type(path).__name__}.")
     check_limit(len(path), limits.PATH_SEGMENTS, "Segments in the path", "Nest less deeply.")
-    if "" in path:
+    if any(isinstance(segment, str) and not segment for segment in path):
         raise InvalidInput("The world's path has an empty segment. Remove the leading, trailing or doubled slash.")
     return tuple(as_name(segment, "A path segment") for segment in path)
 
@@ -82,7 +84,29 @@ def show_path(path: tuple[str, ...]) -> WorldPath:
     return path if "/" in "".join(path) else "/".join(path)
 
 
+def as_scalar(value: object, what: str) -> object:
+    """Return Python's own value for one of NumPy's or pandas'. Times keep their microseconds."""
+    if is_missing(value):
+        raise InvalidInput(f"{what} is {value}, which marks a missing value. Give a value, or None.")
+    if isinstance(value, np.datetime64):
+        # NumPy gives a bare number for nanoseconds, and for a year that Python lacks.
+        is_fine = np.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as")
+        time = (value.astype("datetime64[us]") if is_fine else value).item()
+    elif isinstance(value, datetime) and type(value) is not datetime:
+        time = None
+        if 1 <= value.year <= 9999:
+            clock = (value.hour, value.minute, value.second, value.microsecond)
+            time = datetime(value.year, value.month, value.day, *clock, value.tzinfo, fold=value.fold)
+    else:
+        return value.item() if isinstance(value, np.generic) and not isinstance(value, np.timedelta64) else value
+    if not isinstance(time, date):
+        raise InvalidInput(f"{what} is not between the years 1 and 9999. Check its unit.")
+    return time
+
+
 def as_moment(value: object, what: str) -> Moment:
+    if type(value) not in (str, datetime):
+        value = as_scalar(value, what)
     if isinstance(value, datetime):
         return Moment.of(value)
     if isinstance(value, date):
@@ -105,7 +129,9 @@ def as_optional_moment(value: object, what: str) -> Moment | None:
 
 
 def as_count(value: object, what: str, limit: int = limits.RESULTS, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise InvalidInput(f"{what} has more than 64 bits, and its limit is {limit:,}. Ask for less.")
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer) or value < least:
         raise InvalidInput(f"{what} must be a whole number of at least {least}, not {value!r}.")
     check_limit(int(value), limit, what, "Ask for less.")
     return int(value)
@@ -143,10 +169,10 @@ def _is_flat(fields: dict[Any, Any]) -> bool:
 
 def as_json(value: object, what: str, depth: int) -> Any:
     """Return a copy made of JSON's types alone. Dates become ISO 8601 text."""
-    if isinstance(value, np.generic):
-        value = value.item()
     if isinstance(value, str):
         return clean_text(str.__str__(value))
+    if type(value) not in (int, float, bool, dict, list):
+        value = list(plain_rows(value)) if is_array(value) and isinstance(value, Iterable) else as_scalar(value, what)
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
@@ -179,7 +205,9 @@ def as_array(value: Any) -> NDArray[Any]:
         return np.from_dlpack(value)
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return np.from_dlpack(value, device="cpu")
-    return np.asarray(value)
+    array = np.asarray(value)
+    # A data frame's column holds each vector as an object.
+    return np.array(array.tolist()) if array.dtype == object else array
 
 
 def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
@@ -188,7 +216,7 @@ def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
         given = as_array(value)
         with np.errstate(over="ignore"):
             matrix = np.array(given.astype(np.float32, casting="same_kind", copy=False), order="C", ndmin=2)
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
         raise InvalidInput(f"{what} must be an array of numbers with rows of one length: {error}") from None
     if given.ndim not in (1, 2) or matrix.shape[1] == 0:
         raise InvalidInput(f"{what} has the shape {given.shape}. Pass one row of numbers for each vector.")
