@@ -10,7 +10,8 @@ from stores import every_node, texts
 NUMBERS = [0, -0.0, 1, 1.0, -1, 2.5, -2.5, 256, 1e300, -1e300, 5e-324, 2**53, 2.0**53, 2**53 + 1, 2**64 - 1, 2.0**64]
 NUMBERS += [2**64 - 2, -(2**63), 1 - 2**63]
 BOUNDS = [*NUMBERS, "", "1", "a", "a ", "ab", "B", "é", "仓库", "x" * 38, "x" * 39]
-SCALARS = [*BOUNDS, True, False, None, "x" * 40, "x" * 200 + "a", "x" * 200 + "b", "x" * 38 + "é"]
+BOUNDS += ["x" * 40, "x" * 200 + "a", "x" * 200 + "b", "x" * 38 + "é", "x" * 39 + "w"]
+SCALARS = [*BOUNDS, True, False, None]
 COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 

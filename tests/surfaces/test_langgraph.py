@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import random
+from datetime import UTC, datetime
 from typing import Annotated, TypedDict
 
 import pytest
@@ -101,6 +102,30 @@ def test_the_store_agrees_with_the_one_in_memory(db, seed):
         assert ours.list_namespaces(**listing) == theirs.list_namespaces(**listing)
     with pytest.raises(worlddb.InvalidInput, match="near"):
         ours.search(("nowhere",), filter={"n": {"$near": 1}})
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {"site.floor": "top"},
+        {"site": {"floor": {"$in": ["top"]}}},
+        {"serial": {"$gt": 2**53}},
+        {"due": {"$lt": datetime(2026, 2, 1, tzinfo=UTC)}},
+        {"due": "2026-01-31T23:00Z"},
+        {"$or": [{"tags": "red"}, {"open": 1}]},
+        {"$not": {"tags": []}},
+    ],
+)
+def test_a_filter_means_what_where_does_and_comes_before_the_limit(db, wanted):
+    store = WorldDBStore(db)
+    for key in range(40):
+        other = {"site": {"floor": "low"}, "serial": 2**53, "due": "2026-01-31T20:00-07:00", "tags": [], "open": True}
+        store.put(("a",), f"{key}", other | {"text": "tea"})
+    store.put(
+        ("a",), "it", {"site": {"floor": "top"}, "serial": 2**53 + 1, "due": "2026-02-01T08:00+09:00", "tags": ["red"]}
+    )
+    for query in (None, "tea"):
+        assert [item.key for item in store.search(("a",), query=query, filter=wanted, limit=2)] == ["it"]
 
 
 def test_the_embedder_gets_text_and_only_the_fields_that_are_indexed(path):

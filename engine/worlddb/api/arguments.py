@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from worlddb import limits
+from worlddb.inputs.chat import as_role
 from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import (
     Time,
@@ -53,7 +54,7 @@ def as_filter(
         bool(include_superseded),
         *as_range(since, until),
         _as_names(speaker, "speaker"),
-        _as_names(role, "role"),
+        None if role is None else tuple(map(as_role, _as_names(role, "role") or ())),
         _as_names(session, "session"),
     )
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
-from worlddb.api.arguments import KnownAt, Where, as_filter, as_known_at, as_query
+from worlddb.api.arguments import KnownAt, Where, as_filter, as_known_at, as_query, as_range
 from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import Time, WorldPath, as_count, as_id, as_name, as_one_vector, as_optional_moment, as_path
 from worlddb.results import Entity, Node, Subgraph
@@ -45,9 +45,7 @@ class Query:
         """Keep what passes every test. An entity as `type` matches its instances, and those of its subtypes."""
         is_instance = isinstance(type, Entity | Node)
         wanted = as_filter((), where, type=None if is_instance else cast(str | None, type))
-        first, last = as_optional_moment(since, "since"), as_optional_moment(until, "until")
-        if first and last and first.us >= last.us:
-            raise InvalidInput("since is not before until, so no time is in the range. Swap them, or widen it.")
+        first, last = as_range(since, until)
         return self._then(requests.Keep(wanted.type, as_id(type) if is_instance else None, wanted.where, first, last))
 
     def connected(
@@ -82,7 +80,7 @@ class Query:
         return self._reading(include_superseded=True)
 
     def run(self, *, max_nodes: int = 1000) -> Subgraph:
-        """No step holds more than `max_nodes` nodes. The result's `truncated` says whether any was left out."""
+        """Return at most `max_nodes` nodes. The result's `truncated` says whether any was left out."""
         subgraph: Subgraph = self._run(replace(self._request, max_nodes=as_count(max_nodes, "max_nodes")))
         return subgraph
 

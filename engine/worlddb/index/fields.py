@@ -1,12 +1,16 @@
 """Encodes a metadata field and its value as a key of fixed width, so that a range of values is a range of keys."""
 
+import re
 import struct
 from collections.abc import Iterator
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from blake3 import blake3
+
+from worlddb_ledger.moments import Moment
 
 Scalar = str | int | float | bool | None
 
@@ -17,19 +21,53 @@ FIELD_KEY = np.dtype(f"S{KEY_BYTES}")
 TYPED_FIELD_BYTES = 9
 
 _SIGN = 1 << 63
+# A month, a day or a time in ISO 8601. The group has the digits that are finer than microseconds.
+_TIME = re.compile(
+    r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,6}(\d{0,24}))?)?(?:Z|[+-][\d:.]{2,15})?)?)?", re.A | re.I
+)
+_MONTH_CHARACTERS = 7
 
 
 def metadata_keys(metadata: dict[str, Any]) -> set[bytes]:
-    """A list counts as each of its items, and a nested field is named with dots."""
+    """Text that is a time has a key as an instant too."""
     keys: set[bytes] = set()
     for field, value in metadata.items():
         kind = type(value)
         # Long strings seldom repeat.
         if kind is int or kind is bool or (kind is str and len(value) <= ORDERED_BYTES):
-            keys.add(_common_key(field, value))
+            keys.update(_common_keys(field, value))
         else:
-            keys.update(_keys(field, value))
+            for name, scalar in scalars({field: value}):
+                keys.update(_keys(name, scalar))
     return keys
+
+
+def scalars(value: Any, field: str | None = None) -> Iterator[tuple[str, Scalar]]:
+    """A list counts as each of its items, and a nested field is named with dots."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from scalars(inner, name if field is None else f"{field}.{name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from scalars(item, field)
+    else:
+        yield field or "", value
+
+
+def time_key(field: str, value: Scalar) -> bytes | None:
+    """Equal for the same instant in any zone, and None for what is no time. A month or a day means its start."""
+    if not isinstance(value, str) or not (found := _TIME.fullmatch(value)):
+        return None
+    try:
+        moment = Moment.of(datetime.fromisoformat(f"{value}-01" if len(value) == _MONTH_CHARACTERS else value.upper()))
+    except ValueError:
+        return None
+    return _field_hash(field) + b"d" + (moment.us + _SIGN).to_bytes(8) + (found[1] or "").rstrip("0").encode()
+
+
+def field_range(field: str) -> tuple[bytes, bytes]:
+    """The first and the last key that the field can have."""
+    return _field_hash(field), _field_hash(field).ljust(KEY_BYTES, b"\xff")
 
 
 def field_key(field: str, value: Scalar) -> bytes:
@@ -47,18 +85,12 @@ def field_key(field: str, value: Scalar) -> bytes:
     return _field_hash(field) + struct.pack(">cQH", b"n", bits ^ (2**64 - 1 if bits & _SIGN else _SIGN), lost + 2**15)
 
 
-_common_key = lru_cache(maxsize=8192, typed=True)(field_key)
+def _keys(field: str, value: Scalar) -> tuple[bytes, ...]:
+    instant = time_key(field, value)
+    return (field_key(field, value), instant) if instant else (field_key(field, value),)
 
 
-def _keys(field: str, value: Any) -> Iterator[bytes]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _keys(f"{field}.{name}", inner)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _keys(field, item)
-    else:
-        yield field_key(field, value)
+_common_keys = lru_cache(maxsize=8192, typed=True)(_keys)
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,10 +47,24 @@ class Table(NamedTuple):
 
     def between(self, low: np.generic, high: np.generic) -> Ordinals:
         """Return the docs of the keys from `low` to `high`, both included: sorted within each key, not across them."""
-        known, offsets = self.keys.whole(), self.offsets.whole()
-        start, end = int(offsets[known.searchsorted(low)]), int(offsets[known.searchsorted(high, "right")])
+        start, end = self._rows(low, high)
         self.docs.check_range(start, end)
         return self.docs.data[start:end]
+
+    def count_between(self, low: np.generic, high: np.generic) -> int:
+        start, end = self._rows(low, high)
+        return end - start
+
+    def key_beyond(self, key: np.generic, docs: int) -> Any:
+        """Return the key that lies so many docs after this one's or, for a negative number, before; or None."""
+        row = self._rows(key, key)[docs > 0] + docs
+        if not 0 <= row < len(self.docs.data):
+            return None
+        return self.keys.whole()[self.offsets.whole().searchsorted(row, "right") - 1]
+
+    def _rows(self, low: np.generic, high: np.generic) -> tuple[int, int]:
+        known, offsets = self.keys.whole(), self.offsets.whole()
+        return int(offsets[known.searchsorted(low)]), int(offsets[known.searchsorted(high, "right")])
 
 
 _NO_COUNTS = np.empty(0, np.uint8)

@@ -10,6 +10,7 @@ from worlddb.index.postings import Table
 from worlddb.index.segments import Segment, merged, small_groups
 from worlddb.index.tagging import Tagger
 from worlddb.index.tags import Tag
+from worlddb.index.times import start_tags
 from worlddb.index.traits import TRAITS, traits_of
 from worlddb.index.view import ENDING, PLACEMENT, View
 from worlddb.index.withdrawals import Ending
@@ -60,7 +61,7 @@ class Projector:
 
     def _project_nodes(self, numbers: range) -> tuple[Segment, dict[str, Array]]:
         tagger = Tagger(self._reader, self._worlds)
-        texts, traits, times, tag_counts, field_counts = [], [], [], [], []
+        texts, traits, times, starts, tag_counts, field_counts = [], [], [], [], [], []
         tags: list[int] = []
         fields: list[bytes] = []
         for stored in courteously(self._reader.each_node(numbers)):
@@ -69,6 +70,7 @@ class Projector:
             said = f"{content.speaker} {content.text}" if content.speaker else content.text
             texts.append(said if entry.kind in MEMORIES else "")
             times.append(BEGINNING if entry.at is None else entry.at)
+            starts.append(stored.start)
             own = _gap(entry) if stored.body is None else tagger.tags_of(stored, content)
             traits.append(traits_of(entry, content, _DATED in own))
             tags += own
@@ -78,14 +80,17 @@ class Projector:
             field_counts.append(len(keys))
         nodes = np.arange(numbers.start, numbers.stop, dtype=np.uint32)
         hashes, docs, counts, lengths = count_terms(texts)
+        rows = {"traits": np.array(traits, TRAITS), "times": np.array(times, np.int64), "lengths": lengths}
+        rows["starts"] = np.array(starts, np.int64)
+        all_tags = np.concatenate([np.array(tags, np.uint64), start_tags(rows["starts"])])
         segment = Segment(
             numbers.start,
             numbers.stop,
             Table.of_sorted(hashes, docs + np.uint32(numbers.start), counts),
-            Table.of(np.array(tags, np.uint64), nodes.repeat(tag_counts)),
+            Table.of(all_tags, np.concatenate([nodes.repeat(tag_counts), nodes])),
             Table.of(np.array(fields, FIELD_KEY), nodes.repeat(field_counts)),
         )
-        return segment, {"traits": np.array(traits, TRAITS), "times": np.array(times, np.int64), "lengths": lengths}
+        return segment, rows
 
     def _project_changes(self, view: View, until: int) -> tuple[dict[str, Array], int]:
         """Return the new rows, and the last commit that did more than add."""

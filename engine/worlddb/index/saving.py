@@ -21,7 +21,7 @@ from worlddb_ledger.records import Tip
 
 MANIFEST = "MANIFEST"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (2, ANALYZER_VERSION, EXTRACTION_VERSION)
+_VERSION = (3, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 _CODES_FROM_ROWS = 2048
 _RETRAIN_GROWTH = 4

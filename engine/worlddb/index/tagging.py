@@ -36,7 +36,7 @@ class Tagger:
         if (shared := self._shared.get(likeness)) is None:
             lineage = () if entry.home is None else self._worlds.at(self._reader, entry.home).lineage
             is_turn = bool(voice_of(entry, content))
-            shared = _shared_tags(entry.kind, lineage, is_turn, content.type, content.session, content.speaker)
+            shared = _shared_tags(entry.kind, lineage, is_turn, *likeness[2:])
             self._shared[likeness] = shared
         tags = _text_tags(content) if entry.kind in _WRITTEN else _structure_tags(self._reader, stored, content)
         tags.update(shared)
@@ -81,7 +81,13 @@ def month_tags(days: DateRange) -> Iterator[int]:
 
 @lru_cache(maxsize=4096)
 def _shared_tags(
-    kind: Kind, lineage: tuple[int, ...], is_turn: bool, type_name: str, session: str | None, speaker: str | None
+    kind: Kind,
+    lineage: tuple[int, ...],
+    is_turn: bool,
+    type_name: str,
+    session: str | None,
+    speaker: str | None,
+    role: str | None,
 ) -> tuple[int, ...]:
     """Those that neighbouring nodes mostly have in common."""
     if kind not in MEMORIES:
@@ -91,6 +97,9 @@ def _shared_tags(
         tags += [Tag.TURN.of(0), Tag.TURN_IN.of(lineage[0])]
     if session is not None:
         tags.append(Tag.SESSION.named(session))
+    if role is not None:
+        tags.append(Tag.ROLE.named(role))
     if speaker is not None:
+        tags.append(Tag.SPEAKER.named(speaker))
         tags += [Tag.MENTION.named(name_key(speaker)), *map(Tag.SPEAKER_TERM.named, terms(speaker))]
     return tuple(tags)

@@ -22,6 +22,7 @@ class Tag(IntEnum):
     SUMMARY = 12  # all summaries that consolidation wrote
     SUMMARY_OF = 13  # those, by their world and then, in the lowest byte, their level
     SUMMARY_IN = 14  # likewise by their home, with 0 for summaries of facts
+    START = 15  # nodes, by about the second of their `at` or, if they have none, of their recording
     # By name.
     TYPE = 16
     SESSION = 17
@@ -29,6 +30,8 @@ class Tag(IntEnum):
     PREDICATE = 19  # stored timelines
     NAME = 20  # entities and aliases
     MENTION = 21  # nodes, by their speaker and each name in their text
+    SPEAKER = 22
+    ROLE = 23
 
     def of(self, number: int) -> int:
         """Exact, not hashed: no choice of text can make a node a member of another world."""

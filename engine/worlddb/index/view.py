@@ -25,6 +25,8 @@ COLUMNS: dict[str, DTypeLike] = {
     # A row for each node.
     "traits": TRAITS,
     "times": np.int64,
+    # As "times", with the time of recording for an undated node.
+    "starts": np.int64,
     "lengths": np.float32,
     "spans": np.uint32,
     # A row for each passage. Only saved vectors have codes.

@@ -97,12 +97,16 @@ def _read_item(item: object, shared: Event) -> list[Event]:
     if isinstance(item, str):
         return [replace(shared, text=as_text(item, "content"))] if item and not item.isspace() else []
     if isinstance(item, dict) and is_plain(item):
-        role = item.get("role")
-        if role is not None:
-            role = _text_role(role) if type(role) is str else as_role(role)
-        if role != "tool":
-            event = _event(item["content"] if role not in UNSTORED_ROLES else "", role, item, shared)
-            return [event] if event.text and not event.text.isspace() else []
+        try:
+            role = item.get("role")
+            if role is not None:
+                role = _text_role(role) if type(role) is str else as_role(role)
+            if role != "tool":
+                event = _event(item["content"] if role not in UNSTORED_ROLES else "", role, item, shared)
+                return [event] if event.text and not event.text.isspace() else []
+        except InvalidInput:
+            # It may be a table's row with empty cells. If not, the full reading raises the same.
+            pass
     return _read_message(plain_row(item, OWN_FIELDS), shared)
 
 

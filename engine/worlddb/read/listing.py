@@ -1,8 +1,9 @@
 """`list`, `count` and `worlds`."""
 
-from itertools import islice
+from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
+from worlddb.index.times import next_by_start
 from worlddb.index.view import to_ordinals
 from worlddb.read.authority import Authority
 from worlddb.read.nodes import load_nodes
@@ -28,15 +29,11 @@ def list_page(store: Store, request: List) -> Page:
     reading = Reading(store, request.filter)
     nodes, authority = reading.eligible().bitmap, Authority(reading)
     last = None if request.cursor is None else store.ledger.number_of(bytes.fromhex(request.cursor))
-    if request.cursor is not None and (last is None or not reading.latest().sees(last)):
+    if request.cursor is not None and (last is None or not reading.latest().has_seen(last)):
         raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
     numbers: list[int] = []
     while len(numbers) <= request.limit:
-        if request.newest_first:
-            places = range(len(nodes) if last is None else nodes.rank(last) - (last in nodes))[::-1]
-        else:
-            places = range(0 if last is None else nodes.rank(last), len(nodes))
-        if not (batch := [nodes[place] for place in islice(places, request.limit + 1)]):
+        if not (batch := _next(reading, request, nodes, last)):
             break
         if not request.filter.include_superseded and (stale := authority.stale(batch)):
             nodes = nodes - stale
@@ -44,6 +41,18 @@ def list_page(store: Store, request: List) -> Page:
         last = batch[-1]
     page = load_nodes(authority, numbers[: request.limit])
     return Page(page, page[-1].id if len(numbers) > request.limit else None)
+
+
+def _next(reading: Reading, request: List, nodes: BitMap, last: int | None) -> list[int]:
+    """One more than a page, which tells whether there is another."""
+    count = request.limit + 1
+    if request.order_by == "at":
+        return next_by_start(reading.view, nodes, last, count, request.newest_first)
+    if request.newest_first:
+        places = range(len(nodes) if last is None else nodes.rank(last) - (last in nodes))[::-1]
+    else:
+        places = range(0 if last is None else nodes.rank(last), len(nodes))
+    return [nodes[place] for place in places[:count]]
 
 
 def list_worlds(store: Store, request: ListWorlds) -> list[str]:

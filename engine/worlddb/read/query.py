@@ -1,26 +1,41 @@
-"""Runs a graph query: finds its start, applies each step, then adds what the result must not be read without."""
+"""Runs a graph query: finds its start, applies each step, then adds what the result must not be read without.
+
+Nodes flow through the steps one at a time and are cut only at the end, so no cut comes before a filter.
+"""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from functools import partial, reduce
+from itertools import chain, islice, takewhile
 
 from msgspec.structs import replace
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
-from worlddb.index.view import to_bitmap, to_ordinals
-from worlddb.read import search
 from worlddb.read.hops import Effort, Hops, Triple
 from worlddb.read.nodes import load_nodes, locate
+from worlddb.read.question import read_questions
 from worlddb.read.scope import Scope
-from worlddb.read.selection import Reading
-from worlddb.read.where import parse_where
-from worlddb.requests import Connected, EnterNodes, EnterWorld, Keep, Limit, PreferSummaries, RunQuery, Step, Traverse
+from worlddb.read.search import rank_holding
+from worlddb.read.selection import Eligible, Reading
+from worlddb.requests import (
+    Connected,
+    EnterNodes,
+    EnterWorld,
+    Keep,
+    Limit,
+    Order,
+    PreferSummaries,
+    RunQuery,
+    Step,
+    Traverse,
+)
 from worlddb.results import Edge, Subgraph
 from worlddb.store import Store
 from worlddb_ledger.entries import Kind, Link
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import ABOUT, LINKS
-from worlddb_ledger.moments import BEGINNING, FOREVER
+
+_DEEPENING = 4
 
 
 def run_query(store: Store, request: RunQuery) -> Subgraph:
@@ -35,39 +50,68 @@ class _Run:
             Reading(store, replace(request.filter, world=request.within), reading.view) if request.within else None
         )
         self._hops = Hops(reading, self._effort, self._outer)
-        self._nodes: list[int] = []
         self._edges: dict[Triple, None] = {}
+        self._ways: list[tuple[Hops, Traverse]] = []
         self._summaries_stand_alone = False
         self._passed: BitMap | None = None
 
     def run(self) -> Subgraph:
-        self._select(self._with_identities(self._start()))
-        for step in self._request.steps:
-            self._apply(step)
-        self._select(self._hops.closure(self._nodes, self._companions))
-        nodes = load_nodes(self._hops.authority, self._nodes)
-        ids = {number: node.id for number, node in zip(self._nodes, nodes, strict=True)}
+        steps = self._request.steps
+        leading = list(takewhile(lambda step: isinstance(step, Keep | Connected | EnterWorld), steps))
+        nodes = self._start(leading)
+        for step in steps[len(leading) :]:
+            nodes = self._apply(step, nodes)
+        numbers = self._first(nodes, self._request.max_nodes)
+        numbers = self._first(self._hops.closure(numbers, self._companions), self._request.max_nodes)
+        for hops, way in self._ways:
+            self._check_types(hops.reading, way)
+        loaded = load_nodes(self._hops.authority, numbers)
+        ids = {number: node.id for number, node in zip(numbers, loaded, strict=True)}
         edges = [Edge(ids[a], name, ids[b]) for a, name, b in self._edges if a in ids and b in ids]
-        return Subgraph(nodes, edges, self._effort.is_cut)
+        return Subgraph(loaded, edges, self._effort.is_cut)
 
-    def _start(self) -> Iterator[int]:
+    def _start(self, leading: list[Step]) -> Iterable[int]:
+        """Return the start, through the `leading` filters. A search's `k` counts only the nodes that pass them."""
         request, hops = self._request, self._hops
+
+        def filtered(numbers: Iterable[int]) -> Iterable[int]:
+            self._hops = hops
+            nodes: Iterable[int] = _distinct(_with_identities(hops, numbers))
+            return reduce(lambda earlier, step: self._apply(step, earlier), leading, nodes)
+
         if request.ids is not None:
             numbers = [locate(hops.reading, node_id) for node_id in request.ids]
-        elif request.text is None and request.vectors is None:
-            return self._everything()
-        else:
-            # Searching the outer world first could spend all of `k` outside the one that is entered.
-            if request.steps and isinstance(request.steps[0], EnterWorld):
-                self._apply(request.steps[0])
-            vector = None if request.vectors is None else request.vectors[0]
-            numbers = [number for number, _ in search.find(self._hops.reading, request.text, vector, request.k)]
-        return chain.from_iterable(map(self._hops.standing_for, numbers))
+            return filtered(chain.from_iterable(map(hops.standing_for, numbers)))
+        inner, candidates = hops, hops.reading.eligible().bitmap
+        for step in leading:
+            if isinstance(step, EnterWorld):
+                inner = self._entered(inner, step)
+                candidates = candidates & inner.reading.scope.members
+            elif isinstance(step, Keep):
+                candidates = _passing(inner.reading, step, candidates)
+        if request.text is None and request.vectors is None:
+            return filtered(self._everything(hops, candidates))
+        depth = request.k
+        while True:
+            found = self._search(inner, candidates, depth)
+            passed = set(filtered(found)) if leading else set(found)
+            best = [number for number in found if number in passed][: request.k]
+            if len(best) == request.k or len(found) < depth:
+                return filtered(chain.from_iterable(map(inner.standing_for, best)))
+            depth *= _DEEPENING
 
-    def _everything(self) -> Iterator[int]:
+    def _search(self, hops: Hops, candidates: BitMap, k: int) -> list[int]:
+        if not candidates:
+            return []
+        eligible, text = hops.reading.eligible(), self._request.text
+        eligible = eligible if eligible.bitmap is candidates else Eligible(candidates)
+        (question,) = read_questions(hops.authority, eligible, None if text is None else [text], self._request.vectors)
+        found: list[int] = rank_holding(hops.authority, eligible, question, k, Order())[0].nodes.tolist()
+        return found
+
+    def _everything(self, hops: Hops, rest: BitMap) -> Iterator[int]:
         """Summary-first, it starts from the top, and never reads what a summary stands for."""
-        hops, steps = self._hops, self._request.steps
-        rest = hops.reading.eligible().bitmap
+        steps = self._request.steps
         if steps and isinstance(steps[0], PreferSummaries):
             summaries = hops.reading.known_only(
                 hops.reading.view.tagged(Tag.SUMMARY.of(0)) & hops.reading.scope.members
@@ -82,110 +126,54 @@ class _Run:
                     yield top
         yield from filter(hops.shows, rest)
 
-    def _apply(self, step: Step) -> None:
-        reading = self._hops.reading
+    def _apply(self, step: Step, nodes: Iterable[int]) -> Iterable[int]:
+        hops = self._hops
         match step:
             case Traverse():
-                reached = self._walk(self._nodes, step, self._edges)
-                self._select(chain(self._nodes, reached) if step.keep_start else reached)
-                self._check_types(step)
+                self._ways.append((hops, step))
+                return _distinct(_walk(hops, nodes, step, self._edges))
             case Connected():
-                goals = None if step.to is None else set(self._resolve(step.to))
-                self._select(node for node in self._nodes if self._is_connected(node, step.way, goals))
-                self._check_types(step.way)
+                self._ways.append((hops, step.way))
+                goals = None if step.to is None else _resolve(hops, step.to)
+                return (node for node in nodes if _is_connected(hops, node, step.way, goals))
             case Keep():
-                self._select(self._passing(step))
-                self._passed = BitMap(self._nodes)
+                nodes = _keep(hops, step, nodes)
+                if any(isinstance(each, PreferSummaries) for each in self._request.steps):
+                    self._passed = BitMap(nodes := list(nodes))
+                return nodes
             case EnterWorld():
-                inner = Reading(self._store, replace(reading.filter, world=step.world), reading.view)
-                self._hops = Hops(inner, self._effort, self._outer)
-                self._select(filter(inner.sees, self._nodes))
+                self._hops = self._entered(hops, step)
+                return filter(self._hops.reading.sees, nodes)
             case EnterNodes():
-                containers = filter(reading.sees, self._nodes)
-                insides = (Scope(self._store, reading.view, node, reading.known.tx).members for node in containers)
-                members = self._effort.spend(filter(reading.sees, chain.from_iterable(insides)))
-                self._select(filter(self._hops.shows, members))
+                view, tx = hops.reading.view, hops.reading.known.tx
+                insides = (Scope(self._store, view, node, tx).members for node in filter(hops.reading.sees, nodes))
+                return filter(hops.shows, _distinct(chain.from_iterable(insides)))
             case PreferSummaries():
                 self._summaries_stand_alone = True
-                self._select(map(self._summary_of, self._nodes))
+                return _distinct(map(partial(self._summary_of, hops, self._passed), nodes))
             case Limit():
-                self._select(self._nodes, step.count)
+                # Reading on finds the edges between the nodes that are kept.
+                return self._first(list(islice(nodes, max(step.count + 1, self._request.max_nodes))), step.count)
 
-    def _select(self, nodes: Iterable[int], limit: int | None = None) -> None:
-        """Stops reading `nodes` at the first that does not fit."""
-        selected: dict[int, None] = {}
-        for node in nodes:
-            if node not in selected and len(selected) == (limit or self._request.max_nodes):
-                self._effort.is_cut = True
-                break
-            selected[node] = None
-        self._nodes = list(selected)
+    def _entered(self, hops: Hops, step: EnterWorld) -> Hops:
+        inner = Reading(self._store, replace(hops.reading.filter, world=step.world), hops.reading.view)
+        return Hops(inner, self._effort, self._outer)
 
-    def _walk(self, start: list[int], step: Traverse, edges: dict[Triple, None]) -> Iterator[int]:
-        """Yield what each edge leads to, nearest first."""
-        seen, frontier = set(start), start
-        for _ in range(step.depth):
-            fresh = []
-            for node in frontier:
-                for edge, other in self._hops.hop(node, step):
-                    edges[edge] = None
-                    for same in self._with_identities([other]):
-                        yield same
-                        if same not in seen:
-                            seen.add(same)
-                            fresh.append(same)
-            if not (frontier := fresh):
-                return
+    def _first(self, nodes: Iterable[int], count: int) -> list[int]:
+        found = list(islice(nodes, count + 1))
+        self._effort.is_cut |= len(found) > count
+        return found[:count]
 
-    def _with_identities(self, nodes: Iterable[int]) -> Iterator[int]:
-        for node in nodes:
-            yield node
-            if self._hops.reading.sees(node):
-                yield from self._hops.identity(node)
-
-    def _resolve(self, node_id: str) -> Iterator[int]:
-        return self._with_identities(self._hops.standing_for(locate(self._hops.reading, node_id)))
-
-    def _is_connected(self, node: int, way: Traverse, goals: set[int] | None) -> bool:
-        start = list(dict.fromkeys(self._with_identities([node])))
-        return any(other not in start and (goals is None or other in goals) for other in self._walk(start, way, {}))
-
-    def _passing(self, step: Keep) -> Iterator[int]:
-        view, passed = self._hops.reading.view, BitMap(self._nodes)
-        if step.type is not None:
-            passed &= view.tagged(Tag.TYPE.named(step.type))
-        if step.where is not None:
-            passed = parse_where(step.where)(view, passed)
-        if passed and (step.since or step.until):
-            numbers = to_ordinals(passed)
-            times = view.columns["times"].take(numbers)
-            # An undated node has the time BEGINNING, and is in no range.
-            since, until = step.since.us if step.since else BEGINNING + 1, step.until.us if step.until else FOREVER
-            passed = to_bitmap(numbers[(times >= since) & (times < until)])
-        nodes = filter(passed.__contains__, self._nodes)
-        if step.instance_of is None:
-            return nodes
-        kinds, hops = set(self._resolve(step.instance_of)), self._hops
-        return (node for node in nodes if hops.reading.sees(node) and not kinds.isdisjoint(hops.types_of(node)))
-
-    def _summary_of(self, node: int) -> int:
+    def _summary_of(self, hops: Hops, passed: BitMap | None, node: int) -> int:
         """The newest summary that holds, and so on upward."""
-        hops = self._hops
         while hops.reading.sees(node):
             derived = hops.linked(node, Link.DERIVED_FROM)
             summaries = [each for each in derived if hops.is_kind(each, Kind.SUMMARY) and hops.shows(each)]
-            summaries = list(filter(self._passes_whole, summaries))
+            summaries = [each for each in summaries if passed is None or _passes_whole(hops, each, passed)]
             if not summaries:
                 break
             node = max(summaries)
         return node
-
-    def _passes_whole(self, summary: int) -> bool:
-        """One of consolidation's quotes its sources, so it must not bring back any that a filter left out."""
-        made = self._hops.reading.view.tagged(Tag.SUMMARY.of(0))
-        if self._passed is None or summary not in made:
-            return True
-        return (self._hops.authority.covered_by(summary) or BitMap()) - made <= self._passed
 
     def _companions(self, node: int) -> Iterator[int]:
         """The other side of each conflict, the rest of an identity, and support."""
@@ -197,12 +185,78 @@ class _Run:
             self._edges[edge] = None
             yield other
 
-    def _check_types(self, step: Traverse) -> None:
+    def _check_types(self, reading: Reading, step: Traverse) -> None:
         """A misspelt type would otherwise look like a node with no such edges."""
-        reading = self._hops.reading
         for name in set(step.types or ()) - {*LINKS, ABOUT} - self._effort.types_met:
             if self._store.edge_types.find(reading.filter.world, name) is None:
                 stored = reading.view.tagged(Tag.KIND.of(Kind.EDGE_TYPE)) & reading.scope.structure
                 if name not in map(reading.graph.type_named_by, stored):
                     known = ", ".join([*LINKS, ABOUT])
                     raise InvalidInput(f"The edge type {name!r} is unknown. Register it, or use one of {known}.")
+
+
+def _distinct(nodes: Iterable[int]) -> Iterator[int]:
+    seen: set[int] = set()
+    for node in nodes:
+        if node not in seen:
+            seen.add(node)
+            yield node
+
+
+def _with_identities(hops: Hops, nodes: Iterable[int]) -> Iterator[int]:
+    for node in nodes:
+        yield node
+        if hops.reading.sees(node):
+            yield from hops.identity(node)
+
+
+def _resolve(hops: Hops, node_id: str) -> set[int]:
+    return set(_with_identities(hops, hops.standing_for(locate(hops.reading, node_id))))
+
+
+def _walk(hops: Hops, start: Iterable[int], step: Traverse, edges: dict[Triple, None]) -> Iterator[int]:
+    """Yield the start if it is kept, and then what each edge leads to, nearest first."""
+    frontier, seen = start, set[int]()
+    if step.keep_start:
+        frontier = []
+        for node in start:
+            frontier.append(node)
+            yield node
+    for _ in range(step.depth):
+        reached: dict[int, None] = {}
+        for node in frontier:
+            seen.add(node)
+            for edge, other in hops.hop(node, step):
+                edges[edge] = None
+                for same in _with_identities(hops, [other]):
+                    reached[same] = None
+                    yield same
+        if not (frontier := [node for node in reached if node not in seen]):
+            return
+
+
+def _is_connected(hops: Hops, node: int, way: Traverse, goals: set[int] | None) -> bool:
+    start = list(_distinct(_with_identities(hops, [node])))
+    return any(other not in start and (goals is None or other in goals) for other in _walk(hops, start, way, {}))
+
+
+def _passing(reading: Reading, step: Keep, nodes: BitMap) -> BitMap:
+    if step.type is not None:
+        nodes = nodes & reading.view.tagged(Tag.TYPE.named(step.type))
+    return reading.passing(nodes, step.where, step.since, step.until)
+
+
+def _keep(hops: Hops, step: Keep, nodes: Iterable[int]) -> Iterator[int]:
+    reading = hops.reading
+    passed = _passing(reading, step, reading.scope.members)
+    kept = (n for n in nodes if n in passed or (not reading.sees(n) and _passing(reading, step, BitMap([n]))))
+    if step.instance_of is None:
+        return kept
+    kinds = _resolve(hops, step.instance_of)
+    return (node for node in kept if reading.sees(node) and not kinds.isdisjoint(hops.types_of(node)))
+
+
+def _passes_whole(hops: Hops, summary: int, passed: BitMap) -> bool:
+    """One of consolidation's quotes its sources, so it must not bring back any that a filter left out."""
+    made = hops.reading.view.tagged(Tag.SUMMARY.of(0))
+    return summary not in made or (hops.authority.covered_by(summary) or BitMap()) - made <= passed

@@ -10,10 +10,12 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Ordinals
 from worlddb.index.tags import Tag
+from worlddb.index.times import dated_within
 from worlddb.index.view import View, to_bitmap, to_ordinals
 from worlddb.index.withdrawals import Ending, Withdrawn, fold_endings
+from worlddb.read.own_fields import check_meant_for_metadata
 from worlddb.read.scope import Scope
-from worlddb.read.where import parse_where
+from worlddb.read.where import Indexed, parse_where
 from worlddb.requests import Filter
 from worlddb.store import Store
 from worlddb_kernels import Scope as NodeSet
@@ -104,7 +106,8 @@ class Reading:
         wanted, members = self.filter, self.scope.members
         cutoff = self.known.node_count if wanted.known_at is not None else None
         where = None if wanted.where is None else msgspec.json.encode(wanted.where)
-        key = (self.scope.key, cutoff, where, wanted.valid_at, wanted.type, wanted.sessions, entities, summaries)
+        named = (wanted.type, wanted.sessions, wanted.speakers, wanted.roles)
+        key = (self.scope.key, cutoff, where, wanted.valid_at, wanted.since, wanted.until, named, entities, summaries)
         hidden = self.withdrawn.hidden
         removed = hidden & members if hidden and not wanted.include_superseded else _NOTHING_WITHDRAWN.hidden
         earlier_members, earlier_removed, eligible = self.store.selections.get(key) or (None, None, None)
@@ -113,6 +116,18 @@ class Reading:
             self.store.selections.put(key, (members, removed, eligible), 10 * len(eligible.bitmap) + len(where or b""))
         return eligible
 
+    def passing(
+        self, nodes: BitMap, where: dict[str, Any] | None, since: Moment | None, until: Moment | None
+    ) -> BitMap:
+        """Those of the nodes whose metadata passes `where`, and whose `at` is in `[since, until)`."""
+        if since is not None or until is not None:
+            nodes = dated_within(self.view, nodes, since and since.us, until and until.us)
+        if where is not None:
+            condition = self._condition if where is self.filter.where else None
+            nodes = (condition or parse_where(where))(Indexed(self.store.ledger, self.view), nodes)
+            check_meant_for_metadata(self, where)
+        return nodes
+
     def _narrowed(self, nodes: BitMap, entities: bool, summaries: bool) -> BitMap:
         wanted, view, nodes = self.filter, self.view, self.known_only(nodes)
         if wanted.type is not None:
@@ -120,10 +135,10 @@ class Reading:
         else:
             nodes = nodes if entities else nodes - view.tagged(Tag.KIND.of(Kind.ENTITY))
             nodes = nodes if summaries or not (made := view.tagged(Tag.SUMMARY.of(0))) else nodes - made
-        if wanted.sessions is not None:
-            nodes = nodes & BitMap().union(*(view.tagged(Tag.SESSION.named(each)) for each in wanted.sessions))
-        if self._condition is not None:
-            nodes = self._condition(view, nodes)
+        for tag, names in ((Tag.SESSION, wanted.sessions), (Tag.SPEAKER, wanted.speakers), (Tag.ROLE, wanted.roles)):
+            if names is not None:
+                nodes = BitMap().union(*(nodes & view.tagged(tag.named(name)) for name in names))
+        nodes = self.passing(nodes, wanted.where, wanted.since, wanted.until)
         if wanted.valid_at is not None:
             numbers = to_ordinals(nodes)
             nodes = to_bitmap(numbers[view.columns["times"].take(numbers) <= wanted.valid_at.us])

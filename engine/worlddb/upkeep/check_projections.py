@@ -66,7 +66,7 @@ class ProjectionCheck:
             wrong = [name for name, same in zip(_TABLES, is_same, strict=True) if not same]
             numbers = np.arange(first, end)
             numbers = numbers[~self._is_erased(numbers)]
-            for name in ("traits", "times", "lengths"):
+            for name in ("traits", "times", "starts", "lengths"):
                 if not np.array_equal(view.columns[name].take(numbers), fresh.columns[name].take(numbers - first)):
                     wrong.append(name)
             if with_vectors and not _same_vectors(view, numbers, fresh, numbers - first):
@@ -79,7 +79,7 @@ class ProjectionCheck:
 
     def _fault_of_shape(self) -> str | None:
         view, count = self._view, self._view.tip.node_count
-        if any(len(view.columns[name]) != count for name in ("traits", "times", "lengths", "spans")):
+        if any(len(view.columns[name]) != count for name in ("traits", "times", "starts", "lengths", "spans")):
             return "columns do not have a row for each node"
         if [0, *(each.end for each in view.segments)] != [*(each.first for each in view.segments), count]:
             return "segments do not cover the nodes"

@@ -142,8 +142,10 @@ def retract(
 def amend(
     store: options.Store,
     node: options.Id,
-    text: Annotated[str, Argument(metavar="TEXT", help="The right text, or a fact's right value.", show_default=False)],
+    text: Annotated[str | None, Argument(metavar="TEXT", help="The right text, or a fact's right value.")] = None,
     world: options.WorldName = "",
+    metadata: options.Metadata = None,
+    vector: Annotated[str | None, Option("--vector", metavar="JSON", help="Its new vector, as a list.")] = None,
     value_type: Annotated[
         ValueType | None, Option("--as", metavar="text|json", help="Left out, as the old value.")
     ] = None,
@@ -153,7 +155,9 @@ def amend(
     with open_to_change(store) as database:
         scope = database.world(world)
         old = scope.get(prefix=node)
-        _report("Amended as", scope.amend(old.id, _amended(old.fact and old.fact.value, text, value_type)), as_json)
+        value = None if text is None else _amended(old.fact and old.fact.value, text, value_type)
+        fields = options.read_object(metadata, "--metadata")
+        _report("Amended as", scope.amend(old.id, value, metadata=fields, vector=options.read_vector(vector)), as_json)
 
 
 def merges(

@@ -51,6 +51,11 @@ Metadata = Annotated[str | None, _text("--metadata", "JSON", "An object to store
 NodeType = Annotated[str, Option("--type", metavar="NAME", help="The kind of node.")]
 
 Where = Annotated[str | None, _text("--where", "JSON", """A filter on metadata: '{"floor": {"$gte": 5}}'.""")]
+Since = Annotated[str | None, _text("--since", "TIME", "Only what happened at this time or later.")]
+Until = Annotated[str | None, _text("--until", "TIME", "Only what happened before this time.")]
+Speakers = Annotated[list[str] | None, _text("--speaker", "NAME", "Only what this speaker said. Repeat for several.")]
+Roles = Annotated[list[str] | None, _text("--role", "ROLE", "Only turns with this role. Repeat for several.")]
+Sessions = Annotated[list[str] | None, _text("--session", "NAME", "Only this conversation. Repeat for several.")]
 ValidAt = Annotated[str | None, _text("--valid-at", "TIME", "Leave out what happened after this time.")]
 KnownAt = Annotated[str | None, _text("--known-at", "TIME|TX", "Read the store as it stood then. Digits are a tx.")]
 AskedAt = Annotated[str | None, _text("--asked-at", "TIME", "What 'last week' in the question counts from.")]
@@ -87,6 +92,13 @@ def read_object(text: str | None, flag: str) -> dict[str, Any] | None:
     if not isinstance(value, dict):
         raise InvalidInput(f"{flag} is JSON, but not an object. {advice}")
     return value
+
+
+def read_vector(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"--vector is not valid JSON ({error}). Write a list: --vector '[0.6, 0.8]'") from None
 
 
 def read_known_at(text: str | None) -> int | str | None:

@@ -1,6 +1,6 @@
 """The commands that read: search, recall, get, list and stats."""
 
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import msgspec
 from typer import Argument, Option
@@ -22,6 +22,11 @@ def search(
     k: Annotated[int, Option("-k", metavar="N", help="How many hits.")] = 10,
     node_type: OfType = None,
     where: options.Where = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    speaker: options.Speakers = None,
+    role: options.Roles = None,
+    session: options.Sessions = None,
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
     asked_at: options.AskedAt = None,
@@ -35,6 +40,7 @@ def search(
 ) -> None:
     """Rank memories by words and by meaning. Unlike recall, it never refuses."""
     keywords = options.read_filter(where, valid_at, known_at)
+    keywords |= {"since": since, "until": until, "speaker": speaker, "role": role, "session": session}
     keywords |= {"lanes": options.read_lanes(lanes), "half_life": options.read_half_life(half_life)}
     keywords |= {"type": node_type, "include_superseded": superseded}
     with open_to_read(store, world, reranker) as scope:
@@ -53,6 +59,11 @@ def recall(
     world: options.WorldName = "",
     max_tokens: Annotated[int, Option("--max-tokens", metavar="N", help="The budget for the pack.")] = 2000,
     where: options.Where = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    speaker: options.Speakers = None,
+    role: options.Roles = None,
+    session: options.Sessions = None,
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
     asked_at: options.AskedAt = None,
@@ -64,6 +75,7 @@ def recall(
 ) -> None:
     """Answer a question with cited evidence, or refuse."""
     keywords = options.read_filter(where, valid_at, known_at)
+    keywords |= {"since": since, "until": until, "speaker": speaker, "role": role, "session": session}
     keywords |= {"strictness": strictness, "half_life": options.read_half_life(half_life)}
     with open_to_read(store, world, reranker) as scope:
         result = scope.recall(question, max_tokens=max_tokens, asked_at=asked_at, **keywords)
@@ -97,22 +109,33 @@ def list_nodes(
     store: options.Store,
     world: options.WorldName = "",
     node_type: OfType = None,
-    session: Annotated[str | None, Option("--session", metavar="NAME", help="Only this conversation.")] = None,
     where: options.Where = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    speaker: options.Speakers = None,
+    role: options.Roles = None,
+    session: options.Sessions = None,
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
     limit: Annotated[int, Option("--limit", metavar="N", help="How many on a page.")] = 100,
     cursor: Annotated[str | None, Option("--cursor", metavar="CURSOR", help="Where the last page ended.")] = None,
-    newest_first: Annotated[bool, Option("--newest-first", help="Start from the last one stored.")] = False,
+    order_by: Annotated[str, Option("--order-by", metavar="stored|at", help="at: by when it happened.")] = "stored",
+    newest_first: Annotated[bool, Option("--newest-first", help="Start from the last one.")] = False,
     superseded: Superseded = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """List memories in the order that they were stored, a page at a time."""
+    """List memories in the order that they were stored or happened, a page at a time."""
     keywords = options.read_filter(where, valid_at, known_at)
+    keywords |= {"since": since, "until": until, "speaker": speaker, "role": role, "session": session}
     keywords["include_superseded"] = superseded
     with open_to_read(store, world) as scope:
         page = scope.list(
-            type=node_type, session=session, limit=limit, cursor=cursor, newest_first=newest_first, **keywords
+            type=node_type,
+            order_by=cast(Any, order_by),
+            limit=limit,
+            cursor=cursor,
+            newest_first=newest_first,
+            **keywords,
         )
         if as_json:
             print_json(page._asdict())

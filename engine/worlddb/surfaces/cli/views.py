@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.padding import Padding
 from rich.text import Text
 
-from worlddb.results import Hit, Node, Recall, Stats, Status
+from worlddb.results import Hit, Node, NodeStatus, Recall, Stats, Status
 from worlddb.surfaces.cli.output import counted, label, plain
 
 _EXCERPT_CHARACTERS = 600
@@ -91,6 +91,7 @@ def _heading(node: Node, world: str) -> list[Text]:
     parts = [
         (node.key, "magenta"),
         (show_time(node.at) if node.at else "undated", "green"),
+        (node.status is not NodeStatus.HOLDS and node.status.value.lower(), "yellow"),
         (who, "bold"),
         (node.type != "event" and f"type {node.type}", "dim"),
         (home != world and f"world {home}", "dim"),

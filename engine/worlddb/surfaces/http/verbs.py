@@ -18,7 +18,7 @@ _Object = dict[str, Any]
 # Each argument's type in JSON. Times are ISO 8601 text. Arguments that hold code or name files are left out.
 _TYPES: dict[str, Any] = {
     "speaker at session key type predicate valid_from valid_to valid_at asked_at id query question plan fusion name "
-    "kind cursor source target direction status pooling prefix": str,
+    "kind cursor source target direction status pooling prefix until order_by": str,
     "k limit max_tokens": int,
     "strictness temperature": float,
     "single exact include_superseded rerank proofs newest_first events dry_run": bool,
@@ -36,6 +36,8 @@ _TYPES: dict[str, Any] = {
     "half_life max_age": timedelta,
     "head earlier since": Head,
 }
+# A filter's arguments, some of which mean another thing elsewhere.
+_OF_FILTERS = {"since": str, **dict.fromkeys(["speaker", "role", "session"], str | list[str])}
 _TYPE_OF = {name: kind for names, kind in _TYPES.items() for name in names.split()}
 _OF_WORLDS = (
     "add search search_many search_worlds recall get list count worlds define assert_fact assert_facts state history "
@@ -70,9 +72,11 @@ def _verb(owner: type, name: str) -> Verb:
     if name == "erase_all":
         # Or an empty body would erase the whole store.
         fields = [fields[0][:2]]
-    for each in inspect.signature(method).parameters.values():
-        if each.name in _TYPE_OF:
-            kind = Any if (name, each.name) == ("put", "value") else _TYPE_OF[each.name]
+    parameters = inspect.signature(method).parameters
+    types = _TYPE_OF | _OF_FILTERS if "until" in parameters else _TYPE_OF
+    for each in parameters.values():
+        if each.name in types:
+            kind = Any if (name, each.name) == ("put", "value") else types[each.name]
             kind = kind | None if "None" in str(each.annotation) else kind
             fields.append((each.name, kind) if each.default is each.empty else (each.name, kind, each.default))
     path = f"/v1/{name}" if owner is World else f"/v1/store/{name}"

@@ -28,7 +28,7 @@ from worlddb.api.world import World
 from worlddb.inputs.values import WorldPath, as_path
 from worlddb.results import Node
 from worlddb.surfaces.langgraph.documents import document, each_document, erase
-from worlddb.surfaces.langgraph.filters import check_filter, fits, passes
+from worlddb.surfaces.langgraph.filters import fits, parse_filter
 
 # A refresh is a write, so an item that is read often is refreshed only when this much of its time has gone.
 _REFRESH_SHARE = 0.1
@@ -94,9 +94,9 @@ class WorldDBStore(BaseStore):
             if node is None or not _is_live(node):
                 return None
             return Item(**self._fields(node, node.value, op.refresh_ttl))
-        check_filter(op.filter)
+        passes = parse_filter(op.filter or {})
         valued = ((node, self._value(node)) for node in self._candidates(op) if _is_live(node))
-        passing = (each for each in valued if each[1] is not None and passes(each[1], op.filter or {}))
+        passing = (each for each in valued if each[1] is not None and passes(each[1]))
         chosen = list(islice(passing, op.offset, op.offset + op.limit))
         return [
             SearchItem(**self._fields(*each, op.refresh_ttl), score=getattr(each[0], "score", None)) for each in chosen

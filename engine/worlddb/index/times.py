@@ -1,0 +1,59 @@
+"""Finds nodes by time. Each is tagged with the second in which it starts, and a column has the microsecond."""
+
+import numpy as np
+from pyroaring import BitMap
+
+from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.tags import Tag
+from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb_ledger.moments import BEGINNING, FOREVER
+
+_TICK_BITS = 20
+_WIDENING = 8
+
+
+def start_tags(starts: Array) -> Array:
+    """Tags that rise with the time."""
+    ticks = (starts >> _TICK_BITS) - (BEGINNING >> _TICK_BITS)
+    tags: Array = ticks.astype(np.uint64) | np.uint64(Tag.START.of(0))
+    return tags
+
+
+def dated_within(view: View, nodes: BitMap, since_us: int | None, until_us: int | None) -> BitMap:
+    """Those whose `at` is in `[since, until)`. It reads the nodes or the range, whichever has fewer."""
+    # An undated node has the time BEGINNING.
+    since, until = BEGINNING + 1 if since_us is None else since_us, FOREVER if until_us is None else until_us
+    low, high = start_tags(np.array([since, until]))
+    if sum(segment.tags.count_between(low, high) for segment in view.segments) < len(nodes):
+        nodes = nodes & _tagged_between(view, low, high)
+    numbers = to_ordinals(nodes)
+    times = view.columns["times"].take(numbers)
+    return to_bitmap(numbers[(times >= since) & (times < until)])
+
+
+def next_by_start(view: View, nodes: BitMap, last: int | None, count: int, backward: bool) -> list[int]:
+    """The `count` nodes that follow `last` in the order of (start, number)."""
+    sign, starts = -1 if backward else 1, view.columns["starts"]
+    from_us = -sign * FOREVER if last is None else int(starts.take(np.array([last]))[0])
+
+    def following(numbers: Ordinals) -> list[int]:
+        times, order = sign * (starts.take(numbers) - from_us), sign * numbers.astype(np.int64)
+        kept = np.flatnonzero((times > 0) | ((times == 0) & (order > sign * (last or 0))))
+        found: list[int] = numbers[kept[np.lexsort((order[kept], times[kept]))[:count]]].tolist()
+        return found
+
+    near, far = start_tags(np.array([from_us, sign * FOREVER]))
+    reach = _WIDENING * count
+    while reach * len(view.segments) < len(nodes):
+        # Every node up to the nearest of the segments' horizons is read, so none that comes earlier is missed.
+        horizons = [each.tags.key_beyond(near, -reach if backward else reach) for each in view.segments]
+        horizon = (max if backward else min)([far, *(each for each in horizons if each is not None)])
+        found = following(to_ordinals(nodes & _tagged_between(view, min(near, horizon), max(near, horizon))))
+        if len(found) == count or horizon == far:
+            return found
+        reach *= _WIDENING
+    return following(to_ordinals(nodes))
+
+
+def _tagged_between(view: View, low: np.generic, high: np.generic) -> BitMap:
+    return BitMap().union(*(to_bitmap(segment.tags.between(low, high)) for segment in view.segments))
