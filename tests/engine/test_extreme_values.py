@@ -12,7 +12,7 @@ from blake3 import blake3
 import worlddb
 from worlddb_ledger.values import Value
 
-OFFSETS = [timedelta(), timedelta(hours=5), timedelta(microseconds=500_000), timedelta(days=1, microseconds=-1)]
+OFFSETS = [timedelta(), timedelta(hours=5), timedelta(microseconds=500_000), timedelta(days=1, seconds=-1)]
 TIMES = [
     end.replace(tzinfo=timezone(sign * offset))
     for end in (datetime.min, datetime.max)
@@ -80,6 +80,11 @@ def test_the_largest_and_smallest_numbers_and_vectors(db, tmp_path):
     for plan in ("exact", "codes", "ivf"):
         assert [world.search(vector=each, k=1, plan=plan)[0].score for each in vectors] == pytest.approx([1] * 3)
     assert db.world().search_worlds(vector=vectors[0], pooling="attention")[0].score <= 1
+
+
+def test_a_time_that_no_kept_offset_could_show_is_refused(db):
+    with pytest.raises(worlddb.InvalidInput, match="offset"):
+        db.world().add("tea", at="0001-01-01T00:00:00+23:59:59.999999")
 
 
 def test_a_time_with_no_date_in_utc_keeps_its_instant(db):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -108,7 +108,7 @@ def as_moment(value: object, what: str) -> Moment:
     if type(value) not in (str, datetime):
         value = as_scalar(value, what)
     if isinstance(value, datetime):
-        return Moment.of(value)
+        return _moment_of(value, what)
     if isinstance(value, date):
         return Moment.of(datetime(value.year, value.month, value.day))
     advice = "Use a datetime, a date, or ISO 8601 text such as 2026-06-08 or 2026-06-08T09:00+02:00."
@@ -118,10 +118,17 @@ def as_moment(value: object, what: str) -> Moment:
     try:
         if partial := _YEAR_OR_MONTH.fullmatch(text):
             return Moment.of(datetime(int(partial[1]), int(partial[2] or 1), 1))
-        return Moment.of(datetime.fromisoformat(text))
+        return _moment_of(datetime.fromisoformat(text), what)
     except ValueError as error:
         cause = "" if "isoformat" in str(error) else f" ({error})"
         raise InvalidInput(f"{what} {value[:80]!r} is not a time{cause}. {advice}") from None
+
+
+def _moment_of(time: datetime, what: str) -> Moment:
+    """Offsets are kept in whole seconds, and none of those could show a time that is further out."""
+    if time.year in (1, 9999) and abs(time.utcoffset() or timedelta()) > timedelta(seconds=86_399):
+        raise InvalidInput(f"{what} has an offset of almost a whole day. Check its zone.")
+    return Moment.of(time)
 
 
 def as_optional_moment(value: object, what: str) -> Moment | None:
