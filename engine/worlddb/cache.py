@@ -30,9 +30,12 @@ class Cache(Generic[V]):
 
     def put(self, key: Hashable, value: V, size_bytes: int) -> None:
         with self._lock:
-            if (replaced := self._entries.pop(key, None)) is not None:
-                self._free_bytes += replaced[1]
+            # No call comes between a change of the entries and its count, so no interrupt does.
+            self._free_bytes += self._entries[key][1] if key in self._entries else 0
             self._entries[key] = (value, size_bytes + _ENTRY_BYTES)
             self._free_bytes -= size_bytes + _ENTRY_BYTES
+            self._entries.move_to_end(key)
             while self._free_bytes < 0 and len(self._entries) > 1:
-                self._free_bytes += self._entries.popitem(last=False)[1][1]
+                oldest = next(iter(self._entries))
+                self._free_bytes += self._entries[oldest][1]
+                del self._entries[oldest]

@@ -34,10 +34,13 @@ from worlddb.write.once import earlier_receipt
 from worlddb.write.retention import SetRetention
 from worlddb.write.writer import Expected, Write
 from worlddb_ledger.courtesy import callers
-from worlddb_ledger.errors import InvalidInput, StoreCorrupt, Unavailable
+from worlddb_ledger.errors import Error, InvalidInput, StoreCorrupt, Unavailable
 from worlddb_ledger.records import Erased
+from worlddb_ledger.threads import Seats, start_thread, uninterrupted
 
 _log = logging.getLogger("worlddb")
+
+_ATTEMPTS = 100
 
 _WRITES: dict[type[requests.Request], Callable[[Store, Any], Write]] = {
     requests.Add: AddEvents,
@@ -125,11 +128,10 @@ class LocalExecutor:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._pid = os.getpid()
-        self._idle = threading.Condition()
-        self._running = 0
+        self._calls = Seats()
         self._closing = False
         # A program that never closes its store still leaves it unlocked, and quick to open.
-        self._close_store = weakref.finalize(self, _close_if_ours, store, self._pid)
+        self._close_at_exit = weakref.finalize(self, _close_if_ours, store, self._pid)
 
     def run(self, request: requests.Request, once: bytes | None = None) -> Any:
         """A write that comes again with the same `once` is stored only the first time."""
@@ -150,35 +152,45 @@ class LocalExecutor:
                 "This store was opened before a fork, and only the parent may use it. Start workers with 'spawn', or "
                 "fork first, and open it in each: read_only=True to read, or shared=True in every process that writes."
             )
-        self._store.edge_types.check_outside_handler()
-        with self._idle:
+        store, caller = self._store, threading.get_ident()
+        store.edge_types.check_outside_handler()
+        with self._calls.own.lock:
             if self._closing:
                 raise InvalidInput("This store is closed. Open it again.")
-            self._running += 1
-        callers.add(caller := threading.get_ident())
-        try:
-            return self._run_repairing(handler, argument)
-        finally:
-            callers.discard(caller)
-            with self._idle:
-                self._running -= 1
-                if self._closing:
-                    self._idle.notify_all()
+            try:
+                callers.add(caller)
+                if store.interrupted:
+                    store.finish_interrupted()
+                return self._run_repairing(handler, argument)
+            except Error:
+                raise
+            except BaseException:
+                # Only noted, since a second interrupt could cut short whatever else was done here.
+                store.interrupted.add(caller)
+                raise
+            finally:
+                store.edge_types.thread.is_running = False
+                callers.discard(caller)
 
     def close(self) -> None:
         """Waits for the calls under way. In a forked child it does nothing, since the store is the parent's."""
         if os.getpid() != self._pid:
             return
         self._store.edge_types.check_outside_handler()
-        with self._idle:
-            self._closing = True
-            self._store.consolidation.closing.set()
-            self._idle.wait_for(lambda: not self._running)
-            self._close_store()
+        if self._calls.is_seated():
+            raise InvalidInput("A store cannot be closed from inside one of its calls. Raise, and close it afterwards.")
+        uninterrupted(self._close)
+
+    def _close(self) -> None:
+        self._closing = True
+        self._store.consolidation.closing.set()
+        self._calls.wait_until_empty()
+        self._store.close()
+        self._close_at_exit.detach()
 
     def _run_repairing(self, handler: Callable[[Store, Any], Any], request: object) -> Any:
         store, rebuilds = self._store, 0
-        while True:
+        for _ in range(_ATTEMPTS):
             view, shown = store.index.view, store.shown
             try:
                 return handler(store, request)
@@ -192,6 +204,7 @@ class LocalExecutor:
                     raise StoreCorrupt("The projections are damaged after each rebuild. Check the disk.") from damage
                 _log.warning("Rebuilding the projections from the ledger. %s", damage)
                 store.index.rebuild(view)
+        raise Unavailable("What this call read was erased during each attempt. Try again when the erasing ends.")
 
 
 class _LocalBatch:
@@ -242,5 +255,10 @@ def _commit(store: Store, writes: list[Write], once: bytes | None) -> Receipt:
 
 
 def _close_if_ours(store: Store, pid: int) -> None:
-    if os.getpid() == pid:
+    if os.getpid() != pid:
+        return
+    # The garbage collector may call this on one of the store's own threads, inside a lock that closing takes.
+    if threading.current_thread().name.startswith("worlddb-"):
+        start_thread(store.close, "worlddb-close")
+    else:
         store.close()

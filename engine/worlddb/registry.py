@@ -20,7 +20,7 @@ class Handler(Protocol):
 class Registry:
     def __init__(self) -> None:
         self._handlers: dict[tuple[Path, str], Handler] = {}
-        self._thread = threading.local()
+        self.thread = threading.local()
 
     def register(self, world: Path, name: str, handler: Handler) -> None:
         self._handlers[world, name] = handler
@@ -33,13 +33,13 @@ class Registry:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Mark this thread as inside a handler."""
-        was_running, self._thread.is_running = getattr(self._thread, "is_running", False), True
+        was_running, self.thread.is_running = getattr(self.thread, "is_running", False), True
         try:
             yield
         finally:
-            self._thread.is_running = was_running
+            self.thread.is_running = was_running
 
     def check_outside_handler(self) -> None:
         """A handler holds the commit lock, so a call on the store would wait for itself."""
-        if getattr(self._thread, "is_running", False):
+        if getattr(self.thread, "is_running", False):
             raise InvalidInput("An edge handler cannot call the Database. Use the context that it is given.")

@@ -3,11 +3,12 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from worlddb.cache import Cache
+from worlddb.capacity import check_capacity
 from worlddb.device import Device
 from worlddb.index.arrays import Damaged
 from worlddb.index.index import Index
@@ -24,6 +25,7 @@ from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
+from worlddb_ledger.threads import start_thread
 from worlddb_ledger.tuning import Buffers
 from worlddb_ledger.vectors import read_generation
 from worlddb_ledger.worlds import Worlds
@@ -31,6 +33,8 @@ from worlddb_ledger.worlds import Worlds
 T = TypeVar("T")
 
 _log = logging.getLogger("worlddb")
+
+_FOLLOW_EVERY_S = 5.0
 
 
 class Profile(NamedTuple):
@@ -60,8 +64,7 @@ class Consolidating:
 
     def stop(self) -> None:
         self.closing.set()
-        # The garbage collector may close a store from any thread.
-        if self.thread is not None and self.thread is not threading.current_thread():
+        if self.thread is not None:
             self.thread.join()
 
 
@@ -85,8 +88,12 @@ class Store:
         self.consolidation = Consolidating()
         self.reranker = reranker
         self.extractor = extractor
-        self._claimed: set[int] = set()
-        self._claiming = threading.Lock()
+        # The thread that works on each node.
+        self._claimed: dict[int, int] = {}
+        self._claiming, self._finishing, self._closing = threading.Lock(), threading.Lock(), threading.Lock()
+        self._is_closed = False
+        # The threads whose last call was cut short, by a signal's handler or a fault. Any call finishes it first.
+        self.interrupted: set[int] = set()
         with ExitStack() as resources:
             self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers)
             resources.callback(self.ledger.close)
@@ -103,6 +110,8 @@ class Store:
             self.edge_types = Registry()
             self.shown = self.ledger.durable
             self._showing = threading.Lock()
+            if read_only:
+                start_thread(self._follow_while_idle, "worlddb-follow")
             resources.pop_all()
 
     @property
@@ -142,13 +151,11 @@ class Store:
         """Wait for a switch of models that is under way, or take up one that only the ledger knows of."""
         if read_generation(self.ledger) != self.embedding.record.generation:
             with self._switching:
-                if self.ledger.read_only:
-                    # One catch-up can hold the switch without the last vectors. The next has both.
-                    self.ledger.follow()
                 stored = Embedding(self.ledger, Default.DEFAULT, self.device.choice)
                 if (generation := stored.record.generation) != self.embedding.record.generation:
                     embedding = self._embeddings.setdefault(generation, stored)
-                    self.index.take_up(generation)
+                    if self.index.view.generation != generation:
+                        self.index.take_up(generation)
                     self._write_with(embedding)
         self.embedding.refresh()
 
@@ -160,7 +167,10 @@ class Store:
         """Return what `build` did, and the tip after it, once that is durable and every read will see it."""
 
         def counted(draft: Draft) -> tuple[T, int]:
-            return build(draft), draft.node_count - draft.previous.node_count
+            result = build(draft)
+            if nodes_added := draft.node_count - draft.previous.node_count:
+                check_capacity(draft, self.index.view)
+            return result, nodes_added
 
         (result, nodes_added), tip = self.ledger.transact(counted)
         try:
@@ -171,6 +181,22 @@ class Store:
             _log.warning("Commit %d is stored, but could not be indexed: %s", tip.tx, error)
         self._show(tip)
         return result, tip
+
+    def finish_interrupted(self) -> None:
+        """Sync and show what interrupted calls have written, so that it cannot turn up later."""
+        with self._finishing:
+            if not (threads := self.interrupted.copy()):
+                return
+            with self._claiming:
+                self._claimed = {node: thread for node, thread in self._claimed.items() if thread not in threads}
+            try:
+                if not self.ledger.read_only:
+                    self.commit(lambda _: None)
+                    self.follow_embedder()
+            except (Error, Damaged) as error:
+                # Reads go on without the disk. The next write meets the same fault, and raises.
+                _log.warning("An interrupted call could not be finished: %s", error)
+            self.interrupted -= threads
 
     def erased_since(self, earlier: Tip) -> bool:
         """Wait until all that is written can be read, and return whether it erased anything after `earlier`."""
@@ -183,14 +209,22 @@ class Store:
         """Yield the nodes that no other thread is working on, and keep them from the others meanwhile."""
         with self._claiming:
             free = [node for node in nodes if node not in self._claimed]
-            self._claimed.update(free)
+            self._claimed.update(dict.fromkeys(free, threading.get_ident()))
         try:
             yield free
         finally:
             with self._claiming:
-                self._claimed.difference_update(free)
+                for node in free:
+                    self._claimed.pop(node, None)
 
     def close(self) -> None:
+        """A second call waits for the first."""
+        with self._closing:
+            if not self._is_closed:
+                self._is_closed = True
+                self._close()
+
+    def _close(self) -> None:
         self.consolidation.stop()
         try:
             self.uses.save()
@@ -205,6 +239,14 @@ class Store:
             self.selections = Cache(0)
             self.ledger.close()
             self.device.release()
+
+    def _follow_while_idle(self) -> None:
+        """Or the files that the owner has deleted, with all that was erased from them, would stay on the disk."""
+        while not self.consolidation.closing.wait(_FOLLOW_EVERY_S):
+            # The next read meets the same fault, and raises.
+            with self._closing, suppress(Error, Damaged):
+                if not self._is_closed:
+                    self.tip()
 
     def _write_with(self, embedding: Embedding) -> None:
         if self.embedding.gatherers:

@@ -16,6 +16,13 @@ def sync_path(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_logs(ledger_folder: Path) -> None:
+    """The owner may not have synced its last commits yet, and nobody else may show them before that."""
+    for log in ledger_folder.glob("*.log"):
+        with suppress(FileNotFoundError):
+            sync_path(log)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` whole, or not at all."""

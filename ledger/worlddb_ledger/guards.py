@@ -1,12 +1,15 @@
 """What surrounds each call to RocksDB: its handles stay in place, and its failures become our errors."""
 
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import TracebackType
+from typing import TypeVar, TypeVarTuple
 
 from worlddb_ledger.errors import Error, StoreCorrupt, Unavailable
+from worlddb_ledger.threads import Seats
+
+T = TypeVar("T")
+A = TypeVarTuple("A")
 
 
 class Translation:
@@ -16,12 +19,16 @@ class Translation:
         pass
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if kind is KeyError:
-            raise Unavailable(
-                "The ledger is not open. Free some disk space if it ran out, and open it again."
-            ) from None
-        if kind is Exception or isinstance(error, OSError):
-            raise translate(str(error)) from None
+        if error is not None:
+            _raise_ours(error)
+
+
+def _raise_ours(error: BaseException) -> None:
+    if type(error) is KeyError:
+        raise Unavailable("The ledger is not open. Free some disk space if it ran out, and open it again.") from None
+    # With no number it is not the disk's, but such as the `TimeoutError` of a caller's alarm.
+    if type(error) is Exception or (isinstance(error, OSError) and error.errno is not None):
+        raise translate(str(error)) from None
 
 
 def lost_writes() -> StoreCorrupt:
@@ -38,29 +45,25 @@ def translate(message: str) -> Error:
     return Unavailable(f"The disk refused ({message}). Check its free space and permissions, then try again.")
 
 
-class Use(Translation):
+class Use:
     """Lets any number of threads use the handles, or one thread replace them."""
 
     def __init__(self) -> None:
-        self._door = threading.Lock()
-        self._users: set[int] = set()
+        self._door, self._seats = threading.Lock(), Seats()
 
-    def __enter__(self) -> None:
-        user = threading.get_ident()
-        self._users.add(user)
-        if self._door.locked():
-            self._users.discard(user)
-            with self._door:
-                self._users.add(user)
+    def shared(self, work: Callable[[*A], T], *arguments: *A) -> T:
+        try:
+            while True:
+                with self._seats.own.lock:
+                    if not self._door.locked():
+                        return work(*arguments)
+                with self._door:
+                    pass
+        except Exception as error:
+            _raise_ours(error)
+            raise
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        self._users.discard(threading.get_ident())
-        if kind is not None:
-            super().__exit__(kind, error, None)
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self, work: Callable[[], None]) -> None:
         with self._door:
-            while self._users:
-                time.sleep(0.001)
-            yield
+            self._seats.wait_until_empty()
+            work()

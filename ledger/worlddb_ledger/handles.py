@@ -1,7 +1,6 @@
 """Opens RocksDB, to own it or to follow its owner, and recovers from what a crash or a power loss has left."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.families import Family, Row
 from worlddb_ledger.gaps import as_if_cut, cut_file, cuts_to_try, find_gap, garbled_files, has_first_log
 from worlddb_ledger.guards import Translation, lost_writes
+from worlddb_ledger.pinning import Pinned, layout_of
 from worlddb_ledger.tuning import Buffers, family_options
 from worlddb_ledger.watermark import Watermark
 
@@ -21,13 +21,17 @@ class Handles:
     """They hold RocksDB's lock until they are dropped. `Storage` keeps calls away while they change."""
 
     def __init__(self, path: Path, follow_in: Path | None, buffers: Buffers) -> None:
-        self._path, self._follow_in, self._buffers = path, follow_in, buffers
+        self._owners_path, self._follow_in, self._buffers = path, follow_in, buffers
+        self._pinned = None if follow_in is None else Pinned(path, follow_in / "ledger")
+        self._path = path if self._pinned is None else self._pinned.folder
         # No local variable may hold one of these: a traceback would keep it, and with it the lock.
         self.families: dict[Family, Any] = {}
         self.batch_handles: dict[Family, Any] = {}
         # Whether the handles only read, and stand in for ones that could not be opened.
         self.is_frozen = False
         self.last_head = b""
+        # The owner's files just before they were pinned. None until `follow` has ended.
+        self._followed: dict[str, int] | None = None
 
     def own(self, create: bool) -> None:
         with Translation():
@@ -66,9 +70,29 @@ class Handles:
         number: int = self.families[Family.SETTINGS].property_int_value("rocksdb.min-log-number-to-keep")
         return number
 
+    def catch_up(self) -> bool:
+        """Read on in the owner's write-ahead log. Return False if it takes `follow` to bring the owner's writes.
+
+        That is so after any flush. RocksDB could follow one, but would keep what it read from a log that is gone
+        above the tables that replace it, and so show what was erased.
+        """
+        if self._pinned is None or not self._pinned.is_whole():
+            return False
+        if layout_of(self._owners_path, with_log_sizes=self.is_frozen) != self._followed:
+            return False
+        if not self.is_frozen:
+            self.families[Family.SETTINGS].try_catch_up_with_primary()
+        return True
+
     def follow(self) -> None:
+        """Open afresh the files that the owner has now."""
+        if self._pinned is None:
+            raise ValueError("The owner has nobody to follow.")
+        self._followed = None
         with Translation():
-            synced, self._followed_logs = Watermark.read(self._path), self._log_sizes()
+            synced = Watermark.read(self._owners_path)
+            layouts = [layout_of(self._owners_path, with_log_sizes=each) for each in (False, True)]
+            self._pinned.renew()
             is_garbled = bool(garbled_files(self._path))
         try:
             if is_garbled:
@@ -80,11 +104,10 @@ class Handles:
             # Nothing can be followed past what a power loss left, until an owner has opened the store again.
             self.freeze()
         with Translation():
-            # An open that crossed the owner's flush can miss commits, which a catch-up then brings.
-            for _ in range(3):
-                if not self.is_frozen and not self._reaches(synced):
-                    self.families[Family.SETTINGS].try_catch_up_with_primary()
             self._check_reaches(synced)
+            # RocksDB holds the tables itself now.
+            self._pinned.release(".sst")
+        self._followed = layouts[self.is_frozen]
 
     def _open_secondary(self) -> None:
         """This mode passes over a table that it cannot read, and then shows its family as empty."""
@@ -93,11 +116,8 @@ class Handles:
         with Translation():
             seen = {Path(file["name"]).name for file in self.families[Family.SETTINGS].live_files()}
         if {file.name for file in self._path.glob("*.sst")} - seen:
-            # A plain read-only open does raise. It may also meet the owner deleting files, so it gets a second try.
-            try:
-                self.freeze()
-            except StoreCorrupt:
-                self.freeze()
+            # A plain read-only open does raise.
+            self.freeze()
             self._open(self._path, access, hold_files=True)
         self.is_frozen = False
 
@@ -137,22 +157,17 @@ class Handles:
         if hold_files:
             # A follower must hold every file open, since the owner deletes them as it compacts.
             options["default"].set_max_open_files(-1)
-        with Translation():
-            root = rocksdict.Rdict(str(path), options["default"], options, access)
-        self.families = {family: root.get_column_family(family.value) for family in Family}
-        self.batch_handles = {family: root.get_column_family_handle(family.value) for family in Family}
-
-    def is_behind(self) -> bool:
-        """Whether an owner has written since `follow`."""
-        return self._log_sizes() != self._followed_logs
-
-    def _log_sizes(self) -> dict[str, int]:
-        sizes = {}
-        for log in self._path.glob("*.log"):
-            # An owner deletes them as it goes.
-            with suppress(FileNotFoundError):
-                sizes[log.name] = log.stat().st_size
-        return sizes
+        root = None
+        try:
+            with Translation():
+                root = rocksdict.Rdict(str(path), options["default"], options, access)
+            self.families, self.batch_handles = (
+                {family: root.get_column_family(family.value) for family in Family},
+                {family: root.get_column_family_handle(family.value) for family in Family},
+            )
+        finally:
+            # A traceback would keep it, and with it the lock.
+            del root
 
     def reached(self) -> Watermark:
         head = self.last_head
@@ -173,8 +188,12 @@ class Handles:
 
     def drop(self) -> None:
         # RocksDB closes when the last of these goes. rocksdict's `close` does no more than that, and flush one family.
-        self.batch_handles.clear()
-        self.families.clear()
+        try:
+            self.batch_handles.clear()
+        finally:
+            self.families.clear()
+        if self._pinned is not None:
+            self._pinned.release()
 
     def read_run(self, family: Family, prefix: bytes, position: bytes, reverse: bool, count: int) -> list[Row]:
         # rocksdict's bounds are unsound and its `items` stops silently at a bad block, so seek, compare and ask.

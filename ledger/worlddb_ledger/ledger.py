@@ -1,5 +1,6 @@
 """Commits: one at a time, one atomic batch each, made durable in groups."""
 
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable
@@ -9,9 +10,9 @@ from typing import TypeVar
 
 from worlddb_ledger.ahead import drop_ahead, write_ahead
 from worlddb_ledger.draft import Draft
-from worlddb_ledger.errors import OutcomeUnknown, Unavailable
+from worlddb_ledger.errors import Error, OutcomeUnknown, Unavailable
 from worlddb_ledger.families import Family
-from worlddb_ledger.files import sync_path
+from worlddb_ledger.files import sync_logs
 from worlddb_ledger.folder import Folder
 from worlddb_ledger.merkle import TREE, peaks_of
 from worlddb_ledger.reader import Reader
@@ -41,16 +42,19 @@ class Ledger(Reader):
         self.read_only = read_only
         self.clock_us = clock_us
         self._sync = sync
-        self._writing = threading.Lock()
-        self._syncing = threading.Condition()
-        self._sync_running = False
+        # Taken in this order.
+        self._writing, self._syncing = threading.Lock(), threading.Lock()
         # Rises when a write or a sync fails. A commit of an earlier epoch may have been lost.
         self._epoch = self._open_epoch = 0
         self._may_have_vectors_ahead = False
+        # Set while a commit is being written, and so afterwards if that was interrupted.
+        self._is_tip_in_doubt = False
         with ExitStack() as resources:
             self.folder = Folder(path, read_only=read_only)
             resources.callback(self.folder.release)
-            scratch = Path(resources.enter_context(tempfile.TemporaryDirectory())) if read_only else None
+            # Not a `TemporaryDirectory`, which a forked child would delete as it left.
+            if scratch := Path(tempfile.mkdtemp(prefix="worlddb-follower-")) if read_only else None:
+                resources.callback(shutil.rmtree, scratch, ignore_errors=True)
             self.storage = Storage(
                 self.folder.ledger, create=self.folder.is_new, follow_in=scratch, buffers=buffers or Buffers()
             )
@@ -126,9 +130,11 @@ class Ledger(Reader):
                     self.storage.merge_small_files()
 
     def _make_ready(self) -> None:
-        """Put right what a failed write, or a crash, has left."""
+        """Put right what a failed or an interrupted write, or a crash, has left."""
         if self._open_epoch != self._epoch:
             self._recover()
+        if self._is_tip_in_doubt:
+            self._write_after(self.last_tip())
         if self._may_have_vectors_ahead:
             try:
                 drop_ahead(self.storage)
@@ -140,15 +146,13 @@ class Ledger(Reader):
     def _load_tip(self) -> None:
         tip = self.last_tip()
         if self.read_only:
-            # A catch-up that crossed the owner's flush can hold a commit's head without its nodes. The next has both.
-            self.storage.catch_up()
-            # The owner may not have synced this commit yet, and nobody may see it before that.
-            for log in self.folder.ledger.glob("*.log"):
-                with suppress(FileNotFoundError):
-                    sync_path(log)
-        self._peaks = peaks_of(self.subtree, 0, tip.tx)
-        self._written = self.durable = tip
-        self._may_have_vectors_ahead = not self.read_only
+            sync_logs(self.folder.ledger)
+        self._write_after(tip)
+        self.durable = tip
+
+    def _write_after(self, tip: Tip) -> None:
+        self._peaks, self._written = peaks_of(self.subtree, 0, tip.tx), tip
+        self._may_have_vectors_ahead, self._is_tip_in_doubt = not self.read_only, False
 
     def _write(self, draft: Draft) -> None:
         commit = Commit(draft.tx, draft.recorded_at, draft.entries)
@@ -157,46 +161,37 @@ class Ledger(Reader):
         changes = draft.overlay.changes
         changes[Family.LOG][pack(tip.tx)] = encode(commit)
         changes[Family.HEADS][pack(tip.tx)] = encode(tip)
+        self._is_tip_in_doubt = True
         try:
             write_ahead(self.storage, changes, draft.previous.node_count)
             self.storage.write(changes)
-            self._peaks, self._written = peaks, tip
-        except BaseException as error:
+        except Error as error:
             self._epoch += 1
             if isinstance(error, Unavailable):
                 raise _outcome_unknown(error) from error
             raise
+        self._peaks, self._written, self._is_tip_in_doubt = peaks, tip, False
 
     def _await_durable(self, tip: Tip, epoch: int) -> None:
         """The first thread to arrive syncs for all that have written by then."""
-        with self._syncing:
-            while self._sync_running and self.durable.tx < tip.tx:
-                self._syncing.wait()
-            if epoch != self._epoch:
-                raise _outcome_unknown("A write beside it failed.")
-            if self.durable.tx >= tip.tx:
-                return
-            if not self._sync:
-                self.durable = tip
-                return
-            self._sync_running = True
-        try:
-            target = self._written
-            self.storage.sync()
-            self.durable = target
-        except Unavailable as error:
-            self._epoch += 1
-            raise _outcome_unknown(error) from error
-        finally:
+        if self.durable.tx < tip.tx:
             with self._syncing:
-                self._sync_running = False
-                self._syncing.notify_all()
+                if epoch == self._epoch and self.durable.tx < tip.tx:
+                    target = self._written
+                    try:
+                        if self._sync:
+                            self.storage.sync()
+                    except Unavailable as error:
+                        self._epoch += 1
+                        raise _outcome_unknown(error) from error
+                    self.durable = target
+                    return
+        if epoch != self._epoch:
+            raise _outcome_unknown("A write beside it failed.")
 
     def _recover(self) -> None:
         """Learn from the disk which commits were stored. Opening makes those durable."""
         with self._syncing:
-            while self._sync_running:
-                self._syncing.wait()
             try:
                 self.storage.reopen()
                 self._load_tip()

@@ -11,7 +11,7 @@ from pathlib import Path
 import rocksdict
 
 from worlddb_ledger.courtesy import LIGHT, courteously
-from worlddb_ledger.errors import Error, StoreCorrupt, Unavailable
+from worlddb_ledger.errors import Error, StoreCorrupt
 from worlddb_ledger.families import Changes, Family, Row
 from worlddb_ledger.forking import Process
 from worlddb_ledger.guards import Translation, Use, translate
@@ -47,26 +47,17 @@ class Storage:
             raise
 
     def get(self, family: Family, key: bytes) -> bytes | None:
-        with self._use:
-            value: bytes | None = self._db.families[family].get(key)
-            return value
+        return self._use.shared(self._get, family, key)
 
     def get_many(self, family: Family, keys: list[bytes]) -> list[bytes | None]:
-        # A multi-get gives up the GIL, which costs more than a few single gets when other threads are busy.
-        with self._use:
-            tables = self._db.families
-            values: list[bytes | None] = (
-                tables[family].get(keys) if len(keys) > 32 else [tables[family].get(key) for key in keys]
-            )
-            return values
+        return self._use.shared(self._get_many, family, keys)
 
     def scan(self, family: Family, prefix: bytes = b"", start: bytes = b"", reverse: bool = False) -> Iterator[Row]:
         # Rows are fetched in growing runs, because an iterator that outlived a call would keep the store locked.
         position = prefix + (start or (b"\xff" * 64 if reverse else b""))
         count, skip = 8, 0
         while True:
-            with self._use:
-                rows = self._db.read_run(family, prefix, position, reverse, count)
+            rows = self._use.shared(self._db.read_run, family, prefix, position, reverse, count)
             if skip and rows and prefix + rows[0][0] == position:
                 yield from rows[1:]
             else:
@@ -77,113 +68,135 @@ class Storage:
 
     def used_prefixes(self, family: Family, prefixes: Iterable[bytes]) -> set[bytes]:
         """Return those that some key starts with."""
-        # Making an iterator costs more than a seek, and in order one seek often passes many prefixes.
-        with self._use:
-            cursor = self._db.families[family].iter()
-            try:
-                used, key = set(), None
-                for prefix in courteously(sorted(prefixes), LIGHT):
-                    if key is None or key < prefix:
-                        cursor.seek(prefix)
-                        if not cursor.valid():
-                            break
-                        key = cursor.key()
-                    if key.startswith(prefix):
-                        used.add(prefix)
-                cursor.status()
-                return used
-            finally:
-                del cursor
+        return self._use.shared(self._used_prefixes, family, sorted(prefixes))
 
     def write(self, changes: Changes) -> None:
         """Apply all or none. It survives a crash of the process on return, and a power loss after `sync`."""
-        with self._use:
-            self._check_writable()
-            batch = rocksdict.WriteBatch(raw_mode=True)
-            for family, rows in changes.items():
-                # RocksDB inserts keys faster in order, and holds the GIL meanwhile.
-                for key in courteously(sorted(rows), LIGHT) if rows else ():
-                    if (value := rows[key]) is None:
-                        batch.delete(key, self._db.batch_handles[family])
-                    else:
-                        batch.put(key, value, self._db.batch_handles[family])
-            self._db.families[Family.SETTINGS].write(batch)
-            if heads := changes.get(Family.HEADS):
-                self._db.last_head = (
-                    self._db.find_last_head() if None in heads.values() else max(self._db.last_head, *heads)
-                )
+        self._use.shared(self._write, changes)
 
     def sync(self) -> None:
+        self._use.shared(self._sync)
+
+    def flush(self) -> None:
+        """Move every family out of the write-ahead log, which the next open would otherwise replay."""
+        self._use.shared(self._flush)
+
+    def compact(self, families: list[Family]) -> None:
+        """Rewrite every file of the families. Unforced, RocksDB would move some of them unread."""
+        for family in families:
+            self._use.shared(self._compact, family)
+
+    def merge_small_files(self) -> None:
+        """Each close leaves a file per family. Where keys only rise these do not overlap, so RocksDB leaves them."""
+        self._use.shared(self._merge_small_files)
+
+    def catch_up(self) -> None:
+        if not self._use.shared(self._db.catch_up):
+            self._use.exclusive(self._db.follow)
+
+    def reopen(self) -> None:
+        """After a failed write, RocksDB refuses all others until it is opened again. If this fails, reads go on."""
+        self._use.exclusive(self._reopen)
+
+    def close(self) -> None:
+        self._use.exclusive(self._db.drop)
+
+    def _get(self, family: Family, key: bytes) -> bytes | None:
+        value: bytes | None = self._db.families[family].get(key)
+        return value
+
+    def _get_many(self, family: Family, keys: list[bytes]) -> list[bytes | None]:
+        # A multi-get gives up the GIL, which costs more than a few single gets when other threads are busy.
+        tables = self._db.families
+        values: list[bytes | None] = (
+            tables[family].get(keys) if len(keys) > 32 else [tables[family].get(key) for key in keys]
+        )
+        return values
+
+    def _used_prefixes(self, family: Family, prefixes: list[bytes]) -> set[bytes]:
+        # Making an iterator costs more than a seek, and in order one seek often passes many prefixes.
+        cursor = self._db.families[family].iter()
+        try:
+            used, key = set(), None
+            for prefix in courteously(prefixes, LIGHT):
+                if key is None or key < prefix:
+                    cursor.seek(prefix)
+                    if not cursor.valid():
+                        break
+                    key = cursor.key()
+                if key.startswith(prefix):
+                    used.add(prefix)
+            cursor.status()
+            return used
+        finally:
+            del cursor
+
+    def _write(self, changes: Changes) -> None:
+        self._check_writable()
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for family, rows in changes.items():
+            # RocksDB inserts keys faster in order, and holds the GIL meanwhile.
+            for key in courteously(sorted(rows), LIGHT) if rows else ():
+                if (value := rows[key]) is None:
+                    batch.delete(key, self._db.batch_handles[family])
+                else:
+                    batch.put(key, value, self._db.batch_handles[family])
+        self._db.families[Family.SETTINGS].write(batch)
+        if heads := changes.get(Family.HEADS):
+            self._db.last_head = (
+                self._db.find_last_head() if None in heads.values() else max(self._db.last_head, *heads)
+            )
+
+    def _sync(self) -> None:
         # A synced write would hold the GIL while the disk works. This does not.
-        with self._use, self._syncing:
+        with self._syncing:
             self._check_writable()
             reached = self._db.reached()
             self._db.families[Family.SETTINGS].flush_wal(True)
             reached.note(self._path)
 
-    def flush(self) -> None:
-        """Move every family out of the write-ahead log, which the next open would otherwise replay."""
-        with self._use:
-            self._check_writable()
-            reached = self._db.reached()
-            # Heads go last: the watermark takes a head as the sign that its whole commit is there.
-            for family in sorted(Family, key=lambda family: family is Family.HEADS):
-                self._db.families[family].flush()
-            with self._syncing:
-                max(reached, Watermark.read(self._path) or reached).note(self._path)
+    def _flush(self) -> None:
+        self._check_writable()
+        reached = self._db.reached()
+        # Heads go last: the watermark takes a head as the sign that its whole commit is there.
+        for family in sorted(Family, key=lambda family: family is Family.HEADS):
+            self._db.families[family].flush()
+        with self._syncing:
+            max(reached, Watermark.read(self._path) or reached).note(self._path)
 
-    def compact(self, families: list[Family]) -> None:
-        """Rewrite every file of the families. Unforced, RocksDB would move some of them unread."""
-        for family in families:
-            with self._use:
-                self._check_writable()
-                files, errors = self._files_of(family), self._background_errors()
-                self._db.families[family].compact_range(None, None, forced_compaction())
-                # rocksdict drops a compaction's status, so a full disk would pass for success.
-                if self._background_errors() > errors or files & self._files_of(family):
-                    raise translate("the ledger's files could not be rewritten")
+    def _compact(self, family: Family) -> None:
+        self._check_writable()
+        files, errors = self._files_of(family), self._background_errors()
+        self._db.families[family].compact_range(None, None, forced_compaction())
+        # rocksdict drops a compaction's status, so a full disk would pass for success.
+        if self._background_errors() > errors or files & self._files_of(family):
+            raise translate("the ledger's files could not be rewritten")
 
-    def merge_small_files(self) -> None:
-        """Each close leaves a file per family. Where keys only rise these do not overlap, so RocksDB leaves them."""
-        with self._use:
-            self._check_writable()
-            files = sorted(self._db.families[Family.SETTINGS].live_files(), key=itemgetter("start_key"))
-            for family in Family:
-                numbers = self._files_of(family)
-                own = (file for file in files if int(Path(file["name"]).stem) in numbers)
-                for is_small, group in groupby(own, lambda file: file["size"] < _SMALL_FILE_BYTES):
-                    if is_small and len(run := list(group)) > _SMALL_FILES_MAX:
-                        self._db.families[family].compact_range(
-                            run[0]["start_key"], run[-1]["start_key"], forced_compaction()
-                        )
+    def _merge_small_files(self) -> None:
+        self._check_writable()
+        files = sorted(self._db.families[Family.SETTINGS].live_files(), key=itemgetter("start_key"))
+        for family in Family:
+            numbers = self._files_of(family)
+            own = (file for file in files if int(Path(file["name"]).stem) in numbers)
+            for is_small, group in groupby(own, lambda file: file["size"] < _SMALL_FILE_BYTES):
+                if is_small and len(run := list(group)) > _SMALL_FILES_MAX:
+                    self._db.families[family].compact_range(
+                        run[0]["start_key"], run[-1]["start_key"], forced_compaction()
+                    )
 
-    def catch_up(self) -> None:
-        if not self._db.is_frozen:
-            with self._use:
-                self._db.families[Family.SETTINGS].try_catch_up_with_primary()
-        elif self._db.is_behind():
-            with self._use.exclusive():
-                self._db.follow()
-
-    def reopen(self) -> None:
-        """After a failed write, RocksDB refuses all others until it is opened again. If this fails, reads go on."""
-        with self._use.exclusive():
-            with Translation():
-                # Every open rewrites this file, even one that only reads. Keep the handles until that can be done.
-                (self._path / "rocksdict-config.json").write_bytes(b"{}")
+    def _reopen(self) -> None:
+        with Translation():
+            # Every open rewrites this file, even one that only reads. Keep the handles until that can be done.
+            (self._path / "rocksdict-config.json").write_bytes(b"{}")
+        try:
             if not self._db.is_frozen:
                 self._db.drop()
-            try:
-                self._db.own(create=False)
-            except Unavailable:
-                if not self._db.families:
-                    with suppress(Error):
-                        self._db.freeze()
-                raise
-
-    def close(self) -> None:
-        with self._use.exclusive():
-            self._db.drop()
+            self._db.own(create=False)
+        except BaseException:
+            if not self._db.families:
+                with suppress(Error):
+                    self._db.freeze()
+            raise
 
     def _check_writable(self) -> None:
         if self._db.is_frozen:

@@ -9,7 +9,7 @@ from worlddb.api.world import World
 from worlddb.executor import Executor
 from worlddb.inputs.values import WorldPath, as_path
 from worlddb.results import Receipt
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.errors import Error, InvalidInput
 
 
 class Transaction:
@@ -20,7 +20,7 @@ class Transaction:
 
     def __init__(self, executor: Executor) -> None:
         self._batch = executor.batch()
-        self._is_open = self._was_entered = False
+        self._is_open = self._was_entered = self._was_interrupted = False
         # Threads may share one: a write is either in the commit, or refused.
         self._buffering = threading.RLock()
         self._receipt: Receipt | None = None
@@ -36,6 +36,7 @@ class Transaction:
             self._is_open = False
         try:
             if kind is None:
+                self._check_whole()
                 self._receipt = self._batch.commit()
         finally:
             self._batch.discard()
@@ -55,4 +56,16 @@ class Transaction:
         with self._buffering:
             if not self._is_open:
                 raise InvalidInput("This transaction is not open. Write inside its with block.")
-            return self._batch.add(request)
+            self._check_whole()
+            try:
+                return self._batch.add(request)
+            except Error:
+                raise
+            except BaseException:
+                self._was_interrupted = True
+                raise
+
+    def _check_whole(self) -> None:
+        """An interrupted write may be half buffered."""
+        if self._was_interrupted:
+            raise InvalidInput("A write of this transaction was interrupted, so none is stored. Run it again.")

@@ -3,9 +3,8 @@
 import logging
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from worlddb.index.ann import Ann, Built
@@ -15,9 +14,10 @@ from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, save_files, write_manifest
 from worlddb.index.view import View
 from worlddb_kernels.ann import ROWS_MIN, Method
-from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.errors import Error, Unavailable
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
+from worlddb_ledger.threads import start_thread
 from worlddb_ledger.worlds import Worlds
 
 _log = logging.getLogger("worlddb")
@@ -37,9 +37,8 @@ class Index:
         self._ledger, self._folder = ledger, ledger.folder.index
         self._projector = Projector(ledger, worlds)
         # Taken in this order.
-        self._saving, self._advancing = threading.RLock(), threading.Lock()
-        self._saver = ThreadPoolExecutor(1, "worlddb-index")
-        self._pending: Future[None] | None = None
+        self._in_background, self._saving, self._advancing = threading.Lock(), threading.RLock(), threading.Lock()
+        self._is_closing = False
         self._ann_builder = AnnBuilder(self, may_use_gpu)
         self._fixed_segments = 0
         self._save_from_rows = _TAIL_ROWS
@@ -62,19 +61,16 @@ class Index:
     def keep_up(self, tip: Tip, nodes_added: int) -> None:
         """Called by a writer. A large commit is indexed before it is shown; a small one never waits for another."""
         is_large = nodes_added >= _UNINDEXED_NODES_MAX
-        if tip.node_count - self.view.tip.node_count >= _UNINDEXED_NODES_MAX and self._advancing.acquire(is_large):
-            try:
-                self._advance(tip)
-            finally:
-                self._advancing.release()
-        if is_large and self._pending is not None and _tail_rows(self.view) > self._tail_rows_max:
-            self._pending.result()
+        waiting = tip.node_count - self.view.tip.node_count
+        if waiting >= _UNINDEXED_NODES_MAX and (is_large or not self._advancing.locked()):
+            self.at(tip)
+        if is_large and _tail_rows(self.view) > self._tail_rows_max:
+            self._save_while_long()
 
     def follow(self) -> None:
         """In a read-only store, take up what the owner has saved, so that our own tail stays short."""
         if (stamp := self._stamp()) != self._manifest_stamp:
             with self._advancing:
-                self._manifest_stamp = stamp
                 if (loaded := self._load(self.view.generation)) is not None:
                     # An index that has been read in already is not read again.
                     kept = {
@@ -82,13 +78,14 @@ class Index:
                     }
                     loaded = replace(loaded, anns=loaded.anns | kept)
                     self.view = self._projector.extend(loaded, max(loaded.tip, self.view.tip, key=lambda t: t.tx))
+                self._manifest_stamp = stamp
 
     def save(self, *, thoroughly: bool = False) -> None:
         with self._saving:
-            with self._advancing:
-                view = self.view
-                self._fixed_segments = len(view.segments)
             try:
+                with self._advancing:
+                    view = self.view
+                    self._fixed_segments = len(view.segments)
                 saved = save_files(view, self._folder, thoroughly=thoroughly)
                 write_manifest(saved, self._folder)
                 with self._advancing:
@@ -135,12 +132,10 @@ class Index:
         with self._saving:
             if damaged is not None and damaged.bitmaps is not self.view.bitmaps:
                 return
-            with self.replacement(start or View(generation=self.view.generation), self._ledger.durable) as use:
-                use()
+            self.replace(start or View(generation=self.view.generation), self._ledger.durable, lambda _, use: use())
 
-    @contextmanager
-    def replacement(self, view: View, target: Tip) -> Iterator[Callable[[], None]]:
-        """Extend `view` to `target` beside the view in use, and yield the call that puts it in that one's place."""
+    def replace(self, view: View, target: Tip, switch: Callable[[View, Callable[[], None]], None]) -> None:
+        """Extend `view` to `target` beside the view in use. `switch` gets it, and the call that puts it in use."""
         with self._saving:
             on_disk = not self._ledger.read_only
             while view.tip.tx < target.tx:
@@ -159,7 +154,7 @@ class Index:
                     self.view = self._projector.extend(view, max(view.tip, self.view.tip, key=lambda tip: tip.tx))
                     self._saved_tx = 0
 
-            yield use
+            switch(view, use)
             if on_disk:
                 self._save_quietly()
 
@@ -169,10 +164,11 @@ class Index:
 
     def close(self) -> None:
         self._ann_builder.close()
-        self._saver.shutdown()
-        if not self._ledger.read_only and self._saved_tx < self._ledger.durable.tx:
-            self.at(self._ledger.durable)
-            self._save_quietly()
+        self._is_closing = True
+        with self._saving:
+            if not self._ledger.read_only and self._saved_tx < self._ledger.durable.tx:
+                self.at(self._ledger.durable)
+                self._save_quietly()
 
     def release(self) -> None:
         """Unmap the files."""
@@ -181,15 +177,26 @@ class Index:
     def _advance(self, tip: Tip) -> None:
         if self.view.tip.tx < tip.tx:
             self.view = self._projector.extend(self.view, tip, self._fixed_segments)
-        is_idle = self._pending is None or self._pending.done()
-        if is_idle and not self._ledger.read_only and _tail_rows(self.view) >= self._save_from_rows:
-            # Refused once the store or the interpreter is closing.
+        if self._is_due_a_save() and not self._in_background.locked():
+            # Refused once the interpreter is closing.
             with suppress(RuntimeError):
-                self._pending = self._saver.submit(self._save_while_long)
+                start_thread(self._save_in_background, "worlddb-index")
+
+    def _is_due_a_save(self) -> bool:
+        return not (self._ledger.read_only or self._is_closing) and _tail_rows(self.view) >= self._save_from_rows
+
+    def _save_in_background(self) -> None:
+        try:
+            with self._in_background:
+                self._save_while_long()
+        except (Error, Damaged) as error:
+            _log.warning("The projections were not saved: %s", error)
 
     def _save_while_long(self) -> None:
-        while _tail_rows(self.view) >= self._save_from_rows and self._save_quietly():
-            pass
+        while self._is_due_a_save():
+            with self._saving:
+                if self._is_due_a_save() and not self._save_quietly():
+                    return
 
     def _save_quietly(self) -> bool:
         """Nobody waits for this save, and the ledger holds everything, so a failure goes to the log and `stats`."""

@@ -9,7 +9,8 @@ from worlddb import requests
 from worlddb.executor import is_write
 from worlddb.remote import wire
 from worlddb.results import Receipt
-from worlddb_ledger.errors import InvalidInput, OutcomeUnknown, Unavailable
+from worlddb_ledger.errors import Error, InvalidInput, OutcomeUnknown, Unavailable
+from worlddb_ledger.threads import Seats
 
 # Long enough for a supervisor to start a server again.
 RETRY_S = 30.0
@@ -38,8 +39,8 @@ class RemoteExecutor:
     """Threads may share it, and it survives a fork. Each call under way has a connection of its own."""
 
     def __init__(self, transport: Transport) -> None:
-        self._transport, self._pid, self._is_closed = transport, os.getpid(), False
-        self._idle: list[Connection] = []
+        self._transport, self._is_closed = transport, False
+        self._begin_in_this_process()
         # A wrong address or token shows here, at once.
         self.send(wire.encode_call("run", requests.GetHead()), patience_s=0)
 
@@ -53,11 +54,45 @@ class RemoteExecutor:
         return _RemoteBatch(self)
 
     def close(self) -> None:
+        """Waits for the calls under way."""
+        self._finish_interrupted()
         self._is_closed = True
-        while self._idle:
-            self._idle.pop().close()
+        self._calls.wait_until_empty()
+        for connection in self._connections.copy():
+            self._drop(connection)
 
     def send(self, call: bytes, writes: bool = False, patience_s: float | None = None) -> Any:
+        self._finish_interrupted()
+        try:
+            with self._calls.own.lock:
+                return self._send(call, writes, patience_s)
+        except Error:
+            raise
+        except BaseException:
+            if writes:
+                self._interrupted.add(call)
+            raise
+
+    def _begin_in_this_process(self) -> None:
+        self._calls = Seats()
+        # All that are open, since an interrupt can leave one neither idle nor in use.
+        self._connections: set[Connection] = set()
+        self._idle: list[Connection] = []
+        # The writes that were interrupted, which the server may still be working on.
+        self._interrupted: set[bytes] = set()
+        self._pid = os.getpid()
+
+    def _finish_interrupted(self) -> None:
+        """Send them again and wait, so that none can turn up after a read that did not show it."""
+        if self._pid != os.getpid():
+            self._begin_in_this_process()
+        for call in self._interrupted.copy():
+            # Its caller has had the interrupt, and counts on nothing.
+            with suppress(Error), self._calls.own.lock:
+                self._send(call, True, 0)
+            self._interrupted.discard(call)
+
+    def _send(self, call: bytes, writes: bool, patience_s: float | None) -> Any:
         deadline, pause_s, lost = None, 0.01, 0
         while True:
             connection = None
@@ -82,25 +117,24 @@ class RemoteExecutor:
                 raise Unavailable(f"{cause} Check the address, and that worlddb serve is running.")
             time.sleep(pause_s := min(2 * pause_s, 1.0))
         self._idle.append(connection)
-        if self._is_closed:
-            self.close()
         return wire.decode_reply(reply)
 
     def _take(self) -> Connection:
         if self._is_closed:
             raise InvalidInput("This store is closed. Open it again.")
-        if self._pid != os.getpid():
-            self._pid, self._idle = os.getpid(), []
         with suppress(IndexError):
             return self._idle.pop()
-        return self._transport.connect()
+        self._connections.add(connection := self._transport.connect())
+        return connection
 
     def _drop(self, connection: Connection | None) -> None:
-        if connection is not None:
-            connection.close()
+        """Close it, and the idle ones."""
         with suppress(IndexError):
             while True:
-                self._idle.pop().close()
+                if connection is not None:
+                    connection.close()
+                    self._connections.discard(connection)
+                connection = self._idle.pop()
 
 
 class _RemoteBatch:

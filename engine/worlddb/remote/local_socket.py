@@ -49,10 +49,11 @@ class Frames:
         try:
             with socket_name(store) as name:
                 connection.connect(name)
+            return cls(connection)
         except BaseException:
-            connection.close()
+            # The reader's share of it may be kept by a traceback, so `close` would leave it open.
+            os.close(connection.detach())
             raise
-        return cls(connection)
 
     def send(self, message: bytes) -> None:
         self._socket.sendall(len(message).to_bytes(8) + message)

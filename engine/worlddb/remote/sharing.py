@@ -12,6 +12,7 @@ import msgspec
 from worlddb.remote import wire
 from worlddb.remote.local_socket import Frames, taking_turns
 from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger.threads import uninterrupted
 
 
 class SharedTransport:
@@ -24,15 +25,18 @@ class SharedTransport:
             with suppress(FileNotFoundError, ConnectionRefusedError):
                 return Frames.to(self._store)
             self._store.mkdir(parents=True, exist_ok=True)
-            with taking_turns(self._store):
-                with suppress(FileNotFoundError, ConnectionRefusedError):
-                    return Frames.to(self._store)
-                self._start()
-                return Frames.to(self._store)
+            return uninterrupted(self._connect_or_start)
         except (FileExistsError, NotADirectoryError):
             raise InvalidInput(f"{self._store} is a file, and a store is a folder. Choose another path.") from None
         except PermissionError as error:
             raise Unavailable(f"Cannot use {self._store}: {error.strerror}. Only its owner can share it.") from None
+
+    def _connect_or_start(self) -> Frames:
+        with taking_turns(self._store):
+            with suppress(FileNotFoundError, ConnectionRefusedError):
+                return Frames.to(self._store)
+            self._start()
+            return Frames.to(self._store)
 
     def _start(self) -> None:
         # -P keeps a folder named worlddb in the working directory from being run instead.

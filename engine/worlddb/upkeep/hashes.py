@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from blake3 import blake3
@@ -10,17 +9,21 @@ from blake3 import blake3
 from worlddb.requests import GetWorldHash, OnProgress
 from worlddb.store import Store
 from worlddb.upkeep.outer_definitions import outer_definitions
+from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.merkle import TREE
 from worlddb_ledger.seal import Seal
 from worlddb_ledger.seal_audit import find_seal_problem
 from worlddb_ledger.snapshot import snapshot
 
+_ATTEMPTS = 100
+
 _seals: WeakKeyDictionary[Store, tuple[threading.Lock, Seal]] = WeakKeyDictionary()
 
 
 def world_hash(store: Store, request: GetWorldHash) -> str:
-    with _seal_of(store) as seal:
-        while True:
+    lock, seal = _seal_of(store)
+    with lock:
+        for _ in range(_ATTEMPTS):
             # Nothing is outside the root, so it needs no projections.
             view = store.view() if request.world else None
             tip = store.tip() if view is None else view.tip
@@ -30,6 +33,7 @@ def world_hash(store: Store, request: GetWorldHash) -> str:
             if (root := seal.root(world.number, tip.tx)) is not None:
                 outer = [] if view is None else outer_definitions(store, view, world.number)
                 return blake3(b"\x02" + root + b"".join(outer)).hexdigest()
+    raise Unavailable("The owner saved its hashes during each attempt to read them. Try again.")
 
 
 def check_hashes(store: Store, progress: OnProgress) -> Iterator[str]:
@@ -40,12 +44,10 @@ def check_hashes(store: Store, progress: OnProgress) -> Iterator[str]:
 
 
 def forget_hashes(store: Store) -> None:
-    with _seal_of(store) as seal:
+    lock, seal = _seal_of(store)
+    with lock:
         seal.forget()
 
 
-@contextmanager
-def _seal_of(store: Store) -> Iterator[Seal]:
-    lock, seal = _seals.get(store) or _seals.setdefault(store, (threading.Lock(), Seal(store.ledger)))
-    with lock:
-        yield seal
+def _seal_of(store: Store) -> tuple[threading.Lock, Seal]:
+    return _seals.get(store) or _seals.setdefault(store, (threading.Lock(), Seal(store.ledger)))

@@ -1,10 +1,11 @@
 """`reembed`: fills the next generation of vectors with another model, switches to it, and deletes the last."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
+from worlddb.capacity import check_capacity
 from worlddb.consolidate.workers import Workers, result_of
 from worlddb.index.view import View
 from worlddb.models.embedders import Embedder, make_embedder
@@ -41,12 +42,10 @@ def is_embedded_by(store: Store, model: Embedder) -> bool:
 
 def reembed_with(store: Store, model: Embedder, progress: OnProgress, workers: Workers | None = None) -> None:
     """`workers` have the same model, and embed all but what is written while they work."""
-    if not store.reembedding.acquire(blocking=False):
+    if store.reembedding.locked():
         raise Rejected("This store is being embedded again already. Wait for that call to return.")
-    try:
+    with store.reembedding:
         _reembed(store, model, progress, workers)
-    finally:
-        store.reembedding.release()
 
 
 def _reembed(store: Store, model: Embedder, progress: OnProgress, workers: Workers | None) -> None:
@@ -67,15 +66,18 @@ def _reembed(store: Store, model: Embedder, progress: OnProgress, workers: Worke
     filling = _Filling(ledger, Embedding(ledger, model, store.device.choice, target), spare.cursor if spare else 0)
     filled = filling.catch_up(progress, workers)
 
-    def switch(draft: Draft) -> None:
+    def switch(view: View, draft: Draft) -> None:
         filling.finish(draft)
         write_embedder(draft, target)
         write_spare(draft, Spare(store.embedding.record, draft.node_count))
+        check_capacity(draft, view)
 
-    with store.index.replacement(View(generation=target.generation), filled) as use_view:
+    def go_over(view: View, use_view: Callable[[], None]) -> None:
         # Projecting took a while, and writes went on.
         filling.catch_up(lambda *_: None)
-        store.switch_embedder(filling.embedding, switch, use_view)
+        store.switch_embedder(filling.embedding, partial(switch, view), use_view)
+
+    store.index.replace(View(generation=target.generation), filled, go_over)
     _delete_spare(ledger, progress)
 
 
