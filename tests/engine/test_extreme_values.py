@@ -12,7 +12,7 @@ from blake3 import blake3
 import worlddb
 from worlddb_ledger.values import Value
 
-OFFSETS = [timedelta(), timedelta(hours=5), timedelta(microseconds=500_000), timedelta(days=1, seconds=-1)]
+OFFSETS = [timedelta(), timedelta(hours=5), timedelta(microseconds=500_000), timedelta(days=1, minutes=-1)]
 TIMES = [
     end.replace(tzinfo=timezone(sign * offset))
     for end in (datetime.min, datetime.max)

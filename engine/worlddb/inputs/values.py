@@ -125,8 +125,8 @@ def as_moment(value: object, what: str) -> Moment:
 
 
 def _moment_of(time: datetime, what: str) -> Moment:
-    """Offsets are kept in whole seconds, and none of those could show a time that is further out."""
-    if time.year in (1, 9999) and abs(time.utcoffset() or timedelta()) > timedelta(seconds=86_399):
+    """An export has offsets in whole minutes, and none of those could show a time that is further out."""
+    if time.year in (1, 9999) and abs(time.utcoffset() or timedelta()) > timedelta(hours=23, minutes=59):
         raise InvalidInput(f"{what} has an offset of almost a whole day. Check its zone.")
     return Moment.of(time)
 

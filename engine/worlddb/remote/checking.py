@@ -45,7 +45,7 @@ def _moment(value: Moment | int, what: str) -> Moment | int:
     if isinstance(value, int):
         return values.as_count(value, what, 2**63, least=0)
     try:
-        return Moment.of(value.to_datetime())
+        return values.as_moment(value.to_datetime(), what)
     except (OverflowError, ValueError):
         raise InvalidInput(f"{what} is not a time between the years 1 and 9999.") from None
 
