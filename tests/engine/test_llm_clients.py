@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 import worlddb
 from worlddb.models import endpoint
@@ -82,7 +84,8 @@ def waits(monkeypatch):
 
 def turn(text, number=0):
     now = datetime(2026, 1, 1, tzinfo=UTC)
-    return worlddb.Node(f"{number:064x}", "event", text, "", None, "Nia", "user", now, now, None, {}, None)
+    fields = ("event", text, "", None, "Nia", "user", now, now, None, {}, None, worlddb.NodeStatus.HOLDS)
+    return worlddb.Node(f"{number:064x}", *fields)
 
 
 def ask(extractor, *texts):
@@ -278,3 +281,163 @@ def test_bad_settings_are_refused_at_once_without_repeating_a_secret(server):
     with pytest.raises(worlddb.InvalidInput, match="anthropic"):
         worlddb.LLMExtractor("small", api="ollama", base_url=server.url)
     assert server.seen == []
+
+
+only_openai = pytest.mark.parametrize("server", ["openai"], indirect=True)
+ENGLISH = "On day {} we walked the dog along the canal, and then I spent the evening repairing the old kitchen table. "
+CHINESE = "第{}天我们沿着运河遛狗，晚上我修理了厨房里的旧桌子。"
+FINNISH = "Päivänä {} ulkoilutimme koiraa kanavanvarrella, ja illalla korjasin vanhaa keittiönpöytää. "
+
+
+def error(status, message, **fields):
+    return status, {}, json.dumps({"error": {"message": message, **fields}}).encode()
+
+
+class SmallContext:
+    """A model with a short context. `kept` is how many tokens Ollama keeps of a longer prompt; vLLM refuses it."""
+
+    def __init__(self, server, context, kept=None):
+        self.server, self.context, self.kept, self.read, self.overflows = server, context, kept, [], 0
+        self.tokenizer = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+
+    def unread(self, texts):
+        return [text for text in texts if text not in "".join(self.read)]
+
+    def __call__(self, data):
+        body = self.server.seen[-1].body
+        count = sum(len(self.tokenizer.encode(message["content"])) + 4 for message in body["messages"])
+        if self.kept is None and count + body["max_tokens"] > self.context:
+            words = f"This model's maximum context length is {self.context} tokens. Lower max_tokens, or the input."
+            return error(400, words)
+        if count >= self.context:
+            count, self.overflows = self.kept, self.overflows + 1
+        else:
+            self.read += [each["text"] for each in data.get("turns") or data["sources"] if "role" in each]
+        facts = [added(each["text"][:60], each["id"]) for each in data.get("turns", ())]
+        _, _, sent = self.server.saying(json.dumps({"proposals": facts, "summary": "They walked the dog. " * 40}))
+        return 200, {}, json.dumps(json.loads(sent) | {"usage": {"prompt_tokens": count}}).encode()
+
+
+@only_openai
+@pytest.mark.parametrize(
+    ("sentence", "context", "kept"),
+    [
+        (ENGLISH, 4096, 4096),
+        (CHINESE, 4096, 2050),
+        (FINNISH, 4096, 2050),
+        (ENGLISH, 2048, 2048),
+        (CHINESE, 1024, 514),
+        (CHINESE, 2048, 1026),
+        (ENGLISH, 1400, 702),
+        (ENGLISH, 4096, None),
+        (ENGLISH, 2048, None),
+    ],
+    ids=lambda value: value[:2] if isinstance(value, str) else value,
+)
+def test_a_model_with_a_short_context_reads_every_word(server, path, sentence, context, kept):
+    server.replies = [model := SmallContext(server, context, kept)]
+    said = [sentence.format(day) * 3 for day in range(40)]
+    summarizer = worlddb.LLMSummarizer("small", base_url=server.url)
+    with worlddb.open(path, embedder=None, sync=False, extractor=server.extractor(), summarizer=summarizer) as db:
+        db.world("nia").add(said, speaker="Nia", session="s", at="2026-03-02")
+        long = [sentence.format(day) for day in range(100, 200)]
+        db.world("nia").add("".join(long), speaker="Nia", session="t", at="2026-03-03")
+        assert (db.stats().extractions_failed, model.unread([*said, *long])) == (0, [])
+    assert any(request.data["facts"] for request in server.seen)
+    model.read.clear()
+    assert summarizer([turn(text) for text in said]).startswith("They walked")
+    assert model.unread(said) == []
+    assert model.overflows == 0 or context < 4096
+
+
+@only_openai
+def test_a_context_too_short_for_any_prompt_marks_nothing_as_done(server, path):
+    server.replies = [SmallContext(server, 512, 258)]
+    with worlddb.open(path, embedder=None, extractor=server.extractor()) as db:
+        db.world("nia").add([ENGLISH.format(day) for day in range(40)])
+        assert db.consolidate().extracted == 0
+        assert "read only 258 tokens" in db.stats().consolidation_error
+
+
+def test_a_longer_context_takes_fewer_requests(server, path):
+    with worlddb.open(path, embedder=None, extractor=server.extractor(context_tokens=32_768)) as db:
+        db.world("nia").add([ENGLISH.format(day) * 3 for day in range(40)])
+    assert [len(request.data["turns"]) for request in server.seen] == [20, 20]
+
+
+@pytest.mark.parametrize(
+    ("reply", "requests"),
+    [
+        (error(400, "Your credit balance is too low to access the Anthropic API.", type="invalid_request_error"), 1),
+        (error(400, "Budget has been exceeded!"), 1),
+        (error(429, "Your billing account has exceeded its monthly spending cap."), 1),
+        (error(402, "Payment required"), 1),
+        (error(401, "Incorrect API key"), 1),
+        (error(400, "API key not valid. Please pass a valid API key."), 2),
+        (error(400, "This response_format type is unavailable now"), 2),
+    ],
+    ids=lambda value: str(value)[:50],
+)
+def test_a_fault_of_the_account_or_the_settings_stops_the_run_at_once(server, path, reply, requests):
+    server.replies = [reply]
+    summarizer = worlddb.LLMSummarizer("small", api=server.api, base_url=server.url)
+    with worlddb.open(path, embedder=None, sync=False, extractor=server.extractor(), summarizer=summarizer) as db:
+        db.world("nia").add([{"content": f"Note {n}.", "session": f"s{n // 20}"} for n in range(200)])
+        assert len(server.seen) == requests
+        db.consolidate()
+        assert len(server.seen) == 3 * requests
+        server.replies = [server.saying('{"proposals": [], "summary": "Notes."}')]
+        assert db.consolidate().extracted == 200
+
+
+@pytest.mark.parametrize("words", ["The prompt was filtered by the content management policy.", "Bad input: {}"])
+def test_a_turn_that_is_refused_blocks_no_other(server, path, words):
+    bad = "My credit balance is too low."
+    server.replies = [
+        lambda data: error(400, words.format(bad)) if bad in str(data.get("turns")) else server.proposing()
+    ]
+    with worlddb.open(path, embedder=None, extractor=server.extractor()) as db:
+        db.world("nia").add(["One.", bad, "Three."])
+        assert (db.consolidate().extracted, db.stats().extractions_failed) == (2, 1)
+
+
+@only_openai
+def test_the_limit_goes_by_the_name_that_the_model_takes(server):
+    words = "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+    server.replies = [lambda _: error(400, words) if "max_tokens" in server.seen[-1].body else server.proposing()]
+    extractor = server.extractor(base_url=server.url.replace("/v1", "/openai/deployments/small?api-version=2024-10-21"))
+    assert ask(extractor) == ask(extractor) == []
+    assert [request.body.get("max_completion_tokens") for request in server.seen] == [None, 4096, 4096]
+    assert server.seen[0].path == "/openai/deployments/small/chat/completions?api-version=2024-10-21"
+    assert server.seen[0].headers["api-key"] == KEY
+
+
+@pytest.mark.parametrize(
+    ("host", "name", "has_key"),
+    [
+        ("eu.api.openai.com", "max_completion_tokens", True),
+        ("acme.openai.azure.com", "max_completion_tokens", False),
+        ("api.openai.com.example", "max_tokens", False),
+        ("notapi.openai.com", "max_tokens", False),
+    ],
+)
+def test_openais_other_hosts_are_known_by_name(monkeypatch, host, name, has_key):
+    sent = []
+
+    def exchange(self, data):
+        sent.append((name in json.loads(data), KEY in str(self._headers)))
+        return endpoint._Reply(200, "", rb'{"choices": [{"message": {"content": "{\"proposals\": []}"}}]}')
+
+    monkeypatch.setattr(endpoint.Endpoint, "_exchange", exchange)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    ask(worlddb.LLMExtractor("small", base_url=f"https://{host}/v1"))
+    assert sent == [(True, has_key)]
+
+
+def test_a_proxy_is_used_but_not_for_loopback(server, monkeypatch):
+    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{server.server_port}")
+    ask(server.extractor(base_url="http://model.invalid/v1"))
+    ask(server.extractor())
+    assert [request.path.partition("/v1")[0] for request in server.seen] == ["http://model.invalid", ""]

@@ -12,7 +12,7 @@ from worlddb.consolidate.run import Run
 from worlddb.consolidate.settling import progress_of, record_failure, settle
 from worlddb.consolidate.workers import LocalWorkers, Models, result_of
 from worlddb.index.arrays import Damaged
-from worlddb.models.extractors import CONTEXT_TURNS, as_context
+from worlddb.models.extractors import CONTEXT_TURNS, as_context, batch_tokens
 from worlddb.read.authority import Authority
 from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading
@@ -20,6 +20,7 @@ from worlddb.requests import Filter
 from worlddb.results import Node
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
+from worlddb.text.tokens import estimate_tokens
 from worlddb.write.events import AddEvents
 from worlddb.write.writer import Write
 from worlddb_ledger.entries import Kind, Progress
@@ -27,6 +28,8 @@ from worlddb_ledger.errors import InvalidInput, Unavailable
 
 BATCH_TURNS = 20
 BATCH_BYTES = 12_000
+# A turn's label, speaker, role and time.
+_FRAME_TOKENS = 70
 _WORK = "Extraction"
 
 _log = logging.getLogger("worlddb")
@@ -51,7 +54,7 @@ class Extraction:
 
     def run(self, events: Iterable[int]) -> None:
         store = self._store
-        for home, batch in _batches(store, events):
+        for home, batch in _batches(store, events, batch_tokens(self._run.workers.models.extractor)):
             if self._run.is_down(_WORK):
                 break
             with store.claim(batch) as claimed:
@@ -103,19 +106,24 @@ def _unchanged(before: Reading, briefing: Briefing) -> Briefing:
     )
 
 
-def _batches(store: Store, events: Iterable[int]) -> Iterator[tuple[int, list[int]]]:
-    """Runs of events that share a home, in the order given. One that is over the size limit is alone in its batch."""
+def _batches(store: Store, events: Iterable[int], most_tokens: float) -> Iterator[tuple[int, list[int]]]:
+    """Runs of events that share a home, in the order given. One that is over a size limit is alone in its batch.
+
+    An extractor could split a batch itself, but the second part would not see the facts of the first.
+    """
     nodes = ((event, store.ledger.node(event)) for event in events)
     for home, run in groupby(nodes, lambda pair: pair[1].entry.home or 0):
         batch: list[int] = []
-        used = 0
+        used_bytes = used_tokens = 0
         for event, stored in run:
-            size = 0 if stored.body is None else len(stored.content().text.encode())
-            if batch and (len(batch) == BATCH_TURNS or used + size > BATCH_BYTES):
+            text = "" if stored.body is None else stored.content().text
+            size, tokens = len(text.encode()), estimate_tokens(text) + _FRAME_TOKENS
+            is_full = len(batch) == BATCH_TURNS or used_bytes + size > BATCH_BYTES or used_tokens + tokens > most_tokens
+            if batch and is_full:
                 yield home, batch
-                batch, used = [], 0
+                batch, used_bytes, used_tokens = [], 0, 0
             batch.append(event)
-            used += size
+            used_bytes, used_tokens = used_bytes + size, used_tokens + tokens
         yield home, batch
 
 

@@ -1,14 +1,16 @@
 """What an extractor is, and the one that asks an LLM."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
-from worlddb.models.endpoint import Unanswered
+from worlddb.models.endpoint import TooLong, Unanswered
 from worlddb.models.llm import CutOff, Json, LLMClient
+from worlddb.models.prompts import LEAST_TOKENS, halves, less_room, room_for_data, those_that_fit, tokens_of
 from worlddb.results import Entity, Fact, Node
-from worlddb.text.passages import split_passages
+from worlddb.text.words import distinct_terms
 
 # Given new turns, earlier turns, related facts, and whether each known predicate is single-valued: the proposals.
 Extractor = Callable[[list[Node], list[Node], list[Node], dict[str, bool]], Iterable[Mapping[str, Any]]]
@@ -17,7 +19,8 @@ CONTEXT_TURNS = 4
 # Of an earlier turn, or of a known fact.
 SHOWN_CHARACTERS = 1_000
 
-_UNSPLIT_BYTES = 1_000
+# A turn this short is not split, to shorten the reply and to shorten the prompt.
+_UNSPLIT_REPLY_BYTES, _UNSPLIT_PROMPT_BYTES = 1_000, 200
 
 _INSTRUCTIONS = """\
 You keep a long-term memory of facts. The message that you receive is a JSON object:
@@ -78,30 +81,43 @@ class LLMExtractor(LLMClient):
     def __call__(
         self, turns: list[Node], context: list[Node], facts: list[Node], predicates: dict[str, bool]
     ) -> list[dict[str, Any]]:
-        try:
-            return self._ask(turns, context, facts, predicates)
-        except CutOff:
-            if len(turns) == 1 and len(turns := _halves(turns[0])) == 1:
-                raise
-        first, second = turns[: len(turns) // 2], turns[len(turns) // 2 :]
-        earlier = [*context, *map(as_context, first)][-CONTEXT_TURNS:]
-        return self(first, context, facts, predicates) + self(second, earlier, facts, predicates)
+        return self._propose(turns, context, facts, predicates, room_for_data(self._chat.context_tokens, _INSTRUCTIONS))
 
-    def _ask(self, turns: list[Node], context: list[Node], facts: list[Node], predicates: dict[str, bool]) -> list[Any]:
-        # Models miscopy long ids, so each node gets a short one.
-        groups = {"e": context, "t": turns, "f": facts}
-        earlier, new, known = ({f"{k}{i}": node for i, node in enumerate(nodes, 1)} for k, nodes in groups.items())
-        data = {
-            "predicates": predicates,
-            "facts": [_shown_fact(label, node.fact) for label, node in known.items() if node.fact],
-            "earlier_turns": [_shown_turn(*pair) for pair in earlier.items()],
-            "turns": [_shown_turn(*pair) for pair in new.items()],
-        }
+    def _propose(
+        self, turns: list[Node], context: list[Node], facts: list[Node], predicates: dict[str, bool], room: int
+    ) -> list[Any]:
+        """Every word of the new turns is read, in as many requests as that takes. The rest gives way to them."""
+        data, ids = _prompt(turns, context, facts, predicates)
+        is_crowded = tokens_of(data) > room and tokens_of(data["turns"]) > room * 2 // 3
+        if not is_crowded or len(parts := _parts(turns, _UNSPLIT_PROMPT_BYTES)) == 1:
+            data = _trimmed(data, room)
+            try:
+                return [_with_ids(proposal, ids) for proposal in self._ask(data)]
+            except TooLong:
+                if room <= LEAST_TOKENS // 2:
+                    raise
+                return self._propose(turns, context, facts, predicates, less_room(data, room))
+            except CutOff:
+                if len(parts := _parts(turns, _UNSPLIT_REPLY_BYTES)) == 1:
+                    raise
+        proposals = []
+        for part in parts:
+            proposals += self._propose(part, context, facts, predicates, room)
+            context = [*context, *map(as_context, part)][-CONTEXT_TURNS:]
+        return proposals
+
+    def _ask(self, data: Json) -> list[Any]:
         reply = self._chat.ask(_INSTRUCTIONS, data, _SCHEMA)
-        if not isinstance(reply, dict) or not isinstance(reply.get("proposals"), list):
+        if not isinstance(reply, dict) or not isinstance(proposals := reply.get("proposals"), list):
             raise Unanswered(f"{self._chat.model} sent no list of proposals. Use a model with structured output.")
-        ids = {label: node.id for label, node in (earlier | new | known).items()}
-        return [_with_ids(proposal, ids) for proposal in reply["proposals"]]
+        return proposals
+
+
+def batch_tokens(extractor: Extractor | None) -> float:
+    """How many tokens of new turns it reads in one request, with room for what it is shown beside them."""
+    if not isinstance(extractor, LLMExtractor):
+        return math.inf
+    return room_for_data(extractor._chat.context_tokens, _INSTRUCTIONS) * 3 // 5
 
 
 def as_context(turn: Node) -> Node:
@@ -109,10 +125,44 @@ def as_context(turn: Node) -> Node:
     return replace(turn, text=turn.text[-SHOWN_CHARACTERS:])
 
 
-def _halves(turn: Node) -> list[Node]:
-    size = len(turn.text.encode())
-    spans = split_passages(turn.text, max(size * 2 // 3, _UNSPLIT_BYTES))
-    return [replace(turn, text=turn.text[start:end]) for start, end in spans]
+def _parts(turns: list[Node], unsplit_bytes: int) -> list[list[Node]]:
+    if len(turns) == 1:
+        return [[replace(turns[0], text=text)] for text in halves(turns[0].text, unsplit_bytes)]
+    return [turns[: len(turns) // 2], turns[len(turns) // 2 :]] if turns else [turns]
+
+
+def _prompt(
+    turns: list[Node], context: list[Node], facts: list[Node], predicates: dict[str, bool]
+) -> tuple[Json, dict[str, str]]:
+    """Models miscopy long ids, so each node gets a short one. Returns the data, and the id behind each label."""
+    groups = {"e": context, "t": turns, "f": facts}
+    earlier, new, known = ({f"{k}{i}": node for i, node in enumerate(nodes, 1)} for k, nodes in groups.items())
+    data = {
+        "predicates": predicates,
+        "facts": [_shown_fact(label, node.fact) for label, node in known.items() if node.fact],
+        "earlier_turns": [_shown_turn(*pair) for pair in earlier.items()],
+        "turns": [_shown_turn(*pair) for pair in new.items()],
+    }
+    return data, {label: node.id for label, node in (earlier | new | known).items()}
+
+
+def _trimmed(data: Json, room: int) -> Json:
+    """Keeps the new turns, and fills the room with the first predicates, the last earlier turns and the best facts."""
+    if tokens_of(data) <= room:
+        return data
+    kept: Json = {"predicates": {}, "facts": [], "earlier_turns": [], "turns": data["turns"]}
+    kept["predicates"] = dict(those_that_fit(data["predicates"].items(), (room - tokens_of(kept)) // 4))
+    share = (room - tokens_of(kept)) * 2 // 5
+    ends = (turn | {"text": turn["text"][-max(share // 3, 1) :]} for turn in reversed(data["earlier_turns"]))
+    kept["earlier_turns"] = those_that_fit(ends, share)[::-1]
+    # The facts were found for a whole batch, and these turns may be a part of it.
+    said = set(distinct_terms(" ".join(turn["text"] for turn in data["turns"])))
+
+    def is_unmentioned(fact: Json) -> bool:
+        return said.isdisjoint(distinct_terms(f"{fact['predicate']} {fact['value']}"))
+
+    kept["facts"] = those_that_fit(sorted(data["facts"], key=is_unmentioned), room - tokens_of(kept))
+    return kept
 
 
 def _shown_turn(label: str, turn: Node) -> Json:

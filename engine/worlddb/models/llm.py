@@ -13,12 +13,20 @@ from msgspec import Struct
 
 from worlddb import limits
 from worlddb.inputs.values import as_count, as_json, as_name
-from worlddb.models.endpoint import Endpoint, Unanswered
+from worlddb.models.endpoint import BadRequest, Endpoint, TooLong, Unanswered, Unusable
+from worlddb.models.prompts import LEAST_TOKENS, as_prompt, tokens_of, was_cut
 from worlddb_ledger.errors import InvalidInput, Unavailable
 
 Json = dict[str, Any]
 
 _VISIBLE_ASCII = re.compile("[!-~]+")
+# Ollama's default, and so the safe guess for a server that we know nothing of.
+_UNKNOWN_CONTEXT_TOKENS = 4096
+_HOSTED_CONTEXT_TOKENS = 32_768
+_REPLY_TOKENS_MIN = 256
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+_UNSUPPORTED = re.compile(r"unsupported|not (supported|permitted)|unrecogni[sz]ed|unknown|instead", re.IGNORECASE)
+_ABOUT_THE_REPLY = re.compile(r"max_(completion_|new_)?tokens|in the completion|output tokens", re.IGNORECASE)
 
 
 class CutOff(Unanswered):
@@ -29,11 +37,15 @@ class _Answer(NamedTuple):
     text: str
     is_cut_off: bool
     is_refusal: bool
+    # As the server counted them, where a cut can be told from that.
+    prompt_tokens: int = 0
 
 
 class Chat(ABC):
     default_url: ClassVar[str]
     key_variable: ClassVar[str]
+    # What the API calls the limit on a reply, the oldest first.
+    limit_names: ClassVar[tuple[str, ...]]
 
     def __init__(
         self,
@@ -41,6 +53,7 @@ class Chat(ABC):
         base_url: str | None,
         api_key: str | None,
         max_tokens: int,
+        context_tokens: int | None,
         timeout_s: float,
         retries: int,
         options: Mapping[str, Any] | None,
@@ -53,25 +66,38 @@ class Chat(ABC):
         self._max_tokens = as_count(max_tokens, "max_tokens", limits.PACK_TOKENS)
         self._options: Json = as_json(options or {}, "options", limits.METADATA_DEPTH)
         url = _as_url(self.default_url if base_url is None else base_url)
-        self._is_vendor = url.scheme == "https" and url.hostname == urlsplit(self.default_url).hostname
+        host = f".{url.hostname}" if url.scheme == "https" else ""
+        self._is_vendor = host.endswith(f".{urlsplit(self.default_url).hostname}")
+        self._is_hosted = self._is_vendor or host.endswith(_AZURE_HOSTS)
+        # OpenAI's newer models refuse the old name, and Ollama ignores the new one.
+        self._limit_name = self.limit_names[-1 if self._is_hosted else 0]
+        if context_tokens is None:
+            context_tokens = _HOSTED_CONTEXT_TOKENS if self._is_hosted else _UNKNOWN_CONTEXT_TOKENS
+        self.context_tokens = as_count(context_tokens, "context_tokens", 1 << 30, least=1024)
         key = self._key(api_key)
         self.endpoint = Endpoint(
             url._replace(path=self._path(url.path.rstrip("/"))),
-            self._headers(key),
+            self._headers(key, url),
             key,
             timeout_s=timeout_s,
             retries=as_count(retries, "retries", 100, least=0),
         )
 
     def ask(self, instructions: str, data: object, schema: Json) -> Any:
-        """`data` is sent as JSON, so no text in it can pass for the prompt's frame. The caller checks the result."""
-        request = self._request(instructions, msgspec.json.encode(data).decode(), schema) | self._options
-        body = self.endpoint.post({name: value for name, value in request.items() if value is not None})
+        """The caller checks the result, and after `TooLong` or `CutOff` asks about less."""
         try:
-            answer = self._answer(body)
-        except (ValueError, IndexError, RecursionError, msgspec.DecodeError):
-            shown = self.endpoint.quote(body.decode(errors="replace"))
-            raise Unavailable(f"{self.endpoint.host} sent no chat reply: {shown}. Check base_url and api.") from None
+            answer = self._answer_to(instructions, as_prompt(data), schema)
+        except TooLong as error:
+            if tokens_of(data) <= LEAST_TOKENS:
+                raise Unusable(str(error)) from None
+            raise
+        except BadRequest as error:
+            # Their words differ too much to go by. If a request with no data is refused too, no input is at fault.
+            try:
+                self._post(instructions, "{}", schema)
+            except BadRequest:
+                raise Unusable(str(error)) from None
+            raise
         if answer.is_refusal:
             raise Unanswered(f"{self.model} refused: {self.endpoint.quote(answer.text)}. Try another model.")
         if answer.is_cut_off:
@@ -81,6 +107,42 @@ class Chat(ABC):
         except (ValueError, RecursionError):
             shown = self.endpoint.quote(answer.text)
             raise Unanswered(f"{self.model} did not reply in JSON: {shown}. Use one with structured output.") from None
+
+    def _answer_to(self, instructions: str, data: str, schema: Json) -> _Answer:
+        body = self._post(instructions, data, schema)
+        try:
+            answer = self._answer(body)
+        except (ValueError, IndexError, RecursionError, msgspec.DecodeError):
+            shown = self.endpoint.quote(body.decode(errors="replace"))
+            raise Unavailable(f"{self.endpoint.host} sent no chat reply: {shown}. Check base_url and api.") from None
+        if not self._is_hosted and was_cut(instructions, data, answer.prompt_tokens):
+            raise TooLong(
+                f"{self.endpoint.host} read only {answer.prompt_tokens:,} tokens of the prompt. "
+                f"Raise the context length of {self.model}."
+            )
+        return answer
+
+    def _post(self, instructions: str, data: str, schema: Json) -> bytes:
+        """If the endpoint refuses the name or the size of the reply's limit, finds one that it takes, and keeps it."""
+        name, limit = self._limit_name, self._max_tokens
+        untried = [other for other in self.limit_names if other != name]
+        while True:
+            request = self._request(instructions, data, schema) | {name: limit} | self._options
+            try:
+                body = self.endpoint.post({field: value for field, value in request.items() if value is not None})
+            except BadRequest as error:
+                if name in self._options or not _ABOUT_THE_REPLY.search(error.said):
+                    raise
+                if untried and _UNSUPPORTED.search(error.said):
+                    name = untried.pop()
+                # vLLM wants room for the longest reply beside the prompt. Past this point the prompt should give way.
+                elif limit // 2 >= max(_REPLY_TOKENS_MIN, tokens_of(instructions + data) // 4):
+                    limit //= 2
+                else:
+                    raise
+            else:
+                self._limit_name, self._max_tokens = name, limit
+                return body
 
     def _key(self, key: str | None) -> str | None:
         if key is None and self._is_vendor:
@@ -97,7 +159,7 @@ class Chat(ABC):
     def _path(self, base: str) -> str: ...
 
     @abstractmethod
-    def _headers(self, key: str | None) -> dict[str, str]: ...
+    def _headers(self, key: str | None, url: SplitResult) -> dict[str, str]: ...
 
     @abstractmethod
     def _request(self, instructions: str, data: str, schema: Json) -> Json: ...
@@ -116,19 +178,29 @@ class _Choice(Struct):
     finish_reason: str | None = None
 
 
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+
+
 class _Completion(Struct):
     choices: list[_Choice]
+    usage: _Usage | None = None
 
 
 class OpenAIChat(Chat):
     default_url = "https://api.openai.com/v1"
     key_variable = "OPENAI_API_KEY"
+    limit_names = ("max_tokens", "max_completion_tokens")
 
     def _path(self, base: str) -> str:
         return (base or "/v1") + "/chat/completions"
 
-    def _headers(self, key: str | None) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
+    def _headers(self, key: str | None, url: SplitResult) -> dict[str, str]:
+        if not key:
+            return {}
+        # Azure's dated API takes a key in a header of its own. An Entra token, which has dots, stays a bearer's.
+        is_azure_key = "/openai/deployments/" in url.path and "." not in key
+        return {"api-key": key} if is_azure_key else {"Authorization": f"Bearer {key}"}
 
     def _request(self, instructions: str, data: str, schema: Json) -> Json:
         return {
@@ -138,15 +210,14 @@ class OpenAIChat(Chat):
                 "type": "json_schema",
                 "json_schema": {"name": "reply", "strict": True, "schema": schema},
             },
-            # OpenAI's reasoning models refuse the old name, and Ollama ignores the new one.
-            "max_completion_tokens" if self._is_vendor else "max_tokens": self._max_tokens,
         }
 
     def _answer(self, body: bytes) -> _Answer:
-        choice = msgspec.json.decode(body, type=_Completion).choices[0]
-        message, reason = choice.message, choice.finish_reason
+        reply = msgspec.json.decode(body, type=_Completion)
+        message, reason = reply.choices[0].message, reply.choices[0].finish_reason
+        counted = (reply.usage and reply.usage.prompt_tokens) or 0
         is_refusal = bool(message.refusal) or reason == "content_filter"
-        return _Answer(message.refusal or message.content or "", reason == "length", is_refusal)
+        return _Answer(message.refusal or message.content or "", reason == "length", is_refusal, counted)
 
 
 class _Block(Struct):
@@ -162,11 +233,12 @@ class _Blocks(Struct):
 class AnthropicChat(Chat):
     default_url = "https://api.anthropic.com"
     key_variable = "ANTHROPIC_API_KEY"
+    limit_names = ("max_tokens",)
 
     def _path(self, base: str) -> str:
         return base.removesuffix("/v1") + "/v1/messages"
 
-    def _headers(self, key: str | None) -> dict[str, str]:
+    def _headers(self, key: str | None, url: SplitResult) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
     def _request(self, instructions: str, data: str, schema: Json) -> Json:
@@ -176,7 +248,6 @@ class AnthropicChat(Chat):
             "messages": [{"role": "user", "content": data}],
             # Not a forced tool call, which cannot be combined with thinking.
             "output_config": {"format": {"type": "json_schema", "schema": schema}},
-            "max_tokens": self._max_tokens,
         }
 
     def _answer(self, body: bytes) -> _Answer:
@@ -203,11 +274,12 @@ class LLMClient:
         base_url: str | None = None,
         api_key: str | None = None,
         max_tokens: int = 4096,
+        context_tokens: int | None = None,
         timeout_s: float = 120.0,
         retries: int = 2,
         options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._chat = chat_class(api)(model, base_url, api_key, max_tokens, timeout_s, retries, options)
+        self._chat = chat_class(api)(model, base_url, api_key, max_tokens, context_tokens, timeout_s, retries, options)
         self.name = self._chat.model
 
     def __repr__(self) -> str:
