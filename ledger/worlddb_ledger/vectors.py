@@ -53,6 +53,9 @@ class EmbedderRecord(msgspec.Struct, frozen=True):
     digest: str | None = None
     dimensions: int | None = None
     generation: int = 0
+    # For a model on the hub: its commit, and the files that were read, the weights first.
+    revision: str | None = None
+    files: tuple[str, ...] = ()
 
 
 class Spare(msgspec.Struct, frozen=True):

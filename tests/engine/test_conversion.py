@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 from worlddb.models.embedders import make_embedder
-from worlddb.models.files import _fetch
+from worlddb.models.hub import fetch
 from worlddb.models.rerankers import make_reranker
 from worlddb_ledger.errors import Unavailable
 
@@ -27,7 +27,7 @@ def safetensors_only(name, folder):
     """The hub may also have ONNX files for the model, and those would be preferred."""
     folder.mkdir()
     for file in ("model.safetensors", "config.json", "tokenizer.json"):
-        (folder / file).symlink_to(_fetch(name, None, file))
+        (folder / file).symlink_to(fetch(name, None, file))
     return folder
 
 

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from worlddb import limits
 from worlddb.inputs.values import as_text
-from worlddb.models.embedders import Embedder, make_embedder
+from worlddb.models.embedders import Embedder, make_embedder, pinned
+from worlddb.models.endpoint import Unusable
 from worlddb.models.extractors import Extractor
+from worlddb.models.files import Pin
 from worlddb.models.summarizers import Summarizer
 from worlddb.results import Node
 from worlddb.write.items import attachments
@@ -38,11 +40,15 @@ class Worker:
     def __init__(self, models: Models) -> None:
         self._models = models
         self._embedder: Embedder | None = None
+        # A worker lasts for one run, in which a service that has turned us away is not asked again.
+        self._unusable: dict[str, Unusable] = {}
 
     def do(self, task: str, argument: Any) -> Any:
         """Return the task's result, or the exception that it raised."""
         try:
-            return getattr(self, task)(argument)
+            return self._unusable.get(task) or getattr(self, task)(argument)
+        except Unusable as error:
+            return self._unusable.setdefault(task, error)
         except Exception as error:
             return error
 
@@ -65,7 +71,7 @@ class Worker:
 
     def embed(self, texts: list[str]) -> list[Attachment]:
         if self._embedder is None and self._models.embedder is not None:
-            embedder = make_embedder(self._models.embedder, self._models.device)
+            embedder = pinned(make_embedder(self._models.embedder, self._models.device), Pin(self._models.digest))
             if self._models.digest not in (None, embedder.digest()):
                 raise Unavailable(f"A worker has other weights for {embedder.name} than the store. Give it the same.")
             self._embedder = embedder

@@ -7,12 +7,12 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb.models.files import DEFAULT_MODEL, locate
+from worlddb.models.files import DEFAULT_MODEL, Pin, locate
 from worlddb.models.objects import ObjectEmbedder
 from worlddb.models.onnx import OnnxEmbedder
 from worlddb.models.torch_models import PREFIX, TorchEmbedder
 
-__all__ = ["DEFAULT_MODEL", "Embedder", "make_embedder"]
+__all__ = ["DEFAULT_MODEL", "Embedder", "make_embedder", "pin_of", "pinned"]
 
 
 class Embedder(Protocol):
@@ -47,3 +47,13 @@ def make_embedder(spec: object, device: str = "auto") -> Embedder:
     if not isinstance(spec, str | os.PathLike):
         return ObjectEmbedder(spec)
     return OnnxEmbedder(*locate(spec, "embedder"))
+
+
+def pin_of(model: Embedder) -> Pin:
+    """What a store must record to find this model again. It fetches the files if need be."""
+    return model.pin() if isinstance(model, OnnxEmbedder | TorchEmbedder) else Pin(model.digest())
+
+
+def pinned(model: Embedder, pin: Pin) -> Embedder:
+    """The same model as it was when `pin` was taken, if that can still be had. Its digest tells."""
+    return model.pinned(pin) if pin.digest and isinstance(model, OnnxEmbedder | TorchEmbedder) else model

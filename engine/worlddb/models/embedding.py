@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from worlddb.gathering import Gatherer
-from worlddb.models.embedders import DEFAULT_MODEL, Embedder, make_embedder
+from worlddb.models.embedders import DEFAULT_MODEL, Embedder, make_embedder, pin_of, pinned
+from worlddb.models.files import Pin
 from worlddb.models.runtime import usable_cores
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import InvalidInput, Unavailable
@@ -39,7 +40,8 @@ class Embedding:
         self._reader, self._device = reader, device
         self._chosen = chosen
         self.gatherers: dict[bool, Gatherer[Sequence[str], NDArray[np.float32]]] = {}
-        self._digest: str | None = None
+        # Of the model as it was found here, once that has been checked against the record.
+        self._pin: Pin | None = None
         self._model = make_embedder(DEFAULT_MODEL) if isinstance(chosen, Default) else chosen
         self.record = EmbedderRecord(self._model.name, self._model.source) if self._model else EmbedderRecord()
         self._stored = record
@@ -89,30 +91,36 @@ class Embedding:
         record = found or self.record
         if dimensions is not None:
             self.check_dimensions(dimensions, record)
-            if record.dimensions is None or (record.digest is None and self._digest):
-                record = replace(record, dimensions=dimensions, digest=self._digest)
-        if record != found:
+            record = replace(record, dimensions=dimensions) if record.dimensions is None else record
+            if (pin := self._pin) and record.digest in (None, pin.digest) and record.revision is None:
+                record = replace(record, **pin._asdict())
+        if record != found and record != read_embedder(draft):
             write_embedder(draft, record)
         return record.generation
 
     def _take(self, stored: EmbedderRecord) -> None:
+        model, pin = self._model, self._pin
+        if isinstance(self._chosen, Default) and stored.name != self.record.name:
+            model = make_embedder(stored.name, self._device) if stored.source in ("hub", "folder") else None
+            pin = None
+        if model and (pin is None or stored.digest not in (None, pin.digest)):
+            model, pin = pinned(model, Pin(stored.digest, stored.revision, stored.files)), None
         if not isinstance(self._chosen, Default):
-            _check_same(stored, self._chosen)
-        elif stored.name != self.record.name:
-            self._model = make_embedder(stored.name, self._device) if stored.source in ("hub", "folder") else None
+            _check_same(stored, self._chosen and model)
+        self._model, self._pin = model, pin
         self.record = self._stored = stored
 
     def model(self) -> Embedder:
         if self._model is None:
             raise Unavailable(f"This store embeds with the object {self.record.name}. Pass it to open as embedder=.")
-        if self._digest is None:
-            digest = self._model.digest()
-            if self.record.digest not in (None, digest):
+        if self._pin is None:
+            pin = pin_of(self._model)
+            if self.record.digest not in (None, pin.digest):
                 raise Unavailable(
                     f"The weights of {self._model.name} are not those that this store was written with. "
                     "Pass a folder that holds the earlier ones as embedder=, or call db.reembed with these."
                 )
-            self._digest = digest
+            self._pin = pin
         return self._model
 
     def _embed(self, asks: bool, texts: Sequence[str]) -> NDArray[np.float32]:
@@ -128,6 +136,11 @@ class Embedding:
     def _checked(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
         self.check_dimensions(vectors.shape[1])
         return vectors
+
+
+def record_of(model: Embedder, dimensions: int, generation: int) -> EmbedderRecord:
+    pin = pin_of(model)
+    return EmbedderRecord(model.name, model.source, pin.digest, dimensions, generation, pin.revision, pin.files)
 
 
 def _check_same(stored: EmbedderRecord, chosen: Embedder | None) -> None:

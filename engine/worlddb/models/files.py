@@ -1,16 +1,18 @@
 """Finds a model's files, in a folder or on the Hugging Face hub, and reads how it is meant to be run."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from blake3 import blake3
+
+from worlddb.models import hub
 from worlddb_ledger.errors import InvalidInput
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -20,6 +22,7 @@ _DEFAULT_MAX_TOKENS = 256
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx", "model.safetensors")
+_TOKENIZER = "tokenizer.json"
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max", "mean_sqrt_len_tokens": "mean"}
 _MAX_TOKENS = 512
 # These models were trained with prompts that none of their settings files state.
@@ -27,6 +30,17 @@ _E5_NAME = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)
 _E5_PROMPTS = {"query": "query: ", "passage": "passage: "}
 
 _Find = Callable[[str], Path | None]
+
+
+class Pin(NamedTuple):
+    """What a store knows of its model, by which the same one is found again after its repository has changed."""
+
+    digest: str | None = None
+    revision: str | None = None
+    files: tuple[str, ...] = ()
+
+
+UNPINNED = Pin()
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,10 @@ class ModelFiles:
     passage_prompt: str = ""
     # Whether the model has layers after pooling, which only a `sentence_embedding` output would include.
     has_head: bool = False
+    lacks_pooling: bool = False
+    # The hub's commit, and the files that were read, the weights first.
+    revision: str | None = None
+    names: tuple[str, ...] = ()
 
 
 def locate(spec: str | os.PathLike[str], argument: str) -> tuple[str, Literal["hub", "folder"]]:
@@ -52,55 +70,89 @@ def locate(spec: str | os.PathLike[str], argument: str) -> tuple[str, Literal["h
     return os.path.realpath(os.path.expanduser(name)), "folder"  # noqa: PTH111 (never raises)
 
 
-def model_files(name: str, source: Literal["hub", "folder"]) -> ModelFiles:
-    return hub_files(name) if source == "hub" else _folder_files(name)
+def model_files(name: str, source: Literal["hub", "folder"], pin: Pin = UNPINNED) -> ModelFiles:
+    return hub_files(name, pin) if source == "hub" else _folder_files(name, pin)
 
 
-def _folder_files(folder: str) -> ModelFiles:
+def _folder_files(folder: str, pin: Pin) -> ModelFiles:
     if not Path(folder).is_dir():
         raise FileNotFoundError("there is no such folder, and a hub name has the form owner/model")
-    return _read(folder, lambda file: path if (path := Path(folder, file)).is_file() else None)
+
+    def find(file: str) -> Path | None:
+        return path if (path := Path(folder, file)).is_file() else None
+
+    return _read(folder, find, weights=_matching(find, pin))
 
 
-def hub_files(name: str) -> ModelFiles:
+def hub_files(name: str, pin: Pin = UNPINNED) -> ModelFiles:
     """Download what the cache lacks. A model that is all there causes no network call."""
     if name == DEFAULT_MODEL:
-        find = partial(_fetch, name, _DEFAULT_COMMIT)
-        return ModelFiles(_require(find, _WEIGHTS[0]), _require(find, "tokenizer.json"), _DEFAULT_MAX_TOKENS)
-    # The first file settles the commit, so that all the files come from one.
-    snapshot = _require(partial(_fetch, name, None), "tokenizer.json").parent
+        names = (_WEIGHTS[0], _TOKENIZER)
+        weights, tokenizer = (_require(partial(hub.fetch, name, _DEFAULT_COMMIT), file) for file in names)
+        return ModelFiles(weights, tokenizer, _DEFAULT_MAX_TOKENS, revision=_DEFAULT_COMMIT, names=names)
+    if pin.revision and pin.files:
+        fetch = partial(hub.fetch, name, pin.revision)
+        # The hub may have dropped that revision, and a mirror may never have had it.
+        with suppress(OSError):
+            return _read(name, lambda file: _require(fetch, file) if file in pin.files else None, pin.revision)
+    if pin.digest:
+        for revision in hub.cached_revisions(name):
+            if found := _matching(partial(hub.cached, name, revision), pin):
+                return _revision_files(name, revision, found)
+    # The first file settles the revision, so that all the files come from one.
+    try:
+        revision = _require(partial(hub.download if pin.digest else hub.fetch, name, None), _TOKENIZER).parent.name
+    except ConnectionError:
+        # What was downloaded by its commit is not known to the cache as the main branch.
+        if not (revision := next((r for r in hub.cached_revisions(name) if hub.cached(name, r, _TOKENIZER)), "")):
+            raise
+    return _revision_files(name, revision, _matching(hub.Revision(name, revision).find, pin))
 
-    def find_in_snapshot(file: str) -> Path | None:
-        path = _fetch(name, snapshot.name, file)
-        absence = snapshot.parents[1] / ".no_exist" / snapshot.name / file
-        # The client notes an absent file there only when the hub itself says so. A mirror would be asked at each load.
-        if path is None and not absence.exists():
-            absence.parent.mkdir(parents=True, exist_ok=True)
-            absence.touch()
-        return path
 
-    return _read(name, find_in_snapshot)
+def _revision_files(name: str, revision: str, weights: str | None) -> ModelFiles:
+    files = hub.Revision(name, revision)
+    try:
+        found = _read(name, files.find, revision, weights)
+    except FileNotFoundError as error:
+        raise files.outage or error from None
+    if files.outage and found.lacks_pooling:
+        raise files.outage
+    return found
+
+
+def _matching(find: _Find, pin: Pin) -> str | None:
+    """The file of weights that the store was written with, which may no longer be the first choice."""
+    if pin.digest is None:
+        return None
+    return next((file for file in _WEIGHTS if (path := find(file)) and digest_of(path) == pin.digest), None)
+
+
+def digest_of(path: Path) -> str:
+    return blake3().update_mmap(path).hexdigest()
 
 
 def is_default_cached() -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    return isinstance(try_to_load_from_cache(DEFAULT_MODEL, _WEIGHTS[0], revision=_DEFAULT_COMMIT), str)
+    return hub.cached(DEFAULT_MODEL, _DEFAULT_COMMIT, _WEIGHTS[0]) is not None
 
 
 def unstated_prompts(name: str) -> dict[str, str]:
     return _E5_PROMPTS if _E5_NAME.fullmatch(Path(name).name) else {}
 
 
-def _read(name: str, find: _Find) -> ModelFiles:
+def _read(name: str, find: _Find, revision: str | None = None, weights: str | None = None) -> ModelFiles:
+    found: dict[str, Path | None] = {}
+
+    def look_for(file: str) -> Path | None:
+        return found.setdefault(file, find(file))
+
     def settings(file: str) -> Any:
-        path = find(file)
+        path = look_for(file)
         try:
             return json.loads(path.read_bytes()) if path else {}
         except ValueError as error:
             raise ValueError(f"{file} is not JSON: {error}") from error
 
-    weights, tokenizer = _require(find, *_WEIGHTS), _require(find, "tokenizer.json")
+    tokenizer = _require(look_for, _TOKENIZER)
     config = settings("config.json")
     modules = {module["type"].rpartition(".")[2] for module in settings("modules.json")}
     pooling = settings("1_Pooling/config.json")
@@ -113,8 +165,10 @@ def _read(name: str, find: _Find) -> ModelFiles:
         settings("tokenizer_config.json").get("model_max_length") or _MAX_TOKENS,
         config.get("max_position_embeddings") or _MAX_TOKENS,
     )
+    # Last, so that a download which was cut short never passes for a model with no settings.
+    weights_path = _require(look_for, *([weights] if weights else _WEIGHTS))
     return ModelFiles(
-        weights,
+        weights_path,
         tokenizer,
         int(max_tokens),
         pooling=_pooling_of(pooling),
@@ -122,6 +176,9 @@ def _read(name: str, find: _Find) -> ModelFiles:
         query_prompt=prompts.get("query") or default_prompt,
         passage_prompt=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default_prompt,
         has_head=bool(modules - {"Transformer", "Pooling", "Normalize"}),
+        lacks_pooling="Pooling" in modules and not pooling,
+        revision=revision,
+        names=tuple(file for file, path in reversed(found.items()) if path),
     )
 
 
@@ -137,28 +194,3 @@ def _require(find: _Find, *choices: str) -> Path:
         if path := find(file):
             return path
     raise FileNotFoundError(f"no {' or '.join(choices)} was found under that name")
-
-
-def _fetch(name: str, commit: str | None, file: str) -> Path | None:
-    """Return the file's place in the hub's cache, or None if the model has no such file."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    # The cache also remembers that a file does not exist.
-    if (cached := try_to_load_from_cache(name, file, revision=commit)) is not None:
-        return Path(cached) if isinstance(cached, str) else None
-    # The hub's client logs each retry to stderr. The error that we raise names the cause.
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        return Path(hf_hub_download(name, file, revision=commit))
-    except errors.LocalEntryNotFoundError as error:
-        cause = error.__cause__ or error
-        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
-            return None
-        raise ConnectionError(f"{file} is not cached and cannot be downloaded: {cause}") from error
-    except errors.EntryNotFoundError:
-        return None
-    finally:
-        logger.setLevel(level)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb.models.files import DEFAULT_DIMENSIONS, DEFAULT_MODEL, ModelFiles, model_files
+from worlddb.models.files import DEFAULT_DIMENSIONS, DEFAULT_MODEL, UNPINNED, ModelFiles, Pin, digest_of, model_files
 from worlddb.models.objects import unit_rows
-from worlddb.models.runtime import LoadedModel, digest_of, fill_rows, loading, running
+from worlddb.models.runtime import LoadedModel, fill_rows, loading, running
 
 _REMEDY = (
     "Pass a folder that holds an ONNX model as the embedder, or search by words alone with embedder=None "
@@ -25,10 +25,14 @@ _POOLINGS: dict[str, Callable[[Any], Any]] = {
 class OnnxEmbedder:
     """A model named on the hub or kept in a folder. A failure is not remembered, so the next call tries again."""
 
-    def __init__(self, name: str, source: Literal["hub", "folder"]) -> None:
+    def __init__(self, name: str, source: Literal["hub", "folder"], pin: Pin = UNPINNED) -> None:
         self.name = name
         self.source = source
+        self._pin = pin
         self._model: _Model | None = None
+
+    def pinned(self, pin: Pin) -> "OnnxEmbedder":
+        return OnnxEmbedder(self.name, self.source, pin)
 
     def dimensions(self) -> int | None:
         if self._model:
@@ -36,10 +40,22 @@ class OnnxEmbedder:
         return DEFAULT_DIMENSIONS if self.name == DEFAULT_MODEL else None
 
     def digest(self) -> str:
+        return self.pin().digest or ""
+
+    def pin(self) -> Pin:
         if self._model:
-            return self._model.digest
-        with loading(self.name, _REMEDY):
-            return digest_of(model_files(self.name, self.source).weights)
+            files, digest = self._model.files, self._model.digest
+        else:
+            with loading(self.name, _REMEDY):
+                files = model_files(self.name, self.source, self._pin)
+                digest = digest_of(files.weights)
+        if self.source == "folder":
+            return Pin(digest)
+        # So that the load takes these very files, whatever becomes of the hub meanwhile.
+        found = Pin(digest, files.revision, files.names)
+        if self._pin.digest in (None, digest):
+            self._pin = found
+        return found
 
     def embed_passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._embed(texts, lambda files: files.passage_prompt)
@@ -58,7 +74,7 @@ class OnnxEmbedder:
     def _load(self) -> "_Model":
         with loading(self.name, _REMEDY):
             if self._model is None:
-                self._model = _Model.shared(self.name, model_files(self.name, self.source))
+                self._model = _Model.shared(self.name, model_files(self.name, self.source, self._pin))
             return self._model
 
 

@@ -5,15 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from blake3 import blake3
 
 from worlddb.inputs.values import clean_text
 from worlddb.models.conversion import converted
-from worlddb.models.files import ModelFiles
+from worlddb.models.files import ModelFiles, digest_of
 from worlddb_ledger.errors import Unavailable
 
 
@@ -115,10 +113,6 @@ def fill_rows(output: Any, compute: Callable[[int], Any]) -> None:
         work()
         for future in futures:
             future.result()
-
-
-def digest_of(path: Path) -> str:
-    return blake3().update_mmap(path).hexdigest()
 
 
 def _cause(error: Exception) -> str:

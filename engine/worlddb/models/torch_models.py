@@ -4,6 +4,8 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from worlddb.inputs.values import clean_text
-from worlddb.models.files import locate, unstated_prompts
+from worlddb.models import hub
+from worlddb.models.files import UNPINNED, Pin, locate, unstated_prompts
 from worlddb.models.objects import unit_rows
 from worlddb.models.runtime import loading, running
 
@@ -30,6 +33,7 @@ class _TorchModel:
         self.name = PREFIX + self._location
         self._device, self._kind = device, kind
         self._model: Any = None
+        self._revision: str | None = None
         # Its tokenizer keeps state between the steps of a call.
         self._turn = threading.Lock()
 
@@ -47,7 +51,17 @@ class _TorchModel:
         import sentence_transformers
 
         # It moves to the GPU with its first call, where running out of memory is handled.
-        return getattr(sentence_transformers, self._kind)(self._location, device="cpu", trust_remote_code=False)
+        load = partial(
+            getattr(sentence_transformers, self._kind), self._location, device="cpu", trust_remote_code=False
+        )
+        if self._revision is not None:
+            # The hub may have dropped it. The digest then tells whether the main branch will do.
+            with suppress(OSError, ValueError):
+                return load(revision=self._revision)
+        model = load()
+        config = hub.cached(self._location, None, "config.json") if self.source == "hub" else None
+        self._revision = config.parent.name if config else None
+        return model
 
     def _run(self, call: Callable[..., Any]) -> Any:
         """`call` takes the model, and the keywords that every one of its methods does."""
@@ -66,9 +80,16 @@ class _TorchModel:
 
 
 class TorchEmbedder(_TorchModel):
-    def __init__(self, spec: str, device: str) -> None:
+    def __init__(self, spec: str, device: str, pin: Pin = UNPINNED) -> None:
         super().__init__(spec, "embedder", device, "SentenceTransformer")
         self._dimensions: int | None = None
+        self._revision = pin.revision if self.source == "hub" else None
+
+    def pinned(self, pin: Pin) -> "TorchEmbedder":
+        return TorchEmbedder(self.name, self._device, pin)
+
+    def pin(self) -> Pin:
+        return Pin(self.digest(), self._revision)
 
     def dimensions(self) -> int | None:
         return self._dimensions

@@ -1,0 +1,148 @@
+"""A store finds its model again: offline, in another library's cache, and after the model's repository has changed."""
+
+import os
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from blake3 import blake3
+from huggingface_hub import constants, hf_hub_download
+
+import worlddb
+from worlddb.models import embedding
+from worlddb.models.files import DEFAULT_MODEL, Pin, hub_files
+from worlddb.models.hub import fetch
+from worlddb_ledger.vectors import read_embedder
+
+NAME, FIRST, SECOND = "acme/small", "1" * 40, "2" * 40
+NOTES = ["The spare key is in the shed.", "Tungsten melts at 3,422 degrees."]
+POOLED_BY_CLS = {
+    "modules.json": b'[{"type": "sentence_transformers.models.Pooling"}]',
+    "1_Pooling/config.json": b'{"pooling_mode": "cls"}',
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Answers as the hub does. The last commit is the main branch."""
+
+    def do_HEAD(self):
+        commits = self.server.commits
+        commit, _, file = self.path.partition("/resolve/")[2].partition("/")
+        commit = list(commits)[-1] if commit == "main" else commit
+        body = commits.get(commit, {}).get(file, b"")
+        self.send_response(200 if body else 404)
+        if commit in commits:
+            self.send_header("X-Repo-Commit", commit)
+        if body:
+            self.send_header("ETag", blake3(body).hexdigest())
+        else:
+            self.send_header("X-Error-Code", "EntryNotFound" if commit in commits else "RevisionNotFound")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """The commits of a hub on loopback. The cache starts empty."""
+    files = hub_files(DEFAULT_MODEL)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.commits = {
+            FIRST: {"tokenizer.json": files.tokenizer.read_bytes(), "model.onnx": files.weights.read_bytes()}
+        }
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server.commits
+        server.shutdown()
+
+
+def scores(path, **options):
+    with worlddb.open(path, sync=False, **options) as db:
+        db.world("a").add([{"content": note, "key": note} for note in NOTES])
+        return [hit.score for hit in db.world("a").search("How do I unlock the door?", lanes=["vectors"])]
+
+
+def record(path):
+    with worlddb.open(path, read_only=True) as db:
+        return read_embedder(db._executor._store.ledger)
+
+
+def move_to_a_new_machine():
+    shutil.rmtree(constants.HF_HUB_CACHE)
+
+
+def other_weights(hub):
+    # A second doc_string, which changes the file and leaves it valid.
+    return hub[FIRST]["model.onnx"] + b"\x32\x01x"
+
+
+def test_a_model_that_sentence_transformers_cached_starts_offline(path, tmp_path, monkeypatch):
+    name = "intfloat/e5-small-v2"
+    snapshot = tmp_path / "cache/models--intfloat--e5-small-v2/snapshots" / FIRST
+    for file in ("model.safetensors", "config.json", "tokenizer.json", "modules.json", "1_Pooling/config.json"):
+        (snapshot / file).parent.mkdir(parents=True, exist_ok=True)
+        (snapshot / file).symlink_to(os.path.realpath(fetch(name, None, file)))
+    (snapshot.parents[1] / "refs").mkdir()
+    (snapshot.parents[1] / "refs/main").write_text(FIRST)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert scores(path, embedder=name) == scores(path)
+    assert (record(path).revision, record(path).files[0]) == (FIRST, "model.safetensors")
+    # What could not be asked for is not noted as absent.
+    assert not (snapshot.parents[1] / ".no_exist").exists()
+
+
+def test_offline_a_cache_filled_by_commit_serves_but_not_one_that_lacks_the_pooling(hub, path, monkeypatch):
+    hub[FIRST] |= POOLED_BY_CLS
+    for file in hub[FIRST]:
+        last = hf_hub_download(NAME, file, revision=FIRST)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert hub_files(NAME).pooling == "cls"
+    os.unlink(last)  # noqa: PTH108
+    with pytest.raises(worlddb.Unavailable, match="not cached"):
+        scores(path, embedder=NAME)
+
+
+@pytest.mark.parametrize("named", [{}, {"embedder": NAME}], ids=["by default", "by name"])
+@pytest.mark.parametrize("change", ["model.onnx", "onnx/model_quantized.onnx", "settings"])
+def test_a_new_machine_gets_the_revision_that_the_store_was_written_with(hub, path, change, named):
+    expected = scores(path, embedder=NAME)
+    hub[SECOND] = hub[FIRST] | (POOLED_BY_CLS if change == "settings" else {change: other_weights(hub)})
+    move_to_a_new_machine()
+    assert scores(path, **named) == expected
+    assert (record(path).revision, record(path).files) == (FIRST, ("model.onnx", "tokenizer.json"))
+
+
+def test_a_revision_that_is_gone_is_replaced_only_by_the_same_weights(hub, path):
+    expected, changed = scores(path, embedder=NAME), other_weights(hub)
+    hub[SECOND] = hub.pop(FIRST) | {"model_quantized.onnx": changed}
+    move_to_a_new_machine()
+    assert scores(path) == expected
+    hub[SECOND]["model.onnx"] = changed
+    move_to_a_new_machine()
+    with pytest.raises(worlddb.Unavailable, match="not those that this store was written with"):
+        scores(path)
+
+
+def test_a_store_with_no_revision_is_matched_by_its_digest_and_then_records_one(hub, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(embedding, "pin_of", lambda model: Pin(model.digest()))
+        expected = scores(path, embedder=NAME)
+    assert record(path).revision is None
+    hub[SECOND] = hub[FIRST] | {"model.onnx": other_weights(hub), "config.json": b"{}"}
+    hf_hub_download(NAME, "tokenizer.json")
+    with worlddb.open(path) as db:
+        db.world("b").add("One more.")
+    assert record(path).revision == FIRST
+    move_to_a_new_machine()
+    assert scores(path) == expected
