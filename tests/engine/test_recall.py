@@ -30,7 +30,7 @@ def test_each_line_is_cited_and_dated_and_stored_text_cannot_forge_one(db):
     assert [line[:4] for line in lines] == ["[1] ", "[2] "]
     dated, undated = sorted(line[4:] for line in lines)
     assert dated == "2026-06-08 09:00 Nia (D1:3): The kayak is red."
-    assert undated.startswith("undated Eve")
+    assert re.match(r"recorded [\d :-]+ Eve", undated)
 
 
 def test_a_question_that_nothing_supports_is_refused(db, embedded):

@@ -1,5 +1,7 @@
 """`recall` and `search` once there are facts: the entity, state and date lanes, and the authority step."""
 
+import re
+
 import pytest
 
 from worlddb.text.tokens import estimate_tokens
@@ -79,7 +81,7 @@ def test_only_a_question_that_looks_back_gets_what_has_ended_or_its_conflict(nia
 
 def test_a_long_key_is_left_out_of_the_pack(db):
     db.world("a").add("The kiln is hot.", key="67a1b2c3-0000-4000-8000-123456789abc/67a")
-    assert db.world("a").recall("Is the kiln hot?").text == "[1] undated: The kiln is hot."
+    assert re.fullmatch(r"\[1\] recorded [\d :-]+: The kiln is hot\.", db.world("a").recall("Is the kiln hot?").text)
 
 
 def test_search_leaves_out_what_a_timeline_has_ended(nia):

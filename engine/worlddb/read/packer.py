@@ -37,7 +37,9 @@ class _Line(NamedTuple):
     node: Node
     quote: str
     score: float
-    text: str = ""
+    # When it was first recorded, if it has no date of its own.
+    recorded_at: datetime | None
+    notes: tuple[str, ...] = ()
     tokens: int = 0
 
 
@@ -58,7 +60,10 @@ class Packer:
         """Add the whole set, or return why none of it was added."""
         fresh = [each for each in pieces if self._adds(each)]
         nodes = load_nodes(self._authority, [piece.node for piece in fresh])
-        lines = [_Line(piece, node, self._quote(piece, node), score) for piece, node in zip(fresh, nodes, strict=True)]
+        lines = [
+            _Line(piece, node, self._quote(piece, node), score, self._stand_in_date(piece, node))
+            for piece, node in zip(fresh, nodes, strict=True)
+        ]
         if (
             lines
             and lines[0].piece is pieces[0]
@@ -68,11 +73,14 @@ class Packer:
             return "repeats"
         numbers = [piece.node for piece in fresh if piece.node not in self._citations]
         citations = self._citations | {number: place for place, number in enumerate(numbers, len(self._citations) + 1)}
-        texts = [_render(line, citations) for line in lines]
-        lines = [
-            line._replace(text=text, tokens=self._count(text) + 1) for line, text in zip(lines, texts, strict=True)
-        ]
         replaced = {piece.node: self._lines.get(piece.node) for piece in fresh}
+        # Which line one follows is not settled yet, but a citation of any costs about the same.
+        beside = {_minute(line): number for number, line in self._lines.items() if number not in replaced}
+        for place, line in enumerate(lines):
+            notes = _notes(line.piece, citations)
+            text = _render(line._replace(notes=notes), citations, beside.get(_minute(line)))
+            lines[place] = line._replace(notes=notes, tokens=self._count(text) + 1)
+            beside[_minute(line)] = line.piece.node
         cost = sum(line.tokens for line in lines) - sum(line.tokens for line in replaced.values() if line)
         if cost > self._tokens_left:
             return "budget"
@@ -105,38 +113,56 @@ class Packer:
             return closing_words(node.text)
         return best_passage(self._reading, self._question, piece.node, node.text)
 
-    def _recorded_at(self, number: int) -> datetime:
-        if number in self._lines:
-            return self._lines[number].node.recorded_at
-        return Moment(self._reading.store.ledger.node(number).recorded_at).to_datetime()
+    def _stand_in_date(self, piece: Piece, node: Node) -> datetime | None:
+        """A corrected turn keeps the time of the one that it stands for."""
+        if node.at or piece.period is not None:
+            return None
+        if (first := self._stands_for.get(piece.node)) is None:
+            return node.recorded_at
+        return Moment(self._reading.store.ledger.node(first).recorded_at).to_datetime()
 
     def _laid_out(self) -> str:
         def place(line: _Line) -> tuple[bool, datetime, int]:
             first = self._stands_for.get(line.piece.node, line.piece.node)
-            return line.piece.period is None, line.node.at or self._recorded_at(first), first
+            return line.piece.period is None, line.node.at or line.recorded_at or line.node.recorded_at, first
 
-        return "\n".join(line.text for line in sorted(self._lines.values(), key=place))
+        texts, latest = [], dict[str | None, int]()
+        for line in sorted(self._lines.values(), key=place):
+            texts.append(_render(line, self._citations, latest.get(_minute(line))))
+            latest[_minute(line)] = line.piece.node
+        return "\n".join(texts)
 
 
 def _said(line: _Line) -> tuple[object, ...]:
-    return line.node.speaker, line.node.role, line.node.at, line.piece.period, line.quote
+    return line.node.speaker, line.node.role, line.node.at or line.recorded_at, line.piece.period, line.quote
 
 
-def _render(line: _Line, citations: dict[int, int]) -> str:
-    piece, node, quote = line[:3]
-    if piece.period is None:
-        who = _inert(node.speaker or node.role or "").translate(_FRAME)
-        key = node.key if len(node.key or "") <= _KEY_CHARACTERS else None
-        key = key and _inert(key).translate(_KEY_FRAME).replace(": ", ":")
-        heading = " ".join(filter(None, [_show_time(node.at) if node.at else "undated", who, key and f"({key})"]))
-    else:
-        start, end = (_show_moment(time, node) if time != FOREVER else None for time in piece.period)
-        heading = f"fact, since {start}" + (f", until {end}" if end else "")
+def _minute(line: _Line) -> str | None:
+    return line.recorded_at and _show_time(line.recorded_at)
+
+
+def _notes(piece: Piece, citations: dict[int, int]) -> tuple[str, ...]:
     notes = ["outdated"] if piece.outdated else []
     for word, others in piece.related.items():
         if cited := [f"[{citations[other]}]" for other in others if other in citations]:
             count = f" of {piece.source_count}" if word == "from" and piece.source_count > len(cited) else ""
             notes.append(f"{word} {''.join(cited)}{count}")
+    return tuple(notes)
+
+
+def _render(line: _Line, citations: dict[int, int], earlier: int | None) -> str:
+    """`earlier` is the undated line that was recorded just before it, within the same minute."""
+    piece, node, quote = line[:3]
+    if piece.period is None:
+        who = _inert(node.speaker or node.role or "").translate(_FRAME)
+        key = node.key if len(node.key or "") <= _KEY_CHARACTERS else None
+        key = key and _inert(key).translate(_KEY_FRAME).replace(": ", ":")
+        when = _show_time(node.at) if node.at else f"recorded {_minute(line)}"
+        heading = " ".join(filter(None, [when, who, key and f"({key})"]))
+    else:
+        start, end = (_show_moment(time, node) if time != FOREVER else None for time in piece.period)
+        heading = f"fact, since {start}" + (f", until {end}" if end else "")
+    notes = [*line.notes, f"after [{citations[earlier]}]"] if line.recorded_at and earlier is not None else line.notes
     whole, shown = node.text.strip(), quote.strip()
     said = ("" if whole.startswith(shown) else "… ") + quote + ("" if whole.endswith(shown) else " …")
     # Our notes come before the stored text, which is one line with no bare [n], so it cannot pass for either.
