@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
@@ -10,6 +11,7 @@ from mcp import Client, StdioServerParameters
 
 import worlddb
 from servers import COMMAND, command, serving
+from worlddb.surfaces.mcp.server import make_server
 
 
 def stdio(path, *flags):
@@ -43,7 +45,7 @@ async def use_memories(call):
     ] == choir["id"]
     kayak = await call("write", text="Sold the kayak", user_id="nia")
     await call("write", text="Ben rows. " * 1000, user_id="ben/x", agent_id="coach", run_id="r1")
-    read = (await call("read", id=choir["id"][:6]))["memory"]
+    read = (await call("read", id=choir["id"][:6], user_id="nia"))["memory"]
     assert (read["at"][:10], read["scopes"]) == ("2022-09-04", {"user_id": "nia", "agent_id": "coach"})
     assert abs((datetime.fromisoformat(read["recorded_at"]) - datetime.now(UTC)).days) <= 1
     assert [len(text) for text in await call.texts(agent_id="coach")] == [500, 16]
@@ -56,8 +58,8 @@ async def use_memories(call):
         {"id": "nia", "count": 2},
         {"id": "ben/x", "count": 1},
     ]
-    await call("amend", id=choir["id"][:8], text="Joined the band")
-    await call("retire", id=kayak["id"])
+    await call("amend", id=choir["id"][:8], text="Joined the band", agent_id="coach")
+    await call("retire", id=kayak["id"], user_id="nia")
     assert await call.texts(user_id="nia") == await call.texts(user_id="nia", agent_id="coach") == ["Joined the band"]
     assert (await call("retire_all", run_id="r1"), await call.texts(user_id="ben/x")) == (
         {"count": 1, "done": True},
@@ -65,7 +67,8 @@ async def use_memories(call):
     )
     assert await call("purge_scope", user_id="nia") == {"count": 3, "done": False}
     assert await call("purge_scope", user_id="nia", confirm=True) == {"count": 3, "done": True}
-    assert [len(text) for text in await call.texts(include_superseded=True)] == [500]
+    assert [len(text) for text in await call.texts(agent_id="coach", include_superseded=True)] == [500]
+    await call("erase", id=(await call("write", text="A secret"))["id"])
 
 
 async def use_facts(call):
@@ -77,12 +80,12 @@ async def use_facts(call):
     assert "empty" in await call.error("write", text=" ", user_id="orla")
     wrong = await call("assert", value="Elsewhere", valid_from="2026", **home)
     assert (await call("state", **home))["reason"] == "UNRESOLVED_CONFLICT"
-    await call("retract", id=wrong["id"])
+    await call("retract", id=wrong["id"], user_id="orla")
     assert (await call("state", **home))["values"] == ["Ostrel"]
     assert [period["value"] for period in (await call("history", **home))["periods"]] == ["Tarnwick", "Ostrel"]
     await call("assert", subject="Orla Ven", predicate="keeps", value=3, user_id="orla")
     (proposal,) = (await call("merges", user_id="orla"))["proposals"]
-    await call("decide_merge", id=proposal["id"], decision="accept")
+    await call("decide_merge", id=proposal["id"], decision="accept", user_id="orla")
     assert (await call("state", **home | {"predicate": "keeps"}))["values"] == [3]
 
 
@@ -124,7 +127,8 @@ def test_two_servers_share_a_store_and_world_confines_a_third(path):
         async with Client(stdio(path, "--world", "inner")) as client:
             call = Agent(client)
             await call("write", text="confined", user_id="nia")
-            assert await call.texts() == ["confined"] and "NotFound" in await call.error("read", id=first[0]["id"])
+            assert await call.texts(user_id="nia") == ["confined"]
+            assert "NotFound" in await call.error("read", id=first[0]["id"], user_id="nia")
 
     asyncio.run(main())
     assert [node["text"] for node in command("list", path, "--world", "inner/user/nia")["nodes"]] == ["confined"]
@@ -133,7 +137,7 @@ def test_two_servers_share_a_store_and_world_confines_a_third(path):
 def test_the_tool_list_waits_for_neither_the_store_nor_the_model(path):
     async def main():
         async with Client(stdio(path)) as client:
-            assert len((await client.list_tools()).tools) == 15
+            assert len((await client.list_tools()).tools) == 16
             assert "StoreLocked" in await Agent(client).error("list")
             db.close()
             assert await Agent(client).texts() == []
@@ -141,3 +145,123 @@ def test_the_tool_list_waits_for_neither_the_store_nor_the_model(path):
     # While this holds the store, the server could not have opened it.
     with worlddb.open(path, embedder=None) as db:
         asyncio.run(main())
+
+
+def in_process(db, use, root=()):
+    async def main():
+        async with Client(make_server(lambda: db, root)) as client:
+            await use(Agent(client))
+
+    asyncio.run(main())
+
+
+HOME = {"subject": "Orla Venn", "predicate": "lives_in"}
+
+
+@pytest.mark.parametrize("root", [(), ("inner",)])
+@pytest.mark.parametrize("scope", ["user_id", "agent_id", "app_id", "run_id"])
+def test_no_scope_reads_only_what_was_written_with_none(db, root, scope):
+    async def use(call):
+        await call("write", text="The office opens at nine.")
+        assert (await call("list"))["hint"] is None
+        for name in ("ada", "ben"):
+            await call("write", text=f"The locker code of {name} is 4471.", **{scope: name})
+            await call("assert", value="Ostrel", **HOME, **{scope: name})
+            await call("assert", subject="Orla Ven", predicate="keeps", value=3, **{scope: name})
+        for _ in range(2):
+            replies = [
+                await call("list", include_superseded=True),
+                await call("recall", question="What is the locker code?"),
+                await call("recall", question="Where does Orla Venn live? When does the office open?"),
+                await call("state", **HOME),
+                await call("history", **HOME),
+                await call("merges"),
+            ]
+            assert not re.search(r"4471|Ostrel|Orla|ada\b|ben\b", re.sub("[0-9a-f]{12,}|:[0-9.]{9}", "", str(replies)))
+            assert all(scope in reply["hint"] for reply in replies)
+            db.consolidate()
+        await call("assert", value="Hale", **HOME)
+        assert (await call("state", **HOME))["values"] == ["Hale"]
+        own = await call("state", **HOME, **{scope: "ada"})
+        assert (own["values"], own["hint"]) == (["Ostrel"], None)
+        assert "The office opens at nine." in await call.texts()
+
+    in_process(db, use, root)
+
+
+@pytest.mark.parametrize("wrong", [{}, {"user_id": "ben"}, {"user_id": "ada", "agent_id": "other"}], ids=str)
+def test_an_id_is_of_no_use_outside_its_scopes(db, wrong):
+    async def use(call):
+        id = (await call("write", text="Ada's secret", user_id="ada", agent_id="coach"))["id"]
+        head = db.head()
+        for tool in ("read", "retire", "retract", "erase"):
+            assert "NotFound" in await call.error(tool, id=id, **wrong)
+        assert "NotFound" in await call.error("amend", id=id, text="Other", **wrong)
+        assert "NotFound" in await call.error("assert", value="Hale", sources=[id], **HOME, **wrong)
+        assert db.head() == head
+
+    in_process(db, use)
+
+
+def test_a_merge_is_decided_only_in_its_scope(db):
+    async def use(call):
+        for subject in ("Orla Venn", "Orla Ven"):
+            await call("assert", subject=subject, predicate="keeps", value=3, user_id="ada")
+        (proposal,) = (await call("merges", user_id="ada"))["proposals"]
+        for wrong in ({}, {"user_id": "ben"}):
+            assert "NotFound" in await call.error("decide_merge", id=proposal["id"], decision="accept", **wrong)
+
+    in_process(db, use)
+
+
+def test_an_agents_memories_are_erased_one_by_one_or_in_one_call(db):
+    async def use(call):
+        first, *_ = [await call("write", text=f"Of {name}", user_id=name, agent_id="coach") for name in ("ada", "ben")]
+        await call("assert", value="Hale", **HOME, user_id="ada", agent_id="coach")
+        await call("write", text="Ada's own", user_id="ada")
+        amended = await call("amend", id=first["id"], text="Of Ada", agent_id="coach")
+        assert (await call("read", id=first["id"], user_id="ada"))["memory"]["status"] == "AMENDED"
+        await call("erase", id=amended["id"], agent_id="coach")
+        assert not any(text.startswith("Of") for text in await call.texts(user_id="ada", include_superseded=True))
+        assert await call("purge_scope", agent_id="coach", confirm=True) == {"count": 2, "done": True}
+        left = [await call.texts(user_id=name, include_superseded=True) for name in ("ada", "ben")]
+        assert left == [["Ada's own"], []]
+
+    in_process(db, use)
+
+
+@pytest.mark.parametrize("blank", ["", " ", "null", "None", "undefined", None])
+def test_a_blank_optional_argument_is_absent(db, blank):
+    def blanks(names):
+        return dict.fromkeys(f"{names} agent_id app_id run_id".split(), blank) | {"user_id": "nia"}
+
+    async def use(call):
+        for text in ("null", "The kiln is hot."):
+            await call("write", text=text, **blanks("at speaker metadata key"))
+        await call("assert", value="None", sources=[blank], **HOME, **blanks("single valid_from valid_to key"))
+        filters = "since until speaker role session"
+        found = await call("recall", question="Is the kiln hot?", known_at=0, **blanks(f"where max_tokens {filters}"))
+        assert found["status"] == "SUPPORTED"
+        assert (await call("state", **HOME, **blanks("valid_at known_at")))["values"] == ["None"]
+        listed = (await call("list", **blanks(f"limit cursor order_by include_superseded {filters}")))["memories"]
+        assert [(each["speaker"], each["scopes"]) for each in listed] == [(None, {"user_id": "nia"})] * 3
+
+    in_process(db, use)
+
+
+def test_undated_memories_show_which_was_recorded_later(db, monkeypatch):
+    ledger = db._executor._store.ledger
+    monkeypatch.setattr(ledger, "clock_us", lambda: int(datetime(2031, 3, 1, 10, 5, tzinfo=UTC).timestamp() * 1e6))
+
+    async def use(call):
+        for town in ("Berlin", "Stockholm", "Berlin"):
+            await call("write", text=f"I live in {town}")
+        lines = (await call("recall", question="Where do I live?"))["text"].splitlines()
+        first, second, third = (line[:3] for line in lines)
+        assert lines == [
+            f"{first} recorded 2031-03-01 10:05: I live in Berlin",
+            f"{second} recorded 2031-03-01 10:05 <after {first}>: I live in Stockholm",
+            f"{third} recorded 2031-03-01 10:05 <after {second}>: I live in Berlin",
+        ]
+
+    in_process(db, use)

@@ -1,14 +1,17 @@
 """Reads and writes in the scopes that a tool was given."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from worlddb.api.database import Database
 from worlddb.api.world import World
 from worlddb.inputs.scopes import SCOPES, scope_paths
 from worlddb.requests import Path
-from worlddb.results import Receipt
-from worlddb_ledger.errors import InvalidInput
+from worlddb.results import Node, Receipt
+from worlddb_ledger.errors import InvalidInput, NotFound
+
+_KINDS = tuple(name.removesuffix("_id") for name in SCOPES)
 
 
 class Scoped(NamedTuple):
@@ -18,10 +21,7 @@ class Scoped(NamedTuple):
 
     @classmethod
     def of(cls, database: Database, root: Path, *ids: str | None) -> "Scoped":
-        given = {name: id for name, id in zip(SCOPES, ids, strict=True) if id is not None}
-        if empty := [name for name, id in given.items() if not id]:
-            raise InvalidInput(f"{empty[0]} is empty. Give an id, or leave it out.")
-        return cls(database, root, given)
+        return cls(database, root, {name: id for name, id in zip(SCOPES, ids, strict=True) if id is not None})
 
     @property
     def paths(self) -> list[Path]:
@@ -29,12 +29,39 @@ class Scoped(NamedTuple):
 
     @property
     def world(self) -> World:
-        return self.database.world(self.paths[0])
+        """To read from. With no scope, what was written with one is out of sight."""
+        world = self.database.world(self.paths[0])
+        return world if self.given else world._without(_KINDS)
+
+    @property
+    def owner(self) -> World:
+        """To change what `find` gave. A scope that a memory was only placed in has no right to."""
+        return self.database.world(self.root)
 
     @property
     def where(self) -> dict[str, Any] | None:
         """A read in several scopes sees what is in all of them."""
         return dict(list(self.given.items())[1:]) or None
+
+    def find(self, id: str) -> Node:
+        """The memory with that id, or start of one, if it is in all the scopes given."""
+        with suppress(NotFound):
+            node = self.world.get(prefix=id)
+            if all(node.metadata.get(name) == value for name, value in (self.where or {}).items()):
+                return node
+        raise NotFound(f"This scope has no memory {id!r}. Check the id, and pass the scopes that it was written with.")
+
+    def hint(self) -> str | None:
+        """For an agent that has forgotten to name its scope."""
+        if self.given:
+            return None
+        used = [name for name, kind in zip(SCOPES, _KINDS, strict=True) if self.owner.world(kind).worlds(limit=1)]
+        if not used:
+            return None
+        return (
+            f"No scope was given, so this call left out every memory that has one. Pass {' or '.join(used)} to reach "
+            "those. memory_list_scopes names them."
+        )
 
     def require_one(self) -> None:
         if not self.given:
@@ -58,6 +85,6 @@ class Scoped(NamedTuple):
         count = 0
         while nodes := self.world.list(where=self.where, include_superseded=include_superseded, limit=1000).nodes:
             with self.database.transaction() as tx:
-                change(tx.world(self.paths[0]), [node.id for node in nodes])
+                change(tx.world(self.root), [node.id for node in nodes])
             count += len(nodes)
         return count

@@ -17,12 +17,13 @@ from worlddb.inputs.scopes import SCOPES
 from worlddb.requests import Path
 from worlddb.surfaces.mcp import tools
 from worlddb.surfaces.mcp.scopes import Scoped
+from worlddb.surfaces.mcp.shapes import Hinted
 from worlddb_ledger.errors import Error
 
 _INSTRUCTIONS = (
     "A long-term memory. Store what is said with memory_write, and the facts that you draw from it with memory_assert. "
     "Call memory_recall before you answer about the past, and believe INSUFFICIENT_EVIDENCE. Pass the same user_id, "
-    "agent_id, app_id or run_id to write and to read; a read with none sees every scope."
+    "agent_id, app_id or run_id to every tool: a call with none sees only what was written with none."
 )
 _SCOPE_PARAMETERS = [
     inspect.Parameter(
@@ -33,15 +34,36 @@ _SCOPE_PARAMETERS = [
     )
     for name in SCOPES
 ]
+# What clients send for an argument that they mean to leave out.
+_BLANKS = frozenset({"", "null", "none", "nil", "undefined"})
 
 
 class _Server(MCPServer[Any]):
     async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **more: Any) -> Any:
-        """The library drops an argument that it does not know, and a misspelt scope would then mean every scope."""
-        for tool in await self.list_tools():
-            if tool.name == name and (unknown := arguments.keys() - (known := tool.input_schema["properties"]).keys()):
+        """The library drops an argument that it does not know, and a misspelt scope would then mean no scope."""
+        for schema in (tool.input_schema for tool in await self.list_tools() if tool.name == name):
+            if unknown := arguments.keys() - (known := schema["properties"]).keys():
                 raise ToolError(f"{name} has no argument {min(unknown)!r}. Its arguments are {', '.join(known)}.")
+            required = schema.get("required", ())
+            arguments = {
+                each: value if each in required else _without_blanks(value)
+                for each, value in arguments.items()
+                if each in required or not _is_absent(each, value)
+            }
         return await super().call_tool(name, arguments, *rest, **more)
+
+
+def _is_absent(name: str, value: object) -> bool:
+    # No write has the tx 0.
+    return _is_blank(value) or _without_blanks(value) in ([], {}) or (name == "known_at" and value == 0)
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in _BLANKS)
+
+
+def _without_blanks(value: object) -> object:
+    return [each for each in value if not _is_blank(each)] if isinstance(value, list) else value
 
 
 def make_server(open_store: Callable[[], Database], root: Path) -> MCPServer[Any]:
@@ -72,9 +94,11 @@ def _bound(function: Callable[..., Any], database: Callable[[], Database], root:
 
     def tool(**arguments: Any) -> Any:
         try:
-            if is_scoped:
-                return function(Scoped.of(database(), root, *(arguments.pop(name) for name in SCOPES)), **arguments)
-            return function(database().world(root), **arguments)
+            if not is_scoped:
+                return function(database().world(root), **arguments)
+            scope = Scoped.of(database(), root, *(arguments.pop(name) for name in SCOPES))
+            reply = function(scope, **arguments)
+            return reply.model_copy(update={"hint": scope.hint()}) if isinstance(reply, Hinted) else reply
         except Error as error:
             # Only this kind's text reaches the client.
             raise ToolError(f"{type(error).__name__}: {error}") from None

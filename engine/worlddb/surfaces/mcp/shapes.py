@@ -11,9 +11,15 @@ from worlddb.results import Entity, FactValue, Node, Receipt
 SHOWN_CHARACTERS = 500
 
 
+class Hinted(BaseModel):
+    # Set when no scope was given, and the store has some.
+    hint: str | None = None
+
+
 class Memory(BaseModel):
     id: str
     type: str
+    status: str
     text: str
     # Of the whole text. memory_read gives the rest.
     characters: int
@@ -27,6 +33,7 @@ class Memory(BaseModel):
         return cls(
             id=node.id,
             type=node.type,
+            status=node.status,
             text=node.text[start : start + length],
             characters=len(node.text),
             speaker=node.speaker,
@@ -36,13 +43,13 @@ class Memory(BaseModel):
         )
 
 
-class Read(BaseModel):
+class Read(Hinted):
     memory: Memory
     metadata: dict[str, Any]
     next_offset: int | None
 
 
-class Written(BaseModel):
+class Written(Hinted):
     id: str
     tx: int | None
     recorded_at: str | None
@@ -63,7 +70,7 @@ class Counted(BaseModel):
     done: bool
 
 
-class Listed(BaseModel):
+class Listed(Hinted):
     memories: list[Memory]
     cursor: str | None
 
@@ -73,7 +80,7 @@ class Cited(BaseModel):
     id: str
 
 
-class Recalled(BaseModel):
+class Recalled(Hinted):
     status: str
     reason: str | None
     text: str
@@ -82,7 +89,7 @@ class Recalled(BaseModel):
     conflicts: list[Memory]
 
 
-class Held(BaseModel):
+class Held(Hinted):
     status: str
     reason: str | None
     values: list[str | int | float | bool]
@@ -98,7 +105,7 @@ class Period(BaseModel):
     ids: list[str]
 
 
-class History(BaseModel):
+class History(Hinted):
     periods: list[Period]
     next_offset: int | None
 
@@ -120,7 +127,7 @@ class Proposal(BaseModel):
     score: float
 
 
-class Proposals(BaseModel):
+class Proposals(Hinted):
     proposals: list[Proposal]
     next_offset: int | None
 

@@ -8,11 +8,15 @@ from worlddb.api.world import World
 from worlddb.surfaces.mcp import shapes
 from worlddb.surfaces.mcp.scopes import Scoped
 from worlddb.surfaces.mcp.shapes import Memory, Written, show_time, show_value
+from worlddb_ledger.errors import NotFound
 
 Time = Annotated[str | None, Field(description="ISO 8601, such as 2026-06-08 or 2026-06-08T09:00+02:00.")]
 KnownAt = Annotated[str | int | None, Field(description="A past time in ISO 8601, or the tx of a write.")]
 Id = Annotated[str, Field(description="A memory's id, or its first four or more characters.")]
 Key = Annotated[str | None, Field(description="Makes a retry safe: the same key stores the same memory once.")]
+Since = Annotated[str | None, Field(description="Only what happened at or after this time, in ISO 8601.")]
+Until = Annotated[str | None, Field(description="Only what happened before this time, in ISO 8601.")]
+Names = Annotated[str | list[str] | None, Field(description="Only memories that have this one, or one of these.")]
 Limit = Annotated[int, Field(ge=1, le=100)]
 Offset = Annotated[int, Field(ge=0, description="The next_offset of the last reply.")]
 Cursor = Annotated[str | None, Field(description="The cursor of the last reply.")]
@@ -40,6 +44,11 @@ def memory_recall(
     question: str,
     max_tokens: Annotated[int, Field(ge=20, le=16_000)] = 1000,
     where: Annotated[dict[str, Any] | None, Field(description='On metadata: {"floor": {"$gte": 5}}.')] = None,
+    since: Since = None,
+    until: Until = None,
+    speaker: Names = None,
+    role: Names = None,
+    session: Names = None,
     valid_at: Time = None,
     known_at: KnownAt = None,
 ) -> shapes.Recalled:
@@ -49,7 +58,18 @@ def memory_recall(
     """
     filters = [each for each in (scope.where, where) if each]
     wanted = {"$and": filters} if filters else None
-    found = scope.world.recall(question, max_tokens=max_tokens, where=wanted, valid_at=valid_at, known_at=known_at)
+    found = scope.world.recall(
+        question,
+        max_tokens=max_tokens,
+        where=wanted,
+        since=since,
+        until=until,
+        speaker=speaker,
+        role=role,
+        session=session,
+        valid_at=valid_at,
+        known_at=known_at,
+    )
     return shapes.Recalled(
         status=found.status,
         reason=found.reason,
@@ -61,36 +81,63 @@ def memory_recall(
 
 
 def memory_list(
-    scope: Scoped, limit: Limit = 20, cursor: Cursor = None, include_superseded: bool = False
+    scope: Scoped,
+    limit: Limit = 20,
+    cursor: Cursor = None,
+    include_superseded: bool = False,
+    since: Since = None,
+    until: Until = None,
+    speaker: Names = None,
+    role: Names = None,
+    session: Names = None,
+    order_by: Literal["stored", "at"] = "stored",
 ) -> shapes.Listed:
-    """List the memories that are in all the scopes given, newest first."""
+    """List the memories that are in all the scopes given, newest first: by when they were stored, or happened."""
     page = scope.world.list(
-        where=scope.where, limit=limit, cursor=cursor, newest_first=True, include_superseded=include_superseded
+        where=scope.where,
+        since=since,
+        until=until,
+        speaker=speaker,
+        role=role,
+        session=session,
+        limit=limit,
+        cursor=cursor,
+        order_by=order_by,
+        newest_first=True,
+        include_superseded=include_superseded,
     )
     # An entity is only the name that a fact brought with it.
     return shapes.Listed(memories=[Memory.of(node) for node in page.nodes if node.type != "entity"], cursor=page.cursor)
 
 
-def memory_read(world: World, id: Id, offset: Offset = 0) -> shapes.Read:
+def memory_read(scope: Scoped, id: Id, offset: Offset = 0) -> shapes.Read:
     """Read one memory in full, with when it happened (`at`) and when it was stored (`recorded_at`)."""
-    node, end = world.get(prefix=id), offset + _READ_CHARACTERS
+    node, end = scope.find(id), offset + _READ_CHARACTERS
     memory = Memory.of(node, offset, _READ_CHARACTERS)
     return shapes.Read(memory=memory, metadata=node.metadata, next_offset=end if end < len(node.text) else None)
 
 
-def memory_amend(world: World, id: Id, text: str | int | float | bool) -> Written:
+def memory_amend(scope: Scoped, id: Id, text: str | int | float | bool) -> Written:
     """Correct a wrongly recorded memory. For a fact, `text` is the right value. The old one stays as history."""
-    return Written.of(world.amend(world.get(prefix=id).id, text))
+    return Written.of(scope.owner.amend(scope.find(id).id, text))
 
 
-def memory_retire(world: World, id: Id, at: Time = None) -> Written:
+def memory_retire(scope: Scoped, id: Id, at: Time = None) -> Written:
     """Record that a memory stopped being true, at `at` or now. This also settles a conflict that it is part of."""
-    return Written.of(world.retire(world.get(prefix=id).id, at=at))
+    return Written.of(scope.owner.retire(scope.find(id).id, at=at))
 
 
-def memory_retract(world: World, id: Id) -> Written:
+def memory_retract(scope: Scoped, id: Id) -> Written:
     """Record that a memory never was true. This also settles a conflict that it is part of."""
-    return Written.of(world.retract(world.get(prefix=id).id))
+    return Written.of(scope.owner.retract(scope.find(id).id))
+
+
+def memory_erase(scope: Scoped, id: Id) -> Written:
+    """Destroy one memory for good, in every scope that it is in, with its earlier versions and what rests on it alone.
+
+    Use it when the user asks you to forget something. What is merely wrong or out of date is amended or retired.
+    """
+    return Written.of(scope.owner.erase(scope.find(id).id))
 
 
 def memory_retire_all(scope: Scoped) -> shapes.Counted:
@@ -106,7 +153,7 @@ def memory_purge_scope(scope: Scoped, confirm: bool = False) -> shapes.Counted:
     Without `confirm` it only counts them. Ask the user before you confirm.
     """
     scope.require_one()
-    count = scope.world.count(where=scope.where)
+    count = scope.world.count(where=scope.where, include_superseded=True)
     if confirm:
         scope.change_all(World.erase, include_superseded=True)
         if scope.where is None:
@@ -123,7 +170,8 @@ def memory_list_scopes(
     """List the scopes of one kind, and how many memories each has, those that no longer hold included."""
     parent = world.world(kind.removesuffix("_id"))
     names = parent.worlds(limit=limit + 1, cursor=cursor)
-    scopes = [shapes.Scope(id=name, count=parent.world((name,)).count()) for name in names[:limit]]
+    counts = {name: parent.world((name,)).count(include_superseded=True) for name in names[:limit]}
+    scopes = [shapes.Scope(id=name, count=count) for name, count in counts.items()]
     return shapes.Scopes(scopes=scopes, cursor=names[limit - 1] if len(names) > limit else None)
 
 
@@ -144,7 +192,7 @@ def memory_assert(
 
     `single` defines the predicate for every subject in the scope, past facts included. Left out, that stays as it was.
     """
-    cited = [scope.world.get(prefix=id).id for id in sources or ()]
+    cited = [scope.find(id).id for id in sources or ()]
 
     def store(world: World, metadata: dict[str, Any]) -> Any:
         times = {"valid_from": valid_from, "valid_to": valid_to}
@@ -206,8 +254,11 @@ def memory_merges(scope: Scoped, limit: Limit = 20, offset: Offset = 0) -> shape
     return shapes.Proposals(proposals=shown, next_offset=offset + limit if offset + limit < len(merges) else None)
 
 
-def memory_decide_merge(world: World, id: str, decision: Literal["accept", "reject", "undo"]) -> Written:
+def memory_decide_merge(scope: Scoped, id: str, decision: Literal["accept", "reject", "undo"]) -> Written:
     """Settle a proposal from memory_merges. An accepted merge can be undone."""
+    if id not in (merge.id for merge in scope.world.merges(None)):
+        raise NotFound(f"This scope has no proposal {id!r}. Pass the scopes that memory_merges was given.")
+    world = scope.owner
     decide = {"accept": world.accept_merge, "reject": world.reject_merge, "undo": world.undo_merge}[decision]
     return Written.of(decide(id))
 
@@ -222,4 +273,12 @@ READING = (
     memory_merges,
 )
 ADDING = (memory_write, memory_assert)
-CHANGING = (memory_amend, memory_retire, memory_retract, memory_retire_all, memory_decide_merge, memory_purge_scope)
+CHANGING = (
+    memory_amend,
+    memory_retire,
+    memory_retract,
+    memory_erase,
+    memory_retire_all,
+    memory_decide_merge,
+    memory_purge_scope,
+)
