@@ -138,7 +138,7 @@ def _said(line: _Line) -> tuple[object, ...]:
 
 
 def _minute(line: _Line) -> str | None:
-    return line.recorded_at and _show_time(line.recorded_at)
+    return _show_time(line.recorded_at) if line.recorded_at else None
 
 
 def _notes(piece: Piece, citations: dict[int, int]) -> tuple[str, ...]:
