@@ -2,9 +2,13 @@
 
 import os
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from typing import ClassVar
 
+import numpy as np
 import pytest
 from blake3 import blake3
 from huggingface_hub import constants, hf_hub_download
@@ -146,3 +150,36 @@ def test_a_store_with_no_revision_is_matched_by_its_digest_and_then_records_one(
     assert record(path).revision == FIRST
     move_to_a_new_machine()
     assert scores(path) == expected
+
+
+def test_a_torch_model_loads_its_recorded_revision_and_outlives_a_failing_gpu(hub, path, monkeypatch, caplog):
+    revisions = []
+
+    class Model:
+        prompts: ClassVar = {}
+
+        def __init__(self, name, *, revision=None, **_):
+            hf_hub_download(name, "config.json", revision=revision)
+            revisions.append(revision)
+
+        def state_dict(self):
+            return {}
+
+        def to(self, device):
+            raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+        def encode_document(self, texts, **_):
+            return np.array([[len(text), 40.0] for text in texts])
+
+        encode_query = encode_document
+
+    torch = SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: True), OutOfMemoryError=MemoryError)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=Model))
+    hub[FIRST]["config.json"] = b"{}"
+    expected = scores(path, embedder=f"torch:{NAME}")
+    assert caplog.text.count("no kernel image") == 1
+    hub[SECOND] = hub[FIRST]
+    move_to_a_new_machine()
+    revisions.clear()
+    assert (scores(path), set(revisions)) == (expected, {FIRST})

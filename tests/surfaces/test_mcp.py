@@ -265,3 +265,27 @@ def test_undated_memories_show_which_was_recorded_later(db, monkeypatch):
         ]
 
     in_process(db, use)
+
+
+def test_a_second_scope_narrows_state_and_history(db):
+    async def use(call):
+        for agent, town in (("coach", "Hale"), ("doctor", "Ostrel")):
+            await call("assert", value=town, **HOME, user_id="ada", agent_id=agent)
+        for scopes, towns in (({}, ["Hale", "Ostrel"]), ({"agent_id": "coach"}, ["Hale"]), ({"run_id": "r"}, [])):
+            state, history = [await call(tool, **HOME, user_id="ada", **scopes) for tool in ("state", "history")]
+            assert state["values"] == [period["value"] for period in history["periods"]] == towns
+            assert (len(state["evidence"]), state["reason"]) == (len(towns), None if towns else "NO_EVIDENCE")
+
+    in_process(db, use)
+
+
+def test_recall_and_list_take_the_filters(db):
+    async def use(call):
+        for month, speaker in ((3, "Nia"), (1, "Nia"), (2, "Teo")):
+            await call("write", text=f"Fired kiln {month}", at=f"2026-0{month}-01", speaker=speaker)
+        assert await call.texts(order_by="at", speaker=["Nia"]) == ["Fired kiln 3", "Fired kiln 1"]
+        assert await call.texts(role="user") == await call.texts(session="s") == []
+        found = await call("recall", question="Fired kiln", since="2026-01-15", until="2026-02-15")
+        assert found["text"] == "[1] 2026-02-01 Teo: Fired kiln 2"
+
+    in_process(db, use)

@@ -65,17 +65,28 @@ class _TorchModel:
 
     def _run(self, call: Callable[..., Any]) -> Any:
         """`call` takes the model, and the keywords that every one of its methods does."""
-        model = self._loaded()
+        self._loaded()
         import torch
 
         with self._turn, running(self.name):
+            model = self._model
             if self._device != "cpu" and torch.cuda.is_available():
                 try:
                     return call(model.to("cuda"), show_progress_bar=False)
                 except torch.OutOfMemoryError as error:
                     _log.warning("The GPU ran out of memory, so the CPU ran %s for this call. %s", self.name, error)
-                model.to("cpu")
-                torch.cuda.empty_cache()
+                    is_broken = False
+                except RuntimeError as error:
+                    # Such as a build of torch with no kernels for this card.
+                    _log.warning("The GPU failed, so the CPU runs %s from now on: %s", self.name, error)
+                    is_broken = True
+                if is_broken:
+                    # After most CUDA errors the weights cannot be copied back.
+                    self._device, model = "cpu", self._load()
+                    self._model = model
+                else:
+                    model.to("cpu")
+                    torch.cuda.empty_cache()
             return call(model, show_progress_bar=False)
 
 
