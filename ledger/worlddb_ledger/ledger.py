@@ -44,6 +44,8 @@ class Ledger(Reader):
         self._sync = sync
         # Taken in this order.
         self._writing, self._syncing = threading.Lock(), threading.Lock()
+        # Held by the thread that syncs. Each sync has its own, so those it covers do not queue behind the next.
+        self._round = threading.Lock()
         # Rises when a write or a sync fails. A commit of an earlier epoch may have been lost.
         self._epoch = self._open_epoch = 0
         self._may_have_vectors_ahead = False
@@ -174,20 +176,28 @@ class Ledger(Reader):
 
     def _await_durable(self, tip: Tip, epoch: int) -> None:
         """The first thread to arrive syncs for all that have written by then."""
-        if self.durable.tx < tip.tx:
-            with self._syncing:
-                if epoch == self._epoch and self.durable.tx < tip.tx:
-                    target = self._written
-                    try:
-                        if self._sync:
-                            self.storage.sync()
-                    except Unavailable as error:
-                        self._epoch += 1
-                        raise _outcome_unknown(error) from error
-                    self.durable = target
-                    return
+        while epoch == self._epoch and self.durable.tx < tip.tx:
+            if (under_way := self._round).locked():
+                with under_way:
+                    continue
+            with (own := threading.Lock()):
+                self._round = own
+                with self._syncing:
+                    if epoch == self._epoch and self.durable.tx < tip.tx:
+                        self._sync_written()
+                        return
         if epoch != self._epoch:
             raise _outcome_unknown("A write beside it failed.")
+
+    def _sync_written(self) -> None:
+        target = self._written
+        try:
+            if self._sync:
+                self.storage.sync()
+        except Unavailable as error:
+            self._epoch += 1
+            raise _outcome_unknown(error) from error
+        self.durable = target
 
     def _recover(self) -> None:
         """Learn from the disk which commits were stored. Opening makes those durable."""

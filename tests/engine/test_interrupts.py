@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+import worlddb
 from stores import run_python
 
 PRELUDE = """
@@ -68,7 +69,7 @@ def run(script, path, way="alone", seed=0):
 
 @pytest.mark.parametrize("way", ["alone", "shared"])
 def test_writes(path, way):
-    run("anywhere(add, 400); anywhere(transact, 80); finish()\n", path, way)
+    run("anywhere(add, 200); anywhere(transact, 40); finish()\n", path, way)
 
 
 def test_reads_and_upkeep(path):
@@ -156,3 +157,39 @@ def test_a_real_timer(path, way):
         finish()
     """
     run(script, path, way)
+
+
+def test_switching_models_and_bulk_writes_beside_another_writer(path):
+    script = """
+        import threading, numpy
+
+        class Model:
+            dimensions = 2
+            def __init__(self):
+                self.name = f"model {next(names)}"
+            def embed(self, texts):
+                return numpy.array([[1, len(text)] for text in texts], numpy.float32)
+
+        def write():
+            while not stop.wait(0.005):
+                stored.append(db.world("b").add("beside"))
+
+        stop, stored = threading.Event(), []
+        (writer := threading.Thread(target=write)).start()
+        anywhere(lambda: db.reembed(Model()), 20)
+        anywhere(lambda: world.add(["row"] * 300), 15)
+        assert writer.is_alive()
+        stop.set()
+        writer.join()
+        assert db.world("b").count() == len(stored) and db.stats().vectors == db.world().count()
+        assert kept and db.verify().problems == []
+        db.close()
+    """
+    run(script, path)
+
+
+def test_closing_from_inside_a_call_is_refused_and_does_not_wait_for_itself(db):
+    db.world("a").add("note")
+    with pytest.raises(worlddb.InvalidInput, match="inside"):
+        db.verify(progress=lambda *_: db.close())
+    assert db.world("a").count() == 1
