@@ -71,6 +71,6 @@ def test_asked_at_may_be_spelled_as_in_a_history(tmp_path, spelling):
 def test_explain_shows_the_lanes_the_budget_and_the_gate(tmp_path):
     write_set(tmp_path, QUESTIONS)
     run("import", tmp_path / "s", tmp_path / "histories/h.jsonl", "--embedder", "none")
-    shown = run("recall", tmp_path / "s", "What about the gutter?", "--explain", "--max-tokens", 20).stdout
+    shown = run("recall", tmp_path / "s", "What about the gutter?", "--explain", "--max-tokens", 40).stdout
     assert all(part in shown for part in ("Lane: words", "Left out of the pack (1)", "budget", "Gate: passed"))
     assert "Gate: refused" in run("recall", tmp_path / "s", "What is tungsten?", "--explain").stdout
