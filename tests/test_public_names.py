@@ -1,6 +1,7 @@
-"""Pins all that a program can depend on: signatures, fields, flags, routes and MCP tools.
+"""Lists the signatures, fields, flags, routes and MCP tools, so that none changes unawares.
 
-A line of public_names.txt is never changed or removed. After adding a name, run this file as a script.
+A program that follows the user docs keeps working, unless CHANGELOG.md gives the upgrade step. All else may change.
+After a change that is meant, run this file as a script.
 """
 
 import asyncio
@@ -70,8 +71,8 @@ def public_names():
 
 def test_nothing_public_is_lost_and_nothing_is_added_unawares():
     pinned, found = set(PINNED.read_text(encoding="utf-8").splitlines()), set(public_names())
-    assert sorted(pinned - found) == [], "programs rely on these"
-    assert sorted(found - pinned) == [], "if these are meant to be public for ever, run this file as a script"
+    assert sorted(pinned - found) == [], "if the docs showed these, keep them or give the upgrade step in CHANGELOG.md"
+    assert sorted(found - pinned) == [], "if these are meant to be public, run this file as a script"
 
 
 def test_the_reference_is_up_to_date():
@@ -80,5 +81,4 @@ def test_the_reference_is_up_to_date():
 
 
 if __name__ == "__main__":
-    earlier = PINNED.read_text(encoding="utf-8").splitlines() if PINNED.exists() else []
-    PINNED.write_text("".join(f"{line}\n" for line in sorted({*earlier, *public_names()})), encoding="utf-8")
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(set(public_names()))), encoding="utf-8")

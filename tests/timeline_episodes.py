@@ -103,6 +103,7 @@ class Run:
 
     def retire(self, target):
         fact, at = self.any_fact(target), self.random.choice(DAYS[:-1])
+        at = max(at, fact.start + 1)
         self.world(target, self.around(fact.world)).retire(fact.id, at=time_of(at))
         self.records.append(Retirement(fact, at))
 

@@ -21,9 +21,10 @@ from worlddb.read.world_search import search_worlds
 from worlddb.results import Receipt
 from worlddb.store import Store
 from worlddb.upkeep import backup, batch, changes, export, hashes, optimize, proving, reembed, restore, verify
+from worlddb.write.amendments import AmendNode
 from worlddb.write.commit import commit
 from worlddb.write.documents import PutDocument
-from worlddb.write.endings import AmendNode, RetireNode, RetractNode
+from worlddb.write.endings import RetireNode, RetractNode
 from worlddb.write.entities import EnsureEntityWrite
 from worlddb.write.erasure import EraseNodes, EraseWorld
 from worlddb.write.events import AddEvents, check_keys

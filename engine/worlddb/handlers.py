@@ -111,7 +111,7 @@ class _CallsInCommit:
             raise
         ids = [(item.entry.id if isinstance(item, Stored) else item).hex() for item in outcome]
         matched = sum(isinstance(item, Stored) for item in outcome)
-        return Receipt(ids, 0, None, matched + write.duplicates, write.skipped)
+        return Receipt(ids, 0, None, matched + write.duplicates, write.skipped + write.passed_over)
 
     def _read(self, request: requests.Get | requests.GetEdges) -> Node | list[Edge]:
         writer = self._writer(request.filter.world)
@@ -127,7 +127,7 @@ class _CallsInCommit:
 
     def _writer(self, world: requests.Path) -> Writer:
         outer = self._outer
-        return Writer(outer.store, outer.draft, world, outer.aliases, outer.depth + 1)
+        return Writer(outer.store, outer.draft, world, outer.notes, outer.depth + 1)
 
 
 def _status(writer: Writer, number: int, stored: Stored) -> NodeStatus:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from worlddb_ledger import tables
-from worlddb_ledger.entries import PLACES, Change, EraseEntry, NodeEntry
+from worlddb_ledger.entries import PLACES, Cause, Change, EraseEntry, NodeEntry
 from worlddb_ledger.families import Family, Source
 from worlddb_ledger.overlay import Overlay
 from worlddb_ledger.reader import Reader, vector_key
@@ -55,11 +55,11 @@ class Draft(Reader):
         for prefix, suffix, value in tables.change_rows(change, self.tx, self.timeline_ended_by(change)):
             self.overlay.put_listed(prefix, suffix, value)
 
-    def erase(self, number: int, generations: Iterable[int]) -> None:
+    def erase(self, number: int, generations: Iterable[int], cause: Cause = Cause.TIDIED) -> None:
         """Delete the node's body and vectors, and every row that was made from them."""
         stored = self.node(number)
         bare = Stored(stored.tx, stored.recorded_at, stored.entry, None)
-        self.record(EraseEntry(number))
+        self.record(EraseEntry(number, cause))
         self._nodes[pack(number)] = encode(bare)
         self.overlay.put_rows(dict.fromkeys(tables.node_rows(number, stored)) | tables.node_rows(number, bare))
         for prefix, suffix, _ in tables.listed_node_rows(number, stored):

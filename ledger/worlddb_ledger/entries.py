@@ -48,9 +48,13 @@ class Link(IntEnum):
     # What follows from a chain of stated edges. Callers can read these, and only consolidation links them.
     INFERRED_CAUSES = 12
     INFERRED_SUBTYPE_OF = 13
+    # From an erased timeline to one with its predicate, or from an erased fact to one with its value. It lets what
+    # was erased go on ending others. Callers cannot name it.
+    TWIN = 14
 
 
 INFERRED = {Link.CAUSES: Link.INFERRED_CAUSES, Link.SUBTYPE_OF: Link.INFERRED_SUBTYPE_OF}
+HIDDEN_LINKS = frozenset({Link.MERGED, Link.TWIN})
 REGISTERED_LINKS = 64
 
 
@@ -62,6 +66,16 @@ class Progress(IntEnum):
     PENDING = 0
     FAILED = 1
     DONE = 2
+
+
+class Cause(IntEnum):
+    """Why a node was erased."""
+
+    # Retention took it, or nothing used it any more. The first release gave no cause, so its erasures have this one.
+    TIDIED = 0
+    ASKED = 1
+    # With all in the root, whose keys are then free.
+    WHOLE_WORLD = 2
 
 
 class _Entry(Struct, frozen=True, array_like=True, gc=False, tag_field="tag"):
@@ -121,6 +135,7 @@ class TaskEntry(_Entry, frozen=True, tag=5):
 
 class EraseEntry(_Entry, frozen=True, tag=6):
     node: int
+    cause: Cause = Cause.TIDIED
 
 
 Change = EdgeEntry | EndEntry | RetractEntry | TaskEntry | EraseEntry

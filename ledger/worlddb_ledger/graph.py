@@ -1,18 +1,30 @@
 """Reads edges as they stood after a commit."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
-from worlddb_ledger.entries import INFERRED, REGISTERED_LINKS, Link
+from worlddb_ledger.entries import HIDDEN_LINKS, INFERRED, REGISTERED_LINKS, Link
 from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack, unpack
 
 # The built-in types that callers can name.
-LINKS = {link.name.lower(): link for link in Link if link is not Link.MERGED}
+LINKS = {link.name.lower(): link for link in Link if link not in HIDDEN_LINKS}
 _INFERRED_NAMES = {stated.name.lower(): inferred.name.lower() for stated, inferred in INFERRED.items()}
 # From a fact to each entity that it names. Queries compute it, and it is never stored.
 ABOUT = "about"
+
+
+def closure(nodes: Iterable[int], step: Callable[[int], Iterable[int]]) -> Iterator[int]:
+    """Yield the nodes, then all that `step` leads to, nearest first."""
+    waiting = list(dict.fromkeys(nodes))
+    seen = set(waiting)
+    for node in waiting:
+        yield node
+        for other in step(node):
+            if other not in seen:
+                seen.add(other)
+                waiting.append(other)
 
 
 class Graph:
@@ -31,12 +43,12 @@ class Graph:
         """With `past`, those unlinked since too."""
         return (other for _, other, linked in self._states(OUTGOING, node, pack(link)) if linked or past)
 
-    def sources(self, node: int, link: int) -> Iterator[int]:
-        return (other for _, other, linked in self._states(INCOMING, node, pack(link)) if linked)
+    def sources(self, node: int, link: int, *, past: bool = False) -> Iterator[int]:
+        return (other for _, other, linked in self._states(INCOMING, node, pack(link)) if linked or past)
 
-    def neighbours(self, node: int, link: int) -> list[int]:
+    def neighbours(self, node: int, link: int, *, past: bool = False) -> list[int]:
         """Both ways, for the edge types that are symmetric."""
-        return [*self.targets(node, link), *self.sources(node, link)]
+        return [*self.targets(node, link, past=past), *self.sources(node, link, past=past)]
 
     def edges(self, node: int, *, outgoing: bool) -> Iterator[tuple[int, int]]:
         """Yield (type, other node) for edges of every type."""
@@ -57,7 +69,7 @@ class Graph:
             # Each world has its own code for a registered name.
             runs.append(self._states(table, node, b"", pack(REGISTERED_LINKS)))
         for link, other, linked in chain.from_iterable(runs):
-            if linked and link != Link.MERGED:
+            if linked and link not in HIDDEN_LINKS:
                 is_built_in = link < REGISTERED_LINKS
                 name = Link(link).name.lower() if is_built_in else self.type_named_by(link - REGISTERED_LINKS)
                 if name is not None and (names is None or name in names):
@@ -80,14 +92,14 @@ class Graph:
         commits = (unpack(suffix[-8:]) for suffix, _ in chain.from_iterable(runs))
         return max((tx for tx in commits if tx <= self._tx), default=0)
 
-    def identity(self, entity: int, is_visible: Callable[[int], bool]) -> list[int]:
+    def linked_at(self, source: int, link: int, target: int) -> int:
+        """The last commit that linked or unlinked the edge; else 0."""
+        rows = self._source.scan(Family.TABLES, OUTGOING + THREE_NUMBERS.pack(source, link, target))
+        return max((tx for suffix, _ in rows if (tx := unpack(suffix)) <= self._tx), default=0)
+
+    def identity(self, entity: int, is_visible: Callable[[int], bool], *, past: bool = False) -> list[int]:
         """The entities that accepted merges make one with this, itself included, lowest first."""
-        found, waiting = {entity}, [entity]
-        while waiting:
-            fresh = {other for other in self.neighbours(waiting.pop(), Link.MERGED) if is_visible(other)} - found
-            found |= fresh
-            waiting += fresh
-        return sorted(found)
+        return sorted(closure([entity], lambda each: filter(is_visible, self.neighbours(each, Link.MERGED, past=past))))
 
     def reaches(self, start: int, goal: int, links: Collection[int]) -> bool:
         """Searches from both ends and stops when either runs out, so extending a long chain costs little."""

@@ -17,6 +17,8 @@ class Assertion(NamedTuple):
     value: Hashable | None
     # What is left of the value after erasure: it tells equal from different on one stored timeline.
     token: tuple[int, int]
+    # The value that an erased fact with an end had, where a fact with another token still tells it.
+    erased_value: Hashable | None = None
 
 
 class Retirement(NamedTuple):
@@ -30,8 +32,6 @@ class Stretch(NamedTuple):
 
     assertion: Assertion
     end: int
-    # Whether a later start ended it, rather than a stated end or a retirement.
-    is_superseded: bool
 
 
 class Period(NamedTuple):
@@ -41,6 +41,10 @@ class Period(NamedTuple):
     start: int
     end: int
     stretches: list[Stretch]
+
+
+# By start, and by value or token.
+_Ends = dict[tuple[int, Hashable], int]
 
 
 def find_periods(assertions: Iterable[Assertion], retirements: Iterable[Retirement], single: bool) -> list[Period]:
@@ -54,14 +58,21 @@ def find_periods(assertions: Iterable[Assertion], retirements: Iterable[Retireme
     retired: dict[Hashable, list[int]] = defaultdict(list)
     for retirement in sorted(retirements, key=lambda retirement: retirement.at):
         retired[retirement.value if retirement.value is not None else retirement.token].append(retirement.at)
-    stretches = [_retire(stretch, retired) for timeline in timelines.values() for stretch in _stretches(timeline)]
+    erased_ends: _Ends = {}
+    for each in ordered:
+        if each.value is None and each.end is not None:
+            for key in ((each.start, each.token), (each.start, each.erased_value)):
+                erased_ends[key] = max(each.end, erased_ends.get(key, each.end))
+    stretches = [
+        _retire(stretch, retired) for timeline in timelines.values() for stretch in _stretches(timeline, erased_ends)
+    ]
     return _merge(sorted(stretches, key=lambda stretch: stretch.assertion[:2]))
 
 
-def _stretches(timeline: list[Assertion]) -> Iterator[Stretch]:
+def _stretches(timeline: list[Assertion], erased_ends: _Ends) -> Iterator[Stretch]:
     """Walks backward, so that the next later start is always at hand."""
-    # The next start, and the one after it that also ends `spared`: an erased start does not end its own value.
-    next_start = next_other_start = FOREVER
+    # An erased start does not end its own value, `spared`, which goes on for as long as the erased one held.
+    next_start = spared_until = FOREVER
     spared: tuple[int, int] | None = None
     for start, group in groupby(reversed(timeline), key=lambda assertion: assertion.start):
         together = list(group)
@@ -73,15 +84,19 @@ def _stretches(timeline: list[Assertion]) -> Iterator[Stretch]:
             if each.value is None:
                 continue
             if each.end is not None or each.value in stated:
-                yield Stretch(each, stated[each.value] if each.end is None else each.end, False)
-            else:
-                end = next_other_start if each.token == spared else next_start
-                yield Stretch(each, end, end != FOREVER)
-        first = together[0]
-        if any(each.value is not None or each.token != first.token for each in together):
+                yield Stretch(each, stated[each.value] if each.end is None else each.end)
+                continue
+            end = spared_until if each.token == spared else next_start
+            if erased_ends:
+                end = min(end, *(erased_ends.get((start, key), end) for key in (each.token, each.value)))
+            yield Stretch(each, end)
+        token = together[0].token
+        if any(each.value is not None or each.token != token for each in together):
             spared = None
-        elif first.token != spared:
-            spared, next_other_start = first.token, next_start
+        elif stated.get(None, FOREVER) < next_start:
+            spared, spared_until = token, stated[None]
+        elif token != spared:
+            spared, spared_until = token, next_start
         next_start = start
 
 
@@ -89,7 +104,7 @@ def _retire(stretch: Stretch, retired: dict[Hashable, list[int]]) -> Stretch:
     assertion = stretch.assertion
     for times in (retired.get(assertion.value), retired.get(assertion.token)):
         if times and (place := bisect_right(times, assertion.start)) < len(times) and times[place] < stretch.end:
-            stretch = Stretch(assertion, times[place], False)
+            stretch = Stretch(assertion, times[place])
     return stretch
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from worlddb_ledger import tables
-from worlddb_ledger.entries import Change, EndEntry, FactEntry, Progress, Task
+from worlddb_ledger.entries import Cause, Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.families import Family, Source
 from worlddb_ledger.merkle import TREE, peaks_of
@@ -75,6 +75,9 @@ class Reader:
     def is_retracted(self, number: int) -> bool:
         return self.source.get(Family.TABLES, tables.RETRACTED + pack(number)) is not None
 
+    def cause_of(self, erased: int) -> Cause:
+        return Cause(unpack(self.source.get(Family.TABLES, tables.CAUSE + pack(erased)) or b""))
+
     def retirements(self, number: int, tx: int = FOREVER) -> Iterator[Moment]:
         """The times that the node was retired at, up to that commit, earliest first."""
         rows = self.source.scan(Family.TABLES, tables.RETIRED + pack(number))
@@ -87,6 +90,10 @@ class Reader:
     def unfinished(self, task: Task) -> Iterator[tuple[int, Progress]]:
         rows = self.source.scan(Family.TABLES, tables.TASKS + bytes([task]))
         return ((unpack(suffix), Progress(value[0])) for suffix, value in rows)
+
+    def progress_of(self, task: Task, number: int) -> Progress:
+        value = self.source.get(Family.TABLES, tables.TASKS + bytes([task]) + pack(number))
+        return Progress.DONE if value is None else Progress(value[0])
 
     def dropped(self, task: Task) -> int:
         return sum(unpack(value) for _, value in self.source.scan(Family.TABLES, tables.DROPPED + bytes([task])))

@@ -6,13 +6,24 @@ A row that can change has the `tx` of the change in its key, so that every past 
 import struct
 from collections.abc import Iterator
 
-from worlddb_ledger.entries import MEMORIES, Change, EdgeEntry, EndEntry, FactEntry, Progress, RetractEntry, TaskEntry
+from worlddb_ledger.entries import (
+    MEMORIES,
+    Change,
+    EdgeEntry,
+    EndEntry,
+    EraseEntry,
+    FactEntry,
+    Progress,
+    RetractEntry,
+    TaskEntry,
+)
 from worlddb_ledger.records import Stored, encode
 
 # Looked up whole.
 ID = b"i"  # id -> node, then its home if it is a memory that is not erased
 MARK = b"m"  # mark -> node
 RETRACTED = b"x"  # node -> nothing
+CAUSE = b"y"  # erased node -> why, unless it was tidied away
 # Scanned: the prefix, then the suffix, then the value.
 GROUP = b"g"  # mark; node
 OUTGOING = b"o"  # source; type, target, tx -> linked
@@ -87,6 +98,8 @@ def change_rows(change: Change, tx: int, timeline: int | None) -> Iterator[Liste
             yield RETIRED + pack(change.node), pack_time(change.at) + pack(tx), change.offset_s.to_bytes(4, signed=True)
     elif isinstance(change, RetractEntry):
         yield RETRACTED, pack(change.node), b""
+    elif isinstance(change, EraseEntry) and change.cause:
+        yield CAUSE, pack(change.node), bytes([change.cause])
     elif isinstance(change, TaskEntry):
         progress = None if change.progress is Progress.DONE else bytes([change.progress])
         yield TASKS + bytes([change.task]), pack(change.node), progress

@@ -6,8 +6,9 @@ from itertools import islice, takewhile
 
 import msgspec
 
-from worlddb_ledger.entries import FactEntry
+from worlddb_ledger.entries import FactEntry, Link
 from worlddb_ledger.families import Family
+from worlddb_ledger.graph import Graph, closure
 from worlddb_ledger.moments import BEGINNING, FOREVER
 from worlddb_ledger.periods import Assertion, Period, Retirement, find_periods
 from worlddb_ledger.reader import Reader
@@ -105,7 +106,8 @@ class Timeline:
             if fact < self._known.node_count and not self._is_retracted(fact):
                 end, number, key = decode(row, _ROW)
                 value = None if key is None else self._identify(key)
-                yield Assertion(unpack(suffix[-16:-8]) - TIME_BIAS, fact, end, value, (part, number))
+                was = self._value_of_twin(fact) if key is None and end is not None else None
+                yield Assertion(unpack(suffix[-16:-8]) - TIME_BIAS, fact, end, value, (part, number), was)
 
     def _retirements(self, first: int, last: int) -> Iterator[Retirement]:
         for part in self.parts:
@@ -119,8 +121,16 @@ class Timeline:
                 stored = self._reader.node(fact)
                 # Superseding what never was, as an amendment does, says nothing of others with its value.
                 if isinstance(stored.entry, FactEntry) and not (by and self._is_retracted(fact)):
-                    value = None if stored.value_key is None else self._identify(stored.value_key)
+                    key = stored.value_key
+                    value = self._value_of_twin(fact) if key is None else self._identify(key)
                     yield Retirement(at, value, (part, stored.entry.value))
+
+    def _value_of_twin(self, erased: int) -> Hashable | None:
+        """Erasure holds at every `known_at`, so the edges that it leaves are read as they are now."""
+        graph = Graph(self._reader, FOREVER)
+        twins = islice(closure([erased], lambda fact: graph.targets(fact, Link.TWIN)), 1, None)
+        keys = (self._reader.node(twin).value_key for twin in twins)
+        return next((self._identify(key) for key in keys if key is not None), None)
 
 
 def retired_at(reader: Reader, timeline: int, fact: int, start: int) -> int | None:

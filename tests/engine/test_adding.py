@@ -39,11 +39,14 @@ def test_keys_and_duplicates_are_matched_within_one_world(db):
         assert len({db.world(name).add("same", **options).ids[0] for name in ("", "a", "a/b", "b")}) == 4
 
 
-def test_the_nth_equal_dated_item_is_the_nth_stored(db):
-    world = db.world("a")
-    first = world.add(["ok", "ok"], at="2026", metadata={"a": 1, "b": 2}, vectors=[[1, 0], [0, 1]])
-    again = world.add(["ok", "ok", "ok"], at="2026", metadata={"b": 2, "a": 1})
-    assert (again.ids[:2], again.duplicates, len(set(again.ids)), world.count()) == (first.ids, 2, 3, 3)
+def test_add_matches_by_key_alone_and_an_import_by_content(db, tmp_path):
+    world, file = db.world("a"), tmp_path / "chat.jsonl"
+    receipts = [world.add("yes", at="2026-06-08") for _ in range(5)] + [world.add(["yes"] * 6, at="2026-06-08")]
+    assert ([each.duplicates for each in receipts], world.count()) == ([0] * 6, 11)
+    file.write_text('{"content": "yes", "at": "2026-06-08"}\n' * 12)
+    assert world.import_file(file) == worlddb.Imported(1, duplicates=11)
+    assert world.import_file(file) == worlddb.Imported(0, duplicates=12)
+    assert db.verify().ok
 
 
 def test_undated_items_with_no_key_are_always_distinct(db):
@@ -53,8 +56,8 @@ def test_undated_items_with_no_key_are_always_distinct(db):
 def test_duplicates_are_not_embedded_again(path):
     model = HashedWords()
     with worlddb.open(path, embedder=model) as db:
-        db.world().add(["one"], at="2026")
-        db.world().add(["one", "two"], at="2026")
+        db.world().add("one", key="1")
+        db.world().add([{"content": "one", "key": "1"}, "two"])
     assert model.seen == ["one", "two"]
 
 

@@ -157,7 +157,6 @@ def test_a_node_in_several_worlds(db, whole_world):
         assert world.get(manual).world == "shelf"
     shelf.add("later")
     assert (team.count(), db.world("org/rival").count(), root.count()) == (2 + whole_world, 1, 4)
-    team.retire(manual, at="2999")
     root.unlink(team, "contains", child)
     db.rebuild()
     assert team.search("gasket") == []

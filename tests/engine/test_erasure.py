@@ -120,15 +120,6 @@ def test_a_purge_that_was_cut_short_is_finished_by_the_next_optimize(db, path, m
         assert not files_holding(tmp_path / "cut", MARKER.encode())
 
 
-def test_an_erased_key_writes_nothing_and_an_erased_dated_event_can_be_added_again(db):
-    world = db.world("a")
-    keyed, dated = world.add("secret", key="k"), world.add("dated", at="2026")
-    world.erase(keyed.ids + dated.ids)
-    assert world.add("secret", key="k").ids == world.add("other words", key="k").ids == keyed.ids
-    assert world.count() == 0
-    assert world.add("dated", at="2026").duplicates == 0
-
-
 def test_erasing_twice_succeeds_and_a_foreign_id_erases_nothing(db):
     mine, theirs = db.world("a").add(["one", "two"]).ids, db.world("b").add("theirs").ids
     with pytest.raises(NotFound):

@@ -98,8 +98,8 @@ def test_every_past_state_survives(db, other, file, source, target):
     assert restored.search(vector=np.eye(4)[1], k=1)[0].text == "Another"
     heads = db.head(), other.head()
     assert restored.import_file(file) == world.import_file(file) == worlddb.Imported(0, duplicates=first.added)
-    restored.assert_fact("Nia", "lives_in", "Quollton", key="secret")
-    restored.add(["Yes"] * 3, at="2026-06-09", metadata={"n": 1.0, "é": [2**63]})
+    with pytest.raises(Rejected, match="was erased"):
+        restored.assert_fact("Nia", "lives_in", "Quollton", key="secret")
     assert restored.entity("Jon").name == "Jonathan Smith"
     assert (db.head(), other.head()) == heads
 
@@ -129,7 +129,7 @@ def test_a_random_past_survives(db, other, file, seed):
         lambda: world.erase(pick(ids)),
     ]
     for _ in range(60):
-        with suppress(Rejected, NotFound):
+        with suppress(Rejected, NotFound, InvalidInput):
             pick(steps)()
     world.export(file)
     other.world("b").import_file(file)

@@ -141,7 +141,11 @@ def test_computed_supersedes_edges_match_the_whole_timeline(world, seed):
     expected = {
         Edge(facts[later.fact], "supersedes", facts[stretch.assertion.fact])
         for period in find_periods(said, [], True)
-        if any(each.is_superseded and each.end == period.end for each in period.stretches)
+        if any(
+            each.end == period.end
+            and not any(a.end for a in said if (a.start, a.value) == (each.assertion.start, period.value))
+            for each in period.stretches
+        )
         for stretch in period.stretches
         for later in said
         if later.start == period.end

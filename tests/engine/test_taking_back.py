@@ -59,7 +59,7 @@ def test_a_retired_event_still_held_before(world):
     world.retire(said.ids[0], at="2024")
     assert shown(world, "gate") == shown(world, "gate", valid_at="2022") == []
     assert shown(world, "gate", valid_at="2021") == shown(world, "gate", known_at=said.tx) == ["gate 4"]
-    assert (world.count(), world.get(said.ids[0]).text) == (1, "gate 4")
+    assert (world.count(), world.get(said.ids[0]).text) == (0, "gate 4")
 
 
 def test_a_retracted_event_never_held(world):

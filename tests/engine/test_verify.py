@@ -201,7 +201,7 @@ def test_rows_of_every_table_are_named_and_rebuilt(db, told):
     store_of(db).commit(lambda draft: draft.record(TaskEntry(Task.EXTRACT, 4, Progress.FAILED, dropped=2)))
     sound = rows_of(db)
     samples = {key[:1]: key for key in sound}
-    assert b"".join(sorted(samples)) == b"abdegimnortx"
+    assert b"".join(sorted(samples)) == b"abdegimnortxy"
     for fault, damage in [
         ("is missing", dict.fromkeys(samples.values())),
         ("is wrong", dict.fromkeys(samples.values(), b"\7")),

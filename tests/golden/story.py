@@ -66,7 +66,7 @@ def answers(db):
     found = {
         "head": head,
         "hashes": {path: db.world(path).hash for path in WORLDS},
-        "counts": [nia.count(known_at=tx) for tx in range(1, head.tx + 1)],
+        "counts": [nia.count(known_at=tx, include_superseded=True) for tx in range(1, head.tx + 1)],
         "nodes": [[each.id, each.type, each.text, each.session, each.at, each.key, each.metadata] for each in nodes],
         "edges": [[edge.source, edge.type, edge.target] for node in nodes for edge in nia.edges(node.id)],
         "placed": [node.text for node in db.world("acme/shared").list().nodes],

@@ -1,7 +1,7 @@
 """The rules of periods, erased assertions included, and the short read of a timeline against the whole."""
 
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import permutations
 
 import pytest
@@ -35,6 +35,11 @@ def retired(value, at, erased=False):
         ([said("A", 1), said("B", 5, erased=True)], [], False, [("A", 1, FOREVER)]),
         ([said("A", 1), said("A", 3, erased=True), said("B", 5)], [], True, [("A", 1, 5), ("B", 5, FOREVER)]),
         ([said("A", 1), said("A", 3, erased=True)], [retired("A", 6, erased=True)], True, [("A", 1, 6)]),
+        ([said("A", 1), said("A", 3, 6, erased=True)], [], True, [("A", 1, 6)]),
+        ([said("A", 1), said("A", 3, 6, erased=True), said("A", 8, erased=True)], [], True, [("A", 1, 6)]),
+        ([said("A", 1), said("A", 3, 6, erased=True), said("A", 5, erased=True)], [], True, [("A", 1, FOREVER)]),
+        ([said("A", 1), said("A", 1, 4, erased=True)], [], True, [("A", 1, 4)]),
+        ([said("A", 1), said("A", 1, 4, erased=True)], [], False, [("A", 1, 4)]),
     ],
 )
 def test_periods_in_every_order(assertions, retirements, single, wanted):
@@ -66,7 +71,7 @@ def test_holding_equals_the_periods_that_cover_the_time(db, seed):
         rows.append(claim | {"valid_from": second(start), "valid_to": end})
     ids = world.assert_facts(rows).ids
     for fact in draw.sample(ids, 4):
-        world.retire(fact, at=second(draw.randrange(90)))
+        world.retire(fact, at=max(second(draw.randrange(90)), world.get(fact).at + timedelta(seconds=1)))
     for fact in draw.sample(ids, 4):
         world.retract(fact)
     if seed % 2:

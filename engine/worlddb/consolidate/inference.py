@@ -33,7 +33,7 @@ def infer(run: Run, stated: Link, changed: BitMap) -> None:
 
 
 def _closure(run: Run, draft: Draft, stated: Link) -> tuple[Writer, Closure]:
-    writer = Writer(run.store, draft, (), {})
+    writer = Writer(run.store, draft, ())
     return writer, Closure(writer, stated)
 
 

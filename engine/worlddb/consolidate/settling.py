@@ -9,18 +9,15 @@ from worlddb.store import Store
 from worlddb.write.commit import commit
 from worlddb.write.endings import RetractNode
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger import tables
 from worlddb_ledger.entries import Link, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
-from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
 
 _log = logging.getLogger("worlddb")
 
 
 def progress_of(reader: Reader, event: int) -> Progress:
-    value = reader.source.get(Family.TABLES, tables.TASKS + bytes([Task.EXTRACT]) + tables.pack(event))
-    return Progress.DONE if value is None else Progress(value[0])
+    return reader.progress_of(Task.EXTRACT, event)
 
 
 def settle(store: Store, world: Path, events: Sequence[int], proposals: list[list[Write]], dropped: int) -> int:

@@ -1,6 +1,7 @@
 """Commits the summaries that workers wrote, and drops those whose sources changed meanwhile."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from worlddb.consolidate.workers import Attachment
@@ -12,9 +13,11 @@ from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import Kind, Link, NodeEntry, RetractEntry
+from worlddb_ledger.entries import EndEntry, Kind, Link, NodeEntry
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import Content
+
+_ALWAYS = Moment.of(datetime.min)
 
 
 class Job(NamedTuple):
@@ -27,11 +30,12 @@ class Job(NamedTuple):
     replaces: list[int]
 
 
-def retract(draft: Draft, summaries: Iterable[int]) -> int:
-    """`known_at` still shows them. Return how many were standing."""
+def withdraw(draft: Draft, summaries: Iterable[int]) -> int:
+    """Retire them at every valid time. They were true, so what cites one keeps its support. Return how many stood."""
     standing = [each for each in summaries if draft.node(each).body is not None and not draft.is_retracted(each)]
+    standing = [each for each in standing if next(draft.retirements(each), None) != _ALWAYS]
     for summary in standing:
-        draft.record(RetractEntry(summary))
+        draft.record(EndEntry(summary, _ALWAYS.us))
     return len(standing)
 
 
@@ -79,7 +83,7 @@ class StoreSummaries(Write):
             # Only this check is under the lock, since erased text must never come back.
             if any(stored.body is None for stored in draft.nodes(job.sources)):
                 continue
-            self.withdrawn += retract(draft, job.replaces)
+            self.withdrawn += withdraw(draft, job.replaces)
             at = item.content.at
             summary = item.store(writer, NodeEntry(item.body.id, Kind.SUMMARY, job.home, at.us if at else None))
             writer.graph.look_ahead((summary, Link.DERIVED_FROM, source) for source in job.sources)

@@ -10,7 +10,7 @@ from pyroaring import BitMap
 
 from worlddb.consolidate.news import by_home
 from worlddb.consolidate.run import Run
-from worlddb.consolidate.storing import Job, StoreSummaries, retract
+from worlddb.consolidate.storing import Job, StoreSummaries, withdraw
 from worlddb.index.tags import Tag
 from worlddb.models.objects import name_of
 from worlddb.read.authority import Authority
@@ -162,7 +162,7 @@ class Summaries:
     def _write(self, jobs: list[Job]) -> None:
         run, write, since = self._run, self._new_write(), time.monotonic()
         if unreplaced := [old for job in jobs if not job.sources for old in job.replaces]:
-            run.count("summaries_withdrawn", run.commit(lambda draft: retract(draft, unreplaced)))
+            run.count("summaries_withdrawn", run.commit(lambda draft: withdraw(draft, unreplaced)))
         for job, outcome in run.workers.map("summarize", self._slices(job for job in jobs if job.sources)):
             if isinstance(outcome, Exception):
                 run.note_failure(_WORK, outcome)

@@ -55,7 +55,7 @@ class Staged:
                     f"{batch[0].place}: {error} The {done:,} items before it are stored; import again for the rest."
                 ) from error
             self._progress("storing", done := done + sum(record.size for record in batch), self._size)
-        reasons, duplicates = +self._reasons, to.duplicates + self._repeats
+        reasons, duplicates = self._reasons + Counter(erased=to.erased), to.duplicates + self._repeats
         return Imported(
             to.added, duplicates, reasons.total(), dict(reasons), self._bad, run(entities) - entities_before
         )

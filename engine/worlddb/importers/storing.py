@@ -20,7 +20,7 @@ class Destination:
         self._run, self._world = run, world
         # The file's own entities, by their exact names, since it may tell "Apple" from "apple".
         self._entities: dict[str, Entity] = {}
-        self.added = self.duplicates = 0
+        self.added = self.duplicates = self.erased = 0
 
     def rejection(self, batch: list[Record]) -> Rejected | None:
         """What storing the records would raise, if a key of theirs is stored with other content."""
@@ -48,18 +48,19 @@ class Destination:
     def store(self, batch: list[Record]) -> None:
         for path, records in self._by_world(batch).items():
             if events := [event for record in records for event in record.events]:
-                ids = self._counted(Add(path, events), len(events)).ids
+                ids = self._counted(Add(path, events, skips_erased=True), len(events)).ids
                 places = (record.placed for record in records for _ in record.events)
                 self._place(
                     [(self._world + each, id) for id, placed in zip(ids, places, strict=True) for each in placed]
                 )
             facts = [fact for record in records for fact in (*record.facts, *map(self._related, record.relations))]
             if facts := [replace(fact, subject=self._entities.get(str(fact.subject), fact.subject)) for fact in facts]:
-                self._counted(AssertFacts(path, facts), len(facts))
+                self._counted(AssertFacts(path, facts, skips_erased=True), len(facts))
 
     def _counted(self, request: Request, items: int) -> Receipt:
         receipt: Receipt = self._run(request)
-        self.added += items - receipt.duplicates
+        self.added += items - receipt.duplicates - receipt.skipped
+        self.erased += receipt.skipped
         self.duplicates += receipt.duplicates
         return receipt
 

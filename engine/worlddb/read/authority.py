@@ -7,12 +7,15 @@ from typing import NamedTuple
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
-from worlddb.read.identities import Identity, identity_of
+from worlddb.read.clashes import Claim, clash
+from worlddb.read.identities import Identity, identity_of, merged_with
 from worlddb.read.selection import Reading
 from worlddb.read.shelf_life import ShelfLife
+from worlddb.requests import Filter
 from worlddb_ledger.definitions import is_single
 from worlddb_ledger.entries import FactEntry, Kind, Link
 from worlddb_ledger.families import Family
+from worlddb_ledger.graph import Graph, closure
 from worlddb_ledger.periods import Period
 from worlddb_ledger.tables import INCOMING, OUTGOING, pack
 from worlddb_ledger.timelines import Timeline
@@ -66,6 +69,8 @@ class Authority:
     def timeline(self, subject: Identity, predicate: str, also: Iterable[int] = ()) -> Timeline:
         reading = self.reading
         parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
+        if reading.view.tip.erased:
+            parts |= self._erased_parts(subject, parts)
         homes = {stored.entry.home or 0 for stored in self._ledger.nodes(list(parts))}
         self._subjects[tuple(parts)] = subject
         return Timeline(
@@ -142,8 +147,15 @@ class Authority:
 
     def contradictions(self, node: int) -> list[int]:
         """The nodes that hold, and that an explicit edge sets against this one."""
-        others = self.reading.graph.neighbours(node, Link.CONTRADICTS)
-        return [other for other in others if self.reading.sees(other) and self.holds(other)]
+        others = filter(self.reading.sees, self.reading.graph.neighbours(node, Link.CONTRADICTS))
+        return [other for other in others if self.holds(other) and not self._has_lapsed(node, other)]
+
+    def claim(self, fact: int) -> Claim:
+        stored = self._ledger.node(fact)
+        part = stored.entry.timeline if isinstance(stored.entry, FactEntry) else 0
+        timeline, predicate = self.timeline_with(part), stored.content().predicate or ""
+        subject = self._subjects[tuple(timeline.parts)][0]
+        return Claim(subject, predicate, timeline.single, self._identify(stored.value_key or b""))
 
     def conflict(self, timeline: Timeline) -> list[int]:
         """Every side of what is disputed on the timeline, or nothing."""
@@ -159,9 +171,36 @@ class Authority:
         graph = self.reading.graph
         cited = list(graph.targets(node, Link.DERIVED_FROM, past=True))
         sources = [*graph.targets(node, Link.DERIVED_FROM)] if cited else []
-        sources = list(filter(self.reading.believes, {*sources, *graph.sources(node, Link.IMPLIES)}))
+        sources = list(filter(self.can_support, {*sources, *graph.sources(node, Link.IMPLIES)}))
         starts = {source: stored.start for source, stored in zip(sources, self._ledger.nodes(sources), strict=True)}
         return Support(sorted(sources, key=lambda source: (starts[source], source)), bool(sources) or not cited)
+
+    def can_support(self, node: int) -> bool:
+        """It may have ended, but not have been put wrongly. A summary is as good as what it was made from."""
+        reading = self.reading
+        if not reading.believes(node) or node in reading.withdrawn.amended:
+            return False
+        return node not in self._summaries or all(map(self.can_support, reading.graph.targets(node, Link.DERIVED_FROM)))
+
+    def _erased_parts(self, subject: Identity, parts: BitMap) -> BitMap:
+        """Their assertions still end others. Erasure holds at every `known_at`, so their edges are read as of now."""
+        reading, graph = self.reading, Graph(self._ledger, self.reading.view.tip.tx)
+        if not (twins := BitMap(closure(parts, lambda part: graph.sources(part, Link.TWIN))) - parts):
+            return twins
+        entities = merged_with(reading, subject[0])
+        known = reading.known_only(twins)
+        return BitMap(
+            twin for twin in known if self._ledger.node(twin).entry.about in entities and reading.has_seen(twin)
+        )
+
+    def _has_lapsed(self, one: int, other: int) -> bool:
+        """Whether the edge only said what followed from merges and definitions that have changed since."""
+        reading, pair = self.reading, (one, other)
+        if not BitMap(pair) <= reading.view.tagged(Tag.KIND.of(Kind.FACT)) or clash(*map(self.claim, pair)):
+            return False
+        tx = max(reading.graph.linked_at(a, Link.CONTRADICTS, b) for a, b in (pair, pair[::-1]))
+        then = Authority(Reading(reading.store, Filter(reading.filter.world, known_at=tx), reading.view))
+        return clash(*map(then.claim, pair))
 
     def _stands(self, node: int) -> bool:
         return self.reading.believes(node) and node not in self.reading.withdrawn.hidden

@@ -12,9 +12,14 @@ Identity = tuple[int, ...]
 
 def identity_of(reading: Reading, entity: int) -> Identity:
     if entity not in reading.identities:
-        members = tuple(reading.graph.identity(entity, reading.believes))
-        reading.identities[entity] = members
+        erased = reading.view.erased()
+        reading.identities[entity] = tuple(e for e in merged_with(reading, entity) if e == entity or e not in erased)
     return reading.identities[entity]
+
+
+def merged_with(reading: Reading, entity: int) -> list[int]:
+    """With the erased ones. They still join the others, or values that had ended would hold again."""
+    return reading.graph.identity(entity, lambda e: reading.has_seen(e) and e not in reading.withdrawn.retracted)
 
 
 def identities_named(reading: Reading, name: str) -> list[Identity]:

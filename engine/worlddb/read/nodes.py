@@ -82,8 +82,8 @@ def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
 def get_by_key(store: Store, request: GetByKey) -> Node:
     reading = Reading(store, request.filter)
     number = reading.world and store.ledger.find(reading.world.marks.key(request.key, 0))
-    if not isinstance(number, int) or not reading.sees(number):
-        raise NotFound(f"This very world has no key {request.key!r}. It is erased, or was written to another.")
+    if not isinstance(number, int) or number >= reading.known.node_count:
+        raise NotFound(f"This very world has no key {request.key!r}. Look in the world that it was written to.")
     if not reading.sees(number := _current_version(reading, number)):
         raise NotFound(f"The memory with the key {request.key!r} is erased.")
     return _used(reading, number)

@@ -109,7 +109,7 @@ def _describe(authority: Authority, entry: Entry) -> Change | None:
     match entry:
         case NodeEntry():
             return _change(authority, "added", ledger.number_of(entry.id) or 0, None)
-        case EdgeEntry(source, code, target, linked):
+        case EdgeEntry(source, code, target, linked) if code != Link.TWIN:
             is_built_in = code < REGISTERED_LINKS
             name = Link(code).name.lower() if is_built_in else Graph(ledger, 0).type_named_by(code - REGISTERED_LINKS)
             edge = {"type": name, "target": ledger.node(target).entry.id.hex()}

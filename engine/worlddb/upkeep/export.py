@@ -1,13 +1,17 @@
 """`export`: writes a world and all inside it, as of one commit, to a file that appears whole."""
 
 import logging
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
 from worlddb.inputs.values import show_path
-from worlddb.requests import Export
+from worlddb.read.authority import Authority
+from worlddb.read.selection import Reading
+from worlddb.requests import Export, Filter
 from worlddb.store import Store
 from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header, Model
 from worlddb.upkeep.exports.writing import WorldLines
@@ -54,16 +58,25 @@ def export(store: Store, request: Export) -> int:
 
 
 def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
-    ledger, tip = store.ledger, store.tip()
+    ledger, view = store.ledger, store.view()
+    tip = view.tip
     if (world := store.worlds.find(ledger, request.world, tip.node_count)) is None:
         raise NotFound(f"Nothing was written to the world {show_path(request.world)!r}. Check its path.")
     embedder = read_embedder(ledger) or EmbedderRecord()
     model = Model(embedder.name, embedder.digest, embedder.dimensions)
     file.write(_encode(Header(VERSION, list(world.path), tip.tx, model)) + b"\n")
-    source, count = WorldLines(ledger, store.worlds, world, embedder), 0
+
+    @lru_cache(maxsize=2)
+    def authority_at(tx: int | None) -> Authority:
+        return Authority(Reading(store, Filter(request.world, known_at=tx), view))
+
+    def is_supported(node: int, tx: int | None) -> bool:
+        return not authority_at(tx).reading.sees(node) or authority_at(tx).support(node).is_complete
+
+    source, count = WorldLines(ledger, store.worlds, world, embedder, is_supported), 0
     for commit in ledger.commits(0, tip.tx):
         lines = (line for entry in commit.decode_entries() for line in source.lines(entry))
-        for place, line in enumerate(lines):
+        for place, line in enumerate(chain(lines, source.closing_lines(commit.tx, commit.tx == tip.tx))):
             if place == 0:
                 leaf = ledger.tip(commit.tx).subtrees[0].hex()
                 file.write(_encode(CommitLine(commit.tx, Moment(commit.recorded_at).to_datetime(), leaf)) + b"\n")

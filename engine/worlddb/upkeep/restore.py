@@ -13,6 +13,7 @@ from worlddb.requests import Restore
 from worlddb.results import Imported
 from worlddb.store import Store
 from worlddb.upkeep.exports.checks import checked_attachment
+from worlddb.upkeep.exports.erased import find_erased
 from worlddb.upkeep.exports.lines import Model, NodeLine
 from worlddb.upkeep.exports.nodes import Vectors
 from worlddb.upkeep.exports.reading import Batch, ExportReader, naming
@@ -49,20 +50,24 @@ class _Restoring:
         self._size = Path(request.file).stat().st_size
         self._model = ExportReader(file).header.embedder
         self._embedder = store.embedding.record
+        self._erased = find_erased(
+            store, request.world, lambda: (line for each in ExportReader(file) for _, line in each.lines)
+        )
         self._keeps_vectors = _keeps_vectors(self._model, self._embedder)
         if self._keeps_vectors and (dimensions := self._model.dimensions):
             limits.check_limit(dimensions, limits.DIMENSIONS, "Dimensions in the header", "Export it again.")
             store.embedding.check_dimensions(dimensions)
 
     def run(self) -> Imported:
-        store, held = self._store, 0
+        store, held, skipped = self._store, 0, 0
         with rehearsing(store) as rehearsal:
             replay = self._replay(rehearsal.store)
             for batch in ExportReader(self._file):
                 self._carried_vectors(batch)
                 with rehearsal.draft() as draft:
                     replay.apply(draft, batch, {})
-                held += sum(line.kind != "entity" for line in _memories(batch))
+                counted = [line.id for line in _memories(batch) if line.kind != "entity"]
+                held, skipped = held + len(counted), skipped + len(self._erased.gone.intersection(counted))
                 self._report("Checking")
         replay = self._replay(store)
         for batch in ExportReader(self._file):
@@ -77,11 +82,13 @@ class _Restoring:
             )
         entities = replay.nodes.added.pop(Kind.ENTITY, 0)
         added = sum(replay.nodes.added[kind] for kind in MEMORIES)
-        return Imported(added, held - added, entities=entities)
+        return Imported(
+            added, held - added - skipped, skipped, {"erased": skipped} if skipped else {}, entities=entities
+        )
 
     def _replay(self, through: Store) -> Replay:
         ledger, worlds = self._store.ledger, self._store.view().tagged(Tag.KIND.of(Kind.WORLD))
-        return Replay(through, self._request.world, {ledger.node(world).nonce for world in worlds})
+        return Replay(through, self._request.world, {ledger.node(world).nonce for world in worlds}, self._erased)
 
     def _build(self, replay: Replay, batch: Batch, vectors: dict[str, Vectors], draft: Draft) -> None:
         embedding = self._store.embedding
@@ -89,7 +96,8 @@ class _Restoring:
             raise Unavailable("The store changed its embedder during the restore. Restore again for the rest.")
         replay.apply(draft, batch, vectors)
         for node_id, (attachment, dimensions) in vectors.items():
-            if (number := draft.number_of(bytes.fromhex(node_id)) or 0) >= draft.previous.node_count and number:
+            number = replay.nodes.find(draft, node_id)
+            if number and number >= draft.previous.node_count and node_id not in self._erased.gone:
                 draft.attach_vectors(embedding.enter(draft, dimensions), number, attachment)
         if draft.entries:
             embedding.enter(draft, None)
@@ -114,6 +122,7 @@ class _Restoring:
         items = {
             line.id: Item(line.content)
             for line in _memories(batch)
+            if line.id not in self._erased.gone
             if line.content and line.id not in carried and self._store.ledger.number_of(bytes.fromhex(line.id)) is None
         }
         embed(self._store, list(items.values()))

@@ -41,16 +41,25 @@ class PutDocument(Write):
         item, world = self._item, writer.world
         key = item.mark(world)
         if (match := item.match(writer.draft, world, key)) is not None:
-            writer.aliases[item.body.id] = match.entry.id
-            return [match]
+            writer.notes.aliases[item.body.id] = match.entry.id
+            if match.body is not None:
+                return [match]
+            item.pass_over(writer, match)
+            self.passed_over += 1
+            return [match.entry.id]
         versions = world.marks.document(self._name)
-        # Retracted versions are passed over, back to the one that they had replaced.
-        replaced = []
-        for version in writer.draft.group(versions, newest_first=True):
-            if next(writer.graph.sources(version, Link.SUPERSEDES), None) is not None:
-                break
-            replaced.append(version)
+        replaced = _active_version(writer, versions)
         number = item.store(writer, NodeEntry(item.body.id, Kind.DOCUMENT, world.number, key=key), groups=[versions])
-        for version in replaced:
-            link(writer, number, Link.SUPERSEDES, version)
+        if replaced is not None:
+            link(writer, number, Link.SUPERSEDES, replaced)
         return [item.body.id]
+
+
+def _active_version(writer: Writer, versions: bytes) -> int | None:
+    """A retracted version is passed over, back to the one that it had replaced."""
+    draft = writer.draft
+    version = next(draft.group(versions, newest_first=True), None)
+    while version is not None and draft.is_retracted(version):
+        earlier = [each for each in writer.graph.targets(version, Link.SUPERSEDES, past=True) if each < version]
+        version = max((each for each in earlier if versions in draft.node(each).groups), default=None)
+    return version

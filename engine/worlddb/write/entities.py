@@ -90,7 +90,7 @@ class EnsureEntityWrite(Write):
                 propose(writer, world, number, [match for match in matches if match.entity != number])
         self._found(draft, world, number)
         stored = draft.node(number)
-        writer.aliases[self._item.body.id] = stored.entry.id
+        writer.notes.aliases[self._item.body.id] = stored.entry.id
         return [stored.entry.id if stored.entry.id == self._item.body.id else stored]
 
     def result(self, receipt: Receipt) -> Entity:

@@ -1,7 +1,5 @@
 """Stores events, links each tool result to its call, and notes what the extractor is owed."""
 
-from collections import Counter
-
 from worlddb.requests import Add, CheckKeys, Event
 from worlddb.store import Store
 from worlddb.write.facts import fact_item
@@ -20,7 +18,7 @@ _RESERVED_TYPES = {"world", "session", "entity"}
 class AddEvents(Write):
     def __init__(self, store: Store, request: Add) -> None:
         super().__init__(store, request.world)
-        self.skipped = request.skipped
+        self.skipped, self._skips_erased = request.skipped, request.skips_erased
         self.to_extract: list[int] = []
         self._items = _items(request.events)
         if (vectors := request.vectors) is not None:
@@ -45,9 +43,14 @@ class AddEvents(Write):
             if item.can_match:
                 mark = item.mark(writer.world)
                 if (match := item.match(writer.draft, writer.world, mark)) is not None:
-                    writer.aliases[item.body.id] = match.entry.id
-                    outcome.append(match)
+                    writer.notes.aliases[item.body.id] = match.entry.id
+                    if match.body is None:
+                        item.pass_over(writer, match, self._skips_erased)
+                        self.passed_over += 1
+                    outcome.append(match.entry.id if match.body is None else match)
                     continue
+            elif content.at is not None:
+                mark = item.free_mark(writer.draft, writer.world)
             if content.session not in homes:
                 homes[content.session] = home_of(writer, content.session)
             kind = Kind.SUMMARY if content.type == "summary" else Kind.EVENT
@@ -85,16 +88,12 @@ def _store_linked(writer: Writer, item: Item, entry: NodeEntry, marks: list[byte
 
 def _items(events: list[Event]) -> list[Item]:
     items = []
-    seen: Counter[bytes] = Counter()
     for event, nonce in zip(courteously(events), nonces(len(events)), strict=True):
         if event.type in _RESERVED_TYPES:
             raise InvalidInput(f"The type {event.type!r} is reserved. Choose another name for it.")
         part = event.part if event.key is not None and event.part[1] > 1 else None
         said = (event.type, event.text, event.speaker, event.role, event.at, event.session)
         content = Content(*said, event.key, part, event.metadata)
-        item = Item(content, Body.of(content, nonce))
-        if event.key is None and event.at is not None:
-            item.occurrence = seen[item.body.fingerprint] if event.occurrence is None else event.occurrence
-            seen[item.body.fingerprint] += 1
-        items.append(item)
+        occurrence = event.occurrence if event.key is None and event.at is not None else None
+        items.append(Item(content, Body.of(content, nonce), occurrence=occurrence))
     return items

@@ -52,7 +52,7 @@ class DefinePredicate(Write):
 class AssertClaims(Write):
     def __init__(self, store: Store, request: AssertFacts) -> None:
         super().__init__(store, request.world)
-        self._claims = request.claims
+        self._claims, self._skips_erased = request.claims, request.skips_erased
         self._items = [fact_item(claim) for claim in request.claims]
         names = {fold_name(c.subject): c.subject for c in reversed(request.claims) if isinstance(c.subject, str)}
         self._subjects = {folded: entity_item(name, implied=True) for folded, name in names.items()}
@@ -71,20 +71,32 @@ class AssertClaims(Write):
         subjects: dict[str | Entity, int] = {}
         outcome: Outcome = []
         for claim, item in courteously(zip(self._claims, self._items, strict=True)):
-            promised = item.body.id
+            promised, mark = item.body.id, item.mark(writer.world)
+            if (erased := _erased_match(writer, item, mark)) is not None:
+                item.pass_over(writer, erased, self._skips_erased)
+                writer.notes.aliases[promised] = erased.entry.id
+                self.passed_over += 1
+                outcome.append(erased.entry.id)
+                continue
             value_key = _value_key(writer, claim.value, item)
-            mark = item.mark(writer.world)
             match = item.match(writer.draft, writer.world, mark)
-            sources = {} if match and match.body is None else dict(writer.locate(s, "source") for s in claim.sources)
-            if match is None:
+            expired = [each for each in claim.sources if writer.resolve(each) in writer.notes.expired]
+            sources = dict(writer.locate(each, "source") for each in claim.sources if each not in expired)
+            if match is not None:
+                gone = (writer.draft.number_of(writer.resolve(each)) for each in expired)
+                if not _is_retry(writer, claim, match, set(sources), set(filter(None, gone))):
+                    raise key_reused(claim.key)
+            elif expired and not sources:
+                writer.notes.expired.add(promised)
+                self.passed_over += 1
+                continue
+            else:
                 if claim.subject not in subjects:
                     subjects[claim.subject] = self._subject(writer, claim.subject)
                 timeline = _timeline(writer, subjects[claim.subject], claim.predicate)
                 start = _start(writer, claim, list(sources.values()))
                 store_fact(writer, item, timeline, start, value_key, list(sources), mark)
-            elif match.body is not None and not _is_retry(writer, claim, match, set(sources)):
-                raise key_reused(claim.key)
-            writer.aliases[promised] = match.entry.id if match else item.body.id
+            writer.notes.aliases[promised] = match.entry.id if match else item.body.id
             outcome.append(match or item.body.id)
         return outcome
 
@@ -92,7 +104,7 @@ class AssertClaims(Write):
         if isinstance(subject, str):
             item = self._subjects[fold_name(subject)]
             number = resolve(writer, item)
-            writer.aliases[item.body.id] = writer.draft.node(number).entry.id
+            writer.notes.aliases[item.body.id] = writer.draft.node(number).entry.id
             return number
         return _locate_entity(writer, subject)[0]
 
@@ -137,6 +149,13 @@ def store_fact(
     return number
 
 
+def _erased_match(writer: Writer, item: Item, mark: bytes | None) -> Stored | None:
+    """Looked for first, since the fact's entities may be erased too."""
+    number = None if mark is None else writer.draft.find(mark)
+    is_erased = number is not None and writer.draft.node(number).body is None
+    return item.match(writer.draft, writer.world, mark) if is_erased else None
+
+
 def _value_key(writer: Writer, value: Value | Entity, item: Item) -> bytes:
     if isinstance(value, Value):
         return value.key()
@@ -169,11 +188,11 @@ def _start(writer: Writer, claim: Claim, sources: list[Stored]) -> int:
     return min((source.start for source in sources), default=writer.draft.recorded_at)
 
 
-def _is_retry(writer: Writer, claim: Claim, fact: Stored, sources: set[int]) -> bool:
+def _is_retry(writer: Writer, claim: Claim, fact: Stored, sources: set[int], expired: set[int]) -> bool:
     """Compares what a fingerprint leaves out: the sources, and which of several namesakes the subject is."""
     draft, entry = writer.draft, fact.entry
     if isinstance(claim.subject, Entity) and isinstance(entry, FactEntry):
         subject = _locate_entity(writer, claim.subject)[0]
         if draft.node(entry.timeline).entry.about not in writer.graph.identity(subject, lambda _: True):
             return False
-    return sources == set(Graph(draft, fact.tx).targets(draft.number_of(entry.id) or 0, Link.DERIVED_FROM))
+    return sources == set(Graph(draft, fact.tx).targets(draft.number_of(entry.id) or 0, Link.DERIVED_FROM)) - expired

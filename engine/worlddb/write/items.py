@@ -1,6 +1,8 @@
 """A node on its way in: its body, its vectors, and whether it is already stored, by its key or its content and date."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -9,7 +11,7 @@ from worlddb.requests import Path, Vectors
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
 from worlddb.write.writer import Expected, Writer, will_be_erased
-from worlddb_ledger.entries import NodeEntry
+from worlddb_ledger.entries import Cause, NodeEntry
 from worlddb_ledger.errors import Rejected
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Body, Content, Stored
@@ -56,6 +58,22 @@ class Item(Struct, eq=False, gc=False):
             return world.marks.fingerprint(self.body.fingerprint, self.occurrence)
         return None
 
+    def free_mark(self, reader: Reader, world: Place) -> bytes:
+        """For a dated item that is not matched itself: a mark by which a later import of it finds it."""
+
+        def mark(occurrence: int) -> bytes:
+            return world.marks.fingerprint(self.body.fingerprint, occurrence)
+
+        free = 0
+        while reader.find(found := mark(free)) is not None:
+            free = 2 * free + 1
+        # Erasures leave gaps, so this may not be the lowest that is free. It always is a free one.
+        return (
+            mark(bisect_left(range(free), True, free // 2, key=lambda n: reader.find(mark(n)) is None))
+            if free
+            else found
+        )
+
     def match(self, reader: Reader, world: Place, mark: bytes | None) -> Stored | None:
         """Raises `Rejected` if the key was used for something else. An erased key matches anything."""
         content = self.content
@@ -63,6 +81,8 @@ class Item(Struct, eq=False, gc=False):
         if number is None:
             return self._erased_first_part(reader, world) if content.part and content.part[0] else None
         stored = reader.node(number)
+        if stored.body is None and reader.cause_of(number) is Cause.WHOLE_WORLD:
+            return None
         if content.key is not None and stored.body is not None and stored.fingerprint() != self.body.fingerprint:
             raise key_reused(content.key)
         return stored
@@ -77,17 +97,35 @@ class Item(Struct, eq=False, gc=False):
     ) -> int:
         """Add the node and its vectors, and return its number."""
         number = writer.draft.add_node(entry, self.body, marks, groups, value_key)
-        if not writer.is_outdated:
+        if writer.is_outdated:
+            if self.embedded_by is None:
+                # The caller's vector was meant for the earlier model.
+                self.attachment = None
+            return number
+        if self.attachment is None and writer.store.embedding.has_model:
+            if writer.notes.unembedded is None or writer.depth:
+                embed(writer.store, [self])
+            else:
+                writer.notes.unembedded.append(self)
+        if self.attachment is not None:
             writer.attach(number, self.attachment, self.dimensions)
-        elif self.embedded_by is None:
-            # The caller's vector was meant for the earlier model.
-            self.attachment = None
         return number
+
+    def pass_over(self, writer: Writer, erased: Stored, is_import: bool = False) -> None:
+        """For an item whose key is erased. Only an import, or a replay of what retention took, may skip it."""
+        draft, worlds = writer.draft, writer.store.worlds
+        rules = (draft.group(worlds.at(draft, world).marks.retention()) for world in writer.world.lineage)
+        was_tidied = draft.cause_of(draft.number_of(erased.entry.id) or 0) is Cause.TIDIED
+        if not is_import and not (was_tidied and any(chain.from_iterable(rules))):
+            raise Rejected(f"The key {self.content.key!r} was erased in this world, and stays so. Use a new key.")
+        writer.notes.expired.add(erased.entry.id)
 
     def _erased_first_part(self, reader: Reader, world: Place) -> Stored | None:
         """An erased key writes nothing, even when it comes back with more items than it had."""
         number = reader.find(world.marks.key(self.content.key or "", 0))
-        return stored if number is not None and (stored := reader.node(number)).body is None else None
+        if number is None or (stored := reader.node(number)).body is not None:
+            return None
+        return None if reader.cause_of(number) is Cause.WHOLE_WORLD else stored
 
 
 def key_reused(key: str | None) -> Rejected:
@@ -107,14 +145,11 @@ def stored_matches(store: Store, path: Path, items: Sequence[Item]) -> list[Stor
 
 def expected_ids(store: Store, path: Path, items: Sequence[Item], expected: Expected) -> list[str]:
     ids = []
-    # The root keeps its salt, and so its erased keys.
-    matches = [None] * len(items) if path and will_be_erased(expected, path) else stored_matches(store, path, items)
+    matches = [None] * len(items) if will_be_erased(expected, path) else stored_matches(store, path, items)
     for item, match in zip(items, matches, strict=True):
         content, node_id = item.content, item.body.id if match is None else match.entry.id
         if content.key is not None:
             node_id = expected.setdefault((path, content.key, content.part), node_id)
-        elif item.occurrence is not None:
-            node_id = expected.setdefault((path, item.body.fingerprint, item.occurrence), node_id)
         ids.append(node_id.hex())
     return ids
 

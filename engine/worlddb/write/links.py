@@ -10,7 +10,7 @@ from worlddb.registry import Handler
 from worlddb.requests import ChangeLinks, End, Path
 from worlddb.store import Store
 from worlddb.write.programs import BUILT_IN, Program, link, unlink
-from worlddb.write.writer import Expected, Outcome, Write, Writer
+from worlddb.write.writer import Expected, Expired, Outcome, Write, Writer
 from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.entries import INFERRED, REGISTERED_LINKS, FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
@@ -19,6 +19,8 @@ from worlddb_ledger.records import Body, Content
 
 _STATED = {name: link for name, link in LINKS.items() if link not in INFERRED.values()}
 _SYMMETRIC = (Link.CONTRADICTS, Link.SAME_AS)
+# The end that an edge changes must be the linking world's own. For other types, either will do.
+_CHANGED_END: dict[str, slice] = {"contains": slice(1), "derived_from": slice(1), "supersedes": slice(1, 2)}
 # Edges are looked up this many at a time, which bounds the nodes held in memory.
 _RUN = 4096
 _LOOK_AHEAD_FROM = 16
@@ -51,8 +53,16 @@ class ChangeLinksWrite(Write):
             if name in LINKS and name not in _STATED:
                 raise Rejected(f"A {name} edge follows from stated ones. Link or unlink those instead.")
             handler = None if name in LINKS else _handler(writer, name)
-            source = found.get(source_end) or locate(source_end, name, "source")
-            target = found.get(target_end) or locate(target_end, name, "target")
+            try:
+                source = found.get(source_end) or locate(source_end, name, "source")
+                target = found.get(target_end) or locate(target_end, name, "target")
+            except Expired:
+                self.passed_over += 1
+                continue
+            if source_end not in found or target_end not in found:
+                writer.check_owns(*[source, target][_CHANGED_END.get(name) or slice(2)])
+            if name in ("derived_from", "supersedes"):
+                _check_takes_effect(writer, source, name, target, self._request.linked)
             program = BUILT_IN[LINKS[name]] if handler is None else _Registered(_code(writer, name, source), handler)
             if program.code in _SYMMETRIC and writer.graph.state(target, program.code, source) is not None:
                 source, target = target, source
@@ -108,12 +118,22 @@ def _locate(writer: Writer, within: Path, end: End, name: str, what: str) -> int
     if isinstance(end, str):
         if name != "refers_to" or what != "target":
             return writer.locate(end, what)[0]
-        return Writer(writer.store, writer.draft, within, writer.aliases).locate(end, what, anywhere=not within)[0]
+        return Writer(writer.store, writer.draft, within, writer.notes).locate(end, what, anywhere=not within)[0]
     if name != "contains":
         raise InvalidInput("Only a contains edge can have a world as an end. Pass a node's id.")
     if end[: len(writer.path)] != writer.path:
         raise NotFound(f"The {what} world is not inside this one. Link from a world that holds both ends.")
     return writer.store.worlds.ensure(writer.draft, end).number
+
+
+def _check_takes_effect(writer: Writer, source: int, name: str, target: int, linked: bool) -> None:
+    if name == "supersedes" and linked and isinstance((old := writer.draft.node(target)).entry, FactEntry):
+        if writer.draft.node(source).start <= old.start and not writer.draft.is_retracted(target):
+            raise InvalidInput("A fact is superseded only by what starts after it. If it never held, retract it.")
+    elif name == "derived_from" and not linked:
+        summary = writer.draft.node(source)
+        if summary.entry.kind is Kind.SUMMARY and summary.content().implied:
+            raise Rejected("Consolidation wrote this summary from that source, and may quote it. Erase it instead.")
 
 
 def _check_was_linked(writer: Writer, source: int, program: Program, target: int, name: str) -> None:

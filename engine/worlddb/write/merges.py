@@ -25,7 +25,13 @@ class DecideMergeWrite(Write):
             number and stored and stored.entry.kind is Kind.PROPOSAL and stored.body and writer.holds(number, stored)
         ):
             raise NotFound(f"There is no merge proposal {self._request.id} in this world. Take an id from merges().")
-        source, target = (writer.locate(stored.content().metadata[end])[0] for end in ("source", "target"))
+        writer.check_owns(number)
+        ends = [stored.content().metadata[end] for end in ("source", "target")]
+        # A merge outlasts the erasure of an end, and so can still be undone.
+        source, target = (
+            draft.number_of(bytes.fromhex(end)) or 0 if wanted is MergeStatus.UNDONE else writer.locate(end)[0]
+            for end in ends
+        )
         merged = writer.graph.state(source, Link.MERGED, target)
         if wanted is MergeStatus.ACCEPTED:
             link(writer, source, Link.SAME_AS, target)

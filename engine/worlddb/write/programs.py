@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from worlddb.write.closure import HAS_INFERRED, unfounded
 from worlddb.write.writer import Writer
-from worlddb_ledger.entries import INFERRED, EdgeEntry, EndEntry, Kind, Link, NodeEntry
+from worlddb_ledger.entries import HIDDEN_LINKS, INFERRED, EdgeEntry, EndEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.records import Body, Content
 
@@ -157,7 +157,7 @@ BUILT_IN: dict[int, Program] = {
         _Acyclic(Link.SUBTYPE_OF, Link.INSTANCE_OF),
         _Ordered(Link.CAUSES, Link.PRECEDES),
         _Ordered(Link.PRECEDES, Link.CAUSES),
-        Program(Link.MERGED),
+        *map(Program, HIDDEN_LINKS),
         *map(_Inferred, INFERRED.values()),
     )
 }

@@ -45,7 +45,7 @@ def second_look(store: Store, view: View, after: int, commit: Callable[[Callable
         for entity, matches in found[first : first + _ENTITIES_PER_COMMIT]:
             if draft.node(entity).body is not None:
                 home = around.home(entity)
-                staged += propose(Writer(store, draft, home.path, {}), home, entity, matches)
+                staged += propose(Writer(store, draft, home.path), home, entity, matches)
         return staged
 
     return sum(commit(partial(stage, first)) for first in range(0, len(found), _ENTITIES_PER_COMMIT))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +12,8 @@ from worlddb.store import Store
 from worlddb_ledger.containment import containers
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.draft_graph import DraftGraph
-from worlddb_ledger.entries import MEMORIES
-from worlddb_ledger.errors import NotFound
+from worlddb_ledger.entries import MEMORIES, Kind
+from worlddb_ledger.errors import NotFound, Rejected
 from worlddb_ledger.records import Stored
 from worlddb_ledger.worlds import Place
 
@@ -28,13 +29,28 @@ def will_be_erased(expected: Expected, path: Path) -> bool:
 
 
 class Unprepared(Exception):
-    """A vector is missing: its item's match has been erased, or the model has changed. Prepare again and retry."""
+    """Vectors are missing: an item's match has been erased, or the model has changed. Prepare again and retry."""
+
+
+class Expired(NotFound):
+    """Retention erased the node, and an earlier write of this commit passed over its key."""
+
+
+@dataclass
+class Notes:
+    """What the writes of one commit leave for those after them."""
+
+    # From an id that a transaction promised, to that of the node that it turned out to match.
+    aliases: dict[bytes, bytes] = field(default_factory=dict)
+    # The ids of what retention erased and this commit would have written again, and of what is drawn from those.
+    expired: set[bytes] = field(default_factory=set)
+    # The items that were stored without their vectors, for another attempt. With None, they are embedded at once.
+    unembedded: list[Any] | None = None
 
 
 class Writer:
-    def __init__(self, store: Store, draft: Draft, path: Path, aliases: dict[bytes, bytes], depth: int = 0) -> None:
-        """`aliases` maps an id that a transaction promised to that of the node that it turned out to match."""
-        self.store, self.draft, self.path, self.aliases = store, draft, path, aliases
+    def __init__(self, store: Store, draft: Draft, path: Path, notes: Notes | None = None, depth: int = 0) -> None:
+        self.store, self.draft, self.path, self.notes = store, draft, path, notes or Notes()
         self.graph = DraftGraph(draft)
         # How many registered handlers are running, one inside another.
         self.depth = depth
@@ -47,15 +63,38 @@ class Writer:
     def world(self) -> Place:
         return self.store.worlds.ensure(self.draft, self.path)
 
+    def resolve(self, node_id: str) -> bytes:
+        promised = bytes.fromhex(node_id)
+        return self.notes.aliases.get(promised, promised)
+
     def locate(self, node_id: str, what: str = "node", *, anywhere: bool = False) -> tuple[int, Stored]:
         """Return a memory that this world holds. A foreign one is `NotFound`, just as a missing one is."""
-        wanted = bytes.fromhex(node_id)
-        number = self.draft.number_of(self.aliases.get(wanted, wanted))
+        if (wanted := self.resolve(node_id)) in self.notes.expired:
+            raise Expired(f"Retention has erased the {what} {node_id}.")
+        number = self.draft.number_of(wanted)
         if number is not None:
             stored = self.draft.node(number)
             if stored.entry.kind in MEMORIES and stored.body is not None and (anywhere or self.holds(number, stored)):
                 return number, stored
         raise NotFound(f"There is no {what} {node_id} in this world. Check the id and the world's path.")
+
+    def locate_own(self, node_id: str) -> tuple[int, Stored]:
+        """Return a memory that this world may change."""
+        number, stored = self.locate(node_id)
+        self.check_owns(number)
+        return number, stored
+
+    def check_owns(self, *numbers: int) -> None:
+        """Raise unless one of the nodes is this world, or has its home inside it."""
+        for number in numbers:
+            entry = self.draft.node(number).entry
+            place = number if entry.kind is Kind.WORLD else entry.home or 0
+            if self.world.number in self.store.worlds.at(self.draft, place).lineage:
+                return
+        raise Rejected(
+            f"The node {entry.id.hex()} belongs to another world, and a contains edge only shows it here. Change it "
+            "through its own world or one around that. To stop seeing it here, unlink it."
+        )
 
     def at_home(self, node_ids: Iterable[str]) -> dict[str, int]:
         """Return the numbers of the memories whose home is inside this world. `locate` must judge the others."""
@@ -74,19 +113,17 @@ class Writer:
     def containers(self, number: int, stored: Stored) -> Iterator[int]:
         return containers(self.draft, self.graph, self.store.worlds, number, stored)
 
-    def attach(self, number: int, attachment: bytes | None, dimensions: int | None) -> None:
-        if attachment is not None:
-            if dimensions not in self._generations:
-                self._generations[dimensions] = self.store.embedding.enter(self.draft, dimensions)
-            self.draft.attach_vectors(self._generations[dimensions], number, attachment)
-        elif self.store.embedding.has_model:
-            raise Unprepared
+    def attach(self, number: int, attachment: bytes, dimensions: int | None) -> None:
+        if dimensions not in self._generations:
+            self._generations[dimensions] = self.store.embedding.enter(self.draft, dimensions)
+        self.draft.attach_vectors(self._generations[dimensions], number, attachment)
 
 
 class Write(ABC):
     """One call's write. All that is slow happens before `apply`, which alone runs inside the commit."""
 
-    skipped = 0
+    # Items that gave no node: those left out before the call, and those that `apply` passed over.
+    skipped = passed_over = 0
     # Items that were already stored, other than nodes: `apply` returns those.
     duplicates = 0
     erased = 0

@@ -50,11 +50,11 @@ def _rivals(authority: Authority, part: int) -> list[int]:
 
 def _disputed(authority: Authority, node: int) -> list[int]:
     """The node, and then what it contradicts. Two that contradict each other are told once, at the later."""
-    reading = authority.reading
+    reading, disputed = authority.reading, set(authority.contradictions(node))
     others = [
         other
         for other in reading.graph.targets(node, Link.CONTRADICTS)
-        if reading.sees(other) and authority.holds(other)
+        if other in disputed
         if other < node or not reading.graph.state(other, Link.CONTRADICTS, node)
     ]
     return [node, *others] if others and authority.holds(node) else []

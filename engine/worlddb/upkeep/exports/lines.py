@@ -78,6 +78,8 @@ class NodeLine(_Line, frozen=True, tag="node"):
     # Which of several equal dated events it is.
     occurrence: Count | None = None
     erased_key: Token | None = None
+    # Whether a caller asked for its erasure.
+    asked: bool = False
     # The definition or retention rule of an outer world that it is a copy of.
     copy_of: Id | None = None
     passages: list[Passage] = []

@@ -4,20 +4,22 @@ from collections import Counter
 from collections.abc import Container
 from typing import NamedTuple
 
+from blake3 import blake3
 from msgspec.structs import replace
 from pyroaring import BitMap
 
 from worlddb import limits
 from worlddb.text.names import fold_name
 from worlddb.upkeep.exports.checks import checked_body, checked_kind, damaged
+from worlddb.upkeep.exports.erased import Erased
 from worlddb.upkeep.exports.lines import NodeLine, to_us
 from worlddb.upkeep.exports.marks import groups_of, structure_mark
 from worlddb.write.items import Item
 from worlddb.write.writer import Writer
 from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import PLACES, FactEntry, Kind, NodeEntry
+from worlddb_ledger.entries import PLACES, Cause, FactEntry, Kind, NodeEntry
 from worlddb_ledger.errors import Rejected
-from worlddb_ledger.records import Body, Content
+from worlddb_ledger.records import NONCE_BYTES, Body, Content
 from worlddb_ledger.values import Value, entity_key
 from worlddb_ledger.vectors import unpack_attachments
 from worlddb_ledger.worlds import Place
@@ -32,9 +34,9 @@ class Vectors(NamedTuple):
 
 
 class RestoredNodes:
-    def __init__(self, salts: Container[bytes]) -> None:
+    def __init__(self, salts: Container[bytes], erased: Erased) -> None:
         """`salts` are those of the store's worlds. Two worlds with one salt would find each other's keys and names."""
-        self._salts = salts
+        self._salts, self._erased = salts, erased
         self._new_salts: set[bytes] = set()
         self._ours = BitMap()
         # The file's nodes that the store has under another id.
@@ -45,7 +47,7 @@ class RestoredNodes:
 
     def number(self, draft: Draft, node_id: str | None, kinds: Container[Kind], *, live: bool = False) -> int:
         """A line can refer only to an earlier one, and so never to a node of another world."""
-        number = self._matched.get(node_id or "", draft.number_of(bytes.fromhex(node_id or "")))
+        number = self.find(draft, node_id or "")
         if number is None or number not in self._ours:
             raise damaged(f"It refers to the node {node_id}, which no earlier line holds")
         stored = draft.node(number)
@@ -59,7 +61,8 @@ class RestoredNodes:
         kind = checked_kind(line)
         body = None if line.content is None else checked_body(line, kind, line.content)
         if line.home is not None:
-            number = self._inner(writer, line, kind, body, vectors)
+            own, body = self._renewed(writer.draft, line, body)
+            number = self._inner(writer, own, kind, body, vectors)
         elif self._ours or kind is not Kind.WORLD or body is None:
             raise damaged("Only the first node, which is the exported world, has no home")
         else:
@@ -71,6 +74,22 @@ class RestoredNodes:
                 self._matched[line.id] = number
             if kind is Kind.WORLD and body is not None and stored.nonce != body.nonce:
                 self._resalted.add(number)
+
+    def find(self, draft: Draft, node_id: str) -> int | None:
+        return self._matched.get(node_id, draft.number_of(bytes.fromhex(node_id)))
+
+    def _renewed(self, draft: Draft, line: NodeLine, body: Body | None) -> tuple[NodeLine, Body | None]:
+        """An erased id cannot return, so what is needed again gets another: the same one at each import."""
+        if body is None or (content := line.content) is None or line.id in self._erased.gone:
+            return line, body
+        if content.value and content.value[0] == "entity" and content.value[1] in self._matched:
+            if draft.number_of(body.id) is None:
+                content = replace(content, value=("entity", draft.node(self._matched[content.value[1]]).entry.id.hex()))
+                body = Body.of(content, body.nonce)
+        elif line.id in self._erased.needed:
+            while (number := draft.number_of(body.id)) is not None and draft.node(number).body is None:
+                body = Body.of(content, blake3(body.nonce).digest(NONCE_BYTES))
+        return replace(line, id=body.id.hex(), content=content), body
 
     def _top(self, writer: Writer, line: NodeLine, body: Body) -> int:
         """It takes the name of the path that is restored into, and keeps its salt."""
@@ -95,7 +114,7 @@ class RestoredNodes:
         homes = PLACES if kind in _IN_SESSIONS else (Kind.WORLD,)
         home = self.number(draft, line.home, homes)
         if (number := draft.number_of(bytes.fromhex(line.id))) is not None:
-            if draft.node(number).entry.home != home:
+            if draft.node(number).entry.home not in (home, draft.number_of(bytes.fromhex(line.home or ""))):
                 raise Rejected(
                     f"The node {line.id} is, or was, in another world of this store, and an id is in a store only "
                     "once. Restore into that world, or into a new store."
@@ -107,9 +126,16 @@ class RestoredNodes:
         original = draft.number_of(bytes.fromhex(line.copy_of)) if line.copy_of else None
         if original is not None and draft.node(original).entry.home in world.lineage:
             return None
+        if line.content is not None and line.id in self._erased.gone:
+            key = Item(line.content).mark(world) if world.salt else None
+            if key is not None and (number := draft.find(key)) is not None and draft.node(number).body is None:
+                return number
+            entry = self._entry(draft, replace(line, content=None), kind, home)
+            is_named = kind not in (Kind.SESSION, Kind.TIMELINE, Kind.ENTITY)
+            return _stub(draft, replace(entry, key=key if key and draft.find(key) is None else None), is_named)
         entry = self._entry(draft, line, kind, home)
         if body is None or line.content is None:
-            return self._stub(draft, line, entry, world)
+            return _stub(draft, replace(entry, key=self._erased_key(draft, line, world)), line.asked)
         self.number(draft, line.home, homes, live=True)
         return self._live(writer, line, line.content, entry, body, world, vectors)
 
@@ -129,15 +155,13 @@ class RestoredNodes:
         value = trusted.value if isinstance(trusted, FactEntry) else draft.node_count
         return FactEntry(node_id, kind, home, at, None, None, timeline, value, valid_to)
 
-    def _stub(self, draft: Draft, line: NodeLine, entry: NodeEntry, world: Place) -> int:
+    def _erased_key(self, draft: Draft, line: NodeLine, world: Place) -> bytes | None:
         key = bytes.fromhex(line.erased_key) if line.erased_key else None
         if key is not None and world.number in self._resalted:
             raise Rejected(f"An erased key cannot be carried into a world that exists already. {_ELSEWHERE}")
         if key is not None and draft.find(key) is not None:
             raise Rejected(f"Its key is erased in the file, and in use in this store. {_ELSEWHERE}")
-        number = draft.add_node(replace(entry, key=key), Body(entry.id, b"", b"", b""))
-        draft.erase(number, ())
-        return number
+        return key
 
     def _live(
         self,
@@ -193,3 +217,9 @@ class RestoredNodes:
         if salt in self._salts or salt in self._new_salts:
             raise Rejected("This world is already in this store, under another path. Restore there, or in a new store.")
         self._new_salts.add(salt)
+
+
+def _stub(draft: Draft, entry: NodeEntry, was_asked: bool) -> int:
+    number = draft.add_node(entry, Body(entry.id, b"", b"", b""))
+    draft.erase(number, (), Cause.ASKED if was_asked else Cause.TIDIED)
+    return number

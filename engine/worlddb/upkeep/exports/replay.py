@@ -7,6 +7,7 @@ from blake3 import blake3
 from worlddb.requests import Path
 from worlddb.store import Store
 from worlddb.upkeep.exports.checks import damaged
+from worlddb.upkeep.exports.erased import Erased
 from worlddb.upkeep.exports.lines import EdgeLine, EndLine, EntryLine, NodeLine, RetractLine, to_us
 from worlddb.upkeep.exports.nodes import RestoredNodes, Vectors
 from worlddb.upkeep.exports.reading import Batch, naming
@@ -28,12 +29,13 @@ from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import MARK_BYTES
 
 _LINKS = {code.name.lower(): code for code in Link}
+_OTHER_ENDS: dict[Link | None, set[Kind]] = {Link.CONTAINS: {Kind.WORLD}, Link.TWIN: {Kind.TIMELINE}}
 
 
 class Replay:
-    def __init__(self, store: Store, path: Path, salts: Container[bytes]) -> None:
+    def __init__(self, store: Store, path: Path, salts: Container[bytes], erased: Erased) -> None:
         self._store, self._path = store, path
-        self.nodes = RestoredNodes(salts)
+        self.nodes = RestoredNodes(salts, erased)
         self._world_id = ""
         # Commits that could not be given the time that they were first recorded at.
         self.late_commits = 0
@@ -47,7 +49,7 @@ class Replay:
             self._world_id = first.id
         receipt = "restored " + blake3((self._world_id + batch.commit.hash).encode()).hexdigest(MARK_BYTES)
         is_stored = draft.setting(receipt) is not None or self._was_made_here(batch)
-        writer = Writer(self._store, draft, self._path, {})
+        writer = Writer(self._store, draft, self._path)
         for number, line in batch.lines:
             with naming(number):
                 if isinstance(line, NodeLine):
@@ -79,7 +81,7 @@ class Replay:
 
     def _edge(self, writer: Writer, line: EdgeLine) -> None:
         draft, code = writer.draft, _LINKS.get(line.type)
-        kinds = {*MEMORIES, Kind.WORLD} if code is Link.CONTAINS else MEMORIES
+        kinds = _OTHER_ENDS.get(code, set()) | MEMORIES
         source, target = (self.nodes.number(draft, end, kinds) for end in (line.source, line.target))
         if code is None:
             if len(line.type) != 64 or line.type.strip("0123456789abcdef"):

@@ -1,6 +1,6 @@
 """Turns the part of the log that concerns one world into lines."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from blake3 import blake3
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from worlddb_ledger.entries import (
     MEMORIES,
     PLACES,
     REGISTERED_LINKS,
+    Cause,
     EdgeEntry,
     EndEntry,
     Entry,
@@ -50,7 +51,19 @@ _OCCURRENCES_MAX = 2**22
 class WorldLines:
     """Give it every entry of the log, in order."""
 
-    def __init__(self, reader: Reader, worlds: Worlds, world: Place, embedder: EmbedderRecord) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        worlds: Worlds,
+        world: Place,
+        embedder: EmbedderRecord,
+        is_supported: Callable[[int, int | None], bool],
+    ) -> None:
+        """`is_supported` says whether a node has a source left after a commit, or None for the last."""
+        self._is_supported = is_supported
+        # The nodes inside that have lost all their sources and are yet to be written so, with a source outside.
+        self._unsupported: dict[int, int] = {}
+        self._in_doubt: set[int] = set()
         self._reader, self._worlds, self._world, self._embedder = reader, worlds, world, embedder
         self._world_id = self._id(world.number)
         self._next_number = 0
@@ -65,6 +78,8 @@ class WorldLines:
         return number in self._inside or number in self._borrowed or number in self._world.lineage
 
     def lines(self, entry: Entry) -> Iterator[EntryLine]:
+        if self._unsupported and not isinstance(entry, NodeEntry):
+            self._in_doubt.add(entry.target if isinstance(entry, EdgeEntry) else entry.node)
         if isinstance(entry, NodeEntry):
             self._next_number += 1
             yield from self._arrival(self._next_number - 1, entry)
@@ -80,6 +95,21 @@ class WorldLines:
                 yield from self._end(entry)
             elif isinstance(entry, RetractEntry):
                 yield RetractLine(self._id(entry.node))
+
+    def closing_lines(self, tx: int, is_last: bool) -> Iterator[EntryLine]:
+        """Call it after each commit. With its links to the outside left out, a fact would be its own evidence."""
+        doubted, self._in_doubt = self._in_doubt, set()
+        for node, source in list(self._unsupported.items()) if doubted or is_last else ():
+            if is_last or (source in doubted and not self._is_supported(node, tx)):
+                del self._unsupported[node]
+                yield from self._mask(source)
+                yield EdgeLine(self._id(node), "derived_from", self._derive(source).hex())
+
+    def _mask(self, outside: int) -> Iterator[NodeLine]:
+        """A stub that tells nothing stands in for a node of another world."""
+        if outside not in self._masked:
+            self._masked.add(outside)
+            yield NodeLine(self._derive(outside).hex(), "event", self._world_id)
 
     def _arrival(self, number: int, entry: NodeEntry) -> Iterator[NodeLine]:
         if number == self._world.number:
@@ -119,7 +149,9 @@ class WorldLines:
                 valid_to=None if entry.valid_to is None else to_time(entry.valid_to),
             )
         if stored.body is None:
-            return replace(line, erased_key=entry.key.hex() if entry.key else None)
+            cause = self._reader.cause_of(number)
+            key = None if cause is Cause.WHOLE_WORLD else entry.key
+            return replace(line, erased_key=key.hex() if key else None, asked=cause is not Cause.TIDIED)
         line = replace(line, nonce=stored.nonce.hex(), content=stored.content())
         if entry.kind not in MEMORIES:
             return line
@@ -146,8 +178,11 @@ class WorldLines:
             is_built_in = edge.type < REGISTERED_LINKS
             name = Link(edge.type).name.lower() if is_built_in else self._id(edge.type - REGISTERED_LINKS)
             yield EdgeLine(self._id(edge.source), name, self._id(edge.target), edge.linked)
-        elif edge.source in self._inside:
+        elif edge.source in self._inside and edge.type != Link.TWIN:
             self.edges_left_out += edge.linked
+            if edge.type == Link.DERIVED_FROM and not self._is_supported(edge.source, None):
+                self._unsupported[edge.source] = edge.target
+                self._in_doubt.add(edge.target)
 
     def _end(self, end: EndEntry) -> Iterator[NodeLine | EndLine]:
         by = None
@@ -157,11 +192,9 @@ class WorldLines:
                 return
             by = self._id(end.by)
         elif end.by is not None:
-            # What was superseded from outside must stay so. A stub that tells nothing stands in for the successor.
+            # What was superseded from outside must stay so.
             by = self._derive(end.by).hex()
-            if end.by not in self._masked:
-                self._masked.add(end.by)
-                yield NodeLine(by, "event", self._world_id)
+            yield from self._mask(end.by)
         yield EndLine(self._id(end.node), to_time(end.at), by, end.withdrawn, end.offset_s)
 
     def _occurrence(self, stored: Stored) -> int | None:

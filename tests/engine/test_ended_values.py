@@ -1,0 +1,192 @@
+"""Erasure and retention never bring back what had ended, and retention never changes what holds."""
+
+from datetime import timedelta
+
+import pytest
+
+import worlddb
+from stores import every_node, texts
+from worlddb import Rejected
+
+
+@pytest.fixture
+def world(db):
+    return db.world("a")
+
+
+def merge(world, one, other):
+    world.link(one := world.entity(one), "same_as", world.entity(other))
+    (proposal,) = (each for each in world.merges() if one in (each.source, each.target))
+    world.accept_merge(proposal.id)
+    return proposal.id
+
+
+def restored(world, tmp_path):
+    world.export(tmp_path / "out.jsonl")
+    copy = worlddb.open(tmp_path / "copy", embedder=None, sync=False)
+    copy.world("b").import_file(tmp_path / "out.jsonl")
+    return copy
+
+
+@pytest.fixture
+def moved(world):
+    world.define("lives_in", single=True)
+    world.assert_fact("Orla Venn", "lives_in", "Tarnwick", valid_from="2020")
+    (ostrel,) = world.assert_fact("Orla V.", "lives_in", "Ostrel", valid_from="2021").ids
+    return ostrel, merge(world, "Orla V.", "Orla Venn")
+
+
+@pytest.mark.parametrize("what", ["fact", "entity"])
+def test_an_erased_fact_still_ends_a_merged_subjects_value(db, world, moved, what, tmp_path):
+    merged_at = db.head().tx
+    world.erase(moved[0] if what == "fact" else world.entity("Orla V.").id)
+    db.optimize()
+    with restored(world, tmp_path) as copy:
+        for each in (world, copy.world("b")):
+            assert each.state("Orla Venn", "lives_in").reason == "NO_EVIDENCE"
+            assert each.state("Orla Venn", "lives_in", valid_at="2020-06").values == ["Tarnwick"]
+    assert world.state("Orla Venn", "lives_in", known_at=merged_at).reason == "NO_EVIDENCE"
+    assert db.verify().ok
+    world.undo_merge(moved[1])
+    assert world.state("Orla Venn", "lives_in").values == ["Tarnwick"]
+
+
+def test_merged_names_go_with_the_last_fact_about_any_of_them(world, moved):
+    world.erase([node.id for node in every_node(world, type="fact", include_superseded=True)])
+    assert world.count(include_superseded=True) == 0
+
+
+@pytest.mark.parametrize("end", ["retired", "stated"])
+def test_an_erased_fact_still_ends_its_own_value_for_a_merged_subject(world, end):
+    world.assert_fact("Orla Venn", "likes", "tea", valid_from="2020")
+    world.assert_fact("Orla Venn", "likes", "cocoa", valid_from="2020")
+    (fact,) = world.assert_fact(
+        "Orla V.", "likes", "tea", valid_from="2020", valid_to="2022" if end == "stated" else None
+    ).ids
+    merge(world, "Orla V.", "Orla Venn")
+    if end == "retired":
+        world.retire(fact, at="2022")
+    world.erase(fact)
+    assert world.state("Orla Venn", "likes").values == ["cocoa"]
+
+
+def test_a_fact_erased_in_an_outer_world_still_ends_the_inner_one_there_alone(db, world):
+    root = db.world()
+    root.define("plan", single=True)
+    world.assert_fact("Nia", "plan", "gold", valid_from="2020")
+    root.erase(root.assert_fact(world.entity("Nia"), "plan", "silver", valid_from="2021").ids)
+    assert (root.state("Nia", "plan").values, world.state("Nia", "plan").values) == ([], ["gold"])
+
+
+def test_retention_keeps_merges_and_aliases(db, world, moved):
+    world.assert_fact("Ravi", "plays", "oboe", valid_from="2020", valid_to="2021")
+    world.assert_fact("Unit 7", "is_in", "Bay A", valid_from="2020", valid_to="2021")
+    world.entity("Ravi", aliases=["The Oboist"])
+    world.retain(timedelta(days=90))
+    db.optimize()
+    assert [each.id for each in world.merges("ACCEPTED")] == [moved[1]]
+    assert world.state("Orla Venn", "lives_in").values == ["Ostrel"]
+    assert world.identity("The Oboist").names == ["Ravi", "The Oboist"]
+    assert texts(every_node(world, type="entity")) == ["Orla Venn", "Orla V.", "Ravi"]
+
+
+@pytest.mark.parametrize("is_placed", [False, True])
+def test_retention_keeps_a_fact_that_holds_in_any_world(db, world, is_placed):
+    root = db.world()
+    root.define("plan", single=True)
+    gold_home, silver_home = (db.world("c"), db.world("c/d")) if is_placed else (world, root)
+    nia = (silver_home if is_placed else gold_home).entity("Nia")
+    (gold,) = gold_home.assert_fact(nia, "plan", "gold", valid_from="2020").ids
+    silver_home.assert_fact(nia, "plan", "bronze", valid_from="2019")
+    silver_home.assert_fact(nia, "plan", "silver", valid_from="2021")
+    if is_placed:
+        root.link(world, "contains", gold)
+    root.retain(timedelta(days=90))
+    db.optimize()
+    assert texts(every_node(world, type="fact")) == ["Nia plan: gold"]
+    assert texts(every_node(root, type="fact", include_superseded=True)) == ["Nia plan: gold", "Nia plan: silver"]
+
+
+def test_retention_keeps_whatever_a_fact_rests_on(db, world):
+    world.add(["I take the ferry.", "It leaves at noon."], at="2020", session="s", speaker="Nia")
+    db.consolidate()
+    (summary,) = world.list(type="summary").nodes
+    world.assert_fact("Nia", "takes", "ferry", sources=[summary.id])
+    wrong, premise, rival, _ = world.add(["wrong", "premise", "rival", "unused"], at="2020").ids
+    world.link(premise, "implies", world.assert_fact("Nia", "is", "early", sources=[wrong]).ids[0])
+    world.retract(wrong)
+    world.link(rival, "contradicts", world.assert_fact("Nia", "likes", "tea").ids[0])
+    before = [world.state("Nia", predicate) for predicate in ("takes", "is", "likes")]
+    world.retain(timedelta(days=90), events=True)
+    db.optimize()
+    assert [world.state("Nia", predicate) for predicate in ("takes", "is", "likes")] == before
+    assert "unused" not in texts(every_node(world))
+
+
+def test_a_fact_that_cites_a_summary_stands_for_as_long_as_the_turns_beneath_it(db, world):
+    turns = world.add(["I take the ferry.", "It leaves at noon."], session="s", speaker="Nia").ids
+    db.consolidate()
+    world.assert_fact("Nia", "takes", "ferry", sources=[world.list(type="summary").nodes[0].id])
+    world.add("I bring my bike.", session="s", speaker="Nia")
+    db.consolidate()
+    assert world.state("Nia", "takes").values == ["ferry"]
+    world.retract(turns[0])
+    assert world.state("Nia", "takes").reason == "INCOMPLETE_PROVENANCE"
+
+
+def test_a_summary_cannot_be_parted_from_what_it_quotes(db, world):
+    turns = world.add(["My code is 4471.", "Keep it safe."], session="s", speaker="Nia").ids
+    db.consolidate()
+    with pytest.raises(Rejected, match="may quote"):
+        world.unlink(world.list(type="summary").nodes[0].id, "derived_from", turns[0])
+
+
+def test_a_conflict_that_a_merge_made_goes_and_comes_with_it(db, world):
+    world.assert_fact("Orla Venn", "likes", "tea")
+    world.assert_fact("Orla V.", "does_not_like", "tea")
+    merged = merge(world, "Orla V.", "Orla Venn")
+    assert db.consolidate().contradictions == 1
+    world.undo_merge(merged)
+    assert world.state("Orla Venn", "likes").values == ["tea"]
+    world.accept_merge(merged)
+    assert world.state("Orla Venn", "likes").reason == "UNRESOLVED_CONFLICT"
+
+
+@pytest.mark.parametrize("loss", ["retract", "erase", "unplace", None])
+def test_a_restored_fact_has_lost_a_source_in_another_world_if_the_original_has(db, world, loss, tmp_path):
+    (said,) = db.world("other").add("Nia likes tea.").ids
+    db.world().link(world, "contains", said)
+    fact = world.assert_fact("Nia", "likes", "tea", sources=[said])
+    if loss == "unplace":
+        world.unlink(world, "contains", said)
+    elif loss:
+        getattr(db.world("other"), loss)(said)
+    db.world("other").add("later")
+    with restored(world, tmp_path) as copy:
+        assert copy.world("b").state("Nia", "likes").reason == world.state("Nia", "likes").reason
+        if loss != "erase":
+            assert copy.world("b").state("Nia", "likes", known_at=fact.recorded_at).values == ["tea"]
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+def test_a_later_export_brings_nothing_back_of_what_was_erased_in_the_copy(db, world, key, tmp_path):
+    (said,) = world.add("My cousin Zibbleworth keeps bees.", session="s", speaker="Nia", key=key).ids
+    world.assert_fact("Nia", "has", "a cousin", sources=[said])
+    with restored(world, tmp_path) as copy:
+        copy.world("b").erase(said)
+        world.assert_fact("Zibbleworth", "keeps", "bees", sources=[said])
+        (kept,) = world.add("The ferry leaves at noon.", session="s", speaker="Nia").ids
+        world.assert_fact("Nia", "has", "a ticket", sources=[kept])
+        world.assert_fact("Ravi", "knows", world.entity("Nia"))
+        db.consolidate()
+        world.amend(said, "My cousin Zibbleworth keeps wasps.")
+        world.export(tmp_path / "later.jsonl")
+        assert copy.world("b").import_file(tmp_path / "later.jsonl").reasons.keys() == {"erased"}
+        head = copy.head()
+        assert (copy.world("b").import_file(tmp_path / "later.jsonl").added, copy.head()) == (0, head)
+        assert copy.world("b").state("Nia", "has").values == ["a ticket"]
+        assert copy.world("b").state("Ravi", "knows").values == [copy.world("b").entity("Nia")]
+        assert texts(copy.world("b").list(session="s").nodes) == ["The ferry leaves at noon."]
+        assert copy.verify().problems == []
+        copy.optimize()
+    assert not [file for file in (tmp_path / "copy").rglob("*") if file.is_file() and b"Zibble" in file.read_bytes()]
