@@ -23,7 +23,7 @@ Time = Instant | Annotated[int, Meta(ge=BEGINNING, le=FOREVER)]
 def to_time(time_us: int) -> Time:
     try:
         return Moment(time_us).to_datetime()
-    except OverflowError:
+    except (OverflowError, ValueError):
         return time_us
 
 

@@ -14,9 +14,6 @@ from worlddb_ledger.records import Tip
 from worlddb_ledger.storage import Storage
 from worlddb_ledger.worlds import Worlds
 
-# Far beyond the store's own commits and nodes, which other threads go on adding to.
-_FIRST_NUMBER = 2**31
-
 
 class Rehearsal:
     """A `Source`: the store, under what the drafts so far have added. That waits on the disk, to bound memory."""
@@ -31,7 +28,8 @@ class Rehearsal:
         self._tip = Tip()
         if (tip := store.tip()).node_count:
             self._layers.append(store.ledger.source)
-            self._tip = Tip(_FIRST_NUMBER, tip.recorded_at, _FIRST_NUMBER)
+            # Far beyond the store's own commits and nodes, which other threads go on adding to.
+            self._tip = Tip(tip.tx + 2**40, tip.recorded_at, (tip.node_count + 2**32) // 2)
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
