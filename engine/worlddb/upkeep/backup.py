@@ -8,6 +8,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from worlddb.jobs.holds import UNWRITTEN_BACKUP
 from worlddb.requests import Backup
 from worlddb.results import Head
 from worlddb.store import Store
@@ -60,7 +61,7 @@ def _copy_ledger(store: Store, copy: Path) -> Head:
             raise StoreCorrupt(f"The store's files end at commit {tip.tx}, not {least_tx}. Run verify, and export it.")
         for family in Family:
             _copy_rows(reader, family, ledger.storage)
-        ledger.storage.write({Family.SETTINGS: {PURGED.encode(): pack(tip.erased)}})
+        ledger.storage.write({Family.SETTINGS: {PURGED.encode(): pack(tip.erased), UNWRITTEN_BACKUP.encode(): b"1"}})
         ledger.storage.flush()
         return Head(tip.tx, reader.root(tip.tx).hex())
 

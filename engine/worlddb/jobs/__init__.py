@@ -1,0 +1,1 @@
+"""All that runs behind the calls, and the one scheduler that runs it."""
