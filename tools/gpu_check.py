@@ -123,7 +123,7 @@ def check_faiss():
     }
     proposers = {m: ann.Proposer.from_bytes(m, each.to_bytes()) for m, each in built.items() if each}
     for name, proposer in (proposers | {"lists on the GPU": ann_gpu.GpuLists(built["ivf"], vectors, owners)}).items():
-        found = np.mean([owners[row] in proposer.propose(vectors[row], 10, 64) for row in range(200)])
+        found = np.mean([owners[row] in proposer.propose(vectors[row], 10, 64)[0] for row in range(200)])
         yield f"FAISS, {name}: share of rows that find themselves", found, 0.95, "200 queries"
 
 

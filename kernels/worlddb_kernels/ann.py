@@ -3,12 +3,13 @@
 import logging
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.widening import lists_needed
 
 Method = Literal["ivf", "hnsw"]
 # Called between the steps of a build, which it may end by raising.
@@ -108,8 +109,8 @@ class Proposer:
             pause()
             self.index.add_with_ids(even(vectors[start : start + step]), owners[start : start + step].astype("i8"))
 
-    def propose(self, query: Floats, count: int, effort: int) -> Integers:
-        """Return the owners of the `count` rows that seem nearest, best first, and then -1 if there are too few.
+    def propose(self, query: Floats, count: int, effort: int) -> tuple[Integers, Floats]:
+        """Return the owners of the `count` rows that seem nearest, best first, then -1s; and the estimated scores.
 
         `effort` is the number of lists to probe, or the width of the walk through the graph.
         """
@@ -122,7 +123,19 @@ class Proposer:
             parameters = self._parameters.setdefault(effort, made)
         scores, owners, pointer = np.empty(count, np.float32), np.empty(count, np.int64), self._pointer
         self.index.search_c(1, pointer(query), count, pointer(scores), pointer(owners), parameters)
-        return owners
+        return owners, scores
+
+    def effort_needed(self, query: Floats, floor: float) -> int:
+        """The effort at which few of the rows that score `floor` or more are out of reach. A graph cannot tell."""
+        if self.method != "ivf":
+            return 0
+        centres, spread = self._centres
+        return lists_needed(centres @ even(query), spread, floor)
+
+    @cached_property
+    def _centres(self) -> tuple[Floats, float]:
+        centres = self.index.quantizer.reconstruct_n(0, self.lists)
+        return centres, math.sqrt(2 * float(centres.var(axis=0).mean()))
 
 
 def nearest_rows(vectors: Floats, queries: Floats, count: int, pause: Pause) -> tuple[Floats, Integers]:

@@ -57,7 +57,7 @@ class GpuLists(Proposer):
         super().__init__("ivf", faiss.index_cpu_to_gpu(self._resources, 0, empty))
         self.add(vectors, owners, lambda: None)
 
-    def propose(self, query: Floats, count: int, effort: int) -> Integers:
+    def propose(self, query: Floats, count: int, effort: int) -> tuple[Integers, Floats]:
         # A GPU index is not safe for threads, even to search.
         with self._turn:
             return super().propose(query, min(count, _SEARCH_MAX), min(effort, _SEARCH_MAX))

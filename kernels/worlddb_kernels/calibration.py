@@ -57,7 +57,7 @@ def calibrate(
             true_nodes = np.unique(owners[rows[place][is_other[place]][:depth]])
             if not len(true_nodes):
                 continue
-            nodes, firsts = np.unique(proposer.propose(vectors[row], most, effort), return_index=True)
+            nodes, firsts = np.unique(proposer.propose(vectors[row], most, effort)[0], return_index=True)
             is_hit = np.isin(nodes, true_nodes)
             last_score, next_scores = scores[place][is_other[place]][:depth][-1], scores[place][is_other[place]][depth:]
             if not len(next_scores) or next_scores[0] >= last_score - _TIE:
@@ -73,12 +73,12 @@ def calibrate(
     for depth in _DEPTHS:
         best: Setting | None = None
         for effort, most in _ladder(proposer, depth, settings[-1].effort if settings else 1):
-            if best is not None and best.recall >= RECALL_WANTED and _cost(proposer, effort, depth) >= best.cost:
+            if best is not None and best.recall >= RECALL_WANTED and search_cost(proposer, effort, depth) >= best.cost:
                 break
             recalls = recall_by_count(depth, effort, most)
             # With room to spare, since a filter thins the proposals unevenly.
             count = min(most, max(2 * depth, 1 + int(recalls.searchsorted(RECALL_WANTED))))
-            setting = Setting(depth, effort, count, float(recalls[count - 1]), _cost(proposer, effort, count))
+            setting = Setting(depth, effort, count, float(recalls[count - 1]), search_cost(proposer, effort, count))
             if (
                 best is None
                 or best.recall < RECALL_WANTED
@@ -101,7 +101,7 @@ def _ladder(proposer: Proposer, depth: int, effort: int) -> Iterator[tuple[int, 
         effort = min(last, effort + max(1, effort // 2))
 
 
-def _cost(proposer: Proposer, effort: int, count: int) -> int:
+def search_cost(proposer: Proposer, effort: int, count: int) -> int:
     lists = proposer.lists
     finding = _CENTRE_COST * lists + _PROBED_ROW_COST * proposer.rows * effort / lists if lists else _STEP_COST * effort
     return int(_CALL_COST + finding + _RESCORING_COST * count)

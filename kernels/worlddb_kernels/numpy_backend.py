@@ -49,16 +49,23 @@ class NumpyKernels(Kernels):
         checks.check_codes(codebook, codes, vectors, k)
         if packed is not None:
             checks.check_packed(codebook, packed, nodes)
-        ceilings = _ceilings(codebook, *packed or (codes, spans, nodes), query)
-        scores = np.full(len(nodes), -np.inf, np.float32)
-        read = np.zeros(len(nodes), np.bool_)
-        read[self.top_k(ceilings, tuning.first_round_size(k))] = True
-        scores[read] = self.scan(vectors, spans, nodes[read], query)
-        floor = scores[self.top_k(scores, k)].min(initial=np.inf)
-        doubtful = (ceilings >= floor) & ~read
-        scores[doubtful] = self.scan(vectors, spans, nodes[doubtful], query)
-        best = self.top_k(scores, k)
-        return nodes[best], scores[best], nodes[read | doubtful]
+        scope = packed or Packed(codes, spans, nodes)
+        scores, read = np.full(len(nodes), -np.inf, np.float32), np.zeros(len(nodes), np.bool_)
+        for errors in (tuning.STANDARD_ERRORS, tuning.STANDARD_ERRORS_IF_SHARED):
+            ceilings = _ceilings(codebook, *scope, query, errors)
+            read[self.top_k(ceilings, tuning.first_round_size(k))] = True
+            scores[read] = self.scan(vectors, spans, nodes[read], query)
+            doubtful = (ceilings >= scores[self.top_k(scores, k)].min(initial=np.inf)) & ~read
+            scores[doubtful] = self.scan(vectors, spans, nodes[doubtful], query)
+            read |= doubtful
+            if not len(best := self.top_k(scores, k)):
+                break
+            bars = _ceilings(
+                codebook, scope.codes, scope.spans, scope.places[best], query, tuning.shared_error_from(len(best))
+            )
+            if scores[best].sum() <= bars.sum():
+                break
+        return nodes[best], scores[best], nodes[read]
 
     def bm25(
         self,
@@ -124,11 +131,13 @@ def _best_per_node(row_scores: Floats, counts: Integers) -> Floats:
     return best
 
 
-def _ceilings(codebook: Codebook, codes: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
+def _ceilings(
+    codebook: Codebook, codes: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats, errors: float
+) -> Floats:
     """Return a score that each node is unlikely to exceed. The query is not rounded here, as it is for popcounts."""
     rows, counts = rows_of(spans, nodes, len(codes))
     (along,), (rest,) = codebook.split(query[None])
-    margin = tuning.STANDARD_ERRORS * np.sqrt(tuning.SIGN_LOSS * (rest @ rest))
+    margin = errors * np.sqrt(tuning.SIGN_LOSS * (rest @ rest))
     ceilings = []
     for chunk in _chunks(rows, codebook.bits):
         records = codes[chunk]

@@ -10,6 +10,8 @@ SIGN_LOSS = 1 - 2 / math.pi
 # A node's ceiling is its estimate plus this many standard errors. One that only just belongs in the top k is then
 # missed 2.3% of the time, and one that belongs by a margin far less often.
 STANDARD_ERRORS = 2.0
+# Near-duplicates share their error, so all are missed at once. A search that shows it is run again with this.
+STANDARD_ERRORS_IF_SHARED = 4.0
 # Covers float32 rounding, which is all the error there is when rows lie along the mean.
 ROUNDING_SLACK = 1e-5
 
@@ -17,6 +19,11 @@ ROUNDING_SLACK = 1e-5
 def first_round_size(k: int) -> int:
     """Return how many nodes to rescore before trusting the kth best score as a floor for the others."""
     return 2 * k + 32
+
+
+def shared_error_from(hits: int) -> float:
+    """Return how many standard errors the hits must beat their estimates by, on average, for that to be no chance."""
+    return max(1.25, 3 / math.sqrt(hits))
 
 
 def length_terms(mean_length: float, k1: float, b: float) -> tuple[float, float]:

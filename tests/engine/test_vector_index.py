@@ -85,7 +85,17 @@ def wait_for_builds():
 
 def test_a_broad_search_uses_the_saved_index_and_keeps_recall(large, asked):
     assert recall(large.world("a")) >= 0.95
-    assert asked == ["ivf"] * len(QUERIES)
+    assert len(QUERIES) <= len(asked) <= 1.5 * len(QUERIES) and set(asked) == {"ivf"}
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.25, 0.8])
+def test_a_new_cluster_keeps_its_recall_before_and_after_it_is_indexed(large, spread):
+    draw, world = np.random.default_rng(3), large.world("a")
+    cluster = draw.normal(size=47) + draw.normal(0, spread, (420, 47))
+    world.add(["new"] * 400, vectors=cluster[:400])
+    for _ in range(2):
+        assert min(recall(world, plan, cluster[400:]) for plan in ("auto", "ivf", "codes")) >= 0.95
+        large.optimize()
 
 
 @pytest.mark.parametrize("plan", ["auto", "codes", "ivf"])
@@ -104,7 +114,7 @@ def test_newer_rows_are_found_and_retired_ones_and_other_worlds_are_not(large, a
     (new,) = world.add(["new"], vectors=[query]).ids
     (other,) = large.world("b").add(["other"], vectors=[query]).ids
     ids = [hit.id for hit in world.search(vector=query)]
-    assert (ids[0], len(ids), best.id in ids, other in ids, asked) == (new, 10, False, False, ["ivf", "ivf"])
+    assert (ids[0], len(ids), best.id in ids, other in ids, set(asked)) == (new, 10, False, False, {"ivf"})
     assert [hit.id for hit in large.world("b").search(vector=query, plan="ivf")] == [other]
 
 

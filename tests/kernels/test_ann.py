@@ -27,8 +27,8 @@ def test_an_index_read_from_bytes_proposes_the_same_owners(method):
     built.add(vectors, owners, lambda: None)
     read = Proposer.from_bytes(method, built.to_bytes())
     for row in range(0, 1200, 100):
-        found = read.propose(vectors[row], 10, 20).tolist()
-        assert found == built.propose(vectors[row], 10, 20).tolist() and owners[row] in found
+        found = read.propose(vectors[row], 10, 20)[0].tolist()
+        assert found == built.propose(vectors[row], 10, 20)[0].tolist() and owners[row] in found
     with pytest.raises(ValueError, match="dimensions"):
         read.propose(np.ones(3, np.float32), 10, 20)
 

@@ -84,6 +84,17 @@ def test_recall_holds_without_reading_every_row(kernels, name, read_share_max):
     assert read_share <= read_share_max
 
 
+def test_near_duplicates_are_not_missed_together(kernels):
+    random = np.random.default_rng(2)
+    centres = noise(random, 200, 384)
+    vectors = unit(centres.repeat(100, axis=0) + 0.02 * noise(random, 20_000, 384))
+    codebook, spans, nodes = Codebook.train(vectors), spans_of([1] * 20_000), ordinals(range(20_000))
+    codes = codebook.encode(vectors)
+    for query in unit(centres + 2 * noise(random, 200, 384)):
+        _, scores, _ = kernels.search_codes(codebook, codes, vectors, spans, nodes, query, 10)
+        assert scores[-1] >= np.sort(vectors @ query)[-10] - 1e-6
+
+
 def test_recall_holds_with_a_codebook_trained_on_other_data(kernels):
     recall, _ = measure(kernels, "positive", sample=data_set("sparse")[0][:1])
     assert recall >= 0.97

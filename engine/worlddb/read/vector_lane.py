@@ -13,9 +13,13 @@ from worlddb.read.selection import Eligible, Reading
 from worlddb.requests import Order
 from worlddb_kernels import Kernels
 from worlddb_kernels.ann import has_faiss
+from worlddb_kernels.calibration import search_cost
+from worlddb_kernels.widening import JUDGED_MIN, is_deep_enough
 from worlddb_ledger.errors import Unavailable
 
 Scores = NDArray[np.float32]
+
+_DEEPENING = 4
 
 
 def score_vectors(kernels: Kernels, view: View, nodes: Ordinals, query: Scores) -> Scores:
@@ -42,11 +46,11 @@ def nearest(reading: Reading, eligible: Eligible, query: Scores, k: int, plan: s
         return _with_recent(reading, *on_gpu, _split(view, nodes)[1], query, k)
     ann = _index_for(reading, plan)
     covered = int(nodes.searchsorted(np.uint32(ann.coverage.nodes))) if ann else 0
-    if ann is None or not covered or (found := _proposed(reading, ann, nodes[:covered], query, k, plan)) is None:
+    if ann is None or not covered or (proposed := _proposed(reading, ann, nodes[:covered], query, k, plan)) is None:
         if is_forced and (on_gpu := nearest_saved(wanted)) is not None:
             return _with_recent(reading, *on_gpu, _split(view, nodes)[1], query, k)
         return _nearest_unindexed(reading, nodes, query, k, plan)
-    scores = score_vectors(kernels, view, found, query)
+    found, scores = proposed
     if covered < len(nodes):
         newer, newer_scores = _nearest_unindexed(reading, nodes[covered:], query, k, plan)
         found, scores = np.concatenate([found, newer]), np.concatenate([scores, newer_scores])
@@ -72,8 +76,13 @@ def _index_for(reading: Reading, plan: str) -> Ann | None:
     return None
 
 
-def _proposed(reading: Reading, ann: Ann, nodes: Ordinals, query: Scores, k: int, plan: str) -> Ordinals | None:
-    """Return those of `nodes` that the index proposes, sorted, or None if it should not or cannot fill the list."""
+def _proposed(
+    reading: Reading, ann: Ann, nodes: Ordinals, query: Scores, k: int, plan: str
+) -> tuple[Ordinals, Scores] | None:
+    """Return those of `nodes` that the index proposes, sorted, and their scores; or None if the codes should answer.
+
+    The search is widened until the proposals themselves show that little can have been missed.
+    """
     setting = choose_setting(plan, ann.coverage, len(nodes), k)
     if setting is None or not has_faiss():
         return None
@@ -81,13 +90,25 @@ def _proposed(reading: Reading, ann: Ann, nodes: Ordinals, query: Scores, k: int
     proposer = (
         ann.proposer_on_gpu(reading.view.columns) if on_gpu and reading.store.device.for_faiss() else ann.proposer()
     )
-    # The -1 of a short list becomes a number that no node has.
-    found = proposer.propose(query, setting.proposals, setting.effort).astype(np.uint32)
-    found.sort()
-    is_kept = nodes.take(nodes.searchsorted(found), mode="clip") == found
-    is_kept[1:] &= found[1:] != found[:-1]
-    found = found[is_kept]
-    return found if is_enough(setting, len(found), k) else None
+    effort, count = setting.effort, _DEEPENING * setting.proposals // 2
+    while True:
+        owners, estimates = proposer.propose(query, count, effort)
+        # The -1 of a short list becomes a number that no node has.
+        found, places = np.unique(owners.astype(np.uint32), return_index=True)
+        is_kept = nodes.take(nodes.searchsorted(found), mode="clip") == found
+        found, places = found[is_kept], places[is_kept]
+        if not is_enough(setting, len(found), k):
+            return None
+        scores = score_vectors(reading.store.kernels, reading.view, found, query)
+        best, order = np.sort(scores)[-max(k, JUDGED_MIN) :].tolist(), places.argsort()
+        is_deep = owners[-1] < 0 or is_deep_enough(scores[order], estimates[places[order]], estimates[-1], best[0])
+        needed = proposer.effort_needed(query, best[-k])
+        if is_deep and needed <= effort:
+            return found, scores
+        count *= 1 if is_deep else _DEEPENING
+        effort = max(effort, needed if proposer.lists else count)
+        if search_cost(proposer, effort, count) >= len(nodes):
+            return None
 
 
 def _nearest_unindexed(reading: Reading, nodes: Ordinals, query: Scores, k: int, plan: str) -> tuple[Ordinals, Scores]:

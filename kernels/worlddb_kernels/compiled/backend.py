@@ -42,19 +42,17 @@ class NumbaKernels(Kernels):
         checks.check_codes(codebook, codes, vectors, k)
         if packed is not None:
             checks.check_packed(codebook, packed, nodes)
-        # One block, because the allocator hands several back to the system and each search would fault them in again.
-        room = np.empty((5, len(nodes)), np.float32)
-        ceilings, score_room, node_room = room[0], room[1:3], room[3:].view(np.uint32)
-        _fill_ceilings(codebook, packed or Packed(codes, spans, nodes), query, ceilings)
-        k = min(k, len(nodes))
-        if k == 0:
-            return np.empty(0, np.uint32), np.empty(0, np.float32), np.empty(0, np.uint32)
-        first, best = np.empty(tuning.first_round_size(k), np.int64), np.empty(k, np.int64)
-        count, found = ranking.rescore(vectors, spans, nodes, query, ceilings, first, best, node_room, score_room)
-        if count < 0:
-            raise ValueError(checks.SPAN_OUTSIDE)
-        rescored, best = node_room[0, :count].copy(), best[:found]
-        return rescored[best], score_room[0][best], rescored
+        scope = packed or Packed(codes, spans, nodes)
+        found, scores, rescored = _search(codebook, scope, vectors, spans, nodes, query, k, tuning.STANDARD_ERRORS)
+        if len(found):
+            hits = Packed(scope.codes, scope.spans, scope.places[np.sort(nodes.searchsorted(found))])
+            bars = np.empty(len(found), np.float32)
+            _fill_ceilings(codebook, hits, query, tuning.shared_error_from(len(found)), bars)
+            if sum(scores.tolist()) > sum(bars.tolist()):
+                errors = tuning.STANDARD_ERRORS_IF_SHARED
+                found, scores, more = _search(codebook, scope, vectors, spans, nodes, query, k, errors)
+                rescored = np.union1d(rescored, more)
+        return found, scores, rescored
 
     def bm25(
         self,
@@ -100,9 +98,34 @@ def _match(parts: Sequence[Postings], nodes: Ordinals, frequencies: Integers) ->
     return found
 
 
-def _fill_ceilings(codebook: Codebook, scope: Packed, query: Floats, ceilings: Floats) -> None:
+def _search(
+    codebook: Codebook,
+    scope: Packed,
+    vectors: Floats,
+    spans: Ordinals,
+    nodes: Ordinals,
+    query: Floats,
+    k: int,
+    errors: float,
+) -> tuple[Ordinals, Floats, Ordinals]:
+    # One block, because the allocator hands several back to the system and each search would fault them in again.
+    room = np.empty((5, len(nodes)), np.float32)
+    ceilings, score_room, node_room = room[0], room[1:3], room[3:].view(np.uint32)
+    _fill_ceilings(codebook, scope, query, errors, ceilings)
+    k = min(k, len(nodes))
+    if k == 0:
+        return np.empty(0, np.uint32), np.empty(0, np.float32), np.empty(0, np.uint32)
+    first, best = np.empty(tuning.first_round_size(k), np.int64), np.empty(k, np.int64)
+    count, found = ranking.rescore(vectors, spans, nodes, query, ceilings, first, best, node_room, score_room)
+    if count < 0:
+        raise ValueError(checks.SPAN_OUTSIDE)
+    rescored, best = node_room[0, :count].copy(), best[:found]
+    return rescored[best], score_room[0][best], rescored
+
+
+def _fill_ceilings(codebook: Codebook, scope: Packed, query: Floats, errors: float, ceilings: Floats) -> None:
     bits = codebook.bits
     rotation = codebook.direction, codebook.flips, mixer(GROUP), mixer(bits // GROUP)
     room, planes = np.zeros((2, bits), np.float32), np.zeros(tuning.PLANES * bits // 64, np.int64)
-    if not estimates.ceilings_kernel(bits // 64)(*rotation, *scope, query, room, planes, ceilings):
+    if not estimates.ceilings_kernel(bits // 64)(*rotation, *scope, query, errors, room, planes, ceilings):
         raise ValueError(checks.SPAN_OUTSIDE)

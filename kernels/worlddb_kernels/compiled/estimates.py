@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from numba import types
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.codebook import FACTOR_BYTES, GROUP
 from worlddb_kernels.compiled.intrinsics import float_at, plane_distance, prefetch, word_at
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
-from worlddb_kernels.tuning import LEVEL_STEP, PLANES, ROUNDING_SLACK, SIGN_LOSS, STANDARD_ERRORS
+from worlddb_kernels.tuning import LEVEL_STEP, PLANES, ROUNDING_SLACK, SIGN_LOSS
 
 _TOP_LEVEL = 2**PLANES - 1
 _NODES_AHEAD = 16
@@ -26,6 +27,7 @@ def ceilings_kernel(words: int) -> Callable[..., bool]:
     @kernel(
         *(reads("float32"), reads("float32", 2), reads("float32", 2), reads("float32", 2)),
         *(reads("uint8", 2), reads("uint32", 2), reads("uint32"), reads("float32")),
+        types.float64,
         *(writes("float32", 2), writes("int64"), writes("float32")),
     )
     def fill_ceilings(
@@ -37,13 +39,17 @@ def ceilings_kernel(words: int) -> Callable[..., bool]:
         spans: Ordinals,
         nodes: Ordinals,
         query: Floats,
+        errors: float,
         room: Floats,
         planes: Integers,
         ceilings: Floats,
     ) -> bool:
-        """Fill `ceilings`. `room` and `planes` start as zeros. Return False if a node or a row is out of bounds."""
+        """Fill `ceilings`, `errors` standard errors above the estimates. `room` and `planes` start as zeros.
+
+        Return False if a node or a row is out of bounds.
+        """
         along = _split(query, direction, flips, within, across, room)
-        gain, offset = _round_to_planes(room, planes)
+        gain, offset = _round_to_planes(room, planes, errors)
         for start in range(0, len(nodes), _BLOCK):
             row = _run_start(spans, nodes, start)
             if 0 <= row <= len(codes) - _BLOCK:
@@ -120,7 +126,7 @@ def _split(query: Floats, direction: Floats, flips: Floats, within: Floats, acro
 
 
 @step
-def _round_to_planes(room: Floats, planes: Integers) -> tuple[np.float32, np.float32]:
+def _round_to_planes(room: Floats, planes: Integers, errors: float) -> tuple[np.float32, np.float32]:
     """Round `room[0]` into bit planes. A row's signs then give at most about `offset - gain * distance` with it."""
     bits = room.shape[1]
     energy = 1e-30
@@ -138,5 +144,5 @@ def _round_to_planes(room: Floats, planes: Integers) -> tuple[np.float32, np.flo
     # This gain leaves the rounding error at right angles to the query, so it adds variance and no bias.
     gain = energy / overlap
     rounding_loss = max(gain * gain * rounded_energy - energy, 0.0)
-    margin = STANDARD_ERRORS * np.sqrt(SIGN_LOSS * energy + rounding_loss)
+    margin = errors * np.sqrt(SIGN_LOSS * energy + rounding_loss)
     return np.float32(gain), np.float32(gain * bits * _TOP_LEVEL / 2 + margin)
