@@ -113,6 +113,19 @@ def test_add_keeps_its_flags_and_shows_both_times(tmp_path):
     assert re.search(r"(?s)k +2022-09-04 00:00Z.*recorded \d{4}-", run("list", path, "--type", "n").stdout)
 
 
+def test_reads_take_the_filters_and_amend_takes_metadata(path):
+    for day, who in (("09", "A"), ("08", "B"), ("07", "C")):
+        run("add", path, f"tea {day}", "--at", f"2026-06-{day}", "--speaker", who, "--embedder", "none")
+    listed = run_json("list", path, "--speaker", "A", "--speaker", "B", "--order-by", "at")["nodes"]
+    assert [node["text"] for node in listed] == ["tea 08", "tea 09"]
+    window = ("--since", "2026-06-08", "--until", "2026-06-09")
+    assert [hit["text"] for hit in run_json("search", path, "tea", *window)] == ["tea 08"]
+    assert [each["text"] for each in run_json("recall", path, "tea", *window)["evidence"]] == ["tea 08"]
+    run("amend", path, listed[0]["id"], "--metadata", '{"n": 1}')
+    assert run_json("list", path, *window)["nodes"][0]["metadata"] == {"n": 1}
+    assert "amended" in run("get", path, listed[0]["id"]).stdout
+
+
 def test_list_pages_to_the_end(store):
     first = run_json("list", store, "--limit", 20)
     assert f"--cursor {first['cursor']}" in run("list", store, "--limit", 20).stderr

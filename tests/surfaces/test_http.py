@@ -34,6 +34,19 @@ def guarded(tmp_path_factory):
         yield server
 
 
+def test_the_json_routes_filter_order_and_amend(url):
+    rows = [
+        {"content": day, "at": f"2026-06-{day}", "speaker": who} for day, who in (("09", "A"), ("08", "B"), ("07", "C"))
+    ]
+    first = send(url, "/v1/add", {"world": "days", "items": rows, "session": "s"})[1]["ids"][0]
+    asked = {"world": "days", "since": "2026-06", "until": "2026-07", "speaker": ["A", "B"], "session": "s"}
+    assert [node["text"] for node in send(url, "/v1/list", asked | {"order_by": "at"})[1]["nodes"]] == ["08", "09"]
+    assert [int(send(url, "/v1/count", asked | more)[1]) for more in ({}, {"role": "user"})] == [2, 0]
+    new = send(url, "/v1/amend", {"world": "days", "id": first, "metadata": {"n": 2**63 + 1}})[1]["ids"][0]
+    assert send(url, "/v1/get", {"world": "days", "id": first})[1]["status"] == "AMENDED"
+    assert [node["id"] for node in send(url, "/v1/list", asked | {"where": {"n": {"$gt": 2**63}}})[1]["nodes"]] == [new]
+
+
 def test_the_json_routes_take_and_show_both_times(url):
     status, receipt = send(url, "/v1/add", {"world": "nia", "items": "Joined the choir", "at": "2022-09-04"})
     _, node = send(url, "/v1/get", {"world": "nia", "id": receipt["ids"][0]})
