@@ -198,7 +198,7 @@ def as_json(value: object, what: str, depth: int) -> Any:
         raise InvalidInput(f"{what[:80]} is nested past the limit. Flatten it.")
     if not isinstance(value, Mapping):
         return [as_json(item, what, depth - 1) for item in value]
-    fields = {as_text(k, f"A key of {what}"): as_json(v, f"{what}.{k}", depth - 1) for k, v in value.items()}
+    fields = {as_text(k, f"A key of {what}"): as_json(v, f"{what}.{k}"[:200], depth - 1) for k, v in value.items()}
     if len(fields) < len(value):
         raise InvalidInput(f"{what} has two keys that differ only in a NUL or half a surrogate pair. Rename one.")
     return fields
