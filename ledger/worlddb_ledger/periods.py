@@ -50,11 +50,7 @@ _Ends = dict[tuple[int, Hashable], int]
 def find_periods(assertions: Iterable[Assertion], retirements: Iterable[Retirement], single: bool) -> list[Period]:
     """Return the periods by start. If `single`, those that overlap are in conflict."""
     ordered = sorted(assertions, key=lambda assertion: assertion[:2])
-    timelines: dict[Hashable, list[Assertion]] = {None: ordered} if single else defaultdict(list)
-    if not single:
-        for assertion in ordered:
-            if assertion.value is not None:
-                timelines[assertion.value].append(assertion)
+    timelines = [ordered] if single else _by_value(ordered)
     retired: dict[Hashable, list[int]] = defaultdict(list)
     for retirement in sorted(retirements, key=lambda retirement: retirement.at):
         retired[retirement.value if retirement.value is not None else retirement.token].append(retirement.at)
@@ -63,10 +59,21 @@ def find_periods(assertions: Iterable[Assertion], retirements: Iterable[Retireme
         if each.value is None and each.end is not None:
             for key in ((each.start, each.token), (each.start, each.erased_value)):
                 erased_ends[key] = max(each.end, erased_ends.get(key, each.end))
-    stretches = [
-        _retire(stretch, retired) for timeline in timelines.values() for stretch in _stretches(timeline, erased_ends)
-    ]
+    stretches = [_retire(stretch, retired) for timeline in timelines for stretch in _stretches(timeline, erased_ends)]
     return _merge(sorted(stretches, key=lambda stretch: stretch.assertion[:2]))
+
+
+def _by_value(ordered: list[Assertion]) -> Iterable[list[Assertion]]:
+    """An erased assertion with an end stays on its value's timeline, since it ended the open ones before it."""
+    timelines: dict[Hashable, list[Assertion]] = defaultdict(list)
+    values: dict[tuple[int, int], Hashable] = {}
+    for each in ordered:
+        if each.value is not None:
+            values[each.token] = each.value
+            timelines[each.value].append(each)
+        elif each.end is not None and (value := values.get(each.token, each.erased_value)) in timelines:
+            timelines[value].append(each._replace(token=timelines[value][-1].token))
+    return timelines.values()
 
 
 def _stretches(timeline: list[Assertion], erased_ends: _Ends) -> Iterator[Stretch]:

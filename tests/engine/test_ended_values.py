@@ -190,3 +190,51 @@ def test_a_later_export_brings_nothing_back_of_what_was_erased_in_the_copy(db, w
         assert copy.verify().problems == []
         copy.optimize()
     assert not [file for file in (tmp_path / "copy").rglob("*") if file.is_file() and b"Zibble" in file.read_bytes()]
+
+
+@pytest.mark.parametrize("subject", ["Orla Venn", "Orla V."])
+def test_an_erased_fact_still_ends_one_of_many_values(world, subject):
+    world.assert_fact("Orla Venn", "likes", "tea", valid_from="2020")
+    ended = world.assert_fact(subject, "likes", "tea", valid_from="2021", valid_to="2022")
+    merge(world, "Orla V.", "Orla Venn")
+    world.erase(ended.ids)
+    assert world.state("Orla Venn", "likes").reason == "NO_EVIDENCE"
+    assert world.state("Orla Venn", "likes", valid_at="2021-06").values == ["tea"]
+
+
+def test_values_stay_ended_when_the_world_that_defined_them_is_erased(db, world, tmp_path):
+    one, other = world.world("one"), world.world("other")
+    one.assert_fact("Unit 1", "lives_in", "Velmar", valid_from="2022")
+    one.define("lives_in", single=True)
+    other.assert_fact("Unit 2", "lives_in", "Tarnwick", valid_from="2020")
+    world.link(one.entity("Unit 1"), "same_as", other.entity("Unit 2"))
+    world.accept_merge(world.merges()[0].id)
+    one.erase_all()
+    with restored(world, tmp_path) as copy:
+        assert [each.state("Unit 2", "lives_in").reason for each in (world, copy.world("b"))] == ["NO_EVIDENCE"] * 2
+    assert db.verify().ok
+
+
+@pytest.mark.parametrize("by", ["erase", "retention"])
+def test_an_old_wordings_edges_outlast_it(db, world, by):
+    old = frost, crack, leak = world.add(["Frost", "A crack", "A leak"]).ids
+    world.link_many([(frost, "causes", crack), (crack, "causes", leak)])
+    world.amend(world.amend(crack, "A cracked pipe").ids[0], "A burst pipe")
+    world.amend(leak, "A flood")
+    if by == "erase":
+        world.erase(old[1:])
+    else:
+        world.retain(timedelta(0))
+        db.optimize()
+    assert "A crack" not in texts(every_node(world, include_superseded=True))
+    assert texts(world.query(frost).traverse("causes", depth=2).run().nodes) == ["Frost", "A burst pipe", "A flood"]
+
+
+def test_a_query_drops_a_conflict_that_only_a_merge_made(db, world):
+    (likes,) = world.assert_fact("Orla Venn", "likes", "tea").ids
+    world.assert_fact("Orla V.", "does_not_like", "tea")
+    proposal = merge(world, "Orla V.", "Orla Venn")
+    db.consolidate()
+    assert len(world.query(likes).run().nodes) == 2
+    world.undo_merge(proposal)
+    assert texts(world.query(likes).traverse("contradicts").run().nodes) == ["Orla Venn likes: tea"]

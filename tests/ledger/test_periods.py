@@ -40,6 +40,7 @@ def retired(value, at, erased=False):
         ([said("A", 1), said("A", 3, 6, erased=True), said("A", 5, erased=True)], [], True, [("A", 1, FOREVER)]),
         ([said("A", 1), said("A", 1, 4, erased=True)], [], True, [("A", 1, 4)]),
         ([said("A", 1), said("A", 1, 4, erased=True)], [], False, [("A", 1, 4)]),
+        ([said("A", 1), said("B", 2), said("A", 3, 6, erased=True)], [], False, [("A", 1, 6), ("B", 2, FOREVER)]),
     ],
 )
 def test_periods_in_every_order(assertions, retirements, single, wanted):

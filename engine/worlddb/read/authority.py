@@ -71,14 +71,11 @@ class Authority:
         parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
         if reading.view.tip.erased:
             parts |= self._erased_parts(subject, parts)
-        homes = {stored.entry.home or 0 for stored in self._ledger.nodes(list(parts))}
         self._subjects[tuple(parts)] = subject
         return Timeline(
             self._ledger,
             tuple(parts),
-            single=any(
-                is_single(self._ledger, reading.store.worlds, h, predicate, reading.known.node_count) for h in homes
-            ),
+            single=any(self._is_single(part, predicate) for part in parts),
             known=reading.known,
             is_retracted=reading.withdrawn.retracted.__contains__,
             identify=self._identify,
@@ -148,7 +145,7 @@ class Authority:
     def contradictions(self, node: int) -> list[int]:
         """The nodes that hold, and that an explicit edge sets against this one."""
         others = filter(self.reading.sees, self.reading.graph.neighbours(node, Link.CONTRADICTS))
-        return [other for other in others if self.holds(other) and not self._has_lapsed(node, other)]
+        return [other for other in others if self.holds(other) and not self.has_lapsed(node, other)]
 
     def claim(self, fact: int) -> Claim:
         stored = self._ledger.node(fact)
@@ -182,6 +179,14 @@ class Authority:
             return False
         return node not in self._summaries or all(map(self.can_support, reading.graph.targets(node, Link.DERIVED_FROM)))
 
+    def _is_single(self, part: int, predicate: str) -> bool:
+        reading, ledger = self.reading, self._ledger
+        home = ledger.node(part).entry.home or 0
+        is_erased = reading.view.tip.erased and home in reading.view.erased()
+        if is_erased and Graph(ledger, reading.view.tip.tx).state(part, Link.TWIN, part):
+            return True
+        return is_single(ledger, reading.store.worlds, home, predicate, reading.known.node_count)
+
     def _erased_parts(self, subject: Identity, parts: BitMap) -> BitMap:
         """Their assertions still end others. Erasure holds at every `known_at`, so their edges are read as of now."""
         reading, graph = self.reading, Graph(self._ledger, self.reading.view.tip.tx)
@@ -193,7 +198,7 @@ class Authority:
             twin for twin in known if self._ledger.node(twin).entry.about in entities and reading.has_seen(twin)
         )
 
-    def _has_lapsed(self, one: int, other: int) -> bool:
+    def has_lapsed(self, one: int, other: int) -> bool:
         """Whether the edge only said what followed from merges and definitions that have changed since."""
         reading, pair = self.reading, (one, other)
         if not BitMap(pair) <= reading.view.tagged(Tag.KIND.of(Kind.FACT)) or clash(*map(self.claim, pair)):

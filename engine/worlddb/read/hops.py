@@ -104,7 +104,8 @@ class Hops:
                 yield (node, name, other) if outgoing else (other, name, node), other
 
     def disputes(self, node: int) -> Iterator[tuple[Triple, int]]:
-        yield from self._both_ways(node, Link.CONTRADICTS, "contradicts")
+        linked = self._both_ways(node, Link.CONTRADICTS, "contradicts")
+        yield from ((edge, other) for edge, other in linked if not self.authority.has_lapsed(node, other))
         for rival in self.effort.spend(fact_edges.rivals(self.authority, node)):
             if not any(self._graph.state(a, Link.CONTRADICTS, b) for a, b in ((node, rival), (rival, node))):
                 yield (max(node, rival), "contradicts", min(node, rival)), rival

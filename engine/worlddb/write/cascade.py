@@ -8,6 +8,7 @@ from pyroaring import BitMap
 
 from worlddb.index.tagging import Tagger
 from worlddb.index.tags import Tag
+from worlddb.write.heirs import pass_on_edges
 from worlddb.write.programs import withdraw_inferred
 from worlddb.write.twins import Twins
 from worlddb.write.versions import Versions
@@ -46,6 +47,7 @@ class Erasure:
         doomed, unused, memories = BitMap(numbers), BitMap(), 0
         while waiting := (doomed | unused) - self._gone:
             asked, doomed, doubtful = doomed, BitMap(), BitMap()
+            self._twins.note_definitions(waiting & self._tagged(Tag.KIND.of(Kind.TIMELINE)))
             # Newest first, so that one look finds all the earlier versions.
             for number in reversed(waiting):
                 if (stored := self._draft.node(number)).body is None:
@@ -58,6 +60,7 @@ class Erasure:
             doomed.update(filter(self._has_lost_its_grounds, doubtful))
             unused = BitMap(filter(self._is_unused, doubtful - doomed))
         self._twins.link()
+        pass_on_edges(self._writer, self._gone)
         withdraw_inferred(self._writer, self._gone)
         return memories
 

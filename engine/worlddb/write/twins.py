@@ -1,16 +1,18 @@
 """Keeps an erased fact at work on a timeline that has several stored parts, as those of merged subjects have.
 
 Erasure destroys the predicate and the value that tied it to the other parts. A `twin` edge ties it to a part, or to a
-fact, that still has the same. The edge holds no text.
+fact, that still has the same. The edge holds no text. One from a part to itself says that it was single-valued, in case
+its world's definitions are erased too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
 
 from worlddb.index.tags import Tag
 from worlddb.write.programs import link
 from worlddb.write.writer import Writer
+from worlddb_ledger.definitions import is_single
 from worlddb_ledger.entries import FactEntry, Kind, Link
 from worlddb_ledger.records import Stored
 from worlddb_ledger.values import entity_in, entity_key
@@ -21,10 +23,19 @@ class Twins:
         """`standing` gives the nodes of a tag that are not erased."""
         self._writer, self._draft, self._graph, self._standing = writer, writer.draft, writer.graph, standing
         self._predicates: dict[int, str] = {}
+        self._single: set[int] = set()
         self._facts: list[tuple[int, FactEntry, bytes]] = []
         # A merge that was undone counts too, since a past `known_at` still shows it.
         self._merged = cache(lambda entity: self._graph.identity(entity, lambda _: True, past=True))
         self._parts_of = cache(self._find_parts)
+
+    def note_definitions(self, timelines: Iterable[int]) -> None:
+        """Call it before any of the nodes that go with these timelines is erased."""
+        draft = self._draft
+        single = cache(lambda home, name: is_single(draft, self._writer.store.worlds, home, name, draft.node_count))
+        for timeline in timelines:
+            if (stored := draft.node(timeline)).body is not None and single(stored.entry.home, stored.content().text):
+                self._single.add(timeline)
 
     def note(self, number: int, stored: Stored) -> None:
         """Call it for each node, just before it is erased."""
@@ -37,6 +48,8 @@ class Twins:
         for timeline in self._predicates:
             for part in self._parts(timeline):
                 link(self._writer, timeline, Link.TWIN, part)
+                if timeline in self._single:
+                    link(self._writer, timeline, Link.TWIN, timeline)
         for fact, entry, value_key in self._facts:
             entity, parts = entity_in(value_key), self._parts(entry.timeline)
             keys = [

@@ -1,4 +1,4 @@
-"""Checks timelines at length: random operations against the plain rules, or a fact table loaded in two orders.
+"""Checks that a fact table gives the same histories when it is loaded in two orders.
 
 The table is CSV with the columns subject, predicate, value, valid_from and valid_to. An empty valid_to is an open end.
 A row is invalid if the store refuses it, or if it has no valid_from: its start would then depend on when it arrived.
@@ -10,25 +10,11 @@ import random
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 import worlddb
 
 ROWS_PER_COMMIT = 1000
-
-
-def check_operations(operations: int, first_seed: int) -> None:
-    sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-    from timeline_episodes import OPERATIONS_PER_STORE, run_store
-
-    counts: Counter[str] = Counter()
-    started = time.perf_counter()
-    for store, done in enumerate(range(0, operations, OPERATIONS_PER_STORE)):
-        with tempfile.TemporaryDirectory() as folder:
-            counts += run_store(Path(folder, "store"), first_seed + store)
-        print(f"{done + OPERATIONS_PER_STORE:,} operations, {time.perf_counter() - started:.0f} s", flush=True)
-    print("No violation.", ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items())))
 
 
 def check_table(table: Path, single: bool, seed: int) -> None:
@@ -74,16 +60,11 @@ def load_histories(world: worlddb.World, rows: list[dict], single: bool) -> dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    task = parser.add_mutually_exclusive_group(required=True)
-    task.add_argument("--operations", type=int, help="how many random operations to run")
-    task.add_argument("--table", type=Path, metavar="CSV", help="a fact table to load in two orders")
+    parser.add_argument("table", type=Path, metavar="CSV")
     parser.add_argument("--single", action="store_true", help="define every predicate of the table as single-valued")
-    parser.add_argument("--seed", type=int, default=0, help="a failure names the seed that replays it")
+    parser.add_argument("--seed", type=int, default=0, help="of the second order")
     arguments = parser.parse_args()
-    if arguments.table:
-        check_table(arguments.table, arguments.single, arguments.seed)
-    else:
-        check_operations(arguments.operations, arguments.seed)
+    check_table(arguments.table, arguments.single, arguments.seed)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,162 @@
+"""The steps that are more than one write: erasure, retention, upkeep and copies, each inside its checks."""
+
+from datetime import timedelta
+
+import worlddb
+from model import invariants, writes
+from model.episode import WORLDS, every_node, own_tokens, tokens_in
+
+
+def _look(episode):
+    assert not (lost := episode.look()), f"Nothing was erased, and these are gone: {list(lost)}"
+
+
+def erase(episode, write=writes.erase):
+    invariants.check_past(episode)
+    old = [episode.amends[id] for id in episode.amends if episode.amends[id] in episode.nodes]
+    statuses = {id: episode.world().get(id).status for id in old}
+    with invariants.bringing_nothing_back(episode):
+        asked = write(episode)
+        invariants.check_erased(episode, asked, episode.look(), statuses)
+
+
+def erase_all(episode):
+    erase(episode, writes.erase_all)
+
+
+def retention(episode):
+    """The rules stand for this step only, so it makes no difference when else a store applies them."""
+    draw = episode.random
+    invariants.check_past(episode)
+    # Its other passes may change what holds.
+    consolidate(episode)
+    age, events = timedelta(days=draw.choice([0, 0, 1, 3])), episode.chance(0.5)
+    paths = [draw.choice([(), *WORLDS]), draw.choice(WORLDS)][: draw.choice([1, 1, 2])]
+    before = episode.stores.now - age if events else None
+    with invariants.bringing_nothing_back(episode), invariants.keeping_what_holds(episode, before):
+        for path in paths:
+            writes.write(episode, path, "retain", age, events=events, refusals=())
+        episode.note("db.optimize()" if (optimizes := episode.chance(0.05)) else "db.consolidate()")
+        episode.db.optimize() if optimizes else episode.db.consolidate()
+        for path in paths:
+            episode.world(path).retain(None)
+        lost = episode.look()
+        episode.note("  erased", list(lost))
+    episode.stores.counts["erased by retention"] += len(lost)
+
+
+def transaction(episode):
+    kinds = [getattr(writes, name) for name in episode.weights if hasattr(writes, name) and name not in _READING]
+    chosen = episode.random.choices(kinds, [episode.weights[each.__name__] for each in kinds], k=3)
+    if erases := writes.erase in chosen or writes.erase_all in chosen:
+        invariants.check_past(episode)
+    before = len(episode.trace)
+    if not writes.transaction(episode, chosen):
+        return
+    promised = {known.id for known in episode.nodes.values() if known.node is None}
+    episode.look() if erases else _look(episode)
+    # An amendment's id may be other than the one promised, so the store is asked what it amends.
+    for known in episode.nodes.values() if writes.amend in chosen else ():
+        if known.id not in episode.amends and known.node.recorded_at >= episode.stores.now and known.type == "event":
+            old = (edge.target for edge in episode.world().edges(known.id, "supersedes"))
+            episode.amends.update((known.id, id) for id in old if episode.nodes[id].node.status == "AMENDED")
+    if promised and not erases and writes.repeat not in chosen:
+        written = tokens_in([call for _, call, *_ in episode.trace[before:] if getattr(call, "verb", "") in _ADDING])
+        assert written <= tokens_in(episode.nodes), "A committed write is not stored."
+
+
+_READING = ("transaction", "merge")
+_ADDING = ("add", "put")
+
+
+def wait(episode):
+    if episode.day_of(episode.stores.now) < 8:
+        episode.stores.now += timedelta(days=1)
+        episode.note("The clock is at", episode.stores.now)
+
+
+def consolidate(episode):
+    episode.note("db.consolidate()")
+    episode.stores.counts["summaries"] += episode.db.consolidate().summaries
+    _look(episode)
+
+
+def optimize(episode):
+    episode.note("db.optimize()")
+    episode.db.optimize()
+    invariants.check_files(episode, episode.stores.path)
+
+
+def rebuild(episode):
+    episode.note("db.rebuild()")
+    episode.db.rebuild()
+
+
+def reopen(episode):
+    episode.note("reopen")
+    episode.db.close()
+    episode.stores.db = episode.stores.open(episode.stores.path)
+    episode.edges = [edge for edge in episode.edges if edge[2] != "contains"]
+
+
+def follow(episode):
+    stores = episode.stores
+    stores.follower = stores.follower or stores.open(stores.path, read_only=True)
+    invariants.check_answers_alike(episode, stores.follower, "its follower", count=4)
+    since = episode.random.choice(episode.moments[-8:]).tx
+    changes = list(stores.follower.changes(since))
+    invariants.check_same(list(stores.db.changes(since)), changes, "The store's changes and its follower's")
+    assert not tokens_in(changes) & episode.erased_tokens, "Erased text is in the changes."
+
+
+def _either(episode):
+    return episode.stores.follower if episode.chance(0.5) and episode.stores.follower else episode.db
+
+
+def backup(episode):
+    episode.note("db.backup()")
+    _either(episode).backup(path := episode.stores.new_path())
+    invariants.check_files(episode, path)
+    with episode.stores.open(path) as copy:
+        invariants.check_answers_alike(episode, copy, "its backup")
+
+
+def export(episode):
+    """The first goes to a new store. Each later one goes there too, after that has perhaps erased something."""
+    if not episode.nodes:
+        return
+    stores, path = episode.stores, episode.stores.new_path()
+    episode.note("export, and import into the copy")
+    episode.world((), _either(episode)).export(path)
+    invariants.check_files(episode, path)
+    if episode.copy is None:
+        episode.copy, episode.gone_when_copied = stores.open(stores.new_path()), len(episode.gone)
+    elif episode.chance(0.7):
+        _erase_in_copy(episode)
+    is_alike = not episode.erased_in_copy and episode.gone_when_copied == len(episode.gone)
+    world = episode.world((), episode.copy)
+    try:
+        world.import_file(path)
+    except worlddb.Rejected:
+        # A restore carries no erasures, so the copy may have an earlier bearer of a name or a key.
+        if episode.gone_when_copied == len(episode.gone):
+            raise
+        return
+    stores.counts["restored"] += 1
+    nodes = every_node(world)
+    assert not (back := tokens_in(nodes) & episode.erased_in_copy), f"The copy has erased text again: {back}"
+    if is_alike:
+        invariants.check_same(every_node(episode.world()), nodes, "The store and its restored export")
+        invariants.check_answers_alike(episode, episode.copy, "its restored export", has_same_log=False)
+
+
+def _erase_in_copy(episode):
+    world = episode.world((), episode.copy)
+    before = every_node(world)
+    if (known := episode.pick()) and known.id in {node.id for node in before}:
+        episode.note("The copy erases", known.id)
+        world.erase(known.id)
+        left = set().union(*map(own_tokens, every_node(world)))
+        # Names may be used again. The id keeps the set from being empty.
+        episode.erased_in_copy |= set().union(*map(own_tokens, before)) - left | {known.id}
+        episode.erased_in_copy -= tokens_in((episode.names, episode.sessions))
