@@ -3,8 +3,10 @@
 import subprocess
 import sys
 import textwrap
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -25,6 +27,13 @@ def in_threads(count, work):
         return list(pool.map(work, range(count)))
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def flip_bit(file, share=0.5):
     data = bytearray(file.read_bytes())
     data[int(len(data) * share)] ^= 0x10
@@ -35,12 +44,34 @@ def contents(folder):
     return {str(file.relative_to(folder)): file.is_file() and file.read_bytes() for file in folder.rglob("*")}
 
 
+def files_holding(folder, needle):
+    """Looks in each file as it is, and inside every zstandard frame in it."""
+    found = set()
+    for file in filter(lambda path: path.is_file(), folder.rglob("*")):
+        data = file.read_bytes()
+        readings = [data]
+        for frame in data.split(zstandard.FRAME_HEADER)[1:]:
+            with suppress(zstandard.ZstdError):
+                readings.append(zstandard.ZstdDecompressor().decompressobj().decompress(zstandard.FRAME_HEADER + frame))
+        if any(needle in reading for reading in readings):
+            found.add(str(file.relative_to(folder)))
+    return found
+
+
 def texts(nodes):
     return [node.text for node in nodes]
 
 
 def every_node(world, **filters):
     return world.list(limit=100_000, **filters).nodes
+
+
+class Clock:
+    def __init__(self):
+        self.now = datetime(2026, 6, 1, tzinfo=UTC)
+
+    def __call__(self):
+        return self.now
 
 
 class HashedWords:

@@ -178,13 +178,13 @@ class LocalExecutor:
         if os.getpid() != self._pid:
             return
         self._store.edge_types.check_outside_handler()
-        if self._calls.is_seated():
+        if self._calls.is_seated() or self._store.jobs.is_inside_job():
             raise InvalidInput("A store cannot be closed from inside one of its calls. Raise, and close it afterwards.")
         uninterrupted(self._close)
 
     def _close(self) -> None:
         self._closing = True
-        self._store.consolidation.closing.set()
+        self._store.jobs.closing.set()
         self._calls.wait_until_empty()
         self._store.close()
         self._close_at_exit.detach()

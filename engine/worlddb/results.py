@@ -215,6 +215,17 @@ class Subgraph(Struct, frozen=True):
     truncated: bool
 
 
+class JobStatus(Struct, frozen=True):
+    """One of the jobs that run behind the calls."""
+
+    # What it is doing, or waiting for.
+    state: str
+    # When its work last ended, since the store was opened.
+    last_ran: datetime | None
+    # Why it last failed, until that is put right.
+    error: str | None
+
+
 class Stats(Struct, frozen=True):
     tx: int
     recorded_at: datetime | None
@@ -242,6 +253,10 @@ class Stats(Struct, frozen=True):
     # The last commit that consolidation has read, and what last went wrong in it, until a later run puts that right.
     consolidated_tx: int
     consolidation_error: str | None
+    # By name.
+    jobs: dict[str, JobStatus]
+    # Why retention and TTLs wait for `optimize`, if they do.
+    expiry_held: str | None
 
 
 class Report(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +13,8 @@ from worlddb.device import Device
 from worlddb.index.arrays import Damaged
 from worlddb.index.index import Index
 from worlddb.index.view import View
+from worlddb.jobs.holds import Holds
+from worlddb.jobs.scheduler import Scheduler
 from worlddb.models.embedders import Embedder
 from worlddb.models.embedding import Default, Embedding
 from worlddb.models.extractors import Extractor
@@ -25,7 +27,6 @@ from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
-from worlddb_ledger.threads import start_thread
 from worlddb_ledger.tuning import Buffers
 from worlddb_ledger.vectors import read_generation
 from worlddb_ledger.worlds import Worlds
@@ -33,8 +34,6 @@ from worlddb_ledger.worlds import Worlds
 T = TypeVar("T")
 
 _log = logging.getLogger("worlddb")
-
-_FOLLOW_EVERY_S = 5.0
 
 
 class Profile(NamedTuple):
@@ -53,19 +52,13 @@ class Consolidating:
     """What the runs of consolidation share."""
 
     def __init__(self) -> None:
-        self.running, self.closing = threading.Lock(), threading.Event()
-        self.thread: threading.Thread | None = None
+        self.running = threading.Lock()
         self.error: str | None = None
 
     def note(self, error: str | None, *, is_whole: bool) -> None:
         """A run that left out what failed before does not clear that failure."""
         if error is not None or is_whole:
             self.error = error
-
-    def stop(self) -> None:
-        self.closing.set()
-        if self.thread is not None:
-            self.thread.join()
 
 
 class Store:
@@ -85,7 +78,7 @@ class Store:
         half_life_us: int | None = None,
     ) -> None:
         self.device, self.summarizer, self.half_life_us = device, summarizer, half_life_us
-        self.consolidation = Consolidating()
+        self.jobs, self.consolidation, self.purging = Scheduler(), Consolidating(), threading.Lock()
         self.reranker = reranker
         self.extractor = extractor
         # The thread that works on each node.
@@ -97,6 +90,7 @@ class Store:
         with ExitStack() as resources:
             self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers)
             resources.callback(self.ledger.close)
+            self.holds = Holds(self.ledger)
             self.embedding = Embedding(self.ledger, embedder, device.choice)
             # A read that began before a switch of models ends with the model that it began with.
             self._embeddings = {self.embedding.record.generation: self.embedding}
@@ -105,13 +99,11 @@ class Store:
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
             generation = self.embedding.record.generation
-            self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device.for_faiss)
+            self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device.for_faiss, self.jobs)
             self.selections: Cache[Any] = Cache(profile.selections_bytes)
             self.edge_types = Registry()
             self.shown = self.ledger.durable
             self._showing = threading.Lock()
-            if read_only:
-                start_thread(self._follow_while_idle, "worlddb-follow")
             resources.pop_all()
 
     @property
@@ -126,6 +118,9 @@ class Store:
             self.follow_embedder()
             self._show(self.ledger.durable)
         return self.shown
+
+    def has_passed(self, tx: int) -> bool:
+        return self.shown.tx > tx
 
     def view(self) -> View:
         view = self.index.at(self.tip())
@@ -170,6 +165,8 @@ class Store:
             result = build(draft)
             if nodes_added := draft.node_count - draft.previous.node_count:
                 check_capacity(draft, self.index.view)
+            if draft.entries:
+                self.holds.enter(draft)
             return result, nodes_added
 
         (result, nodes_added), tip = self.ledger.transact(counted)
@@ -225,7 +222,7 @@ class Store:
                 self._close()
 
     def _close(self) -> None:
-        self.consolidation.stop()
+        self.jobs.close()
         try:
             self.uses.save()
         except Error as error:
@@ -240,14 +237,6 @@ class Store:
             self.ledger.close()
             self.device.release()
 
-    def _follow_while_idle(self) -> None:
-        """Or the files that the owner has deleted, with all that was erased from them, would stay on the disk."""
-        while not self.consolidation.closing.wait(_FOLLOW_EVERY_S):
-            # The next read meets the same fault, and raises.
-            with self._closing, suppress(Error, Damaged):
-                if not self._is_closed:
-                    self.tip()
-
     def _write_with(self, embedding: Embedding) -> None:
         if self.embedding.gatherers:
             embedding.gather()
@@ -260,3 +249,4 @@ class Store:
             if tip.tx > self.shown.tx:
                 self.shown = tip
                 self.worlds.settled = tip.node_count
+        self.jobs.notice_change()

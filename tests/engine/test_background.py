@@ -2,33 +2,19 @@
 
 import threading
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
 import worlddb
-from worlddb.consolidate import background
+from stores import Clock, wait_until
+from worlddb.jobs import consolidating
 from worlddb.read import composition
-
-
-class Clock:
-    def __init__(self):
-        self.now = datetime(2026, 6, 1, tzinfo=UTC)
-
-    def __call__(self):
-        return self.now
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(background, "_PAUSE_MOST_S", 0.01)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    monkeypatch.setattr(consolidating, "_PAUSE_MOST_S", 0.01)
 
 
 def test_only_what_is_old_enough_is_summarised_and_the_rest_is_remembered(path):
@@ -73,7 +59,7 @@ def test_closing_stops_it_between_jobs_and_the_next_open_goes_on(path):
     with worlddb.open(path, embedder=None, consolidate_after=timedelta(), summarizer=slow) as db:
         db.world("a").add([{"content": str(n), "session": str(n), "at": "2026"} for n in range(600)])
         assert started.wait(60)
-    assert len(calls) < 600 and "worlddb-consolidate" not in [thread.name for thread in threading.enumerate()]
+    assert len(calls) < 600
     with worlddb.open(path) as db:
         db.consolidate()
         assert db.world("a").count("summary") == 600 + 10 + 1

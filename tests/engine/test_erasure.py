@@ -2,15 +2,13 @@
 
 import shutil
 import threading
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-import zstandard
 
 import worlddb
-from stores import every_node, in_threads, texts
+from stores import every_node, files_holding, in_threads, texts
 from worlddb import NotFound
 from worlddb.index.fields import field_key
 from worlddb.text.words import term_hashes, terms
@@ -18,20 +16,6 @@ from worlddb_ledger.storage import Storage
 from worlddb_ledger.values import Value
 
 MARKER = "Zibbleworth"
-
-
-def files_holding(folder, needle):
-    """Looks in each file as it is, and inside every zstandard frame in it."""
-    found = set()
-    for file in filter(lambda path: path.is_file(), folder.rglob("*")):
-        data = file.read_bytes()
-        readings = [data]
-        for frame in data.split(zstandard.FRAME_HEADER)[1:]:
-            with suppress(zstandard.ZstdError):
-                readings.append(zstandard.ZstdDecompressor().decompressobj().decompress(zstandard.FRAME_HEADER + frame))
-        if any(needle in reading for reading in readings):
-            found.add(str(file.relative_to(folder)))
-    return found
 
 
 def test_after_optimize_no_file_holds_anything_of_an_erased_message(path):

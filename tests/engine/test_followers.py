@@ -12,7 +12,7 @@ import pytest
 
 import worlddb
 from stores import HashedWords, contents, run_python
-from worlddb import store
+from worlddb.jobs import indexing
 
 VECTOR = np.arange(1, 33, dtype=np.float32) / 7
 
@@ -85,7 +85,7 @@ def test_a_follower_answers_as_its_owner_does_however_long_it_was_idle(path, tmp
 
 
 def test_an_idle_follower_lets_go_of_what_another_process_has_purged(path, monkeypatch):
-    monkeypatch.setattr(store, "_FOLLOW_EVERY_S", 0.05)
+    monkeypatch.setattr(indexing, "_FOLLOW_EVERY_S", 0.05)
     with worlddb.open(path, embedder=None) as db:
         ids = db.world("a").add(["Zibbleworth", "note"], vectors=[VECTOR, VECTOR + 1]).ids
     with worlddb.open(path, read_only=True) as follower:

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import worlddb
-from stores import HashedWords, flip_bit, in_threads, run_python
+from stores import HashedWords, flip_bit, in_threads, run_python, wait_until
 from worlddb.index import ann_builder
 from worlddb.index.ann import Coverage
+from worlddb.jobs import indexing
 from worlddb.read import packing
 from worlddb.read.planner import choose_setting
 from worlddb_kernels import Packed
@@ -28,7 +29,7 @@ def small_thresholds():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ann_builder, "_IVF_FROM_ROWS", 3000)
         patch.setattr(ann_builder, "_BEHIND_ROWS", 1000)
-        patch.setattr(ann_builder, "_SETTLING_S", 3600)
+        patch.setattr(indexing, "_SETTLING_S", 3600)
         yield
 
 
@@ -75,12 +76,6 @@ def recall(world, plan="auto", queries=QUERIES, k=10, **filters):
         assert [hit.score for hit in hits] == sorted((exact.get(hit.id, hit.score) for hit in hits), reverse=True)
         found += sum(hit.id in exact for hit in hits) / len(exact)
     return found / len(queries)
-
-
-def wait_for_builds():
-    while threads := [each for each in threading.enumerate() if each.name == "worlddb-ann"]:
-        threads[0].join(60)
-        assert not threads[0].is_alive()
 
 
 def test_a_broad_search_uses_the_saved_index_and_keeps_recall(large, asked):
@@ -151,7 +146,7 @@ def test_a_node_of_several_passages_is_returned_once(path, plan, asked):
 
 
 def test_it_is_built_and_extended_in_the_background_while_searches_go_on(db, path, monkeypatch):
-    monkeypatch.setattr(ann_builder, "_SETTLING_S", 0.01)
+    monkeypatch.setattr(indexing, "_SETTLING_S", 0.01)
     fill(db, 0, 100)
 
     def work(thread):
@@ -164,7 +159,7 @@ def test_it_is_built_and_extended_in_the_background_while_searches_go_on(db, pat
     in_threads(3, work)
     index = db._executor._store.index
     index.save()
-    wait_for_builds()
+    wait_until(lambda: not index.ann_builder.is_due() and db.stats().jobs["vector_index"].state.endswith("vectors"))
     assert (index.view.anns["ivf"].coverage.rows, len(files(path))) == (12_400, 1)
     assert recall(db.world("a"), "ivf") >= 0.95
 
@@ -243,7 +238,7 @@ def test_closing_abandons_a_build(db, path, monkeypatch):
         while True:
             pause()
 
-    monkeypatch.setattr(ann_builder, "_SETTLING_S", 0.01)
+    monkeypatch.setattr(indexing, "_SETTLING_S", 0.01)
     monkeypatch.setattr(Proposer, "add", endless)
     fill(db, 0, 5000)
     assert started.wait(60)

@@ -10,10 +10,10 @@ from typing import Any, cast
 
 from worlddb.api.arguments import as_duration_us, as_file_path, as_model, check_models
 from worlddb.api.database import Database
-from worlddb.consolidate.background import start_background
 from worlddb.device import BUDGET_MIN_BYTES, CHOICES, Device
 from worlddb.executor import LocalExecutor
 from worlddb.inputs.values import as_count
+from worlddb.jobs.roster import start_jobs
 from worlddb.models.embedders import make_embedder
 from worlddb.models.embedding import Default
 from worlddb.models.extractors import Extractor
@@ -87,9 +87,10 @@ def open(
         half_life_us=half_life_us,
     )
     store = _once_free(folder, make_store)
-    if age_us is not None:
-        start_background(store, age_us)
-    return Database(LocalExecutor(store))
+    # First, so that the store is closed again if an interrupt comes.
+    executor = LocalExecutor(store)
+    start_jobs(store, age_us)
+    return Database(executor)
 
 
 def connect(url: str, *, token: str | None = None) -> Database:

@@ -7,7 +7,6 @@ from msgspec import Struct
 from pyroaring import BitMap
 
 from worlddb.consolidate.contradictions import sweep
-from worlddb.consolidate.expiry import expire
 from worlddb.consolidate.extraction import Extraction
 from worlddb.consolidate.inference import infer
 from worlddb.consolidate.news import by_world, read_news
@@ -46,7 +45,6 @@ class Consolidation(Struct, frozen=True, kw_only=True):
 
 def run_passes(run: Run) -> Consolidation:
     store = run.store
-    run.count("expired", expire(store, run.commit))
     if run.extracts and run.workers.models.extractor is not None:
         _extract(run)
     cursor = read_cursor(store.ledger)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from worlddb.consolidate.workers import Workers
+from worlddb.jobs.scheduler import Stopped
 from worlddb.requests import OnProgress
 from worlddb.store import Store
 from worlddb_ledger.draft import Draft
@@ -16,10 +17,6 @@ _log = logging.getLogger("worlddb")
 
 # After this many in a row a model is left alone, so that a service that is down does not hold up a long job.
 OUTAGES = 3
-
-
-class Stopped(BaseException):
-    """The store is closing. It is no `Exception`, so that nothing takes it for a model's failure."""
 
 
 class _Discarded(Exception):
@@ -47,7 +44,7 @@ class Run:
     _counting: threading.Lock = field(default_factory=threading.Lock)
 
     def check(self) -> None:
-        if self.stop.is_set() or self.store.consolidation.closing.is_set():
+        if self.stop.is_set() or self.store.jobs.closing.is_set():
             raise Stopped
 
     def count(self, name: str, number: int) -> None:

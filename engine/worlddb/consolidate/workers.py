@@ -9,7 +9,7 @@ from worlddb.inputs.values import as_text
 from worlddb.models.embedders import Embedder, make_embedder, pinned
 from worlddb.models.endpoint import Unusable
 from worlddb.models.extractors import Extractor
-from worlddb.models.files import Pin
+from worlddb.models.files import UNPINNED, Pin
 from worlddb.models.summarizers import Summarizer
 from worlddb.results import Node
 from worlddb.write.items import attachments
@@ -29,8 +29,8 @@ class Models(NamedTuple):
     extractor: Extractor | None
     summarizer: Summarizer
     embedder: object = None
-    # Of the weights that the store expects.
-    digest: str | None = None
+    # The weights that the store expects.
+    pin: Pin = UNPINNED
     device: str = "auto"
 
 
@@ -71,8 +71,8 @@ class Worker:
 
     def embed(self, texts: list[str]) -> list[Attachment]:
         if self._embedder is None and self._models.embedder is not None:
-            embedder = pinned(make_embedder(self._models.embedder, self._models.device), Pin(self._models.digest))
-            if self._models.digest not in (None, embedder.digest()):
+            embedder = pinned(make_embedder(self._models.embedder, self._models.device), self._models.pin)
+            if self._models.pin.digest not in (None, embedder.digest()):
                 raise Unavailable(f"A worker has other weights for {embedder.name} than the store. Give it the same.")
             self._embedder = embedder
         return list(attachments(self._embedder.embed_passages, texts)) if texts and self._embedder else []

@@ -1,4 +1,4 @@
-"""Keeps the projections up with the ledger, and saves them in the background."""
+"""Keeps the projections up with the ledger, and saves them."""
 
 import logging
 import threading
@@ -13,11 +13,11 @@ from worlddb.index.arrays import Damaged
 from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, save_files, write_manifest
 from worlddb.index.view import View
+from worlddb.jobs.scheduler import Scheduler
 from worlddb_kernels.ann import ROWS_MIN, Method
-from worlddb_ledger.errors import Error, Unavailable
+from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
-from worlddb_ledger.threads import start_thread
 from worlddb_ledger.worlds import Worlds
 
 _log = logging.getLogger("worlddb")
@@ -30,16 +30,22 @@ _TAIL_ROWS = 4096
 
 class Index:
     def __init__(
-        self, ledger: Ledger, worlds: Worlds, generation: int, tail_rows_max: int, may_use_gpu: Callable[[], bool]
+        self,
+        ledger: Ledger,
+        worlds: Worlds,
+        generation: int,
+        tail_rows_max: int,
+        may_use_gpu: Callable[[], bool],
+        jobs: Scheduler,
     ) -> None:
         """Past `tail_rows_max` unsaved rows, a bulk writer waits for the disk."""
         self._tail_rows_max = tail_rows_max
         self._ledger, self._folder = ledger, ledger.folder.index
         self._projector = Projector(ledger, worlds)
         # Taken in this order.
-        self._in_background, self._saving, self._advancing = threading.Lock(), threading.RLock(), threading.Lock()
-        self._is_closing = False
-        self._ann_builder = AnnBuilder(self, may_use_gpu)
+        self._saving, self._advancing = threading.RLock(), threading.Lock()
+        self._jobs = jobs
+        self.ann_builder = AnnBuilder(self, may_use_gpu, jobs.closing)
         self._fixed_segments = 0
         self._save_from_rows = _TAIL_ROWS
         self._manifest_stamp = self._stamp()
@@ -48,8 +54,6 @@ class Index:
         self._saved_tx = self.view.tip.tx
         if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > self._tail_rows_max:
             self.rebuild(self.view, start=self.view)
-        if not ledger.read_only:
-            self._ann_builder.wake()
 
     def at(self, tip: Tip) -> View:
         """Return a view that reaches at least `tip`."""
@@ -65,7 +69,7 @@ class Index:
         if waiting >= _UNINDEXED_NODES_MAX and (is_large or not self._advancing.locked()):
             self.at(tip)
         if is_large and _tail_rows(self.view) > self._tail_rows_max:
-            self._save_while_long()
+            self.save_while_long()
 
     def follow(self) -> None:
         """In a read-only store, take up what the owner has saved, so that our own tail stays short."""
@@ -97,7 +101,16 @@ class Index:
             finally:
                 self._fixed_segments = 0
         if thoroughly:
-            self._ann_builder.catch_up()
+            self.ann_builder.catch_up()
+
+    def is_due_a_save(self) -> bool:
+        return _tail_rows(self.view) >= self._save_from_rows
+
+    def save_while_long(self) -> None:
+        while self.is_due_a_save() and not self._jobs.closing.is_set():
+            with self._saving:
+                if self.is_due_a_save() and not self._save_quietly():
+                    return
 
     def forced_ann(self, view: View, method: Method) -> Ann | None:
         """Return that index of the view's vectors, built now if need be. Too few vectors have none."""
@@ -108,7 +121,7 @@ class Index:
                 f"This store has no {method} index, and read_only=True cannot build one. "
                 f"Search once with plan={method!r} where it is open for writing, or use plan='auto'."
             )
-        self._ann_builder.ensure(method)
+        self.ann_builder.ensure(method)
         latest = self.view
         return latest.anns.get(method) if latest.shares_vectors(view) else None
 
@@ -163,8 +176,6 @@ class Index:
         self.rebuild(start=self._load(generation) or View(generation=generation))
 
     def close(self) -> None:
-        self._ann_builder.close()
-        self._is_closing = True
         with self._saving:
             if not self._ledger.read_only and self._saved_tx < self._ledger.durable.tx:
                 self.at(self._ledger.durable)
@@ -177,26 +188,7 @@ class Index:
     def _advance(self, tip: Tip) -> None:
         if self.view.tip.tx < tip.tx:
             self.view = self._projector.extend(self.view, tip, self._fixed_segments)
-        if self._is_due_a_save() and not self._in_background.locked():
-            # Refused once the interpreter is closing.
-            with suppress(RuntimeError):
-                start_thread(self._save_in_background, "worlddb-index")
-
-    def _is_due_a_save(self) -> bool:
-        return not (self._ledger.read_only or self._is_closing) and _tail_rows(self.view) >= self._save_from_rows
-
-    def _save_in_background(self) -> None:
-        try:
-            with self._in_background:
-                self._save_while_long()
-        except (Error, Damaged) as error:
-            _log.warning("The projections were not saved: %s", error)
-
-    def _save_while_long(self) -> None:
-        while self._is_due_a_save():
-            with self._saving:
-                if self._is_due_a_save() and not self._save_quietly():
-                    return
+        self._jobs.notice_change()
 
     def _save_quietly(self) -> bool:
         """Nobody waits for this save, and the ledger holds everything, so a failure goes to the log and `stats`."""
@@ -212,7 +204,7 @@ class Index:
     def _saved(self, view: View) -> None:
         self._saved_tx, self._save_from_rows, self.error = view.tip.tx, _TAIL_ROWS, None
         delete_other_files(self._folder, view)
-        self._ann_builder.wake()
+        self._jobs.notice_change()
 
     def _not_saved(self, error: OSError) -> Unavailable:
         self.error = f"The projections could not be saved in {self._folder}: {error.strerror}. Check the disk."

@@ -48,4 +48,6 @@ def stats(store: Store, request: GetStats) -> Stats:
         proposals_dropped=store.ledger.dropped(Task.EXTRACT),
         consolidated_tx=read_cursor(store.ledger).tx,
         consolidation_error=store.consolidation.error,
+        jobs=store.jobs.statuses(),
+        expiry_held=store.holds.reason(),
     )

@@ -4,10 +4,12 @@ from contextlib import AbstractContextManager, nullcontext
 
 from worlddb.consolidate.again import queue_events
 from worlddb.consolidate.cluster import ray_workers
+from worlddb.consolidate.expiry import expire
 from worlddb.consolidate.passes import Consolidation, run_passes
-from worlddb.consolidate.run import Run, Stopped
+from worlddb.consolidate.run import Run
 from worlddb.consolidate.workers import LocalWorkers, Models, Workers
-from worlddb.models.embedders import Embedder, make_embedder
+from worlddb.jobs.scheduler import Stopped
+from worlddb.models.embedders import Embedder, make_embedder, pin_of
 from worlddb.models.objects import name_of
 from worlddb.read.status import stats
 from worlddb.requests import Consolidate, GetStats
@@ -29,6 +31,7 @@ def consolidate(store: Store, request: Consolidate) -> Consolidation:
                     reembed_with(store, embedder, run.progress, None if request.cluster is None else workers)
             if request.extractor is not None:
                 queue_events(run, name_of(request.extractor))
+            run.count("expired", expire(store, run.commit))
             report = run_passes(run)
         except Stopped:
             raise Unavailable("The store closed during consolidation. Open it and call again to resume.") from None
@@ -45,5 +48,5 @@ def _workers(store: Store, request: Consolidate, embedder: Embedder | None) -> A
     if embedder is not None or store.embedding.has_model:
         embedder = embedder or store.embedding.model()
         portable = embedder if embedder.source == "object" else embedder.name
-        models = models._replace(embedder=portable, digest=embedder.digest())
+        models = models._replace(embedder=portable, pin=pin_of(embedder))
     return ray_workers(request.cluster, models._replace(device="auto" if request.cluster.gpus else "cpu"))

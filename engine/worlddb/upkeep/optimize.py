@@ -1,22 +1,14 @@
-"""`optimize`: applies retention, removes erased bytes from every file, and merges the projections."""
+"""`optimize`: does at once what the jobs would do in time, and merges the projections."""
 
-from worlddb.consolidate.expiry import expire
+from worlddb.jobs.expiring import expire_now
+from worlddb.jobs.purging import purge
 from worlddb.requests import Optimize
 from worlddb.store import Store
-from worlddb_ledger.reader import PURGED
-from worlddb_ledger.tables import pack
 
 
 def optimize(store: Store, request: Optimize) -> None:
-    """The purge is recorded last, so the next call repeats one that a crash cut short."""
     store.check_writable()
-    expire(store)
-    erased = store.view().tip.erased
-    must_purge = erased > store.ledger.purged()
-    if must_purge:
-        store.index.rebuild()
-        store.device.release()
+    expire_now(store)
+    purge(store)
+    store.view()
     store.index.save(thoroughly=True)
-    if must_purge:
-        store.ledger.purge()
-        store.ledger.maintain(lambda draft: draft.set_setting(PURGED, pack(max(erased, draft.purged()))))
