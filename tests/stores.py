@@ -6,9 +6,11 @@ import textwrap
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
+import zstandard
 
 
 def python_command(script, *arguments):

@@ -14,7 +14,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 import worlddb
-from stores import HashedWords
+from stores import HashedWords, wait_until
+from worlddb.jobs import expiring
 from worlddb.langgraph import WorldDBSaver, WorldDBStore
 from worlddb.surfaces.langgraph import store as store_module
 
@@ -161,3 +162,14 @@ def test_an_item_expires_unless_reading_refreshes_it(db, monkeypatch):
     assert (store.get(("a",), "read", refresh_ttl=False), store.get(("a",), "unread")) == (first, None)
     time.now += 400
     assert (store.list_namespaces(), store.sweep_ttl(), db.world("store").count()) == ([("b",)], 2, 1)
+
+
+def test_the_owner_erases_expired_items_by_itself(path, monkeypatch):
+    monkeypatch.setattr(expiring, "_EVERY_S", 0.01)
+    with worlddb.open(path, embedder=None) as db:
+        store = WorldDBStore(db)
+        store.put(("a",), "kept", {"text": "stays"}, ttl=60)
+        for key, index in {"whole": None, "apart": ["text"], "": False}.items():
+            store.put(("a",), key, {"text": "goes"}, index=index, ttl=1e-9)
+        wait_until(lambda: db.world("store").count() == 1)
+        assert store.get(("a",), "kept")
