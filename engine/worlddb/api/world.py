@@ -170,7 +170,7 @@ class World(Addressed):
         return self._write(requests.Retract(self._path, as_id(id)))
 
     def erase(self, ids: str | Iterable[str]) -> Receipt:
-        """Destroy the nodes' content at every time, and what was made from them alone. `optimize` removes the bytes."""
+        """Destroy the nodes' content at every time, and what was made from them alone. A purge of the bytes follows."""
         wanted = as_batch(ids, "ids") if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
         return self._write(requests.Erase(self._path, [as_id(each) for each in wanted]))
 
@@ -179,7 +179,7 @@ class World(Addressed):
         return self._write(requests.EraseAll(self._path))
 
     def retain(self, max_age: timedelta | None, *, events: bool = False) -> Receipt:
-        """Have `optimize` erase what is older than `max_age` and no longer holds, here and inside. None keeps all.
+        """Have the store erase what is older than `max_age` and no longer holds, here and inside. None keeps all.
 
         An event holds until it is retired or replaced. With `events=True` old ones go too, unless a fact needs them.
         """
