@@ -165,9 +165,12 @@ class LocalExecutor:
                 return self._run_repairing(handler, argument)
             except Error:
                 raise
-            except BaseException:
+            except BaseException as error:
                 # Only noted, since a second interrupt could cut short whatever else was done here.
                 store.interrupted.add(caller)
+                # numba wraps an interrupt that strikes as a kernel returns.
+                if isinstance(error, SystemError) and error.__cause__ is not None:
+                    raise _first_cause(error) from None
                 raise
             finally:
                 store.edge_types.thread.is_running = False
@@ -234,6 +237,10 @@ class _LocalBatch:
         self._items += len(ids)
         self._writes.append(write)
         return write.result(Receipt(ids, 0, None, 0, write.skipped))
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if isinstance(error, SystemError) and error.__cause__ else error
 
 
 def _prepare(store: Store, request: requests.Request) -> Write:

@@ -94,9 +94,9 @@ def test_a_closed_store_says_so(db):
 
 
 def test_a_clock_with_no_zone_stores_nothing(path):
-    with worlddb.open(path, embedder=None, clock=datetime.now) as db:
-        with pytest.raises(worlddb.InvalidInput, match="zone"):
-            db.world().add("note")
+    with pytest.raises(worlddb.InvalidInput, match="zone"):
+        worlddb.open(path, embedder=None, clock=datetime.now)
+    with worlddb.open(path, embedder=None) as db:
         assert db.head().tx == 0
 
 

@@ -116,7 +116,7 @@ class Database:
         return report
 
     def optimize(self) -> None:
-        """Expire and purge at once, even after a jump of the clock, and bring the projections to their quickest form."""
+        """Expire and purge at once, even after a jump of the clock, and put the projections in their quickest form."""
         self._executor.run(requests.Optimize())
 
     def rebuild(self) -> None:
