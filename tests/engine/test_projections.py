@@ -173,7 +173,8 @@ def test_a_search_by_codes_agrees_with_an_exact_one_and_that_with_numpy(path):
             codes.write_bytes(bytes(codes.stat().st_size))
         with worlddb.open(path, sync=False) as db:
             world, agreed = db.world("a"), 0
-            fill(world, 5000, 5100)
+            if not damaged:
+                fill(world, 5000, 5100)
             for row in range(4990, 5010):
                 exact, quick = (world.search(vector=unit[row], exact=exact) for exact in (True, False))
                 assert [hit.score for hit in exact] == pytest.approx(np.sort(unit @ unit[row])[:-11:-1], abs=1e-5)

@@ -75,9 +75,7 @@ def erase(
             with showing_progress("Removing the bytes"):
                 database.optimize()
         except worlddb.Error as error:
-            raise type(error)(
-                f"The nodes are erased, but their bytes remain until optimize succeeds. {error}"
-            ) from None
+            raise type(error)(f"The nodes are erased, but their bytes remain until a purge succeeds. {error}") from None
     if as_json:
         print_json(receipt)
     else:

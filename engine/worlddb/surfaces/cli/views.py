@@ -76,11 +76,15 @@ def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> 
         rows["Extractor"] = f"{stats.extractions_pending:,} events waiting, {stats.extractions_failed:,} failed"
     if stats.erased:
         waiting = (
-            f", of which {stats.erased_awaiting_optimize:,} await optimize" if stats.erased_awaiting_optimize else ""
+            f", of which {stats.erased_awaiting_optimize:,} await a purge" if stats.erased_awaiting_optimize else ""
         )
         rows["Erased"] = f"{stats.erased:,}{waiting}"
     if stats.index_error:
         rows["Indexes"] = f"not saved: {stats.index_error}"
+    if stats.expiry_held:
+        rows["Expiry"] = stats.expiry_held
+    if failures := [f"{name} failed: {job.error}" for name, job in stats.jobs.items() if job.error]:
+        rows["Jobs"] = " ".join(failures)
     for name, value in rows.items():
         console.print(Text.assemble((name.ljust(10), "bold"), label(value)))
 
