@@ -43,6 +43,8 @@ class Stores:
         self.folder, self.path, self.embeds = folder, folder / "store", embeds
         self.now, self.counts, self._files = datetime(2020, 1, 1, tzinfo=UTC), Counter(), 0
         self.db, self.follower = self.open(self.path), None
+        # Of the episodes that are over.
+        self.erased_tokens = set()
 
     def open(self, path, **options):
         embedder = HashedWords() if self.embeds else None
@@ -124,9 +126,12 @@ class Episode:
         pool = [each for each in pool if each != but]
         # Faults need several calls to meet on the same few nodes.
         lately = [each for each in pool if each.id in self._picked[-4:]] if self.chance(0.5) else []
-        if picked := self.pick_from(lately or pool, lambda each: self._labels[each.id]):
+        if picked := self.pick_from(lately or pool, self.label):
             self._picked.append(picked.id)
         return picked
+
+    def label(self, known):
+        return self._labels[known.id]
 
     def pick_from(self, pool, name=str):
         salt = self.random.randrange(1, 2**32, 2)
@@ -154,6 +159,7 @@ class Episode:
         if lost or self.erased_tokens:
             self.erased_tokens.update(*(own_tokens(each.node) for each in lost.values()))
             self.erased_tokens.difference_update(*(own_tokens(each.node) for each in self.nodes.values()))
+            assert not (left := tokens_in(self.nodes) & self.erased_tokens), f"A node still has erased text: {left}"
         return lost
 
     def note(self, *parts):

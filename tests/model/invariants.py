@@ -111,10 +111,10 @@ def check_same(first, second, what):
     raise AssertionError("{} differ:\n  {}\n  {}".format(what, *brief))
 
 
-def check_files(episode, path):
+def check_files(path, erased_tokens):
     for file in [path] if path.is_file() else path.rglob("*"):
         try:
-            left = tokens_in(file.read_bytes()) & episode.erased_tokens
+            left = tokens_in(file.read_bytes()) & erased_tokens
         except (IsADirectoryError, FileNotFoundError):
             continue
         assert not left, f"{file.name} holds erased text: {sorted(left)}"

@@ -14,11 +14,12 @@ from model.questions import any_question, ask
 EPISODES, STEPS = 12, 40
 
 _FACTS = {"assert_fact": 40, "define": 4, "retire": 8, "retract": 5, "merge": 6, "undo_merge": 3, "transaction": 6}
-_UPKEEP = {"follow": 1, "reopen": 0.1, "rebuild": 0.05, "optimize": 0.1, "backup": 0.05}
+_UPKEEP = {"follow": 1, "reopen": 0.1, "rebuild": 0.05, "optimize": 0.05, "backup": 0.04}
 _OTHERS = {"add": 16, "put": 8, "entity": 3, "amend": 12, "link": 12, "unlink": 5, "place": 5, "repeat": 6, "wait": 3}
 _OTHERS |= {"erase": 6, "erase_all": 1, "retention": 1.8, "consolidate": 2}
 # In half of the episodes, the last steps take apart what the others have built.
 _LAST_STEPS, _DESTROYING = 5, {"erase": 20, "erase_all": 2, "retention": 1, "repeat": 1, "undo_merge": 1, "retract": 2}
+_DESTROYING |= {"consolidate": 1.5}
 # One episode in this many exports, and then often enough for a second export to follow the first.
 _EXPORTING, _EXPORTS = 12, 10
 
@@ -48,8 +49,19 @@ def run_store(folder, seed):
                 raise AssertionError(
                     f"Seed {seed}, episode {number}:\n{_shortest(seed, number, violation)}"
                 ) from violation
-        assert (report := stores.db.verify()).ok, f"Seed {seed}: {report.problems}"
+        try:
+            _check_at_rest(stores)
+        except Exception as error:
+            raise AssertionError(f"Seed {seed}, after the last episode: {error!r}") from error
     return stores.counts
+
+
+def _check_at_rest(stores):
+    (stores.follower or stores.db).backup(backup := stores.new_path())
+    invariants.check_files(backup, stores.erased_tokens)
+    stores.db.optimize()
+    invariants.check_files(stores.path, stores.erased_tokens)
+    assert (report := stores.db.verify()).ok, report.problems
 
 
 def _shortest(seed, number, violation):
@@ -80,6 +92,7 @@ def _run_episode(stores, seed, number, kept):
     elif not episode.is_plain:
         weights = {name: weight * draw.choice([0, 0, 1, 1, 3]) for name, weight in weights.items()}
         weights = {name: weight for name, weight in weights.items() if weight} | {"assert_fact": draw.choice([10, 40])}
+        weights.setdefault("add", 6)
     episode.weights = weights | _UPKEEP | ({"export": _EXPORTS} if draw.randrange(_EXPORTING) == 0 else {})
     try:
         _play(episode, kept)
@@ -111,6 +124,7 @@ def _play(episode, kept):
     for moment in episode.moments[::5] if episode.is_plain else ():
         invariants.check_plain_rules(episode, episode.records[: moment.records], moment.tx)
     assert not episode.look(), "Nodes are gone that nothing erased."
+    episode.stores.erased_tokens |= episode.erased_tokens
     if not episode.top:
         # Or its definitions would cover the later episodes.
         episode.world().erase_all()

@@ -84,7 +84,7 @@ def consolidate(episode):
 def optimize(episode):
     episode.note("db.optimize()")
     episode.db.optimize()
-    invariants.check_files(episode, episode.stores.path)
+    invariants.check_files(episode.stores.path, episode.erased_tokens)
 
 
 def rebuild(episode):
@@ -116,7 +116,7 @@ def _either(episode):
 def backup(episode):
     episode.note("db.backup()")
     _either(episode).backup(path := episode.stores.new_path())
-    invariants.check_files(episode, path)
+    invariants.check_files(path, episode.erased_tokens)
     with episode.stores.open(path) as copy:
         invariants.check_answers_alike(episode, copy, "its backup")
 
@@ -126,9 +126,11 @@ def export(episode):
     if not episode.nodes:
         return
     stores, path = episode.stores, episode.stores.new_path()
+    if episode.copy is not None and episode.chance(0.5):
+        consolidate(episode)
     episode.note("export, and import into the copy")
     episode.world((), _either(episode)).export(path)
-    invariants.check_files(episode, path)
+    invariants.check_files(path, episode.erased_tokens)
     if episode.copy is None:
         episode.copy, episode.gone_when_copied = stores.open(stores.new_path()), len(episode.gone)
     elif episode.chance(0.7):
@@ -153,7 +155,7 @@ def export(episode):
 def _erase_in_copy(episode):
     world = episode.world((), episode.copy)
     before = every_node(world)
-    if (known := episode.pick()) and known.id in {node.id for node in before}:
+    if known := episode.pick_from([episode.nodes[n.id] for n in before if n.id in episode.nodes], episode.label):
         episode.note("The copy erases", known.id)
         world.erase(known.id)
         left = set().union(*map(own_tokens, every_node(world)))

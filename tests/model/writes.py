@@ -73,7 +73,7 @@ def add(episode):
     texts = [_text(episode) for _ in range(draw.choice([1, 1, 2]))]
     options = {"at": episode.time_of(draw.choice([*DAYS, None])), "session": draw.choice([*episode.sessions, None])}
     options |= {"vectors": vector and [vector] * len(texts)}
-    write(episode, draw.choice(WORLDS), "add", texts, refusals=(), **options, **_extras(episode))
+    write(episode, draw.choice(WORLDS + HOMES[:2]), "add", texts, refusals=(), **options, **_extras(episode))
 
 
 def put(episode):
@@ -110,9 +110,10 @@ def assert_fact(episode):
     start = draw.choice(DAYS[:6]) if is_plain or episode.chance(0.9) else None
     end = draw.choice(DAYS[(start or 0) + 1 : -1]) if episode.chance(0.3) else None
     options = {"valid_from": episode.time_of(start), "valid_to": episode.time_of(end), **_extras(episode)}
-    if not is_plain and episode.chance(0.4):
+    if not is_plain and episode.chance(0.5):
         inside = () if episode.has_placed else path
-        cited = [episode.pick("event", "summary", "document", "fact", inside=inside) for _ in range(draw.randint(1, 2))]
+        types = ["event"] if episode.chance(0.5) else ["event", "summary", "document", "fact"]
+        cited = [episode.pick(*types, inside=inside) for _ in range(draw.choice([1, 1, 2]))]
         options["sources"] = [each.id for each in cited if each]
     receipt = write(episode, path, "assert_fact", name if by_name else entity_of(known), predicate, value, **options)
     if is_plain:
