@@ -25,7 +25,7 @@ from worlddb.uses import Uses
 from worlddb_kernels import Kernels
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
-from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.opening import open_ledger
 from worlddb_ledger.records import Tip
 from worlddb_ledger.tuning import Buffers
 from worlddb_ledger.vectors import read_generation
@@ -88,7 +88,7 @@ class Store:
         # The threads whose last call was cut short, by a signal's handler or a fault. Any call finishes it first.
         self.interrupted: set[int] = set()
         with ExitStack() as resources:
-            self.ledger = Ledger(path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers)
+            self.ledger = open_ledger(path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers)
             resources.callback(self.ledger.close)
             self.holds = Holds(self.ledger)
             self.embedding = Embedding(self.ledger, embedder, device.choice)

@@ -1,6 +1,6 @@
 """A commit being put together. It reads its own writes, and leaves nothing unless it is committed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -10,7 +10,11 @@ from worlddb_ledger.families import Family, Source
 from worlddb_ledger.overlay import Overlay
 from worlddb_ledger.reader import Reader, vector_key
 from worlddb_ledger.records import Body, Stored, Tip, encode
+from worlddb_ledger.segments.manifest import Manifest
 from worlddb_ledger.tables import pack
+
+# For each erased node whose bytes are still in some file: the keys of the lookup rows that were made from them.
+UNPURGED = b"unpurged "
 
 
 class Draft(Reader):
@@ -25,6 +29,8 @@ class Draft(Reader):
         self.node_count = previous.node_count
         self.erased, self.erased_places = previous.erased, previous.erased_places
         self.entries: list[msgspec.Raw] = []
+        # Changes to the segments, which are made as the draft is written.
+        self.revisions: list[Callable[[Manifest], Manifest]] = []
 
     @property
     def places_era(self) -> int | None:
@@ -55,8 +61,8 @@ class Draft(Reader):
         for prefix, suffix, value in tables.change_rows(change, self.tx, self.timeline_ended_by(change)):
             self.overlay.put_listed(prefix, suffix, value)
 
-    def erase(self, number: int, generations: Iterable[int], cause: Cause = Cause.TIDIED) -> None:
-        """Delete the node's body and vectors, and every row that was made from them."""
+    def erase(self, number: int, cause: Cause = Cause.TIDIED) -> None:
+        """Delete the node's body, and every row that was made from it. Its vectors go with the next purge."""
         stored = self.node(number)
         bare = Stored(stored.tx, stored.recorded_at, stored.entry, None)
         self.record(EraseEntry(number, cause))
@@ -66,13 +72,21 @@ class Draft(Reader):
             self.overlay.put_listed(prefix, suffix, None)
         for row in tables.listed_node_rows(number, bare):
             self.overlay.put_listed(*row)
-        for generation in generations:
-            self._vectors[vector_key(generation, number)] = None
+        telling = [tables.MARK + mark for mark in stored.marks]
+        telling += (prefix + suffix for prefix, suffix, _ in tables.listed_node_rows(number, stored))
+        self.overlay.changes[Family.SETTINGS][UNPURGED + pack(number)] = encode(telling)
         self.erased += 1
         self.erased_places += stored.entry.kind in PLACES
 
     def attach_vectors(self, generation: int, number: int, attachment: bytes) -> None:
         self._vectors[vector_key(generation, number)] = attachment
+
+    def drop_vectors(self, space: int) -> None:
+        for number, _ in self.source.scan(Family.VECTORS, space.to_bytes(2)):
+            self._vectors[vector_key(space, tables.unpack(number))] = None
+        self.revisions.append(
+            lambda old: old.changed(old.nodes, {each: own for each, own in old.spaces.items() if each != space})
+        )
 
     def set_setting(self, name: str, value: bytes) -> None:
         self.overlay.changes[Family.SETTINGS][name.encode()] = value

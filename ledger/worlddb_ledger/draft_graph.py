@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.families import Family
 from worlddb_ledger.graph import Graph
-from worlddb_ledger.storage import Storage
+from worlddb_ledger.segments.layers import Layers
 from worlddb_ledger.tables import OUTGOING, THREE_NUMBERS, pack
 
 
@@ -18,7 +18,7 @@ class DraftGraph(Graph):
 
     def look_ahead(self, edges: Iterable[tuple[int, int, int]]) -> None:
         """Spare `state` a scan for each (source, type, target) that no earlier commit has. Replaces the last look."""
-        if isinstance(self._storage, Storage):
+        if isinstance(self._storage, Layers):
             keys = {OUTGOING + THREE_NUMBERS.pack(*edge) for edge in edges}
             self._never_stored = keys - self._storage.used_prefixes(Family.TABLES, keys)
 

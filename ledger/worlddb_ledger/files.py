@@ -1,6 +1,7 @@
 """Writes files so that they survive a power loss."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,9 +40,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def folder_bytes(folder: Path) -> int:
+    """Without the holes in its files."""
     total = 0
-    for path in folder.glob("*"):
+    for path in folder.rglob("*"):
         # Compaction deletes files while they are being counted.
         with suppress(FileNotFoundError):
-            total += path.stat().st_size
+            if stat.S_ISREG((status := path.stat()).st_mode):
+                total += min(status.st_size, 512 * status.st_blocks)
     return total

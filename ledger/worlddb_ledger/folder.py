@@ -2,14 +2,17 @@
 
 import fcntl
 import os
+import shutil
 import weakref
 from pathlib import Path
 
 import msgspec
 
-from worlddb_ledger import migrations
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, StoreLocked, Unavailable
 from worlddb_ledger.files import replacing, sync_path
+
+FORMAT_VERSION = 2
+_OLDEST_VERSION = 1
 
 _MARKER = "FORMAT"
 _UNFINISHED_MARKER = "FORMAT.new"
@@ -26,9 +29,12 @@ class Folder:
     """Refuses what is not a store of a known format before touching it, and then locks it unless `read_only`."""
 
     def __init__(self, path: Path, *, read_only: bool) -> None:
-        self.path = path.absolute()
+        self.path, self.read_only = path.absolute(), read_only
         self.ledger = self.path / "ledger"
         self.index = self.path / "index"
+        # A migration's finished copy, until it has taken the old ledger's place.
+        self.next_ledger = self.path / "ledger.next"
+        self.version = FORMAT_VERSION
         self._lock: int | None = None
         if any("\ud800" <= character <= "\udfff" for character in str(self.path)):
             raise InvalidInput(f"The path {str(self.path)!r} is not UTF-8, which RocksDB needs. Choose another.")
@@ -38,8 +44,11 @@ class Folder:
                 raise InvalidInput(f"There is no store at {path}. Check the path, or write to it first.")
             if not read_only:
                 self._own()
-            elif self._read_version() < migrations.FORMAT_VERSION:
-                raise InvalidInput(f"{path} has an older format. Open it once for writing, which converts it.")
+            elif self.version < FORMAT_VERSION or self.next_ledger.exists():
+                raise InvalidInput(
+                    f"{path} has an older format. Open it once for writing, or run worlddb migrate on it, which "
+                    "converts it. worlddb backup copies it as it is."
+                )
         except OSError as error:
             self.release()
             raise Unavailable(f"Cannot use {path}: {error.strerror}. Check its permissions and free space.") from error
@@ -52,6 +61,15 @@ class Folder:
         (self.path / _UNFINISHED_MARKER).replace(self.path / _MARKER)
         sync_path(self.path)
         sync_path(self.path.parent)
+
+    def take_next_ledger(self) -> None:
+        """Raising the version is the one step at which a migration takes effect."""
+        for path in (*self.next_ledger.rglob("*"), self.next_ledger, self.path):
+            sync_path(path)
+        with replacing(self.path / _MARKER) as file:
+            file.write(msgspec.json.encode(_Marker(FORMAT_VERSION)))
+        self.version = FORMAT_VERSION
+        self._finish_migrating()
 
     def release(self) -> None:
         if self._lock is not None:
@@ -66,7 +84,7 @@ class Folder:
             raise InvalidInput(f"{self.path} is a file, and a store is a folder. Choose another path.")
         names = {entry.name for entry in self.path.iterdir()} - _LITTER
         if _MARKER in names:
-            self._read_version()
+            self.version = self._read_version()
             return False
         if names <= {_LOCK} or _UNFINISHED_MARKER in names:
             return True
@@ -79,20 +97,26 @@ class Folder:
             version = msgspec.json.decode(marker.read_bytes(), type=_Marker).worlddb_format
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise StoreCorrupt(f"{marker} does not name a WorldDB format. Restore it from a backup.") from error
-        if not migrations.can_reach_current(version):
-            current = migrations.FORMAT_VERSION
+        if not _OLDEST_VERSION <= version <= FORMAT_VERSION:
+            current = FORMAT_VERSION
             remedy = "Upgrade WorldDB to open it." if version > current else f"Restore {marker} from a backup."
             raise InvalidInput(
                 f"{self.path} has format version {version}, and this WorldDB reads version {current}. {remedy}"
             )
         return version
 
-    def _migrate(self) -> None:
-        """The version is raised after each step, so the next open repeats only the one that a crash cut short."""
-        for version in range(self._read_version(), migrations.FORMAT_VERSION):
-            migrations.MIGRATIONS[version](self.path)
-            with replacing(self.path / _MARKER) as file:
-                file.write(msgspec.json.encode(_Marker(version + 1)))
+    def _finish_migrating(self) -> None:
+        """Each step may be repeated after a crash."""
+        old = self.path / "ledger.old"
+        if self.next_ledger.exists():
+            shutil.rmtree(self.index, ignore_errors=True)
+            if self.ledger.exists():
+                self.ledger.rename(old)
+                sync_path(self.path)
+            self.next_ledger.rename(self.ledger)
+            sync_path(self.path)
+        if old.exists():
+            shutil.rmtree(old)
 
     def _own(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -109,11 +133,13 @@ class Folder:
         # Another process may have created the store since it was inspected.
         self.is_new = not (self.path / _MARKER).exists()
         if self.is_new:
-            (self.path / _UNFINISHED_MARKER).write_bytes(msgspec.json.encode(_Marker(migrations.FORMAT_VERSION)))
+            (self.path / _UNFINISHED_MARKER).write_bytes(msgspec.json.encode(_Marker(FORMAT_VERSION)))
             sync_path(self.path / _UNFINISHED_MARKER)
             sync_path(self.path)
         else:
-            self._migrate()
+            self.version = self._read_version()
+            if self.version == FORMAT_VERSION:
+                self._finish_migrating()
 
 
 _locked: weakref.WeakSet[Folder] = weakref.WeakSet()

@@ -5,18 +5,22 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from worlddb_ledger.ahead import drop_ahead, write_ahead
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, OutcomeUnknown, Unavailable
 from worlddb_ledger.families import Family
-from worlddb_ledger.files import sync_logs
+from worlddb_ledger.files import sync_logs, sync_path
 from worlddb_ledger.folder import Folder
+from worlddb_ledger.guards import Translation, translate
 from worlddb_ledger.merkle import TREE, peaks_of
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Commit, Tip, encode
+from worlddb_ledger.segments import sealing
+from worlddb_ledger.segments.layers import Layers
+from worlddb_ledger.segments.manifest import Manifest
 from worlddb_ledger.storage import Storage
 from worlddb_ledger.tables import pack
 from worlddb_ledger.tuning import Buffers
@@ -32,14 +36,13 @@ class Ledger(Reader):
 
     def __init__(
         self,
-        path: Path,
+        folder: Folder,
         *,
         clock_us: Callable[[], int],
         sync: bool = True,
-        read_only: bool = False,
         buffers: Buffers | None = None,
     ) -> None:
-        self.read_only = read_only
+        self.folder, self.read_only = folder, (read_only := folder.read_only)
         self.clock_us = clock_us
         self._sync = sync
         # Taken in this order.
@@ -48,11 +51,11 @@ class Ledger(Reader):
         self._round = threading.Lock()
         # Rises when a write or a sync fails. A commit of an earlier epoch may have been lost.
         self._epoch = self._open_epoch = 0
-        self._may_have_vectors_ahead = False
+        # What has been written since the last sealing, or since the store was opened.
+        self._unsealed_bytes = 0
         # Set while a commit is being written, and so afterwards if that was interrupted.
         self._is_tip_in_doubt = False
         with ExitStack() as resources:
-            self.folder = Folder(path, read_only=read_only)
             resources.callback(self.folder.release)
             # Not a `TemporaryDirectory`, which a forked child would delete as it left.
             if scratch := Path(tempfile.mkdtemp(prefix="worlddb-follower-")) if read_only else None:
@@ -61,12 +64,16 @@ class Ledger(Reader):
                 self.folder.ledger, create=self.folder.is_new, follow_in=scratch, buffers=buffers or Buffers()
             )
             resources.callback(self.storage.close)
-            super().__init__(self.storage)
+            self._layers = Layers(self.storage, folder.ledger, self.storage.catch_up if read_only else None)
+            resources.callback(self._layers.release)
+            super().__init__(self._layers)
             if self.folder.is_new:
                 try:
                     self.folder.finish_creating()
                 except OSError as error:
-                    raise Unavailable(f"Cannot create {path}: {error.strerror}. Check its free space.") from error
+                    raise Unavailable(
+                        f"Cannot create {folder.path}: {error.strerror}. Check its free space."
+                    ) from error
             self._load_tip()
             self._resources = resources.pop_all()
 
@@ -79,7 +86,7 @@ class Ledger(Reader):
         with self._writing:
             self._make_ready()
             epoch = self._open_epoch
-            draft = Draft(self.storage, self._written, self.clock_us())
+            draft = Draft(self._layers, self._written, self.clock_us())
             result = build(draft)
             if draft.entries:
                 self._write(draft)
@@ -87,39 +94,51 @@ class Ledger(Reader):
         self._await_durable(tip, epoch)
         return result, tip
 
-    def maintain(self, build: Callable[[Draft], T]) -> T:
+    def maintain(self, build: Callable[[Draft], T], *, sync: bool = True) -> T:
         """Run `build` alone, and durably write what it changes outside the log: settings, vectors, table rows."""
         with self._writing:
             self._make_ready()
-            draft = Draft(self.storage, self._written, 0)
+            draft = Draft(self._layers, self._written, 0)
             result = build(draft)
+            self._is_tip_in_doubt = True
+            self._write_segments(draft)
             try:
                 self.storage.write(draft.overlay.changes)
-                self.storage.sync()
+                if sync:
+                    self.storage.sync()
             except Unavailable:
                 self._epoch += 1
                 raise
+            if draft.revisions:
+                self._drop_unnamed()
+            self._is_tip_in_doubt = False
             return result
 
-    def purge(self) -> None:
-        """Leave no file that holds a value which was deleted or overwritten before this call."""
-        self.maintain(lambda _: None)
-        try:
-            self.storage.flush()
-            self.storage.compact([Family.NODES, Family.VECTORS, Family.TABLES, Family.SETTINGS])
-        except Unavailable:
-            # Opening again deletes the half-written files that have taken the last of the room.
-            with self._writing, suppress(Unavailable):
-                self._recover()
-            raise
-        # Only opening replaces the MANIFEST and RocksDB's own log, which quote keys of files that are gone.
-        with self._writing:
+    def seal(self) -> Manifest:
+        """Move all nodes and vectors into segments, however few, and return a manifest that has them."""
+
+        def build(draft: Draft) -> None:
+            draft.revisions.append(lambda manifest: sealing.seal(manifest, draft.overlay))
+
+        manifest = self.manifest
+        if manifest.nodes.count < self._written.node_count or any(islice(self.storage.scan(Family.VECTORS), 1)):
+            self.maintain(build)
+        return self.manifest
+
+    @property
+    def manifest(self) -> Manifest:
+        """It may hold nodes and vectors of commits that are not durable yet."""
+        return self._layers.current()
+
+    def reopen(self, *, quietly: bool = False) -> None:
+        with self._writing, suppress(*[Unavailable] if quietly else []):
             self._recover()
 
     def follow(self) -> None:
         """Bring a read-only ledger up to its owner's last commit."""
         with self._writing:
             self.storage.catch_up()
+            self._layers.current()
             if self.source.get(Family.HEADS, pack(self.durable.tx + 1)) is not None:
                 self._load_tip()
 
@@ -136,25 +155,25 @@ class Ledger(Reader):
         if self._open_epoch != self._epoch:
             self._recover()
         if self._is_tip_in_doubt:
+            # So that no file is dropped for a manifest that the disk does not have.
+            self.storage.sync()
+            self._layers.reread()
             self._write_after(self.last_tip())
-        if self._may_have_vectors_ahead:
-            try:
-                drop_ahead(self.storage)
-            except Unavailable:
-                self._epoch += 1
-                raise
-            self._may_have_vectors_ahead = False
 
     def _load_tip(self) -> None:
         tip = self.last_tip()
         if self.read_only:
             sync_logs(self.folder.ledger)
+        shown = self._layers.manifest
+        self._layers.reread()
+        # A reader may still be in the end of a file that a failed write had shown, and cutting it would kill us.
+        if not self.read_only and (shown.stamp is None or shown is self._layers.manifest):
+            self._drop_unnamed()
         self._write_after(tip)
         self.durable = tip
 
     def _write_after(self, tip: Tip) -> None:
-        self._peaks, self._written = peaks_of(self.subtree, 0, tip.tx), tip
-        self._may_have_vectors_ahead, self._is_tip_in_doubt = not self.read_only, False
+        self._peaks, self._written, self._is_tip_in_doubt = peaks_of(self.subtree, 0, tip.tx), tip, False
 
     def _write(self, draft: Draft) -> None:
         commit = Commit(draft.tx, draft.recorded_at, draft.entries)
@@ -164,8 +183,8 @@ class Ledger(Reader):
         changes[Family.LOG][pack(tip.tx)] = encode(commit)
         changes[Family.HEADS][pack(tip.tx)] = encode(tip)
         self._is_tip_in_doubt = True
+        self._write_segments(draft)
         try:
-            write_ahead(self.storage, changes, draft.previous.node_count)
             self.storage.write(changes)
         except Error as error:
             self._epoch += 1
@@ -173,6 +192,33 @@ class Ledger(Reader):
                 raise _outcome_unknown(error) from error
             raise
         self._peaks, self._written, self._is_tip_in_doubt = peaks, tip, False
+
+    def _write_segments(self, draft: Draft) -> None:
+        """They are on the disk before the batch that names them, so a crash leaves at most bytes that do not count."""
+        manifest = stored = self._layers.manifest
+        self._unsealed_bytes += sealing.sealable_bytes(draft.overlay)
+        try:
+            for revise in draft.revisions:
+                manifest = revise(manifest)
+            is_many = draft.node_count - manifest.nodes.count >= sealing.NODES_MIN
+            if is_many or self._unsealed_bytes >= sealing.BYTES_MIN:
+                manifest, self._unsealed_bytes = sealing.seal(manifest, draft.overlay), 0
+        except OSError as error:
+            if error.errno is None:
+                raise
+            with suppress(OSError):
+                stored.drop_the_rest()
+            raise translate(str(error)) from error
+        if manifest is not stored:
+            draft.overlay.changes[Family.SETTINGS].update(manifest.rows_since(stored))
+            self._layers.manifest = manifest
+
+    def _drop_unnamed(self) -> None:
+        with Translation():
+            if not (folder := self._layers.manifest.folder).exists():
+                folder.mkdir()
+                sync_path(folder.parent)
+            self._layers.manifest.drop_the_rest()
 
     def _await_durable(self, tip: Tip, epoch: int) -> None:
         """The first thread to arrive syncs for all that have written by then."""

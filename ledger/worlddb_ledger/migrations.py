@@ -1,15 +1,57 @@
-"""The format's version, and the steps that bring a store of an older one up to it."""
+"""Brings a store of format 1 to format 2: a copy is made beside the old ledger, checked, and then put in its place."""
 
-from collections.abc import Callable
-from pathlib import Path
+import logging
+import shutil
+from contextlib import closing
+from itertools import zip_longest
 
-FORMAT_VERSION = 1
+from worlddb_ledger.audit import OnProgress
+from worlddb_ledger.copying import copy_ledger, rows_to_copy
+from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.files import folder_bytes
+from worlddb_ledger.folder import Folder
+from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.snapshot import snapshot
 
-# MIGRATIONS[n] turns the store in a folder from version n into version n + 1. It runs under the owner's lock, with the
-# ledger closed. It must make its work durable, and be able to run again after a crash at any point. It must not change
-# an entry or a body: heads and proofs that were handed out depend on them.
-MIGRATIONS: dict[int, Callable[[Path], None]] = {}
+_SPARE_BYTES = 16 << 20
+
+_log = logging.getLogger("worlddb")
 
 
-def can_reach_current(version: int) -> bool:
-    return version <= FORMAT_VERSION and all(step in MIGRATIONS for step in range(version, FORMAT_VERSION))
+def migrate(folder: Folder, progress: OnProgress) -> None:
+    """The old files are only read until the format's version is raised, so any failure leaves the store as it was."""
+    scratch, total = folder.next_ledger.with_name("migrating"), folder_bytes(folder.ledger)
+    for unfinished in (scratch, folder.next_ledger):
+        shutil.rmtree(unfinished, ignore_errors=True)
+    if (free := shutil.disk_usage(folder.path).free) < (needed := total + total // 8 + _SPARE_BYTES):
+        raise Unavailable(
+            f"{folder.path} has an older format, and converting it needs {needed >> 20:,} MiB of free space where "
+            f"there are {free >> 20:,}. Nothing was changed. Free some, or move the store, and open it again."
+        )
+    _log.warning("Converting %s to the current format, once. It has %d MiB.", folder.path, total >> 20)
+    try:
+        with snapshot(folder.ledger) as old:
+            with closing(Ledger(Folder(scratch, read_only=False), clock_us=lambda: 0)) as new:
+                copy_ledger(old, new, lambda done: progress("converting", min(done, total), total))
+                made = new.folder.ledger
+            progress("converting", total, total)
+            with snapshot(made) as copy:
+                _compare(old, copy, total, progress)
+        made.rename(folder.next_ledger)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    folder.take_next_ledger()
+
+
+def _compare(old: Reader, copy: Reader, total: int, progress: OnProgress) -> None:
+    done = reported = 0
+    for (family, ours), (_, theirs) in zip(rows_to_copy(old), rows_to_copy(copy), strict=True):
+        for row, copied in zip_longest(ours, theirs):
+            if row != copied:
+                raise Unavailable(
+                    f"The converted {family} differ from the store's, which is unchanged. Check the disk."
+                )
+            if (done := done + len(row[0]) + len(row[1])) >= reported + (8 << 20):
+                progress("checking", min(reported := done, total), total)
+    progress("checking", total, total)

@@ -46,6 +46,7 @@ class Reader:
                 yield decode(value or _present(value, "Node", number), STORED)
 
     def vectors(self, generation: int, numbers: Sequence[int]) -> list[bytes | None]:
+        """An erased node keeps its rows: as they were until the purge, and then as zeros."""
         return self.source.get_many(Family.VECTORS, [vector_key(generation, number) for number in numbers])
 
     def number_of(self, node_id: bytes) -> int | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.reader import Reader
+from worlddb_ledger.segments.layers import Layers
 from worlddb_ledger.storage import Storage
 
 
@@ -26,4 +27,7 @@ def snapshot(ledger_folder: Path) -> Iterator[Reader]:
             raise Unavailable(f"Cannot make a temporary folder: {error.strerror}. Check TMPDIR.") from error
         storage = Storage(ledger_folder, follow_in=scratch)
         resources.callback(storage.close)
-        yield _Snapshot(storage)
+        # It catches up only here, if the owner has just replaced a segment.
+        layers = Layers(storage, ledger_folder, storage.catch_up)
+        layers.reread()
+        yield _Snapshot(layers)

@@ -81,10 +81,9 @@ class Storage:
         """Move every family out of the write-ahead log, which the next open would otherwise replay."""
         self._use.shared(self._flush)
 
-    def compact(self, families: list[Family]) -> None:
-        """Rewrite every file of the families. Unforced, RocksDB would move some of them unread."""
-        for family in families:
-            self._use.shared(self._compact, family)
+    def compact(self, family: Family, first: bytes | None = None, last: bytes | None = None) -> None:
+        """Rewrite every file that holds a key from `first` to `last`. Unforced, RocksDB would move some unread."""
+        self._use.shared(self._compact, family, first, last)
 
     def merge_small_files(self) -> None:
         """Each close leaves a file per family. Where keys only rise these do not overlap, so RocksDB leaves them."""
@@ -164,10 +163,19 @@ class Storage:
         with self._syncing:
             max(reached, Watermark.read(self._path) or reached).note(self._path)
 
-    def _compact(self, family: Family) -> None:
+    def _compact(self, family: Family, first: bytes | None, last: bytes | None) -> None:
         self._check_writable()
-        files, errors = self._files_of(family), self._background_errors()
-        self._db.families[family].compact_range(None, None, forced_compaction())
+        errors, files = (
+            self._background_errors(),
+            self._files_of(family)
+            & {
+                int(Path(file["name"]).stem)
+                for file in self._db.families[Family.SETTINGS].live_files()
+                if (first is None or file["end_key"] >= first) and (last is None or file["start_key"] <= last)
+            },
+        )
+        if files:
+            self._db.families[family].compact_range(first, last, forced_compaction())
         # rocksdict drops a compaction's status, so a full disk would pass for success.
         if self._background_errors() > errors or files & self._files_of(family):
             raise translate("the ledger's files could not be rewritten")

@@ -43,7 +43,5 @@ def family_options(family: Family, cache: rocksdict.Cache, write_bytes: int, cre
     blocks.set_block_cache(cache)
     if family is Family.TABLES:
         blocks.set_bloom_filter(10, False)
-    if family is Family.VECTORS:
-        blocks.set_block_size(32 << 10)
     options.set_block_based_table_factory(blocks)
     return options

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worlddb_ledger.draft import Draft
-from worlddb_ledger.families import Family
-from worlddb_ledger.reader import Reader, vector_key
+from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import decode, encode
 
+# Where a passage starts and ends.
+SPAN_BYTES = 8
 _SETTING = "embedder"
 _SPARE_SETTING = "spare embedder"
 
@@ -36,7 +37,7 @@ def pack_each(lengths: list[int], vectors: NDArray[np.float32]) -> list[bytes]:
 
 
 def row_bytes(dimensions: int) -> int:
-    return 8 + 4 * dimensions
+    return SPAN_BYTES + 4 * dimensions
 
 
 def unpack_attachments(data: bytes, dimensions: int) -> Attachment:
@@ -103,5 +104,13 @@ def dimensions_of(reader: Reader, generation: int) -> int | None:
     return None
 
 
-def detach_vectors(draft: Draft, generation: int, numbers: range) -> None:
-    draft.overlay.changes[Family.VECTORS].update({vector_key(generation, number): None for number in numbers})
+def vector_bytes(reader: Reader, space: int) -> int | None:
+    """The size of each of its vectors."""
+    dimensions = dimensions_of(reader, space)
+    return dimensions and 4 * dimensions
+
+
+def spaces_of(reader: Reader) -> list[int]:
+    """The number of each space that may hold vectors."""
+    spare = read_spare(reader)
+    return sorted({read_generation(reader), *([spare.embedder.generation] if spare else [])})

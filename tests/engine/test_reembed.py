@@ -13,7 +13,7 @@ import worlddb
 from stores import HashedWords, in_threads, python_command
 from worlddb.models.embedders import DEFAULT_MODEL
 from worlddb_ledger.families import Family
-from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.opening import open_ledger
 
 NOTES = [f"crate{n} on shelf{n % 17} in bay{n % 5}" for n in range(600)]
 
@@ -42,7 +42,7 @@ def finds(db, text):
 
 def stored_vectors(path):
     """The number of attachments in each generation."""
-    ledger = Ledger(path, clock_us=int, read_only=True)
+    ledger = open_ledger(path, clock_us=int, read_only=True)
     generations = [int.from_bytes(key[:2]) for key, _ in ledger.storage.scan(Family.VECTORS)]
     ledger.close()
     return {generation: generations.count(generation) for generation in set(generations)}

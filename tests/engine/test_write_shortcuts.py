@@ -17,7 +17,7 @@ from worlddb.inputs.values import as_json, as_metadata, as_name, clean_text
 from worlddb.text.dates import date_ranges, scan
 from worlddb.write import links
 from worlddb_ledger import courtesy
-from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.opening import open_ledger
 from worlddb_ledger.records import NONCE_BYTES, nonces
 from worlddb_ledger.worlds import Worlds
 
@@ -88,7 +88,7 @@ def test_a_tagger_gives_each_node_what_a_fresh_one_does(db, path):
         db.world(world).add({"content": "Met Orla.", "role": role}, speaker=speaker, session=session, type=type)
     db.world("a").assert_fact("Nia", "lives_in", "Ostrel")
     db.close()
-    ledger = Ledger(path, clock_us=lambda: 0)
+    ledger = open_ledger(path, clock_us=lambda: 0)
     tagger = Tagger(ledger, Worlds())
     for stored in ledger.nodes(range(ledger.durable.node_count)):
         assert tagger.tags_of(stored, stored.content()) == Tagger(ledger, Worlds()).tags_of(stored, stored.content())

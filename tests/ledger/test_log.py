@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 import worlddb
 from worlddb_ledger.entries import Kind, NodeEntry
-from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.merkle import Tree
+from worlddb_ledger.opening import open_ledger
 from worlddb_ledger.records import Body, Content, Stored
 
 
@@ -43,7 +43,7 @@ def test_each_head_is_the_root_over_the_commits_so_far_across_reopening(path):
             for count in range(commits):
                 db.world("a").add(["note"] * (1 + count % 5))
                 heads.append(db.head())
-    with closing(Ledger(path, clock_us=int)) as ledger:
+    with closing(open_ledger(path, clock_us=int)) as ledger:
         leaves = [
             struct.pack(">Qq", commit.tx, commit.recorded_at) + plain_root([bytes(e) for e in commit.entries])
             for commit in ledger.commits(0, 21)

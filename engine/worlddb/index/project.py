@@ -147,5 +147,7 @@ def _gap(entry: NodeEntry) -> set[int]:
 
 
 def unit_rows(vectors: Array) -> Array:
-    unit: Array = vectors / np.sqrt(np.vecdot(vectors, vectors))[:, None]
+    """A row of zeros, which an erased node leaves, stays so."""
+    lengths = np.sqrt(np.vecdot(vectors, vectors))
+    unit: Array = vectors / np.where(lengths, lengths, 1)[:, None]
     return unit

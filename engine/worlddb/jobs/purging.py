@@ -1,5 +1,6 @@
 """The purge, which removes erased bytes from every file, and the job that starts it soon after an erasure."""
 
+from worlddb_ledger.segments.purging import purge_ledger
 import time
 
 from worlddb.jobs.scheduler import Steps, Wait, Work
@@ -19,11 +20,11 @@ def purge(store: Store) -> None:
         if not _is_due(store):
             return
         erased = store.view().tip.erased
+        purge_ledger(store.ledger)
         store.index.rebuild()
         store.device.release()
         # A rebuild goes on in memory when the disk is full, and this raises.
         store.index.save()
-        store.ledger.purge()
         store.ledger.maintain(lambda draft: draft.set_setting(PURGED, pack(erased)))
 
 

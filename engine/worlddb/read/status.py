@@ -11,7 +11,7 @@ from worlddb.store import Store
 from worlddb_ledger.cursor import read_cursor
 from worlddb_ledger.entries import Kind, Progress, Task
 from worlddb_ledger.files import folder_bytes
-from worlddb_ledger.migrations import FORMAT_VERSION
+from worlddb_ledger.folder import FORMAT_VERSION
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.worlds import ROOT
 

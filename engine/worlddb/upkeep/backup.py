@@ -1,7 +1,4 @@
-"""`backup`: copies the ledger's rows as they stood at one commit into a new store, while writes go on.
-
-Rows, and not files: those hold what was erased or overwritten until they are rewritten, and the copy must never.
-"""
+"""`backup`: copies the ledger as it stood at one commit into a new store, while writes go on."""
 
 import shutil
 import tempfile
@@ -12,18 +9,12 @@ from worlddb.jobs.holds import UNWRITTEN_BACKUP
 from worlddb.requests import Backup
 from worlddb.results import Head
 from worlddb.store import Store
-from worlddb_ledger.courtesy import LIGHT, courteously
+from worlddb_ledger.copying import copy_ledger
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, Unavailable
-from worlddb_ledger.families import Family
 from worlddb_ledger.files import sync_logs, sync_path
+from worlddb_ledger.folder import Folder
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.reader import PURGED, Reader
 from worlddb_ledger.snapshot import snapshot
-from worlddb_ledger.storage import Storage
-from worlddb_ledger.tables import pack
-
-# rocksdict holds the GIL for a whole batch.
-_BATCH_BYTES = 256 << 10
 
 
 def backup(store: Store, request: Backup) -> Head:
@@ -54,25 +45,11 @@ def backup(store: Store, request: Backup) -> Head:
 
 def _copy_ledger(store: Store, copy: Path) -> Head:
     folder, least_tx = store.ledger.folder.ledger, store.tip().tx
-    with snapshot(folder) as reader, closing(Ledger(copy, clock_us=lambda: 0)) as ledger:
+    with snapshot(folder) as reader, closing(Ledger(Folder(copy, read_only=False), clock_us=lambda: 0)) as ledger:
         sync_logs(folder)
         tip = reader.last_tip()
         if tip.tx < least_tx:
             raise StoreCorrupt(f"The store's files end at commit {tip.tx}, not {least_tx}. Run verify, and export it.")
-        for family in Family:
-            _copy_rows(reader, family, ledger.storage)
-        ledger.storage.write({Family.SETTINGS: {PURGED.encode(): pack(tip.erased), UNWRITTEN_BACKUP.encode(): b"1"}})
-        ledger.storage.flush()
+        copy_ledger(reader, ledger)
+        ledger.maintain(lambda draft: draft.set_setting(UNWRITTEN_BACKUP, b"1"))
         return Head(tip.tx, reader.root(tip.tx).hex())
-
-
-def _copy_rows(reader: Reader, family: Family, target: Storage) -> None:
-    rows: dict[bytes, bytes] = {}
-    size = 0
-    for key, value in courteously(reader.source.scan(family), LIGHT):
-        rows[key] = value
-        size += len(key) + len(value)
-        if size >= _BATCH_BYTES:
-            target.write({family: rows})
-            rows, size = {}, 0
-    target.write({family: rows})

@@ -9,7 +9,7 @@ from worlddb.capacity import check_capacity
 from worlddb.consolidate.workers import Workers, result_of
 from worlddb.index.view import View
 from worlddb.models.embedders import Embedder, make_embedder
-from worlddb.models.embedding import Embedding
+from worlddb.models.embedding import Embedding, record_of
 from worlddb.requests import OnProgress, Reembed
 from worlddb.store import Store
 from worlddb.write.items import attachments
@@ -19,12 +19,11 @@ from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Tip
-from worlddb_ledger.vectors import EmbedderRecord, Spare, detach_vectors, read_spare, write_embedder, write_spare
+from worlddb_ledger.vectors import Spare, read_spare, write_embedder, write_spare
 
 # A batch ends at whichever comes first. It is the most that a crash makes us embed twice.
 _BATCH_NODES = 256
 _BATCH_CHARACTERS = 1 << 18
-_DELETION_NODES = 16_384
 
 
 def reembed(store: Store, request: Reembed) -> None:
@@ -55,7 +54,7 @@ def _reembed(store: Store, model: Embedder, progress: OnProgress, workers: Worke
     store.follow_embedder()
     current = store.embedding.record
     dimensions = model.dimensions() or model.embed_passages(["How long is a vector?"]).shape[1]
-    target = EmbedderRecord(model.name, model.source, model.digest(), dimensions, current.generation + 1)
+    target = record_of(model, dimensions, current.generation + 1)
     if spare is not None and spare.embedder != target:
         _delete_spare(ledger, progress)
         if spare.embedder.generation < current.generation and current == replace(target, generation=current.generation):
@@ -137,20 +136,11 @@ def _batches(reader: Reader, end: int, until: int) -> Iterator[tuple[tuple[list[
 
 
 def _delete_spare(ledger: Ledger, progress: OnProgress) -> None:
-    """From the last node down, so that what a crash leaves is still all that lies below the cursor."""
+    def delete(draft: Draft) -> None:
+        if (spare := read_spare(draft)) is not None:
+            draft.drop_vectors(spare.embedder.generation)
+            write_spare(draft, None)
 
-    def delete_some(draft: Draft) -> int:
-        if (spare := read_spare(draft)) is None:
-            return 0
-        left = max(0, spare.cursor - _DELETION_NODES)
-        detach_vectors(draft, spare.embedder.generation, range(left, spare.cursor))
-        write_spare(draft, Spare(spare.embedder, left) if left else None)
-        return left
-
-    spare = read_spare(ledger)
-    total = left = spare.cursor if spare else 0
-    while True:
-        progress("deleting", total - left, total)
-        if not (left := ledger.maintain(delete_some)):
-            break
-    progress("deleting", total, total)
+    progress("deleting", 0, 1)
+    ledger.maintain(delete)
+    progress("deleting", 1, 1)

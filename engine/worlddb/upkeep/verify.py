@@ -93,7 +93,7 @@ def _check_extends(reader: Reader, last: int, since: Head) -> Iterator[str]:
 def _check_vectors_and_projections(view: View, reader: Reader, erased: BitMap, progress: OnProgress) -> Iterator[str]:
     # Embedding again may have switched models since the view was taken, and deleted the view's vectors.
     with_vectors = view.generation == read_generation(reader)
-    for problem in _guarded("The vectors", check_vectors(reader, progress)):
+    for problem in _guarded("The vectors", check_vectors(reader, erased, progress)):
         yield problem
         with_vectors = False
     problems: Iterable[str] = list(check_checksums(view))

@@ -17,7 +17,6 @@ from worlddb_ledger.entries import MEMORIES, Cause, FactEntry, Kind, Link, Progr
 from worlddb_ledger.identities import alias_numbers
 from worlddb_ledger.records import Stored
 from worlddb_ledger.values import entity_in
-from worlddb_ledger.vectors import read_embedder
 from worlddb_ledger.worlds import ROOT
 
 
@@ -37,10 +36,6 @@ class Erasure:
             if (stored := self._draft.node(number)).body is not None:
                 for tag in tagger.tags_of(stored, stored.content()):
                     self._newer[tag].add(number)
-        embedder = read_embedder(self._draft)
-        # The next generation is the one that embedding again fills, and the last the one that it has yet to clear.
-        current = 0 if embedder is None else embedder.generation
-        self._generations = range(max(current - 1, 0), current + 2)
 
     def run(self, numbers: Iterable[int]) -> int:
         """Erase the nodes and all that follows, and return how many memories that was."""
@@ -68,12 +63,12 @@ class Erasure:
         return [number for number in self._tagged(tag) if self._stands(number)]
 
     def _erase(self, number: int, stored: Stored, cause: Cause) -> None:
-        draft, is_memory = self._draft, stored.entry.kind in MEMORIES
+        draft = self._draft
         if stored.entry.kind is Kind.ENTITY:
             for alias in self._aliases(number, stored):
-                draft.erase(alias, (), cause)
+                draft.erase(alias, cause)
         self._twins.note(number, stored)
-        draft.erase(number, self._generations if is_memory else (), cause)
+        draft.erase(number, cause)
         self._gone.add(number)
         if draft.progress_of(Task.EXTRACT, number) is not Progress.DONE:
             draft.record(TaskEntry(Task.EXTRACT, number, Progress.DONE))

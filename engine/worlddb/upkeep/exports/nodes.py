@@ -221,5 +221,5 @@ class RestoredNodes:
 
 def _stub(draft: Draft, entry: NodeEntry, was_asked: bool) -> int:
     number = draft.add_node(entry, Body(entry.id, b"", b"", b""))
-    draft.erase(number, (), Cause.ASKED if was_asked else Cause.TIDIED)
+    draft.erase(number, Cause.ASKED if was_asked else Cause.TIDIED)
     return number

@@ -1,0 +1,77 @@
+"""Copies a ledger row by row into a new one, for a backup or a migration.
+
+Rows, and not files: those hold what was erased until it is purged, and the copy must never.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from pyroaring import BitMap
+
+from worlddb_ledger.courtesy import LIGHT, courteously
+from worlddb_ledger.draft import UNPURGED, Draft
+from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.families import Family, Row
+from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.reader import PURGED, Reader, vector_key
+from worlddb_ledger.segments import manifest
+from worlddb_ledger.segments.sealing import is_stub
+from worlddb_ledger.tables import pack
+from worlddb_ledger.vectors import spaces_of
+
+# rocksdict holds the GIL for a whole batch. What is sealed does not pass through it.
+_BATCH_BYTES, _SEALED_BATCH_BYTES = 256 << 10, 8 << 20
+_RUN_NODES = 256
+# The copy has segments of its own, and nothing to purge. Format 1 noted the vectors of an unfinished commit.
+_NOT_COPIED = (manifest.PREFIX, UNPURGED, b"vectors ahead", PURGED.encode())
+
+
+def copy_ledger(source: Reader, target: Ledger, on_copied: Callable[[int], object] = lambda _: None) -> None:
+    """`source` must not change meanwhile, and `target` must be new. `on_copied` gets the bytes so far."""
+    tip, done = source.last_tip(), 0
+    for family, rows in rows_to_copy(source):
+        batch, size = dict[bytes, bytes](), 0
+        limit = _SEALED_BATCH_BYTES if family in (Family.NODES, Family.VECTORS) else _BATCH_BYTES
+        for key, value in courteously(rows, LIGHT):
+            batch[key] = value
+            if (size := size + len(key) + len(value)) >= limit:
+                target.maintain(partial(_put, family, batch), sync=False)
+                on_copied(done := done + size)
+                batch, size = {}, 0
+        target.maintain(partial(_put, family, batch), sync=False)
+    target.maintain(partial(_put, Family.SETTINGS, {PURGED.encode(): pack(tip.erased)}))
+    target.seal()
+    target.storage.flush()
+
+
+def rows_to_copy(source: Reader) -> Iterator[tuple[Family, Iterable[Row]]]:
+    """Use each family's rows before the next. The settings come first, since they give the size of a vector."""
+    settings = source.source.scan(Family.SETTINGS)
+    yield Family.SETTINGS, (row for row in settings if not row[0].startswith(_NOT_COPIED))
+    count, erased = source.last_tip().node_count, BitMap()
+    runs = [range(first, min(first + _RUN_NODES, count)) for first in range(0, count, _RUN_NODES)]
+
+    def nodes() -> Iterator[Row]:
+        for run in runs:
+            for number, row in zip(run, source.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
+                if row is None:
+                    raise StoreCorrupt(f"Node {number} is missing from the ledger. Restore the store from a backup.")
+                if is_stub(row):
+                    erased.add(number)
+                yield pack(number), row
+
+    def vectors(space: int) -> Iterator[Row]:
+        for run in runs:
+            for number, attachment in zip(run, source.vectors(space, run), strict=True):
+                if attachment and number not in erased:
+                    yield vector_key(space, number), attachment
+
+    yield Family.NODES, nodes()
+    for space in spaces_of(source):
+        yield Family.VECTORS, vectors(space)
+    for family in (Family.TABLES, Family.LOG, Family.HEADS):
+        yield family, source.source.scan(family)
+
+
+def _put(family: Family, rows: dict[bytes, bytes], draft: Draft) -> None:
+    draft.overlay.changes[family].update(rows)
