@@ -6,6 +6,7 @@ its store, as far as the timing of threads allows.
 
 import argparse
 import ctypes
+import json
 import logging
 import os
 import random
@@ -28,10 +29,14 @@ import worlddb
 from worlddb.index import index
 from worlddb.store import PROFILES
 from worlddb_ledger import tuning
+from worlddb_ledger.segments import nodes, sealing
 
 CRASHES_PER_STORE = 10
 HANG_SECONDS = 120
 PAGE_BYTES = 4096
+# A little more than it takes.
+SYNCS_TO_OPEN = {"opening": 24, "converting": 100}
+GOLDEN = Path(__file__).parent.parent / "tests" / "golden" / "1"
 
 
 class Failed(Exception):
@@ -45,13 +50,18 @@ class Trial:
         self.store, self.syncs, self.sync, self.counts = folder / "store", folder / "syncs", sync, counts
         self.syncs.mkdir()
         self.journal, self.draw = Journal(folder / "journal"), random.Random(seed)
-        self.watermark = b""
+        self.watermarks: dict[int, bytes] = {}
+        self.is_old = self.draw.random() < 0.25
 
     def run(self, crashes: int) -> None:
+        if self.is_old:
+            self.begin_with_format_1()
         for crash in range(crashes):
-            # Some crashes come while the store is being created, or is recovering from the last one.
-            self.live(self.draw.choice(["opening", *["sync", "time"] * (3 if crash else 1)]))
+            # Some crashes come while the store is being created or converted, or is recovering from the last one.
+            deaths = ["converting"] if self.is_converting() else ["opening", *["sync", "time"] * (3 if crash else 1)]
+            self.live(self.draw.choice(deaths))
             self.counts["crashes"] += 1
+            self.counts["migrations cut short"] += self.is_converting()
             if problems := list(check_files(self.store, self.journal)):
                 raise Failed(problems[0])
             if self.draw.random() < 0.7:
@@ -59,6 +69,22 @@ class Trial:
         self.live("never")
         for event in ("written", "erased", "purged"):
             self.counts[f"commits {event}"] += len(self.journal.markers(event))
+
+    def begin_with_format_1(self) -> None:
+        shutil.copytree(GOLDEN / "store", self.store)
+        for file in filter(Path.is_file, self.store.rglob("*")):
+            self.note_on_disk(file)
+
+    def is_converting(self) -> bool:
+        return self.is_old and (b"1" in (self.store / "FORMAT").read_bytes() or any(self.store.glob("ledger.*")))
+
+    def note_on_disk(self, file: Path) -> None:
+        """The next power loss cannot take what the file now holds."""
+        status = file.stat()
+        if not (self.syncs / str(status.st_ino)).exists():
+            os.link(file, self.syncs / str(status.st_ino))
+        with (self.syncs / "record").open("a") as lines:
+            lines.write(f"{status.st_ino} {status.st_size}\n")
 
     def live(self, death: str) -> None:
         draw = random.Random(self.draw.random())
@@ -72,12 +98,13 @@ class Trial:
         threading.excepthook = lambda failure: leave(failure.exc_value)
         signal.alarm(HANG_SECONDS)
         try:
-            self.watch_syncs(kill_at=draw.randint(1, 24) if death == "opening" else 0)
+            self.watch_syncs(kill_at=draw.randint(1, SYNCS_TO_OPEN[death]) if death in SYNCS_TO_OPEN else 0)
             # A life with sync=False leaves far more unsynced. It may lose its last commits, but must not tear any.
             is_careless = draw.random() < 0.3
             sync = self.sync and not is_careless
             db = worlddb.open(self.store, embedder=None, sync=sync)
-            if death != "opening" and (problems := list(check_store(db, self.journal))):
+            since = json.loads((GOLDEN / "expected.json").read_text())["head"] if self.is_old else None
+            if death != "opening" and (problems := list(check_store(db, self.journal, since))):
                 raise Failed("\n".join(problems[:5]))
             if death == "never":
                 db.close()
@@ -110,20 +137,16 @@ class Trial:
             status = file.stat()
             if file.name == "SYNCED" and synced[status.st_ino]:
                 # Overwritten in place, so the disk may hold any earlier state of it.
-                if self.watermark and draw.random() < 0.5:
-                    file.write_bytes(self.watermark)
-                self.watermark = file.read_bytes()
+                if status.st_ino in self.watermarks and draw.random() < 0.5:
+                    file.write_bytes(self.watermarks[status.st_ino])
+                self.watermarks[status.st_ino] = file.read_bytes()
             elif status.st_size > synced[status.st_ino]:
                 kind = "log" if file.suffix == ".log" else file.parent.name
                 self.counts[f"{kind} files damaged"] += 1
                 data = file.read_bytes()
                 data = data[: synced[status.st_ino]] + damaged(data, synced[status.st_ino], draw)
                 file.write_bytes(data)
-                # What is left is on the disk, and the next power loss cannot take it.
-                if not (self.syncs / str(status.st_ino)).exists():
-                    os.link(file, self.syncs / str(status.st_ino))
-                with record.open("a") as lines:
-                    lines.write(f"{status.st_ino} {len(data)}\n")
+                self.note_on_disk(file)
 
 
 def damaged(data: bytes, start: int, draw: random.Random) -> bytes:
@@ -143,8 +166,9 @@ def leave(error: BaseException | None) -> NoReturn:
 
 
 def run(crashes: int, first_seed: int, sync: bool) -> int:
-    # Small enough that the index saves and merges, and RocksDB flushes and compacts, within a worker's short life.
+    # Small enough that the index saves, segments fill, and RocksDB flushes and compacts, within a worker's short life.
     index._TAIL_ROWS, index._UNINDEXED_NODES_MAX = 64, 32
+    sealing.NODES_MIN, sealing.BYTES_MIN, nodes.FILE_BYTES = 24, 8 << 10, 16 << 10
     PROFILES["default"] = PROFILES["default"]._replace(buffers=tuning.Buffers(write_bytes=64 << 10))
     logging.getLogger("worlddb").setLevel(logging.ERROR)
     counts: Counter[str] = Counter()

@@ -31,7 +31,7 @@ class Journal:
         return set(re.findall(rf"^{event} (\w+)\n", self._path.read_text(), re.MULTILINE))
 
 
-def check_store(db: worlddb.Database, journal: Journal) -> Iterator[str]:
+def check_store(db: worlddb.Database, journal: Journal, since: dict | None) -> Iterator[str]:
     """Yield what is wrong. What is seen here counts as acknowledged from now on."""
     stored = Counter(found[0] for node in _every_node(db) if (found := MARKER.search(node.text)))
     written, erasing = journal.markers("written"), journal.markers("erasing")
@@ -40,7 +40,7 @@ def check_store(db: worlddb.Database, journal: Journal) -> Iterator[str]:
     for marker, count in stored.items():
         if not marker.endswith(f"x{count}qz"):
             yield f"torn commit: {marker} has {count} nodes"
-    yield from (f"verify: {problem}" for problem in db.verify().problems)
+    yield from (f"verify: {problem}" for problem in db.verify(since).problems)
     journal.note("written", *(set(stored) - written))
     journal.note("erased", *(erasing - set(stored) - journal.markers("erased")))
 
@@ -92,7 +92,7 @@ def _write(db: worlddb.Database, draw: random.Random) -> tuple[str, str, list[st
     world = f"site{draw.randrange(3)}" + draw.choice(["", "", f"/{marker}"])
     # Short enough to be stored uncompressed, so that a search of the files would find them.
     texts = [f"note {marker} word{draw.randrange(500)} " + "pad " * draw.randrange(30) for _ in range(size)]
-    vectors = [[draw.random() + 0.1 for _ in range(96)]] * size
+    vectors = [[draw.random() + 0.1 for _ in range(db.stats().dimensions or 96)]] * size
     session = draw.choice([None, "shift1", "shift2"])
     if not has_fact:
         return marker, world, list(db.world(world).add(texts, vectors=vectors, session=session).ids)

@@ -1,5 +1,6 @@
-"""Writes tests/golden/store and its expected answers. Run it only when the format changes before a release.
+"""Writes the current format's store in tests/golden, and its expected answers.
 
+Run it only when the format changes before a release.
 Ids hold random nonces, so each run gives another store. A released format's store is kept for ever.
 """
 
@@ -12,6 +13,7 @@ from pathlib import Path
 import rocksdict
 
 import worlddb
+from worlddb_ledger.folder import FORMAT_VERSION
 
 GOLDEN = Path(__file__).parent.parent / "tests" / "golden"
 
@@ -31,18 +33,22 @@ def drop_host_name(ledger: Path) -> None:
 
 def main() -> None:
     sys.path.insert(0, str(GOLDEN.parent))
-    story, store = import_module("golden.story"), GOLDEN / "store"
+    story, store = import_module("golden.story"), GOLDEN / str(FORMAT_VERSION) / "store"
     shutil.rmtree(store, ignore_errors=True)
     with worlddb.open(store, embedder=None, clock=story.clock) as db:
         story.tell(db)
         db.optimize()
+        # So that some nodes and vectors lie in segments, and some still in RocksDB.
+        db.world("other").add("Not sealed yet.", vectors=[1, 2, 3, 4])
         expected = story.answers(db)
     ledger = store / "ledger"
     drop_host_name(ledger)
     shutil.rmtree(store / "index")
     for file in [*ledger.glob("LOG*"), *sorted(ledger.glob("OPTIONS-*"))[:-1], *store.rglob("LOCK")]:
         file.unlink()
-    (GOLDEN / "expected.json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    store.with_name("expected.json").write_text(
+        json.dumps(expected, indent=1, ensure_ascii=False) + "\n", encoding="utf-8"
+    )
 
 
 if __name__ == "__main__":

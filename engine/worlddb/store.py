@@ -21,6 +21,7 @@ from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import Reranker
 from worlddb.models.summarizers import Summarizer
 from worlddb.registry import Registry
+from worlddb.requests import OnProgress
 from worlddb.uses import Uses
 from worlddb_kernels import Kernels
 from worlddb_ledger.draft import Draft
@@ -76,6 +77,7 @@ class Store:
         device: Device,
         summarizer: Summarizer,
         half_life_us: int | None = None,
+        progress: OnProgress | None = None,
     ) -> None:
         self.device, self.summarizer, self.half_life_us = device, summarizer, half_life_us
         self.jobs, self.consolidation, self.purging = Scheduler(), Consolidating(), threading.Lock()
@@ -88,7 +90,9 @@ class Store:
         # The threads whose last call was cut short, by a signal's handler or a fault. Any call finishes it first.
         self.interrupted: set[int] = set()
         with ExitStack() as resources:
-            self.ledger = open_ledger(path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers)
+            self.ledger = open_ledger(
+                path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers, progress=progress
+            )
             resources.callback(self.ledger.close)
             self.holds = Holds(self.ledger)
             self.embedding = Embedding(self.ledger, embedder, device.choice)

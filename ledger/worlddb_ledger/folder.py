@@ -50,10 +50,10 @@ class Folder:
                     "converts it. worlddb backup copies it as it is."
                 )
         except OSError as error:
-            self.release()
+            self.close()
             raise Unavailable(f"Cannot use {path}: {error.strerror}. Check its permissions and free space.") from error
         except BaseException:
-            self.release()
+            self.close()
             raise
 
     def finish_creating(self) -> None:
@@ -71,7 +71,7 @@ class Folder:
         self.version = FORMAT_VERSION
         self._finish_migrating()
 
-    def release(self) -> None:
+    def close(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
@@ -125,7 +125,7 @@ class Folder:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self.release()
+            self.close()
             raise StoreLocked(
                 f"{self.path} is already open for writing. Close it there, or open it with read_only=True to follow "
                 "its commits. Several writing processes must all pass shared=True."
@@ -148,7 +148,7 @@ _locked: weakref.WeakSet[Folder] = weakref.WeakSet()
 def _release_inherited_locks() -> None:
     # A child's copy of the descriptor would keep the store locked after its parent has gone.
     for folder in _locked:
-        folder.release()
+        folder.close()
 
 
 os.register_at_fork(after_in_child=_release_inherited_locks)

@@ -56,7 +56,7 @@ class Ledger(Reader):
         # Set while a commit is being written, and so afterwards if that was interrupted.
         self._is_tip_in_doubt = False
         with ExitStack() as resources:
-            resources.callback(self.folder.release)
+            resources.callback(self.folder.close)
             # Not a `TemporaryDirectory`, which a forked child would delete as it left.
             if scratch := Path(tempfile.mkdtemp(prefix="worlddb-follower-")) if read_only else None:
                 resources.callback(shutil.rmtree, scratch, ignore_errors=True)

@@ -25,7 +25,7 @@ def open_ledger(
         if folder.version < FORMAT_VERSION:
             migrate(folder, progress or (lambda *_: None))
     except BaseException as error:
-        folder.release()
+        folder.close()
         if isinstance(error, OSError) and error.errno is not None:
             raise Unavailable(f"Cannot convert {path}: {error.strerror}. Nothing is lost. Check the disk.") from error
         raise

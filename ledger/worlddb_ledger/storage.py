@@ -165,17 +165,9 @@ class Storage:
 
     def _compact(self, family: Family, first: bytes | None, last: bytes | None) -> None:
         self._check_writable()
-        errors, files = (
-            self._background_errors(),
-            self._files_of(family)
-            & {
-                int(Path(file["name"]).stem)
-                for file in self._db.families[Family.SETTINGS].live_files()
-                if (first is None or file["end_key"] >= first) and (last is None or file["start_key"] <= last)
-            },
-        )
-        if files:
-            self._db.families[family].compact_range(first, last, forced_compaction())
+        # A file may span a range and hold no key in it, and is then rightly left alone.
+        files, errors = self._files_of(family) if first is None else set(), self._background_errors()
+        self._db.families[family].compact_range(first, last, forced_compaction())
         # rocksdict drops a compaction's status, so a full disk would pass for success.
         if self._background_errors() > errors or files & self._files_of(family):
             raise translate("the ledger's files could not be rewritten")

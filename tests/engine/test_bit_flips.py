@@ -16,6 +16,9 @@ FLIPS_PER_FILE = 3
 PATTERNS = [
     "FORMAT",
     "ledger/*.sst",
+    "ledger/segments/*.nodes",
+    "ledger/segments/*.vectors",
+    "ledger/segments/*.passages",
     "ledger/MANIFEST-*",
     "ledger/CURRENT",
     "ledger/IDENTITY",

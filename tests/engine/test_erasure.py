@@ -90,7 +90,7 @@ def test_erasing_a_user_counts_every_item_and_removes_the_path(db, path):
 def test_a_purge_that_was_cut_short_is_finished_by_the_next_optimize(db, path, monkeypatch, tmp_path):
     db.world("a").erase(db.world("a").add(MARKER).ids)
 
-    def power_cut(storage, families):
+    def power_cut(*_):
         shutil.copytree(path, tmp_path / "cut")
         raise KeyboardInterrupt
 

@@ -76,7 +76,7 @@ def test_reads_go_on_and_a_keyed_retry_is_stored_once(run):
 
 def test_a_purge_that_runs_out_of_room_does_not_pass_for_done(run):
     run("""
-        # Bodies with no words, so that the index stays small and only the compaction lacks room.
+        # Bodies with no words, so that the index stays small and only the segment lacks room.
         signs = str.maketrans("0123456789abcdef", "!#$%&()*+,-./:;<")
         world.add([os.urandom(20_000).hex().translate(signs) for _ in range(150)])
         db.close()
@@ -84,7 +84,7 @@ def test_a_purge_that_runs_out_of_room_does_not_pass_for_done(run):
         world = db.world("a")
         world.erase(secret)
         fill(1_500_000)
-        with raises(worlddb.Unavailable, match="rewritten"):
+        with raises(worlddb.Unavailable, match="disk refused"):
             db.optimize()
         assert on_disk("Zibbleworth") and world.count() == 1150
         world.add("The half-written files have given their room back.")

@@ -110,6 +110,7 @@ def test_a_body_or_a_vector_that_outlives_its_erasure_is_named(db):
     number = ledger.number_of(bytes.fromhex(node_id))
     node, (vector,) = ledger.node(number), ledger.vectors(0, [number])
     db.world("a").erase(node_id)
+    db.optimize()
     put(db, Family.VECTORS, {vector_key(0, number): vector})
     assert_names(db.verify(), node_id, "vectors are still stored")
     put(db, Family.NODES, {pack(number): encode(node)})

@@ -22,6 +22,7 @@ from worlddb.models.summarizers import ExtractiveSummarizer, Summarizer
 from worlddb.remote.client import RemoteExecutor
 from worlddb.remote.over_http import HttpTransport
 from worlddb.remote.sharing import SharedTransport, ask_to_leave
+from worlddb.requests import OnProgress
 from worlddb.store import PROFILES, Store
 from worlddb_ledger.errors import InvalidInput, StoreLocked
 from worlddb_ledger.moments import Moment
@@ -46,6 +47,7 @@ def open(
     summarizer: Summarizer | None = None,
     consolidate_after: timedelta | None = None,
     half_life: timedelta | None = None,
+    progress: OnProgress | None = None,
 ) -> Database:
     """Open the store in the folder `path`, creating it if need be.
 
@@ -56,6 +58,7 @@ def open(
     cross-encoder's hub name or folder or an object, reads the best candidates of each search again. `device_bytes`
     bounds the GPU's memory that searches take. `consolidate_after` consolidates in the background, and has
     `summarizer` summarize what is that old. With a `half_life`, memories fall in rank as they age unused.
+    A store of an older format is converted first, and `progress` is told how far that is.
     """
     folder = Path(as_file_path(path))
     _check_options(device, device_bytes, profile)
@@ -85,6 +88,7 @@ def open(
         device=Device(device, device_bytes),
         summarizer=summarizer or ExtractiveSummarizer(),
         half_life_us=half_life_us,
+        progress=progress,
     )
     store = _once_free(folder, make_store)
     # First, so that the store is closed again if an interrupt comes.

@@ -2,8 +2,11 @@
 
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from worlddb.jobs.holds import UNWRITTEN_BACKUP
 from worlddb.requests import Backup
@@ -12,16 +15,29 @@ from worlddb.store import Store
 from worlddb_ledger.copying import copy_ledger
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, Unavailable
 from worlddb_ledger.files import sync_logs, sync_path
-from worlddb_ledger.folder import Folder
+from worlddb_ledger.folder import FORMAT_VERSION, Folder
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.snapshot import snapshot
 
+T = TypeVar("T")
+
 
 def backup(store: Store, request: Backup) -> Head:
-    source, target = store.ledger.folder, Path(request.folder)
+    return _copy_to(Path(request.folder), store.ledger.folder.path, partial(_copy_ledger, store))
+
+
+def backup_unconverted(source: Path, target: Path) -> bool:
+    """Copy a store of an older format as it is. Return False, and do nothing, for any other."""
+    with closing(Folder(source, read_only=False)) as folder:
+        if folder.version < FORMAT_VERSION:
+            _copy_to(target, source, partial(_copy_files, folder))
+        return folder.version < FORMAT_VERSION
+
+
+def _copy_to(target: Path, source: Path, make_copy: Callable[[Path], T]) -> T:
     try:
         target = target.resolve()
-        if target.is_relative_to(source.path.resolve()):
+        if target.is_relative_to(source.resolve()):
             raise InvalidInput(f"{target} is inside the store. Choose a folder outside it.")
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InvalidInput(f"{target} exists, and is not an empty folder. Choose a new one for each backup.")
@@ -29,8 +45,8 @@ def backup(store: Store, request: Backup) -> Head:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".unfinished-backup-", dir=target.parent) as scratch:
             copy = Path(scratch, "store")
-            head = _copy_ledger(store, copy)
-            shutil.copymode(target if target.exists() else source.path, copy)
+            result = make_copy(copy)
+            shutil.copymode(target if target.exists() else source, copy)
             for path in [*copy.rglob("*"), copy]:
                 sync_path(path)
             copy.rename(target)
@@ -40,7 +56,7 @@ def backup(store: Store, request: Backup) -> Head:
         raise Unavailable(
             f"Cannot back up to {target}: {error.strerror}. Check the permissions and free space of {target.parent}."
         ) from error
-    return head
+    return result
 
 
 def _copy_ledger(store: Store, copy: Path) -> Head:
@@ -53,3 +69,8 @@ def _copy_ledger(store: Store, copy: Path) -> Head:
         copy_ledger(reader, ledger)
         ledger.maintain(lambda draft: draft.set_setting(UNWRITTEN_BACKUP, b"1"))
         return Head(tip.tx, reader.root(tip.tx).hex())
+
+
+def _copy_files(folder: Folder, copy: Path) -> None:
+    shutil.copytree(folder.ledger, copy / folder.ledger.name)
+    shutil.copyfile(folder.path / "FORMAT", copy / "FORMAT")

@@ -49,6 +49,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "consolidate": consolidating.consolidate,
     "optimize": upkeep.optimize,
     "rebuild": upkeep.rebuild,
+    "migrate": upkeep.migrate,
     "reembed": upkeep.reembed,
     "serve": serving.serve,
     "ui": serving.ui,

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +11,12 @@ from rich.text import Text
 from typer import Argument, Option
 
 import worlddb
+from worlddb.api.arguments import as_file_path
 from worlddb.requests import OnProgress
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, counted, hint, label, print_json, progress_bar
-from worlddb.surfaces.cli.stores import open_to_change
+from worlddb.surfaces.cli.stores import check_exists, open_to_change
+from worlddb.upkeep.backup import backup_unconverted
 from worlddb_ledger.errors import InvalidInput
 
 
@@ -91,6 +93,11 @@ def backup(
     """Copy the store. The copy is a store: to restore it, use it or move it into place."""
     if world:
         raise InvalidInput("A backup holds every world. Leave out --world, or use worlddb export for one.")
+    check_exists(store)
+    with suppress(worlddb.StoreLocked), showing_progress("Copying"):
+        if backup_unconverted(Path(as_file_path(store)), Path(as_file_path(target))):
+            _report({"converted": False}, "Backed up as it is, in its older format", as_json)
+            return
     try:
         database = open_to_change(store)
     except worlddb.StoreLocked:
@@ -98,6 +105,14 @@ def backup(
     with database, showing_progress("Copying"):
         head = database.backup(target)
     _report(head, f"Backed up, with the head {_show_head(head)}", as_json)
+
+
+def migrate(store: options.Store, as_json: options.AsJson = False) -> None:
+    """Convert a store of an older format. Any command that writes does so too."""
+    check_exists(store)
+    with showing_progress("Converting") as progress, worlddb.open(store, progress=progress) as database:
+        version = database.stats().format_version
+    _report({"format_version": version}, f"The store has format {version}", as_json)
 
 
 def export(
