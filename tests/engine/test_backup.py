@@ -21,7 +21,7 @@ with worlddb.open(sys.argv[1], embedder=None, sync=False) as db:
         if n % 20 == 0:
             db._executor._store.ledger.storage.flush()
         if n % 100 == 50:
-            purge(db._executor._store.ledger)
+            purge_ledger(db._executor._store.ledger)
         if n == 0:
             print(flush=True)
 """

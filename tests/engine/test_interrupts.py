@@ -89,8 +89,12 @@ def test_reads_and_upkeep(path):
 
 
 def test_reopening_rocksdb(path):
-    script = "from worlddb_ledger.segments.purging import purge\n"
-    run(script + "anywhere(lambda: db._executor.use(lambda store, _: purge(store.ledger), None), 30); finish()\n", path)
+    script = "from worlddb_ledger.segments.purging import purge_ledger\n"
+    run(
+        script
+        + "anywhere(lambda: db._executor.use(lambda store, _: purge_ledger(store.ledger), None), 30); finish()\n",
+        path,
+    )
 
 
 def test_a_followers_reads(path):

@@ -1,11 +1,11 @@
 """The purge, which removes erased bytes from every file, and the job that starts it soon after an erasure."""
 
-from worlddb_ledger.segments.purging import purge_ledger
 import time
 
 from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb.store import Store
 from worlddb_ledger.reader import PURGED
+from worlddb_ledger.segments.purging import purge_ledger
 from worlddb_ledger.tables import pack
 
 # One purge serves a whole burst of erasures, but does not wait for ever for its end.

@@ -22,7 +22,7 @@ _RANGES_MAX = 32
 _ROWS_A_BATCH = 16_384
 
 
-def purge(ledger: Ledger) -> None:
+def purge_ledger(ledger: Ledger) -> None:
     """Each step may be repeated, and the list of what waits goes last, so the next call resumes after a crash."""
     # Read under the lock, which first settles a write whose outcome was unknown.
     ledger.maintain(lambda _: None)
