@@ -238,3 +238,17 @@ def test_a_query_drops_a_conflict_that_only_a_merge_made(db, world):
     assert len(world.query(likes).run().nodes) == 2
     world.undo_merge(proposal)
     assert texts(world.query(likes).traverse("contradicts").run().nodes) == ["Orla Venn likes: tea"]
+
+
+def test_another_worlds_reference_does_not_pass_to_a_successor(db, world):
+    (old,), (note,) = world.add("Public").ids, db.world("b").add("See there").ids
+    db.world("b").link(note, "refers_to", old)
+    world.amend(old, "Private")
+    world.erase(old)
+    assert texts(db.world("b").query(note).traverse("refers_to", leave_scope=True).run().nodes) == ["See there"]
+
+
+def test_a_restore_keeps_the_rest_of_a_keyed_list_whose_first_item_is_erased(world, tmp_path):
+    world.erase(world.add(["One", "Two"], key="both").ids[0])
+    with restored(world, tmp_path) as copy:
+        assert texts(every_node(copy.world("b"))) == ["Two"]

@@ -5,6 +5,8 @@ from datetime import timedelta
 import worlddb
 from model import invariants, writes
 from model.episode import WORLDS, every_node, own_tokens, tokens_in
+from model.plain_timelines import DAYS
+from model.questions import Question, ask
 
 
 def _look(episode):
@@ -126,15 +128,15 @@ def export(episode):
     if not episode.nodes:
         return
     stores, path = episode.stores, episode.stores.new_path()
-    if episode.copy is not None and episode.chance(0.5):
+    if episode.copy is not None and episode.chance(0.7):
+        _erase_in_copy(episode)
+        # So that the export draws on what the copy has erased.
         consolidate(episode)
     episode.note("export, and import into the copy")
     episode.world((), _either(episode)).export(path)
     invariants.check_files(path, episode.erased_tokens)
     if episode.copy is None:
         episode.copy, episode.gone_when_copied = stores.open(stores.new_path()), len(episode.gone)
-    elif episode.chance(0.7):
-        _erase_in_copy(episode)
     is_alike = not episode.erased_in_copy and episode.gone_when_copied == len(episode.gone)
     world = episode.world((), episode.copy)
     try:
@@ -152,10 +154,26 @@ def export(episode):
         invariants.check_answers_alike(episode, episode.copy, "its restored export", has_same_log=False)
 
 
+def export_inner(episode):
+    """Edges to the outside are left out, but what held inside is what holds in the copy."""
+    inner, path = episode.random.choice(WORLDS[1:3]), episode.stores.new_path()
+    if not any(known.home == inner for known in episode.nodes.values()):
+        return
+    episode.note("export", inner, "and import into a new store")
+    episode.world(inner).export(path)
+    invariants.check_files(path, episode.erased_tokens)
+    with episode.stores.open(episode.stores.new_path()) as copy:
+        episode.world(inner, copy).import_file(path)
+        for day in () if episode.has_placed else (None, *episode.random.sample(DAYS, 2)):
+            question = Question(inner, "list", (), {"valid_at": episode.time_of(day), "limit": 9999})
+            invariants.check_same(ask(episode, question), ask(episode, question, copy), "A world and its export")
+
+
 def _erase_in_copy(episode):
     world = episode.world((), episode.copy)
     before = every_node(world)
-    if known := episode.pick_from([episode.nodes[n.id] for n in before if n.id in episode.nodes], episode.label):
+    shared = [episode.nodes[node.id] for node in before if node.id in episode.nodes and node.type != "summary"]
+    if known := episode.pick_from(shared[-3:] if episode.chance(0.7) else shared, episode.label):
         episode.note("The copy erases", known.id)
         world.erase(known.id)
         left = set().union(*map(own_tokens, every_node(world)))

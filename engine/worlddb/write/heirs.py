@@ -26,8 +26,16 @@ def pass_on_edges(writer: Writer, erased: BitMap) -> None:
     def heirs(node: int) -> list[int]:
         return [each for each in closure([node], successors) if draft.node(each).body is not None]
 
+    def world_of(node: int) -> tuple[str, ...]:
+        return writer.store.worlds.at(draft, draft.node(node).entry.home or 0).path
+
     for node in filter(heirs, erased):
-        edges = [(other, code, node) for code, other in graph.edges(node, outgoing=False)]
+        # A reference from another world was given this one node, and must not come to show its successor.
+        edges = [
+            (other, code, node)
+            for code, other in graph.edges(node, outgoing=False)
+            if code != Link.REFERS_TO or world_of(other) == world_of(node)
+        ]
         if draft.node(node).entry.kind is Kind.EVENT:
             edges += [(node, code, other) for code, other in graph.edges(node, outgoing=True)]
         for source, code, target in (edge for edge in edges if edge[1] in _PASSED_ON or edge[1] >= REGISTERED_LINKS):

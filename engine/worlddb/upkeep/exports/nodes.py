@@ -38,7 +38,8 @@ class RestoredNodes:
         """`salts` are those of the store's worlds. Two worlds with one salt would find each other's keys and names."""
         self._salts, self._erased = salts, erased
         self._new_salts: set[bytes] = set()
-        self._ours = BitMap()
+        # All that the file has brought, and those of them that it has no content for.
+        self._ours, self._stubs = BitMap(), BitMap()
         # The file's nodes that the store has under another id.
         self._matched: dict[str, int] = {}
         # The worlds that have another salt here than in the file.
@@ -69,6 +70,8 @@ class RestoredNodes:
             number = self._top(writer, line, body)
         if number is not None:
             self._ours.add(number)
+            if line.content is None:
+                self._stubs.add(number)
             stored = writer.draft.node(number)
             if stored.entry.id.hex() != line.id:
                 self._matched[line.id] = number
@@ -177,8 +180,10 @@ class RestoredNodes:
         if content.key is not None:
             item = Item(content)
             entry = replace(entry, key=item.mark(world))
-            if (match := item.match(draft, world, entry.key)) is not None:
-                return draft.number_of(match.entry.id) or 0
+            match = item.match(draft, world, entry.key)
+            # A list whose first item was erased before the export still has its others.
+            if match is not None and (number := draft.number_of(match.entry.id) or 0) not in self._stubs:
+                return number
         elif line.occurrence is not None and entry.kind in _IN_SESSIONS:
             mark = world.marks.fingerprint(body.fingerprint, line.occurrence)
         if mark is not None and (number := draft.find(mark)) is not None:
