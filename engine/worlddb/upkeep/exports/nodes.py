@@ -182,8 +182,8 @@ class RestoredNodes:
             entry = replace(entry, key=item.mark(world))
             match = item.match(draft, world, entry.key)
             # A list whose first item was erased before the export still has its others.
-            if match is not None and (number := draft.number_of(match.entry.id) or 0) not in self._stubs:
-                return number
+            if match is not None and (same := draft.number_of(match.entry.id) or 0) not in self._stubs:
+                return same
         elif line.occurrence is not None and entry.kind in _IN_SESSIONS:
             mark = world.marks.fingerprint(body.fingerprint, line.occurrence)
         if mark is not None and (number := draft.find(mark)) is not None:
