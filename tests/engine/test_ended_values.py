@@ -252,3 +252,16 @@ def test_a_restore_keeps_the_rest_of_a_keyed_list_whose_first_item_is_erased(wor
     world.erase(world.add(["One", "Two"], key="both").ids[0])
     with restored(world, tmp_path) as copy:
         assert texts(every_node(copy.world("b"))) == ["Two"]
+
+
+@pytest.mark.parametrize("kind", ["event", "fact"])
+def test_an_amendment_stays_out_of_a_copy_after_retention_took_what_the_copy_erased(db, world, kind, tmp_path):
+    (old,) = (world.add("A secret") if kind == "event" else world.assert_fact("Nia", "has", "a secret")).ids
+    with restored(world, tmp_path) as copy:
+        copy.world("b").erase(old)
+        world.amend(world.amend(old, metadata={"seen": 1}).ids[0], metadata={"seen": 2})
+        world.retain(timedelta(0))
+        db.optimize()
+        world.export(tmp_path / "later.jsonl")
+        assert copy.world("b").import_file(tmp_path / "later.jsonl").skipped == 1
+        assert every_node(copy.world("b"), include_superseded=True) == []

@@ -45,10 +45,16 @@ def _exists_for_others(line: NodeLine) -> bool:
 
 
 def _erased_here(store: Store, path: Path, lines: Iterable[EntryLine]) -> Iterator[tuple[NodeLine, Cause]]:
-    """The lines with content whose id, or whose key, is that of an erased node."""
+    """The lines whose id, or whose key, is that of an erased node."""
     ledger, paths = store.ledger, dict[str | None, Path]()
     for line in lines:
-        if not isinstance(line, NodeLine) or (content := line.content) is None:
+        if not isinstance(line, NodeLine):
+            continue
+        if (content := line.content) is None:
+            # Retention took it there, and may have left an amendment that says the same.
+            number = None if line.asked else ledger.number_of(bytes.fromhex(line.id))
+            if number is not None and ledger.node(number).body is None and ledger.cause_of(number) is not Cause.TIDIED:
+                yield line, Cause.ASKED
             continue
         around = paths.get(line.home, path)
         if line.kind in ("world", "session"):
@@ -77,6 +83,8 @@ class _Uses:
         # The memories that each session, timeline and implied entity is there for.
         self.users: dict[str, set[str]] = {}
         for line in lines:
+            if isinstance(line, NodeLine) and line.kind == "fact":
+                self._starts[line.id] = line.timeline, line.at
             if isinstance(line, NodeLine) and line.content is not None:
                 self._note_node(line)
             elif isinstance(line, EdgeLine):
@@ -92,7 +100,7 @@ class _Uses:
         return not gone.isdisjoint(self._needs[node]) or (bool(sources) and sources <= gone)
 
     def _note_node(self, line: NodeLine) -> None:
-        self._kinds[line.id], self._starts[line.id] = line.kind, (line.timeline, line.at)
+        self._kinds[line.id] = line.kind
         if line.kind == "timeline":
             self._entities[line.id] = line.about
         if _exists_for_others(line):
@@ -107,16 +115,13 @@ class _Uses:
 
     def _note_edge(self, edge: EdgeLine) -> None:
         kinds = self._kinds.get(edge.source), self._kinds.get(edge.target)
+        start = self._starts.get(edge.source)
+        if edge.linked and edge.type == "supersedes" and start and start == self._starts.get(edge.target):
+            self._note(self._needs, edge.source, edge.target)
         if not edge.linked or None in kinds:
             return
         if edge.type == "derived_from" and kinds[0] in ("summary", "fact", "entity"):
             self._note(self._needs if kinds[0] == "summary" else self._sources, edge.source, edge.target)
-        elif (
-            edge.type == "supersedes"
-            and kinds == ("fact", "fact")
-            and self._starts[edge.source] == self._starts[edge.target]
-        ):
-            self._note(self._needs, edge.source, edge.target)
         elif edge.type == "implies" and self._sources[edge.target]:
             self._note(self._sources, edge.target, edge.source)
 
