@@ -19,7 +19,7 @@ class Marks:
         return self._of(b"w" if kind is Kind.WORLD else b"s", name.encode())
 
     def key(self, key: str, part: int) -> bytes:
-        return self._of(b"k", pack(part) + key.encode())
+        return make_mark(self._salt, b"k", pack(part) + key.encode())
 
     def fingerprint(self, fingerprint: bytes, occurrence: int) -> bytes:
         return self._of(b"f", fingerprint + pack(occurrence))

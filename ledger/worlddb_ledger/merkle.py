@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import msgspec
+import numpy as np
 from blake3 import blake3
 
 from worlddb_ledger.courtesy import LIGHT, courteously
@@ -128,3 +130,27 @@ def peaks_of(subtrees: Subtrees, start: int, end: int) -> list[bytes]:
 
 
 TREE = Tree()
+
+# Fewer are not worth loading numba for.
+_COMPILED_FROM_LEAVES = 2048
+
+
+class Leaves:
+    """The hashed leaves of some entries, and the root over any of them."""
+
+    def __init__(self, entries: Sequence[bytes | msgspec.Raw]) -> None:
+        self._plain: list[bytes] | None = None
+        if len(entries) >= _COMPILED_FROM_LEAVES:
+            from worlddb_ledger import hashing
+
+            if max(map(len, entries)) < hashing.CHUNK_BYTES:
+                self._hashes, self._root_of = hashing.leaves(entries), hashing.root_of
+                return
+        self._plain = [TREE.leaf(bytes(entry)) for entry in courteously(entries, LIGHT)]
+
+    def root(self, runs: Iterable[range] | None = None) -> bytes:
+        """Over those at these rising positions, of which there is one at least; or over all."""
+        if (plain := self._plain) is not None:
+            return TREE.root_of(plain if runs is None else (plain[at] for run in runs for at in run))
+        hashes = self._hashes
+        return self._root_of(hashes if runs is None else np.concatenate([hashes[run.start : run.stop] for run in runs]))

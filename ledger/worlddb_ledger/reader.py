@@ -68,6 +68,12 @@ class Reader:
         value = self.source.get(Family.TABLES, tables.MARK + mark)
         return None if value is None else unpack(value)
 
+    def find_each(self, marks: Iterable[bytes]) -> dict[bytes, int]:
+        """The node of each mark that has one."""
+        wanted = list(marks)
+        values = self.source.get_many(Family.TABLES, [tables.MARK + mark for mark in wanted])
+        return {mark: unpack(value) for mark, value in zip(wanted, values, strict=True) if value is not None}
+
     def group(self, mark: bytes, *, newest_first: bool = False) -> Iterator[int]:
         """The nodes that share a mark."""
         rows = self.source.scan(Family.TABLES, tables.GROUP + mark, reverse=newest_first)

@@ -3,6 +3,7 @@
 import os
 import struct
 import threading
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec import Struct
 from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.entries import Entry, FactEntry, NodeEntry
 from worlddb_ledger.errors import StoreCorrupt
-from worlddb_ledger.merkle import TREE
+from worlddb_ledger.merkle import TREE, Leaves
 from worlddb_ledger.moments import Moment
 
 T = TypeVar("T")
@@ -59,11 +60,11 @@ class Commit(Struct, frozen=True, array_like=True):
     entries: list[msgspec.Raw]
 
     def decode_entries(self) -> list[Entry]:
-        return [decode(entry, ENTRY) for entry in courteously(self.entries, LIGHT)]
+        runs = (self.entries[first : first + LIGHT] for first in range(0, len(self.entries), LIGHT))
+        return list(chain.from_iterable(decode(encode(run), _ENTRIES) for run in courteously(runs, 1)))
 
     def leaf(self) -> bytes:
-        leaves = [TREE.leaf(bytes(entry)) for entry in courteously(self.entries, LIGHT)]
-        return commit_leaf(self.tx, self.recorded_at, TREE.root_of(leaves))
+        return commit_leaf(self.tx, self.recorded_at, Leaves(self.entries).root())
 
 
 def commit_leaf(tx: int, recorded_at: int, entries_root: bytes) -> bytes:
@@ -90,15 +91,25 @@ class Body(Struct, frozen=True, gc=False):
     """A node's deletable bytes, ready to store: a nonce, then the content as JSON."""
 
     id: bytes
-    nonce: bytes
-    fingerprint: bytes
+    json: bytes
     packed: bytes
+    # None for the stub of an erased node.
+    content: Content | None = None
 
     @classmethod
     def of(cls, content: Content, nonce: bytes | None = None) -> "Body":
         nonce = nonce or os.urandom(NONCE_BYTES)
-        text = _JSON.encode(content)
-        return cls(blake3(nonce + text).digest(), nonce, blake3(text).digest(), nonce + _compress(text))
+        plain = nonce + (text := _encode_json(content))
+        packed = plain if len(text) < _COMPRESS_FROM_BYTES else nonce + _compress(text)
+        return cls(blake3(plain).digest(), text, packed, content)
+
+    @property
+    def nonce(self) -> bytes:
+        return self.packed[:NONCE_BYTES]
+
+    @property
+    def fingerprint(self) -> bytes:
+        return blake3(self.json).digest()
 
 
 class Stored(Struct, frozen=True, array_like=True, gc=False):
@@ -165,11 +176,12 @@ def decode(data: bytes | msgspec.Raw, decoder: msgspec.msgpack.Decoder[T]) -> T:
 
 encode = msgspec.msgpack.Encoder().encode
 ENTRY: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)
+_ENTRIES = msgspec.msgpack.Decoder(list[Entry])
 COMMIT = msgspec.msgpack.Decoder(Commit)
 TIP = msgspec.msgpack.Decoder(Tip)
 STORED = msgspec.msgpack.Decoder(Stored)
 
-_JSON = msgspec.json.Encoder(order="deterministic")
+_encode_json = msgspec.json.Encoder(order="deterministic").encode
 _CONTENT = msgspec.json.Decoder(Content)
 
 
@@ -183,8 +195,6 @@ _codecs = _Codecs()
 
 
 def _compress(text: bytes) -> bytes:
-    if len(text) < _COMPRESS_FROM_BYTES:
-        return text
     frame = _codecs.compressor.compress(text)
     return frame if len(frame) < 0.9 * len(text) else text
 

@@ -4,7 +4,7 @@ A row that can change has the `tx` of the change in its key, so that every past 
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from worlddb_ledger.entries import (
     MEMORIES,
@@ -13,6 +13,7 @@ from worlddb_ledger.entries import (
     EndEntry,
     EraseEntry,
     FactEntry,
+    NodeEntry,
     Progress,
     RetractEntry,
     TaskEntry,
@@ -44,9 +45,8 @@ TIME_BIAS = 2**63
 ListedRow = tuple[bytes, bytes, bytes | None]
 
 
-def pack(number: int) -> bytes:
-    """Big-endian, so that keys sort as their numbers do."""
-    return number.to_bytes(8)
+# Big-endian, so that keys sort as their numbers do.
+pack: Callable[[int], bytes] = struct.Struct(">Q").pack
 
 
 def unpack(data: bytes) -> int:
@@ -71,6 +71,13 @@ def node_rows(number: int, stored: Stored) -> dict[bytes, bytes]:
     for mark in stored.marks:
         rows[MARK + mark] = value
     return rows
+
+
+def event_rows(numbers: list[bytes], entries: list[NodeEntry], marks: list[bytes | None]) -> dict[bytes, bytes]:
+    """`node_rows` of many memories, each with a key, one other mark or neither. `numbers` are packed."""
+    rows = {ID + entry.id: number + pack(entry.home or 0) for number, entry in zip(numbers, entries, strict=True)}
+    marked = zip(numbers, entries, marks, strict=True)
+    return rows | {MARK + own: number for number, entry, mark in marked if (own := entry.key or mark)}
 
 
 def listed_node_rows(number: int, stored: Stored) -> Iterator[ListedRow]:

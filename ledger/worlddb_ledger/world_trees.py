@@ -2,17 +2,19 @@
 
 import struct
 from collections import defaultdict
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 
 import msgspec
 
-from worlddb_ledger.entries import EdgeEntry, Kind, Link, NodeEntry, TaskEntry
-from worlddb_ledger.merkle import TREE
+from worlddb_ledger.entries import EdgeEntry, EndEntry, EraseEntry, Kind, Link, NodeEntry, RetractEntry, TaskEntry
+from worlddb_ledger.merkle import TREE, Leaves
 from worlddb_ledger.reach import Reach, Rows
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import ENTRY, Commit, decode, encode
+from worlddb_ledger.records import Commit, decode, encode
 from worlddb_ledger.tables import pack
 
+_EVENT = Kind.EVENT
 _TREE = b"w"  # world -> size, peaks
 _PEAKS = msgspec.msgpack.Decoder(tuple[int, list[bytes]])
 
@@ -41,35 +43,51 @@ class WorldTrees:
         shared: dict[tuple[int, ...], bytes] = {}
         for world, own in groups_of.items():
             if (leaf := shared.get(key := tuple(own))) is None:
-                root = TREE.root_of(leaves[i] for i in sorted(chain.from_iterable(positions[each] for each in own)))
+                root = leaves.root(
+                    sorted(chain.from_iterable(positions[each] for each in own), key=attrgetter("start"))
+                )
                 leaf = shared[key] = TREE.leaf(struct.pack(">q", commit.recorded_at) + root)
             size, peaks = self._tree(world)
             self._rows.put(_TREE + pack(world), encode((size + 1, TREE.append(peaks, size, leaf)[0])))
         self.tx += 1
         return len(commit.entries)
 
-    def _read(self, commit: Commit) -> tuple[list[bytes], dict[frozenset[int], list[int]]]:
+    def _read(self, commit: Commit) -> tuple[Leaves, dict[frozenset[int], list[range]]]:
         """A leaf for each entry that counts, and their positions by the worlds that they affect."""
-        reach = self._reach
-        leaves: list[bytes] = []
-        groups: dict[frozenset[int], list[int]] = defaultdict(list)
-        for raw in commit.entries:
-            entry = decode(raw, ENTRY)
-            if isinstance(entry, TaskEntry):
+        reach, done = self._reach, 0
+        leaves: list[bytes | msgspec.Raw] = []
+        groups: dict[frozenset[int], list[range]] = defaultdict(list)
+        entries = commit.decode_entries()
+        # Events that arrive in one home all affect the same worlds.
+        homes = [entry.home if type(entry) is NodeEntry and entry.kind is _EVENT else None for entry in entries]
+        for home, run in groupby(homes):
+            raws = commit.entries[done : (done := done + len(list(run)))]
+            if home is not None and isinstance(first := entries[done - len(raws)], NodeEntry):
+                groups[reach.arrive(self._node_count, first)].append(range(len(leaves), len(leaves) + len(raws)))
+                self._node_count += len(raws)
+                leaves += raws
                 continue
-            if isinstance(entry, NodeEntry):
-                worlds, named = reach.arrive(self._node_count, entry), b""
-                self._node_count += 1
-            elif isinstance(entry, EdgeEntry):
-                target = reach.entry_of(entry.target)
-                worlds, named = reach.link(entry), reach.entry_of(entry.source).id + target.id
-                if entry.type == Link.CONTAINS and target.kind is Kind.WORLD:
-                    named += self.root(entry.target)
-            else:
-                worlds, named = reach.take_back(entry), reach.entry_of(entry.node).id
-            groups[worlds].append(len(leaves))
-            leaves.append(TREE.leaf(bytes(raw) + named))
-        return leaves, groups
+            for raw, entry in zip(raws, entries[done - len(raws) : done], strict=True):
+                if not isinstance(entry, TaskEntry):
+                    worlds, named = self._follow(entry)
+                    groups[worlds].append(range(len(leaves), len(leaves) + 1))
+                    leaves.append(bytes(raw) + named)
+        return Leaves(leaves), groups
+
+    def _follow(
+        self, entry: NodeEntry | EdgeEntry | EndEntry | RetractEntry | EraseEntry
+    ) -> tuple[frozenset[int], bytes]:
+        """The worlds that it affects, and the ids of what it names."""
+        reach = self._reach
+        if isinstance(entry, NodeEntry):
+            self._node_count += 1
+            return reach.arrive(self._node_count - 1, entry), b""
+        if not isinstance(entry, EdgeEntry):
+            return reach.take_back(entry), reach.entry_of(entry.node).id
+        target = reach.entry_of(entry.target)
+        worlds, named = reach.link(entry), reach.entry_of(entry.source).id + target.id
+        is_world = entry.type == Link.CONTAINS and target.kind is Kind.WORLD
+        return worlds, named + self.root(entry.target) if is_world else named
 
     def _tree(self, world: int) -> tuple[int, list[bytes]]:
         row = self._rows.get(_TREE + pack(world))

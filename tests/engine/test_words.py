@@ -10,7 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from worlddb.text import words
-from worlddb.text.words import ANALYZER_VERSION, count_terms, query_terms, term_hashes, terms
+from worlddb.text.words import (
+    ANALYZER_VERSION,
+    count_terms,
+    count_terms_compiled,
+    count_terms_plainly,
+    query_terms,
+    term_hashes,
+    terms,
+)
 
 AWKWARD = "aAsStn1 _-'’´.=<\n\0\ud800\u0301\u0338\u0345\u200d\ufe0f\xadéİßΣ™½电池のｶﾞ한\u1100\u1161กำ้नि👍🏽🇳🇴"
 TEXTS = st.lists(st.text(AWKWARD, max_size=20) | st.text(max_size=20), max_size=5)
@@ -22,7 +30,10 @@ def plain_counts(texts):
 
 
 def bulk_counts(texts):
-    hashes, docs, counts, lengths = count_terms(texts)
+    hashes, offsets, docs, counts, lengths = plain = count_terms(texts)
+    for ours, twins in zip(plain, count_terms_compiled(texts), strict=True) if texts else ():
+        assert (ours.dtype, ours.tolist()) == (twins.dtype, twins.tolist())
+    hashes = hashes.repeat(np.diff(offsets))
     assert [each.dtype for each in (hashes, docs, counts, lengths)] == [np.uint64, np.uint32, np.uint8, np.uint32]
     return list(zip(hashes.tolist(), docs.tolist(), counts.tolist(), strict=True)), lengths.tolist()
 
@@ -135,3 +146,9 @@ def test_threads_agree_while_the_cache_turns_over(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(bulk_counts, batches)) == list(map(plain_counts, batches))
     assert len(words._piece_hashes) <= 50 + 8
+
+
+def test_a_large_batch_with_more_pieces_than_the_first_table_holds():
+    texts = [f"Word{n} l'hôtel{n % 7} 备用电池 {'again ' * (n % 300)}" for n in range(6000)] + ["", " ", "'"]
+    for ours, twins in zip(count_terms(texts), count_terms_plainly(texts), strict=True):
+        assert ours.tolist() == twins.tolist()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from worlddb.index.arrays import Array
+from worlddb.index.arrays import Array, Checked
 from worlddb.index.fields import FIELD_KEY, metadata_keys
 from worlddb.index.postings import Table
 from worlddb.index.segments import Segment, merged, small_groups
@@ -79,14 +79,14 @@ class Projector:
             fields += keys
             field_counts.append(len(keys))
         nodes = np.arange(numbers.start, numbers.stop, dtype=np.uint32)
-        hashes, docs, counts, lengths = count_terms(texts)
+        hashes, offsets, docs, counts, lengths = count_terms(texts)
         rows = {"traits": np.array(traits, TRAITS), "times": np.array(times, np.int64), "lengths": lengths}
         rows["starts"] = np.array(starts, np.int64)
         all_tags = np.concatenate([np.array(tags, np.uint64), start_tags(rows["starts"])])
         segment = Segment(
             numbers.start,
             numbers.stop,
-            Table.of_sorted(hashes, docs + np.uint32(numbers.start), counts),
+            Table(*map(Checked, (hashes, offsets, docs + np.uint32(numbers.start), counts))),
             Table.of(all_tags, np.concatenate([nodes.repeat(tag_counts), nodes])),
             Table.of(np.array(fields, FIELD_KEY), nodes.repeat(field_counts)),
         )

@@ -16,8 +16,8 @@ def best_passage(reading: Reading, question: Question, node: int, text: str) -> 
     columns = reading.view.columns
     if len(text) <= 160 or len(spans := _passages(reading, node, text)) == 1:
         return text
-    hashes, passages, _, _ = count_terms([text[start:end] for start, end in spans])
-    held = passages[(hashes[:, None] == term_hashes(question.terms)).any(axis=1)]
+    found = count_terms([text[start:end] for start, end in spans])
+    held = found.docs[np.isin(found.hashes, term_hashes(question.terms)).repeat(np.diff(found.offsets))]
     scores = _WORDS_WEIGHT * np.bincount(held, minlength=len(spans)) / max(len(question.terms), 1)
     first, count = columns["spans"].take(np.array([node]))[0].tolist()
     if question.vector is not None and count == len(spans):

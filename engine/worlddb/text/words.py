@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import Stemmer
@@ -22,6 +23,7 @@ _CACHED_PIECES = 100_000
 _CACHED_PIECE_BYTES = 48
 _STACKED_MARKS = 30
 _TEXTS_PER_TURN = 64
+_COMPILED_FROM_TEXTS = 2048
 
 # Scripts in which a space does not mark each word.
 _UNSPACED = re.compile(
@@ -72,13 +74,36 @@ def distinct_terms(text: str) -> list[int]:
     return list(dict.fromkeys(memoryview(_hash_text(text)).cast("Q")))
 
 
-def count_terms(
-    texts: Sequence[str],
-) -> tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.uint8], NDArray[np.uint32]]:
-    """Return `(hashes, docs, counts, lengths)`: a row for each distinct term of each text, sorted by hash, then text.
+class TermCounts(NamedTuple):
+    """Term `i`, by its hash, is in the texts `docs[offsets[i]:offsets[i + 1]]`. Hashes rise, as do a term's texts."""
 
-    `docs` are positions in `texts`, `counts` stop at 255, and `lengths` holds the number of terms in each text.
-    """
+    hashes: NDArray[np.uint64]
+    offsets: NDArray[np.int64]
+    docs: NDArray[np.uint32]
+    # How often, up to 255.
+    counts: NDArray[np.uint8]
+    # The number of terms in each text.
+    lengths: NDArray[np.uint32]
+
+
+def count_terms(texts: Sequence[str]) -> TermCounts:
+    """A few texts are not worth loading numba for."""
+    return count_terms_plainly(texts) if len(texts) < _COMPILED_FROM_TEXTS else count_terms_compiled(texts)
+
+
+def count_terms_compiled(texts: Sequence[str]) -> TermCounts:
+    from worlddb_kernels.compiled import tokens
+
+    encoded = [text.encode(errors="replace") for text in texts]
+    joined = b" ".join([*encoded, b""]).translate(_ASCII_FOLD)
+    pieces, piece_ends, spans = tokens.split(joined, (np.fromiter(map(len, encoded), np.int64) + 1).cumsum())
+    packed = [_piece_hashes[joined[start:end]] for start, end in courteously(spans.tolist(), _TEXTS_PER_TURN)]
+    hashes, terms = np.unique(np.frombuffer(b"".join(packed), "<u8"), return_inverse=True)
+    term_ends = np.append(0, np.fromiter(map(len, packed), np.int64).cumsum() // 8)
+    return TermCounts(hashes, *tokens.invert(pieces, piece_ends, term_ends, terms, len(hashes)))
+
+
+def count_terms_plainly(texts: Sequence[str]) -> TermCounts:
     packed = list(map(_hash_text, courteously(texts, _TEXTS_PER_TURN)))
     lengths = np.fromiter(map(len, packed), np.uint32, len(packed)) // 8
     hashes = np.frombuffer(b"".join(packed), "<u8")
@@ -89,7 +114,11 @@ def count_terms(
     is_edge[1:-1] = (hashes[1:] != hashes[:-1]) | (docs[1:] != docs[:-1])
     edges = is_edge.nonzero()[0]
     starts = edges[:-1]
-    return hashes[starts], docs[starts], np.minimum(edges[1:] - starts, 255).astype(np.uint8), lengths
+    hashes = hashes[starts]
+    is_edge = np.ones(len(hashes) + 1, np.bool_)
+    is_edge[1:-1] = hashes[1:] != hashes[:-1]
+    offsets, counts = is_edge.nonzero()[0], np.minimum(edges[1:] - starts, 255).astype(np.uint8)
+    return TermCounts(hashes[offsets[:-1]], offsets, docs[starts], counts, lengths)
 
 
 class _PieceHashes(dict[bytes, bytes]):

@@ -3,15 +3,18 @@
 from worlddb.requests import Add, CheckKeys, Event
 from worlddb.store import Store
 from worlddb.write.facts import fact_item
-from worlddb.write.items import Item, embed_unmatched, expected_ids, stored_matches
+from worlddb.write.items import Item, attach_each, embed_unmatched, expected_ids, marks_of, stored_matches
 from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.courtesy import courteously
+from worlddb_ledger.courtesy import LIGHT, courteously, give_way
 from worlddb_ledger.entries import Kind, Link, NodeEntry, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.records import Body, Content, nonces
+from worlddb_ledger.records import Body, Content, Stored, nonces
 from worlddb_ledger.vectors import pack_each
 
+_EVENT, _SUMMARY = Kind.EVENT, Kind.SUMMARY
+# About a millisecond of work, after which other calls get their turn.
+_RUN_ITEMS = 256
 _RESERVED_TYPES = {"world", "session", "entity"}
 
 
@@ -35,36 +38,73 @@ class AddEvents(Write):
         return expected_ids(self.store, self.world, self._items, expected)
 
     def apply(self, writer: Writer) -> Outcome:
+        """Events that are plainly new are stored a run at a time, and the others one by one, in their order."""
         outcome: Outcome = []
         self.to_extract = []
         homes: dict[str | None, int] = {}
-        for item in courteously(self._items):
-            content, mark = item.content, None
-            if item.can_match:
-                mark = item.mark(writer.world)
-                if (match := item.match(writer.draft, writer.world, mark)) is not None:
-                    writer.notes.aliases[item.body.id] = match.entry.id
-                    if match.body is None:
-                        item.pass_over(writer, match, self._skips_erased)
-                        self.passed_over += 1
-                    outcome.append(match.entry.id if match.body is None else match)
-                    continue
-            elif content.at is not None:
-                mark = item.free_mark(writer.draft, writer.world)
-            if content.session not in homes:
-                homes[content.session] = home_of(writer, content.session)
-            kind = Kind.SUMMARY if content.type == "summary" else Kind.EVENT
-            key, marks = (mark, []) if mark is None or content.key is not None else (None, [mark])
-            entry = NodeEntry(item.body.id, kind, homes[content.session], content.at.us if content.at else None, key)
-            if "tool_call_ids" in content.metadata or "tool_call_id" in content.metadata:
-                number = _store_linked(writer, item, entry, marks)
-            else:
-                number = item.store(writer, entry, marks)
-            if self.store.extractor is not None and kind is Kind.EVENT:
-                writer.draft.record(TaskEntry(Task.EXTRACT, number, Progress.PENDING))
-                self.to_extract.append(number)
-            outcome.append(item.body.id)
+        marks = marks_of(self._items, writer.world)
+        is_plain = self.store.extractor is None and not writer.is_outdated and len(marks) > 1
+        taken, run_start = set(writer.draft.find_each(filter(None, marks)) if is_plain else ()), 0
+        needs_vectors = self.store.embedding.has_model
+        for place, (item, mark) in enumerate(zip(self._items, marks, strict=True)):
+            content = item.content
+            is_new = is_plain and mark not in taken and content.part is None and content.session in homes
+            if mark is not None:
+                taken.add(mark)
+            if not is_new or _names_a_call(content) or (needs_vectors and item.attachment is None):
+                outcome += self._store_run(writer, range(run_start, place), marks, homes)
+                outcome.append(self._store_one(writer, item, mark, homes, taken))
+                run_start = place + 1
+        return outcome + self._store_run(writer, range(run_start, len(marks)), marks, homes)
+
+    def _store_run(
+        self, writer: Writer, run: range, marks: list[bytes | None], homes: dict[str | None, int]
+    ) -> Outcome:
+        outcome: Outcome = []
+        for first in run[::_RUN_ITEMS]:
+            piece = slice(first, min(first + _RUN_ITEMS, run.stop))
+            items, own = self._items[piece], marks[piece]
+            entries = [_entry(item, homes[item.content.session], mark) for item, mark in zip(items, own, strict=True)]
+            others = [None if entry.key else mark for entry, mark in zip(entries, own, strict=True)]
+            attach_each(writer, writer.draft.add_events(entries, [item.body for item in items], others), items)
+            outcome += [entry.id for entry in entries]
+            give_way()
         return outcome
+
+    def _store_one(
+        self, writer: Writer, item: Item, mark: bytes | None, homes: dict[str | None, int], taken: set[bytes]
+    ) -> bytes | Stored:
+        content = item.content
+        if item.can_match and (match := item.match(writer.draft, writer.world, mark)) is not None:
+            writer.notes.aliases[item.body.id] = match.entry.id
+            if match.body is not None:
+                return match
+            item.pass_over(writer, match, self._skips_erased)
+            self.passed_over += 1
+            return match.entry.id
+        if mark is not None and not item.can_match:
+            taken.add(mark := item.free_mark(writer.draft, writer.world))
+        if content.session not in homes:
+            homes[content.session] = home_of(writer, content.session)
+        entry = _entry(item, homes[content.session], mark)
+        others = [] if mark is None or entry.key else [mark]
+        number = (
+            _store_linked(writer, item, entry, others) if _names_a_call(content) else item.store(writer, entry, others)
+        )
+        if self.store.extractor is not None and entry.kind is Kind.EVENT:
+            writer.draft.record(TaskEntry(Task.EXTRACT, number, Progress.PENDING))
+            self.to_extract.append(number)
+        return item.body.id
+
+
+def _entry(item: Item, home: int, mark: bytes | None) -> NodeEntry:
+    content = item.content
+    kind = _SUMMARY if content.type == "summary" else _EVENT
+    return NodeEntry(item.body.id, kind, home, content.at and content.at.us, None if content.key is None else mark)
+
+
+def _names_a_call(content: Content) -> bool:
+    return "tool_call_ids" in content.metadata or "tool_call_id" in content.metadata
 
 
 def check_keys(store: Store, request: CheckKeys) -> None:
@@ -87,13 +127,24 @@ def _store_linked(writer: Writer, item: Item, entry: NodeEntry, marks: list[byte
 
 
 def _items(events: list[Event]) -> list[Item]:
-    items = []
-    for event, nonce in zip(courteously(events), nonces(len(events)), strict=True):
-        if event.type in _RESERVED_TYPES:
-            raise InvalidInput(f"The type {event.type!r} is reserved. Choose another name for it.")
-        part = event.part if event.key is not None and event.part[1] > 1 else None
-        said = (event.type, event.text, event.speaker, event.role, event.at, event.session)
-        content = Content(*said, event.key, part, event.metadata)
-        occurrence = event.occurrence if event.key is None and event.at is not None else None
-        items.append(Item(content, Body.of(content, nonce), occurrence=occurrence))
-    return items
+    if reserved := _RESERVED_TYPES.intersection(event.type for event in events):
+        raise InvalidInput(f"The type {min(reserved)!r} is reserved. Choose another name for it.")
+    contents = [
+        Content(
+            e.type,
+            e.text,
+            e.speaker,
+            e.role,
+            e.at,
+            e.session,
+            e.key,
+            e.part if e.part[1] > 1 and e.key else None,
+            e.metadata,
+        )
+        for e in events
+    ]
+    bodies = map(Body.of, courteously(contents, LIGHT), nonces(len(events)))
+    return [
+        Item(content, body, occurrence=event.occurrence if event.key is None and event.at else None)
+        for event, content, body in zip(events, contents, bodies, strict=True)
+    ]

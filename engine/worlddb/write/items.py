@@ -11,6 +11,7 @@ from worlddb.requests import Path, Vectors
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
 from worlddb.write.writer import Expected, Writer, will_be_erased
+from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.entries import Cause, NodeEntry
 from worlddb_ledger.errors import Rejected
 from worlddb_ledger.reader import Reader
@@ -18,7 +19,7 @@ from worlddb_ledger.records import Body, Content, Stored
 from worlddb_ledger.vectors import pack_attachment
 from worlddb_ledger.worlds import Place
 
-_UNMADE = Body(b"", b"", b"", b"")
+_UNMADE = Body(b"", b"", b"")
 
 
 # Untracked, or a batch of these would set off full collections, which hold the GIL for tens of milliseconds.
@@ -128,6 +129,24 @@ class Item(Struct, eq=False, gc=False):
         return None if reader.cause_of(number) is Cause.WHOLE_WORLD else stored
 
 
+def marks_of(items: Sequence[Item], world: Place) -> list[bytes | None]:
+    """Each item's own mark or, for a dated one that is not matched, the first that it could be given."""
+    marks = world.marks
+    return [
+        marks.key(content.key, content.part[0] if content.part else 0)
+        if (content := item.content).key is not None
+        else content.at and marks.fingerprint(item.body.fingerprint, item.occurrence or 0)
+        for item in courteously(items, LIGHT)
+    ]
+
+
+def attach_each(writer: Writer, numbers: range, items: Sequence[Item]) -> None:
+    """For items that all have vectors of one size, or all have none."""
+    if attachments := [attachment for item in items if (attachment := item.attachment) is not None]:
+        generation = writer.store.embedding.enter(writer.draft, items[0].dimensions)
+        writer.draft.attach_each(generation, numbers, attachments)
+
+
 def key_reused(key: str | None) -> Rejected:
     return Rejected(
         f"The key {key!r} is already used in this world for other content. Use a new key, or amend the node."
@@ -140,7 +159,14 @@ def stored_matches(store: Store, path: Path, items: Sequence[Item]) -> list[Stor
         return [None] * len(items)
     ledger = store.ledger
     world = store.worlds.find(ledger, path, ledger.durable.node_count)
-    return [world and item.match(ledger, world, item.mark(world)) for item in items]
+    if world is None:
+        return [None] * len(items)
+    marks = marks_of(items, world)
+    found = ledger.find_each(filter(None, marks))
+    return [
+        item.match(ledger, world, mark) if (mark in found or item.content.part) and item.can_match else None
+        for item, mark in zip(items, marks, strict=True)
+    ]
 
 
 def expected_ids(store: Store, path: Path, items: Sequence[Item], expected: Expected) -> list[str]:

@@ -225,6 +225,6 @@ class RestoredNodes:
 
 
 def _stub(draft: Draft, entry: NodeEntry, was_asked: bool) -> int:
-    number = draft.add_node(entry, Body(entry.id, b"", b"", b""))
+    number = draft.add_node(entry, Body(entry.id, b"", b""))
     draft.erase(number, Cause.ASKED if was_asked else Cause.TIDIED)
     return number
