@@ -22,13 +22,14 @@ def check_search(kernels, table, scopes, queries, k):
     found = kernels.nearest_many(table, [Scope(ordinals(nodes)) for nodes in scopes], queries, k)
     assert len(found) == len(scopes)
     for (nodes, scores), scope, query in zip(found, map(ordinals, scopes), queries, strict=True):
-        rows = np.append(table.vectors @ query.astype(np.float64), -np.inf)
+        wide = table.vectors.astype(np.float64)
+        rows = np.append(wide @ query / np.maximum(np.linalg.norm(wide, axis=1), 1e-30), -np.inf)
         best = np.where(table.spans[:, 1] > 0, np.maximum.reduceat(rows, table.spans[:, 0]), -np.inf)
         expected = np.sort(best[scope][np.isfinite(best[scope])])[::-1][:k]
         assert (nodes.dtype, scores.dtype) == (np.uint32, np.float32)
         np.testing.assert_allclose(scores, expected, atol=1e-6)
         np.testing.assert_allclose(scores, best[nodes], atol=1e-6)
-        scanned = kernels.scan(table.vectors, table.spans, scope, query)
+        scanned = kernels.scan(table.vectors, table.spans, scope, query, "cosine")
         assert nodes.tolist() == scope[kernels.top_k(scanned, k)].tolist()
     return found
 
@@ -85,6 +86,15 @@ def odd_dimensions_and_nodes_of_several_rows(kernels):
         # Alike, or in one dimension they would cancel exactly and leave only rounding to compare.
         contents = np.abs(noise(random, 5, dimensions)) * np.float32([[1, 1, 0, 1, 0]]).T
         check_pool(kernels, np.abs(vectors), [3, 0, 64, 65, 200], contents)
+
+
+@case
+def rows_of_any_length_in_either_precision(kernels):
+    random = np.random.default_rng(8)
+    for dtype, powers in ((np.float32, 12), (np.float16, 3)):
+        vectors = (noise(random, 700, 45) * 10 ** random.uniform(-powers, powers, (700, 1))).astype(dtype)
+        vectors[::50] = 0
+        check_search(kernels, table_of(vectors), [range(700), range(0, 700, 25)], noise(random, 2, 45), 20)
 
 
 @case

@@ -3,7 +3,8 @@
 from worlddb_kernels.backends import load_kernels
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.interface import Kernels
+from worlddb_kernels.metrics import Metric, unit_rows
 from worlddb_kernels.records import Matches, Packed, Postings
 from worlddb_kernels.scopes import Scope, Table
 
-__all__ = ["Codebook", "Kernels", "Matches", "Packed", "Postings", "Scope", "Table", "load_kernels"]
+__all__ = ["Codebook", "Kernels", "Matches", "Metric", "Packed", "Postings", "Scope", "Table", "load_kernels", "unit_rows"]

@@ -1,4 +1,4 @@
-"""FAISS indexes that propose nodes for a query. They know nothing of scopes, and the caller rescores what they find."""
+"""FAISS indexes that propose nodes by cosine. They know nothing of scopes, and the caller rescores what they find."""
 
 import logging
 import math
@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.metrics import unit_rows
 from worlddb_kernels.widening import lists_needed
 
 Method = Literal["ivf", "hnsw"]
@@ -18,10 +19,14 @@ Pause = Callable[[], None]
 Move = Callable[[Any], Any]
 
 ROWS_MIN = 1024
+# The owner of a row that no index may hold or learn from.
+NOBODY = 2**32 - 1
 
 _LISTS_MAX = 4096
 _TRAINING_ROWS_A_LIST = 48
 _TRAINING_ROUNDS = 8
+# A centre outlives the erasure of a row, so it is never the mean of fewer than this.
+_CENTRE_ROWS_MIN = 4
 _QUANTIZER_ROWS = 4096
 _LINKS = 16
 _LINKING_EFFORT = 80
@@ -62,11 +67,11 @@ class Proposer:
         self._parameters: dict[int, Any] = {}
 
     @classmethod
-    def train(cls, method: Method, vectors: Floats, rows: Integers, pause: Pause, move: Move | None = None) -> Self:
+    def train(cls, method: Method, vectors: Rows, rows: Integers, pause: Pause, move: Move | None = None) -> Self:
         """Return an empty index, fitted to a sample of these rows."""
-        faiss, lists = load_faiss(), min(math.isqrt(len(vectors)), _LISTS_MAX)
+        faiss, lists = load_faiss(), min(math.isqrt(len(rows)), _LISTS_MAX)
         rows = np.random.default_rng(0).choice(rows, min(len(rows), lists * _TRAINING_ROWS_A_LIST), replace=False)
-        sample = even(vectors.take(rows, axis=0))
+        sample = even(unit_rows(vectors.take(rows, axis=0)))
         dimensions, product = sample.shape[1], faiss.METRIC_INNER_PRODUCT
         if method == "hnsw":
             index = faiss.IndexHNSWSQ(dimensions, faiss.ScalarQuantizer.QT_8bit, _LINKS, product)
@@ -74,7 +79,7 @@ class Proposer:
             index.train(sample)
             return cls(method, faiss.IndexIDMap(index))
         centres = _centres(sample, lists, pause, move)
-        index = faiss.IndexIVFPQFastScan(centres, dimensions, lists, dimensions // 2, 4, product)
+        index = faiss.IndexIVFPQFastScan(centres, dimensions, centres.ntotal, dimensions // 2, 4, product)
         index.by_residual = True
         index.pq.cp.niter, index.pq.cp.min_points_per_centroid = _TRAINING_ROUNDS, 1
         index.train(sample[:_QUANTIZER_ROWS])
@@ -102,12 +107,13 @@ class Proposer:
         """How many inverted lists there are. A graph has none."""
         return int(self.index.nlist) if self.method == "ivf" else 0
 
-    def add(self, vectors: Floats, owners: Ordinals, pause: Pause) -> None:
-        """Add the rows past those that it has. `owners` has the node of every row."""
+    def add(self, vectors: Rows, owners: Ordinals, pause: Pause, first: int = 0) -> None:
+        """Add the rows from `first` on. `owners` has the node of every row."""
         step = _STEP_ROWS[self.method]
-        for start in range(self.rows, len(vectors), step):
+        for start in range(first, len(vectors), step):
             pause()
-            self.index.add_with_ids(even(vectors[start : start + step]), owners[start : start + step].astype("i8"))
+            if len(rows := start + np.flatnonzero(owners[start : start + step] != NOBODY)):
+                self.index.add_with_ids(even(unit_rows(vectors.take(rows, axis=0))), owners[rows].astype("i8"))
 
     def propose(self, query: Floats, count: int, effort: int) -> tuple[Integers, Floats]:
         """Return the owners of the `count` rows that seem nearest, best first, then -1s; and the estimated scores.
@@ -138,14 +144,16 @@ class Proposer:
         return centres, math.sqrt(2 * float(centres.var(axis=0).mean()))
 
 
-def nearest_rows(vectors: Floats, queries: Floats, count: int, pause: Pause) -> tuple[Floats, Integers]:
-    """Return the exact scores and the numbers of each query's `count` nearest rows, best first."""
+def nearest_rows(vectors: Rows, queries: Floats, count: int, pause: Pause) -> tuple[Floats, Integers]:
+    """Return the exact cosines and the numbers of each unit query's `count` nearest rows, best first."""
     faiss, step = load_faiss(), _STEP_ROWS["ivf"]
     best = faiss.ResultHeap(len(queries), count, keep_max=True)
     for start in range(0, len(vectors), step):
         pause()
         # faiss.knn is many times slower for so few queries.
-        scores = queries @ vectors[start : start + step].T
+        rows = vectors[start : start + step].astype(np.float32, copy=False)
+        scores = queries @ rows.T
+        scores /= np.maximum(np.sqrt(np.vecdot(rows, rows)), np.float32(1e-30))
         best.heaps.addn(scores.shape[1], faiss.swig_ptr(scores), start)
     best.finalize()
     return best.D, best.I
@@ -160,6 +168,8 @@ def _centres(sample: Floats, count: int, pause: Pause, move: Move | None) -> Any
             means.index = move(means.index)
         total = means.train(sample, init_centroids=centres)
         centres = means.centroids
+    members = np.bincount(means.index.search(sample, 1)[1][:, 0], minlength=count)
+    centres = centres[members >= min(_CENTRE_ROWS_MIN, members.max())]
     index = faiss.IndexFlatIP(sample.shape[1])
     # One factor for all changes no row's list, and this one leaves the least for the codes to describe.
     index.add(centres * np.float32(max(total / len(sample), 0.01)))

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from worlddb_kernels.ann import Method, Pause, Proposer, even, has_faiss, load_faiss
-from worlddb_kernels.arrays import Floats, Integers, Ordinals
+from worlddb_kernels.ann import NOBODY, Method, Pause, Proposer, even, has_faiss, load_faiss
+from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
+from worlddb_kernels.metrics import unit_rows
 
 # The most results and lists that a GPU index takes.
 _SEARCH_MAX = 2048
@@ -28,7 +29,7 @@ def has_gpu() -> bool:
     return bool(load_faiss().get_num_gpus())
 
 
-def build_on_gpu(method: Method, vectors: Floats, rows: Integers, owners: Ordinals, pause: Pause) -> Proposer | None:
+def build_on_gpu(method: Method, vectors: Rows, rows: Integers, owners: Ordinals, pause: Pause) -> Proposer | None:
     """Return a CPU index of all the vectors, trained on `rows`, or None for a graph where there is no cuVS."""
     faiss, resources = load_faiss(), _resources()
     if method == "hnsw":
@@ -49,11 +50,12 @@ def build_on_gpu(method: Method, vectors: Floats, rows: Integers, owners: Ordina
 class GpuLists(Proposer):
     """The same lists with finer codes, a byte a dimension, so what was calibrated for them holds here too."""
 
-    def __init__(self, lists: Proposer, vectors: Floats, owners: Ordinals) -> None:
+    def __init__(self, lists: Proposer, vectors: Rows, owners: Ordinals) -> None:
         faiss, self._resources, self._turn = load_faiss(), _resources(), threading.Lock()
         centres, product = faiss.clone_index(lists.index.quantizer), faiss.METRIC_INNER_PRODUCT
         empty = faiss.IndexIVFScalarQuantizer(centres, centres.d, lists.lists, faiss.ScalarQuantizer.QT_8bit, product)
-        empty.train(even(np.ascontiguousarray(vectors[:: max(1, len(vectors) // _SAMPLE_ROWS)])))
+        rows = np.flatnonzero(owners != NOBODY)
+        empty.train(even(unit_rows(vectors[rows[:: max(1, len(rows) // _SAMPLE_ROWS)]])))
         super().__init__("ivf", faiss.index_cpu_to_gpu(self._resources, 0, empty))
         self.add(vectors, owners, lambda: None)
 
@@ -63,8 +65,8 @@ class GpuLists(Proposer):
             return super().propose(query, min(count, _SEARCH_MAX), min(effort, _SEARCH_MAX))
 
 
-def _graph(resources: Any, vectors: Floats, owners: Ordinals) -> Proposer:
-    faiss, rows = load_faiss(), even(vectors)
+def _graph(resources: Any, vectors: Rows, owners: Ordinals) -> Proposer:
+    faiss, rows, owners = load_faiss(), even(unit_rows(vectors[owners != NOBODY])), owners[owners != NOBODY]
     built = faiss.GpuIndexCagra(resources, rows.shape[1], faiss.METRIC_INNER_PRODUCT)
     built.train(rows)
     # An id map takes only an empty index.

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worlddb_kernels.ann import Pause, Proposer, nearest_rows
-from worlddb_kernels.arrays import Floats, Integers, Ordinals
+from worlddb_kernels.ann import NOBODY, Pause, Proposer, nearest_rows
+from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
+from worlddb_kernels.metrics import unit_rows
 from worlddb_kernels.numpy_backend import NumpyKernels
 
 RECALL_WANTED = 0.97
@@ -33,21 +34,22 @@ class Setting(NamedTuple):
     cost: int
 
 
-def split_rows(count: int) -> tuple[Integers, Integers]:
+def split_rows(owners: Ordinals) -> tuple[Integers, Integers]:
     """Return the rows that will serve as queries, and the others, on which an index may be trained."""
-    rows = np.random.default_rng(0).permutation(count)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(owners != NOBODY))
     return rows[:_QUERIES], rows[_QUERIES:]
 
 
 def calibrate(
-    proposer: Proposer, vectors: Floats, spans: Ordinals, owners: Ordinals, queries: Integers, pause: Pause
+    proposer: Proposer, vectors: Rows, spans: Ordinals, owners: Ordinals, queries: Integers, pause: Pause
 ) -> list[Setting]:
     """Return for each depth the cheapest setting that keeps recall or, if there is none, the most thorough.
 
     A query's own node counts neither as wanted nor as found.
     """
-    scores, rows = nearest_rows(vectors, vectors[queries], _DEPTHS[-1] + _OWN_ROWS, pause)
-    is_other = owners[rows] != owners[queries, None]
+    asked = unit_rows(vectors[queries])
+    scores, rows = nearest_rows(vectors, asked, _DEPTHS[-1] + _OWN_ROWS, pause)
+    is_other = (owners[rows] != owners[queries, None]) & (owners[rows] != NOBODY)
     kernels, settings = NumpyKernels(), list[Setting]()
 
     def recall_by_count(depth: int, effort: int, most: int) -> Floats:
@@ -57,13 +59,13 @@ def calibrate(
             true_nodes = np.unique(owners[rows[place][is_other[place]][:depth]])
             if not len(true_nodes):
                 continue
-            nodes, firsts = np.unique(proposer.propose(vectors[row], most, effort)[0], return_index=True)
+            nodes, firsts = np.unique(proposer.propose(asked[place], most, effort)[0], return_index=True)
             is_hit = np.isin(nodes, true_nodes)
             last_score, next_scores = scores[place][is_other[place]][:depth][-1], scores[place][is_other[place]][depth:]
             if not len(next_scores) or next_scores[0] >= last_score - _TIE:
                 # Among equals, any will do.
-                real = (nodes >= 0) & (nodes != owners[row])
-                exact = kernels.scan(vectors, spans, nodes[real].astype(np.uint32), vectors[row])
+                real = (nodes >= 0) & (nodes != NOBODY) & (nodes != owners[row])
+                exact = kernels.scan(vectors, spans, nodes[real].astype(np.uint32), asked[place], "cosine")
                 is_hit[real] = exact >= last_score - _TIE
             found[np.sort(firsts[is_hit])[: len(true_nodes)]] += 1
             wanted += len(true_nodes)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.records import Packed, Postings
 from worlddb_kernels.scopes import SPAN_OUTSIDE as SPAN_OUTSIDE
@@ -15,18 +15,22 @@ from worlddb_kernels.scopes import Scope, Table
 POSTINGS_OUTSIDE = "A term's start and end lie outside its postings."
 SEGMENT_OUTSIDE = "The bounds fall or lie outside rows, or a row lies outside vectors."
 
-_FLOAT32, _INT64, _UINT8, _UINT32 = map(np.dtype, ("float32", "int64", "uint8", "uint32"))
+_FLOAT16, _FLOAT32, _INT64, _UINT8, _UINT32 = map(np.dtype, ("float16", "float32", "int64", "uint8", "uint32"))
 
 
-def check_scan(vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> None:
+def check_rows(vectors: Rows, dimensions: int) -> None:
+    _check_array("vectors", vectors, _FLOAT16 if vectors.dtype == _FLOAT16 else _FLOAT32, (len(vectors), dimensions))
+
+
+def check_scan(vectors: Rows, spans: Ordinals, nodes: Ordinals, query: Floats) -> None:
     _check_array("query", query, _FLOAT32, (query.size,))
-    _check_array("vectors", vectors, _FLOAT32, (len(vectors), query.size))
+    check_rows(vectors, query.size)
     _check_array("spans", spans, _UINT32, (len(spans), 2))
     _check_array("nodes", nodes, _UINT32, (nodes.size,))
 
 
 def check_batch(table: Table, scopes: Sequence[Scope], queries: Floats, k: int) -> None:
-    _check_array("vectors", table.vectors, _FLOAT32, (len(table.vectors), table.vectors.shape[-1]))
+    check_rows(table.vectors, table.vectors.shape[-1])
     _check_array("spans", table.spans, _UINT32, (len(table.spans), 2))
     _check_array("queries", queries, _FLOAT32, (len(scopes), table.vectors.shape[1]))
     _check_k(k)
@@ -37,7 +41,7 @@ def check_top_k(scores: Floats, k: int) -> None:
     _check_k(k)
 
 
-def check_codes(codebook: Codebook, codes: Bytes, vectors: Floats, k: int) -> None:
+def check_codes(codebook: Codebook, codes: Bytes, vectors: Rows, k: int) -> None:
     if codebook.dimensions != vectors.shape[1]:
         raise ValueError(f"The codebook has {codebook.dimensions} dimensions, but vectors have {vectors.shape[1]}.")
     _check_array("codes", codes, _UINT8, (len(vectors), codebook.code_bytes))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from worlddb_kernels import checks
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.metrics import Metric
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.records import Matches, Packed, Postings
 from worlddb_kernels.scopes import Scope, Table
@@ -13,13 +14,13 @@ from worlddb_kernels.scopes import Scope, Table
 class Kernels(Protocol):
     """Ranking within a scope, and pooling.
 
-    `nodes` is the scope: sorted, unique node numbers. `vectors` holds unit rows, and `spans[node]` is the first row
+    `nodes` is the scope: sorted, unique node numbers. `vectors` holds the rows, and `spans[node]` is the first row
     and the row count of that node. Arrays are C-contiguous and may be read-only. A wrong type or shape, or an index
     outside its array, raises `ValueError`.
     """
 
-    def scan(self, vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
-        """Return each node's best dot product, or -inf if it has no rows. The scope never changes a score's bits."""
+    def scan(self, vectors: Rows, spans: Ordinals, nodes: Ordinals, query: Floats, metric: Metric = "dot") -> Floats:
+        """Return each node's best score, or -inf if it has no rows. The scope never changes a score's bits."""
 
     def top_k(self, scores: Floats, k: int) -> Integers:
         """Return the positions of the `k` best scores, best first, ties to the lower. -inf and NaN are left out."""
@@ -27,20 +28,24 @@ class Kernels(Protocol):
     def nearest_many(
         self, table: Table, scopes: Sequence[Scope], queries: Floats, k: int
     ) -> list[tuple[Ordinals, Floats]]:
-        """Return for each unit query the `k` best nodes of its own scope, and their scores, just as found here."""
+        """Return for each unit query the `k` best nodes of its own scope, and their cosines, just as found here."""
         checks.check_batch(table, scopes, queries, k)
         found = []
         for scope, query in zip(scopes, queries, strict=True):
-            scores = self.scan(table.vectors, table.spans, scope.nodes, query)
+            scores = self.scan(table.vectors, table.spans, scope.nodes, query, "cosine")
             best = self.top_k(scores, k)
             found.append((scope.nodes[best], scores[best]))
         return found
+
+    def encode(self, codebook: Codebook, rows: Rows) -> Bytes:
+        """As `Codebook.encode`, but for rounding."""
+        return codebook.encode(rows)
 
     def search_codes(
         self,
         codebook: Codebook,
         codes: Bytes,
-        vectors: Floats,
+        vectors: Rows,
         spans: Ordinals,
         nodes: Ordinals,
         query: Floats,
@@ -49,8 +54,9 @@ class Kernels(Protocol):
     ) -> tuple[Ordinals, Floats, Ordinals]:
         """Return the `k` best nodes, their scores as `scan` gives them, and every node whose rows were read, sorted.
 
-        `codes` is `codebook.encode(vectors)`. Rows are read only where the codes cannot rule a node out, so hard data
-        costs time and not recall. `packed` is read in place of `codes`, and changes no result.
+        `codes` is `codebook.encode(vectors)`, and the metric is the codebook's. Rows are read only where the codes
+        cannot rule a node out, so hard data costs time and not recall. `packed` is read in place of `codes`, and
+        changes no result.
         """
 
     def bm25(

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worlddb_kernels import checks, tuning
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.metrics import Metric, compare
 from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
 from worlddb_kernels.interface import Kernels
 from worlddb_kernels.records import Matches, Packed, Postings
@@ -19,11 +20,10 @@ _CHUNK_FLOATS = 1 << 18
 class NumpyKernels(Kernels):
     """Needs no compiler, so it is also the quickest to start."""
 
-    def scan(self, vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
+    def scan(self, vectors: Rows, spans: Ordinals, nodes: Ordinals, query: Floats, metric: Metric = "dot") -> Floats:
         checks.check_scan(vectors, spans, nodes, query)
         rows, counts = rows_of(spans, nodes, len(vectors))
-        # Not a matrix product: BLAS rounds a row differently according to the rows around it.
-        scores = [(vectors[chunk] * query).sum(axis=1) for chunk in _chunks(rows, len(query))]
+        scores = [compare(vectors[chunk], query, metric) for chunk in _chunks(rows, len(query))]
         return _best_per_node(np.concatenate(scores), counts)
 
     def top_k(self, scores: Floats, k: int) -> Integers:
@@ -38,7 +38,7 @@ class NumpyKernels(Kernels):
         self,
         codebook: Codebook,
         codes: Bytes,
-        vectors: Floats,
+        vectors: Rows,
         spans: Ordinals,
         nodes: Ordinals,
         query: Floats,
@@ -54,9 +54,9 @@ class NumpyKernels(Kernels):
         for errors in (tuning.STANDARD_ERRORS, tuning.STANDARD_ERRORS_IF_SHARED):
             ceilings = _ceilings(codebook, *scope, query, errors)
             read[self.top_k(ceilings, tuning.first_round_size(k))] = True
-            scores[read] = self.scan(vectors, spans, nodes[read], query)
+            scores[read] = self.scan(vectors, spans, nodes[read], query, codebook.metric)
             doubtful = (ceilings >= scores[self.top_k(scores, k)].min(initial=np.inf)) & ~read
-            scores[doubtful] = self.scan(vectors, spans, nodes[doubtful], query)
+            scores[doubtful] = self.scan(vectors, spans, nodes[doubtful], query, codebook.metric)
             read |= doubtful
             if not len(best := self.top_k(scores, k)):
                 break
@@ -136,7 +136,9 @@ def _ceilings(
 ) -> Floats:
     """Return a score that each node is unlikely to exceed. The query is not rounded here, as it is for popcounts."""
     rows, counts = rows_of(spans, nodes, len(codes))
-    (along,), (rest,) = codebook.split(query[None])
+    placed = codebook.place_query(query)
+    (along,), (rest,) = codebook.split(placed[None])
+    along += codebook.lift
     margin = errors * np.sqrt(tuning.SIGN_LOSS * (rest @ rest))
     ceilings = []
     for chunk in _chunks(rows, codebook.bits):
@@ -144,7 +146,9 @@ def _ceilings(
         bits = np.unpackbits(records[:, :-FACTOR_BYTES], axis=1, bitorder="little")
         row_along, scale = records[:, -FACTOR_BYTES:].view("<f4").T
         ceilings.append(row_along * along + scale * (2 * (bits @ rest) - rest.sum() + margin) + tuning.ROUNDING_SLACK)
-    return _best_per_node(np.concatenate(ceilings), counts)
+    best = _best_per_node(np.concatenate(ceilings), counts)
+    codebook.to_scores(best, query)
+    return best
 
 
 def _match(part: Postings, term: int, nodes: Ordinals) -> tuple[Integers, Floats]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worlddb_kernels.arrays import Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Integers, Ordinals, Rows
 
 SPAN_OUTSIDE = "A node lies outside spans, or its rows lie outside vectors."
 
@@ -13,7 +13,7 @@ SPAN_OUTSIDE = "A node lies outside spans, or its rows lie outside vectors."
 class Table(NamedTuple):
     """Tables of one `name` differ only in how many rows and spans they have, so a device is sent each row once."""
 
-    vectors: Floats
+    vectors: Rows
     spans: Ordinals
     name: Hashable
 

@@ -35,7 +35,7 @@ def test_an_index_read_from_bytes_proposes_the_same_owners(method):
 
 def test_copies_of_one_row_do_not_count_as_misses():
     vectors, owners = np.tile(unit_noise(20, 16), (60, 1)), np.arange(1200, dtype=np.uint32)
-    queries, others = split_rows(1200)
+    queries, others = split_rows(owners)
     proposer = Proposer.train("ivf", vectors, others, lambda: None)
     proposer.add(vectors, owners, lambda: None)
     spans = np.stack([owners, np.ones_like(owners)], axis=1)

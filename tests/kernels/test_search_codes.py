@@ -112,7 +112,7 @@ def test_results_are_the_exact_best_of_the_nodes_read(kernels, dimensions):
         assert (found.dtype, scores.dtype, rescored.dtype) == (np.uint32, np.float32, np.uint32)
         assert rescored.tolist() == np.intersect1d(rescored, nodes).tolist()
         assert len(found) == min(k, np.count_nonzero(spans[nodes, 1]))
-        exact = kernels.scan(vectors, spans, rescored, query)
+        exact = kernels.scan(vectors, spans, rescored, query, "cosine")
         best = kernels.top_k(exact, k)
         assert (found.tolist(), scores.tobytes()) == (rescored[best].tolist(), exact[best].tobytes())
 

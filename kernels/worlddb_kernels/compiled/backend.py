@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from worlddb_kernels import checks, tuning
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.metrics import METRICS, Metric
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
-from worlddb_kernels.compiled import estimates, pooling, ranking, words
+from worlddb_kernels.compiled import coding, estimates, pooling, ranking, words
 from worlddb_kernels.interface import Kernels
 from worlddb_kernels.records import Matches, Packed, Postings
 
@@ -15,10 +16,10 @@ from worlddb_kernels.records import Matches, Packed, Postings
 class NumbaKernels(Kernels):
     """Single-threaded SIMD kernels that release the GIL. It holds no state, so threads may share it."""
 
-    def scan(self, vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats) -> Floats:
+    def scan(self, vectors: Rows, spans: Ordinals, nodes: Ordinals, query: Floats, metric: Metric = "dot") -> Floats:
         checks.check_scan(vectors, spans, nodes, query)
         scores = np.empty(len(nodes), np.float32)
-        if not ranking.scan(vectors, spans, nodes, query, scores):
+        if not ranking.scan(vectors.view(np.uint8), spans, nodes, query, METRICS.index(metric), scores):
             raise ValueError(checks.SPAN_OUTSIDE)
         return scores
 
@@ -27,11 +28,19 @@ class NumbaKernels(Kernels):
         best = np.empty(min(k, len(scores)), np.int64)
         return best[: ranking.top_k(scores, best)] if len(best) else best
 
+    def encode(self, codebook: Codebook, rows: Rows) -> Bytes:
+        checks.check_rows(rows, codebook.dimensions)
+        codes, room = np.empty((len(rows), codebook.code_bytes), np.uint8), np.empty((2, codebook.bits), np.float32)
+        placing = codebook.centre, np.float32(codebook.size), METRICS.index(codebook.metric)
+        records = codes.view(np.uint32), codes.view(np.float32)
+        coding.encode(*_rotation(codebook), *placing, rows.view(np.uint8), room, *records)
+        return codes
+
     def search_codes(
         self,
         codebook: Codebook,
         codes: Bytes,
-        vectors: Floats,
+        vectors: Rows,
         spans: Ordinals,
         nodes: Ordinals,
         query: Floats,
@@ -101,7 +110,7 @@ def _match(parts: Sequence[Postings], nodes: Ordinals, frequencies: Integers) ->
 def _search(
     codebook: Codebook,
     scope: Packed,
-    vectors: Floats,
+    vectors: Rows,
     spans: Ordinals,
     nodes: Ordinals,
     query: Floats,
@@ -116,7 +125,8 @@ def _search(
     if k == 0:
         return np.empty(0, np.uint32), np.empty(0, np.float32), np.empty(0, np.uint32)
     first, best = np.empty(tuning.first_round_size(k), np.int64), np.empty(k, np.int64)
-    count, found = ranking.rescore(vectors, spans, nodes, query, ceilings, first, best, node_room, score_room)
+    compared = vectors.view(np.uint8), spans, nodes, query, METRICS.index(codebook.metric)
+    count, found = ranking.rescore(*compared, ceilings, first, best, node_room, score_room)
     if count < 0:
         raise ValueError(checks.SPAN_OUTSIDE)
     rescored, best = node_room[0, :count].copy(), best[:found]
@@ -125,7 +135,12 @@ def _search(
 
 def _fill_ceilings(codebook: Codebook, scope: Packed, query: Floats, errors: float, ceilings: Floats) -> None:
     bits = codebook.bits
-    rotation = codebook.direction, codebook.flips, mixer(GROUP), mixer(bits // GROUP)
-    room, planes = np.zeros((2, bits), np.float32), np.zeros(tuning.PLANES * bits // 64, np.int64)
-    if not estimates.ceilings_kernel(bits // 64)(*rotation, *scope, query, errors, room, planes, ceilings):
+    asked = codebook.place_query(query), np.float32(codebook.lift), errors
+    room, planes = np.empty((2, bits), np.float32), np.zeros(tuning.PLANES * bits // 64, np.int64)
+    if not estimates.ceilings_kernel(bits // 64)(*_rotation(codebook), *scope, *asked, room, planes, ceilings):
         raise ValueError(checks.SPAN_OUTSIDE)
+    codebook.to_scores(ceilings, query)
+
+
+def _rotation(codebook: Codebook) -> tuple[Floats, Floats, Floats]:
+    return codebook.direction, codebook.flips, mixer(codebook.bits // GROUP)

@@ -7,7 +7,8 @@ import numpy as np
 from numba import types
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
-from worlddb_kernels.codebook import FACTOR_BYTES, GROUP
+from worlddb_kernels.codebook import FACTOR_BYTES
+from worlddb_kernels.compiled.coding import ROTATION, split
 from worlddb_kernels.compiled.intrinsics import float_at, plane_distance, prefetch, word_at
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 from worlddb_kernels.tuning import LEVEL_STEP, PLANES, ROUNDING_SLACK, SIGN_LOSS
@@ -25,30 +26,32 @@ def ceilings_kernel(words: int) -> Callable[..., bool]:
     record_bytes = 8 * words + FACTOR_BYTES
 
     @kernel(
-        *(reads("float32"), reads("float32", 2), reads("float32", 2), reads("float32", 2)),
+        *ROTATION,
         *(reads("uint8", 2), reads("uint32", 2), reads("uint32"), reads("float32")),
-        types.float64,
+        *(types.float32, types.float64),
         *(writes("float32", 2), writes("int64"), writes("float32")),
     )
     def fill_ceilings(
         direction: Floats,
         flips: Floats,
-        within: Floats,
         across: Floats,
         codes: Bytes,
         spans: Ordinals,
         nodes: Ordinals,
         query: Floats,
+        lift: np.float32,
         errors: float,
         room: Floats,
         planes: Integers,
         ceilings: Floats,
     ) -> bool:
-        """Fill `ceilings`, `errors` standard errors above the estimates. `room` and `planes` start as zeros.
+        """Fill `ceilings`, `errors` standard errors above the estimates. `planes` starts as zeros.
 
         Return False if a node or a row is out of bounds.
         """
-        along = _split(query, direction, flips, within, across, room)
+        for index in range(len(query)):
+            room[0, index] = query[index]
+        along = split(direction, flips, across, room) + lift
         gain, offset = _round_to_planes(room, planes, errors)
         for start in range(0, len(nodes), _BLOCK):
             row = _run_start(spans, nodes, start)
@@ -100,29 +103,6 @@ def _ceiling(
     distance = np.float32(plane_distance(codes, record, planes, words))
     row_along, scale = float_at(codes, record + 8 * words), float_at(codes, record + 8 * words + 4)
     return np.float32(row_along * along + scale * (offset - gain * distance) + np.float32(ROUNDING_SLACK))
-
-
-@step
-def _split(query: Floats, direction: Floats, flips: Floats, within: Floats, across: Floats, room: Floats) -> np.float32:
-    """Do as `Codebook.split`, leaving the rest in `room[0]`."""
-    along = np.float32(0)
-    for index in range(len(query)):
-        along += query[index] * direction[index]
-    for index in range(len(query)):
-        room[0, index] = query[index] - along * direction[index]
-    for turn in range(len(flips)):
-        for index in range(room.shape[1]):
-            value, room[0, index] = room[0, index] * flips[turn, index], 0
-            for lane in range(GROUP):
-                room[1, np.uint64(index // GROUP * GROUP + lane)] += value * within[np.uint64(index % GROUP), lane]
-        for target in range(len(across)):
-            for source in range(len(across)):
-                weight = across[target, source]
-                for lane in range(GROUP):
-                    room[0, np.uint64(target * GROUP + lane)] += weight * room[1, np.uint64(source * GROUP + lane)]
-        for index in range(room.shape[1]):
-            room[1, index] = 0
-    return along
 
 
 @step

@@ -1,9 +1,10 @@
 """Exact scores and the best k of them: for a whole scope, or for the nodes that their ceilings leave in doubt."""
 
 import numpy as np
+from numba import types
 
-from worlddb_kernels.arrays import Floats, Integers, Ordinals
-from worlddb_kernels.compiled.intrinsics import BLOCK, block_reaching, dot, popcount, prefetch
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.compiled.intrinsics import BLOCK, block_reaching, compare, popcount, prefetch
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 
 _LINE_BYTES = 64
@@ -13,13 +14,14 @@ _PREFETCH_BYTES_MAX = 2048
 _BANDS = 3
 _LOWEST = np.finfo(np.float32).min
 
-_SCOPE = (reads("float32", 2), reads("uint32", 2), reads("uint32"), reads("float32"))
+# Vectors come as bytes, since numba has no float16.
+_SCOPE = (reads("uint8", 2), reads("uint32", 2), reads("uint32"), reads("float32"), types.int64)
 
 
 @kernel(*_SCOPE, writes("float32"))
-def scan(vectors: Floats, spans: Ordinals, nodes: Ordinals, query: Floats, scores: Floats) -> bool:
+def scan(vectors: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats, metric: int, scores: Floats) -> bool:
     """Fill `scores`. Return False if a node or a row is out of bounds."""
-    return _score(vectors, spans, nodes, len(nodes), query, scores)
+    return _score(vectors, spans, nodes, len(nodes), query, metric, scores)
 
 
 @kernel(reads("float32"), writes("int64"))
@@ -30,10 +32,11 @@ def top_k(scores: Floats, best: Integers) -> int:
 
 @kernel(*_SCOPE, writes("float32"), writes("int64"), writes("int64"), writes("uint32", 2), writes("float32", 2))
 def rescore(
-    vectors: Floats,
+    vectors: Bytes,
     spans: Ordinals,
     nodes: Ordinals,
     query: Floats,
+    metric: int,
     ceilings: Floats,
     first: Integers,
     best: Integers,
@@ -54,7 +57,7 @@ def rescore(
     count = found = 0
     for band in range(_BANDS):
         added = _take_band(ceilings, level, nodes, band_nodes)
-        if not _score(vectors, spans, band_nodes, added, query, band_scores):
+        if not _score(vectors, spans, band_nodes, added, query, metric, band_scores):
             return -1, 0
         _merge(rescored, scores, count, band_nodes, band_scores, added)
         count += added
@@ -96,8 +99,8 @@ def _merge(nodes: Ordinals, scores: Floats, count: int, new_nodes: Ordinals, new
 
 
 @step
-def _score(vectors: Floats, spans: Ordinals, nodes: Ordinals, count: int, query: Floats, scores: Floats) -> bool:
-    row_bytes = 4 * len(query)
+def _score(vectors: Bytes, spans: Ordinals, nodes: Ordinals, count: int, query: Floats, metric: int, scores: Floats) -> bool:
+    row_bytes = vectors.shape[1]
     for position in range(count):
         if position + 4 * _NODES_AHEAD < count:
             prefetch(spans, 8 * nodes[position + 4 * _NODES_AHEAD])
@@ -113,7 +116,7 @@ def _score(vectors: Floats, spans: Ordinals, nodes: Ordinals, count: int, query:
         for row in range(first, first + spans[node, 1]):
             if row >= len(vectors):
                 return False
-            score = dot(vectors, row, query, len(query))
+            score = compare(vectors, row, row_bytes, query, len(query), metric)
             best = score if score > best else best
         scores[position] = best
     return True

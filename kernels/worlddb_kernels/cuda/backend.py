@@ -56,7 +56,7 @@ class CudaKernels(NumbaKernels):
                 waiting, proposed, zip(*split_keys(proposed), strict=True), strict=True
             ):
                 nodes = scopes[each].owners(table, np.sort(best[keys > 0]))
-                scores = self.scan(table.vectors, table.spans, nodes, queries[each])
+                scores = self.scan(table.vectors, table.spans, nodes, queries[each], "cosine")
                 order = self.top_k(scores, k)
                 if len(rows[each]) <= depth or (len(order) == k and scores[order[-1]] > rough[-1] + _HALF_ERROR):
                     found[each] = nodes[order], scores[order]

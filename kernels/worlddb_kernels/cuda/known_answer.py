@@ -15,8 +15,8 @@ def check_known_answer(kernels: CudaKernels) -> None:
     vectors = np.random.default_rng(0).standard_normal((_ROWS, _DIMENSIONS), np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     rows = np.arange(_ROWS, dtype=np.uint32)
-    table = Table(vectors, np.stack([rows, np.ones_like(rows)], axis=1), "known answer")
-    for count in (3, 20):
+    for count, dtype in ((3, np.float32), (20, np.float16)):
+        table = Table((3 * vectors).astype(dtype), np.stack([rows, np.ones_like(rows)], axis=1), dtype)
         scopes = [rows[::50], *(rows[query % 2 :: 2] for query in range(1, count))]
         found, scores = split_keys(kernels.propose(table, scopes, vectors[:count], _DEPTH))
         for scope, query, own_rows, own_scores in zip(scopes, vectors, found, scores, strict=False):

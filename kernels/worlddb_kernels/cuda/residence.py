@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worlddb_kernels.arrays import Floats, Ordinals
+from worlddb_kernels.arrays import Ordinals, Rows
 from worlddb_kernels.cuda.launching import Gpu, OnDevice
 
 TILE_ROWS = 256
@@ -38,11 +38,11 @@ def padded(dimensions: int) -> int:
     return -(-dimensions // 32) * 32
 
 
-def narrow(gpu: Gpu, rows: Floats, halves: OnDevice) -> None:
-    """Convert on the device, which is many times quicker at it."""
+def narrow(gpu: Gpu, rows: Rows, halves: OnDevice) -> None:
+    """Scale and convert on the device, which is many times quicker at it."""
     width = halves.shape[1] // 8
-    blocks = -(-len(rows) * 4 * width // 256)
-    gpu.launch("scoring:narrow", (blocks,), 256, gpu.upload(rows), len(rows), rows.shape[1], width, halves)
+    blocks, is_half = -(-len(rows) // 8), rows.dtype == np.float16
+    gpu.launch("scoring:narrow", (blocks,), 256, gpu.upload(rows), is_half, len(rows), rows.shape[1], width, halves)
 
 
 class Residence:
@@ -61,7 +61,7 @@ class Residence:
     def rows_that_fit(self, dimensions: int) -> int:
         return self.budget.rows_bytes // (2 * padded(dimensions))
 
-    def slabs(self, vectors: Floats, name: Hashable, wanted: list[tuple[int, int]]) -> Iterator[Slab]:
+    def slabs(self, vectors: Rows, name: Hashable, wanted: list[tuple[int, int]]) -> Iterator[Slab]:
         """Yield the resident rows, and then in one buffer, in turn, the slabs that overlap a `wanted` range."""
         if name != self.name:
             self.clear()
@@ -97,7 +97,7 @@ class Residence:
             self._scopes_bytes -= _weight(*self._scopes.popitem(last=False)[1])
         return copy
 
-    def _reach(self, vectors: Floats, count: int) -> Slab:
+    def _reach(self, vectors: Rows, count: int) -> Slab:
         slab, self._slab = self._slab, None
         if slab is None or len(slab.halves) < count:
             most = self.rows_that_fit(vectors.shape[1])
@@ -117,7 +117,7 @@ class Residence:
         self._slab = slab
         return slab
 
-    def _fill(self, halves: OnDevice, rows: Floats) -> None:
+    def _fill(self, halves: OnDevice, rows: Rows) -> None:
         step = max(1, min(self.budget.work_bytes, 64 << 20) // rows.strides[0])
         for first in range(0, len(rows), step):
             narrow(self._gpu, rows[first : first + step], halves[first:])

@@ -3,14 +3,29 @@
 #define TILE_ROWS 256
 #define NO_ROW 0xffffffffu
 
-// One thread for each pair of halves. Rows are padded with zeros.
-extern "C" __global__ void narrow(const float* rows, u32 count, u32 dimensions, u32 width, u32* halves) {
-    u64 place = (u64)blockIdx.x * blockDim.x + threadIdx.x;
-    u64 row = place / (4 * width);
+__device__ __forceinline__ float value_at(const void* rows, u32 is_half, u64 place) {
+    if (!is_half) return ((const float*)rows)[place];
+    float value, unused;
+    widen_pair(((const unsigned short*)rows)[place], value, unused);
+    return value;
+}
+
+// A warp brings one row to length 1, and pads it with zeros.
+extern "C" __global__ void narrow(const void* rows, u32 is_half, u32 count, u32 dimensions, u32 width, u32* halves) {
+    const u64 row = ((u64)blockIdx.x * blockDim.x + threadIdx.x) / 32, first = row * dimensions;
     if (row >= count) return;
-    u32 column = 2 * (u32)(place % (4 * width));
-    const float* values = rows + row * dimensions + column;
-    halves[place] = narrow_pair(column < dimensions ? values[0] : 0.0f, column + 1 < dimensions ? values[1] : 0.0f);
+    float squares = 0.0f;
+    for (u32 column = threadIdx.x % 32; column < dimensions; column += 32) {
+        const float value = value_at(rows, is_half, first + column);
+        squares += value * value;
+    }
+    squares = sum_of_lanes(squares, 32);
+    const float scale = squares > 0.0f ? 1.0f / sqrtf(squares) : 0.0f;
+    for (u32 pair = threadIdx.x % 32; pair < 4 * width; pair += 32) {
+        const float low = 2 * pair < dimensions ? value_at(rows, is_half, first + 2 * pair) : 0.0f;
+        const float high = 2 * pair + 1 < dimensions ? value_at(rows, is_half, first + 2 * pair + 1) : 0.0f;
+        halves[row * 4 * width + pair] = narrow_pair(scale * low, scale * high);
+    }
 }
 
 // A warp finds the best score that each of its 8 * COLUMNS queries may see in one tile of rows. The k best rows lie in

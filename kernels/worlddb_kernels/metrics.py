@@ -1,0 +1,29 @@
+"""How a stored row is compared with a query. Rows are kept as they came, in float32 or float16."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from worlddb_kernels.arrays import Floats, Rows
+
+# Higher is nearer: "l2" is minus the Euclidean distance. "cosine" takes a unit query, and gives a row of zeros 0.
+Metric = Literal["dot", "cosine", "l2"]
+METRICS: tuple[Metric, ...] = get_args(Metric)
+
+
+def unit_rows(rows: Rows) -> Floats:
+    """A row of zeros stays so."""
+    wide = rows.astype(np.float32, copy=False)
+    lengths = np.sqrt(np.vecdot(wide, wide))[..., None]
+    unit: Floats = wide / np.where(lengths, lengths, 1)
+    return unit
+
+
+def compare(rows: Rows, query: Floats, metric: Metric) -> Floats:
+    # Not a matrix product: BLAS rounds a row differently according to the rows around it.
+    wide = rows.astype(np.float32, copy=False)
+    scores: Floats = (np.square(wide - query) if metric == "l2" else wide * query).sum(axis=1)
+    if metric == "cosine":
+        lengths = np.sqrt(np.square(wide).sum(axis=1))
+        scores /= np.where(lengths, lengths, 1)
+    return 0 - np.sqrt(scores) if metric == "l2" else scores
