@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from worlddb.results import Edge, Entity, Head, MergeStatus
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.values import Value
+from worlddb_ledger.vectors import DEFAULT
 
 Path = tuple[str, ...]
 Vectors = NDArray[np.float32]
@@ -210,6 +211,7 @@ class Search(Request, frozen=True):
     asked_at: Moment | None = None
     lanes: tuple[str, ...] | None = None
     order: Order = Order()
+    space: str = DEFAULT
 
 
 class SearchWorlds(Request, frozen=True):
@@ -220,6 +222,7 @@ class SearchWorlds(Request, frozen=True):
     vector: Vectors | None
     k: int = 10
     temperature: float | None = None
+    space: str = DEFAULT
 
 
 class SearchAcross(Request, frozen=True):

@@ -7,4 +7,15 @@ from worlddb_kernels.metrics import Metric, unit_rows
 from worlddb_kernels.records import Matches, Packed, Postings
 from worlddb_kernels.scopes import Scope, Table
 
-__all__ = ["Codebook", "Kernels", "Matches", "Metric", "Packed", "Postings", "Scope", "Table", "load_kernels", "unit_rows"]
+__all__ = [
+    "Codebook",
+    "Kernels",
+    "Matches",
+    "Metric",
+    "Packed",
+    "Postings",
+    "Scope",
+    "Table",
+    "load_kernels",
+    "unit_rows",
+]

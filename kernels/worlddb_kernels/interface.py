@@ -5,8 +5,8 @@ from typing import Protocol
 
 from worlddb_kernels import checks
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
-from worlddb_kernels.metrics import Metric
 from worlddb_kernels.codebook import Codebook
+from worlddb_kernels.metrics import Metric
 from worlddb_kernels.records import Matches, Packed, Postings
 from worlddb_kernels.scopes import Scope, Table
 

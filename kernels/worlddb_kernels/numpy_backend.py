@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
-from worlddb_kernels.metrics import Metric, compare
 from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
 from worlddb_kernels.interface import Kernels
+from worlddb_kernels.metrics import Metric, compare
 from worlddb_kernels.records import Matches, Packed, Postings
 from worlddb_kernels.scopes import rows_of
 

@@ -160,7 +160,7 @@ def test_it_is_built_and_extended_in_the_background_while_searches_go_on(db, pat
     index = db._executor._store.index
     index.save()
     wait_until(lambda: not index.ann_builder.is_due() and db.stats().jobs["vector_index"].state.endswith("vectors"))
-    assert (index.view.anns["ivf"].coverage.rows, len(files(path))) == (12_400, 1)
+    assert (index.view.spaces.default.anns["ivf"].coverage.rows, len(files(path))) == (12_400, 1)
     assert recall(db.world("a"), "ivf") >= 0.95
 
 
@@ -232,8 +232,8 @@ def test_a_small_scope_never_loads_faiss_and_without_it_only_a_forced_plan_fails
 def test_closing_abandons_a_build(db, path, monkeypatch):
     started, add = threading.Event(), Proposer.add
 
-    def endless(proposer, vectors, owners, pause):
-        add(proposer, vectors, owners, pause)
+    def endless(proposer, vectors, owners, pause, first):
+        add(proposer, vectors, owners, pause, first)
         started.set()
         while True:
             pause()

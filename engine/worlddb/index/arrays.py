@@ -3,6 +3,7 @@
 import math
 import mmap
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -84,11 +85,20 @@ class Checked:
         if np.count_nonzero(passed) < len(passed):
             self._check_blocks(np.unique(blocks[~passed]))
 
-    def _check_blocks(self, blocks: Array) -> None:
+    def checksums_after(self, changed: Iterable[range]) -> bytes:
+        """Return the checksums, now that those rows have changed in the file."""
+        size, checksums = self._block_rows, self._checksums.copy()
+        blocks = np.unique([block for rows in changed for block in range(rows[0] // size, rows[-1] // size + 1)])
+        checksums[blocks] = self._sum_blocks(blocks)
+        return checksums.tobytes()
+
+    def _sum_blocks(self, blocks: Array) -> list[int]:
         raw, size = _raw(self.data), self._block_rows * self.data.strides[0]
         starts = (blocks.astype(np.int64) * size).tolist()
-        found = [_checksum(raw[start : start + size]) for start in courteously(starts, _BLOCKS_PER_TURN)]
-        if found != self._checksums[blocks].tolist():
+        return [_checksum(raw[start : start + size]) for start in courteously(starts, _BLOCKS_PER_TURN)]
+
+    def _check_blocks(self, blocks: Array) -> None:
+        if self._sum_blocks(blocks) != self._checksums[blocks].tolist():
             raise Damaged("A block does not match its checksum.")
         self._passed[blocks] = True
         self.is_whole = 0 not in self._flags

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +31,18 @@ class Column:
         return cls(Checked(np.empty(0, dtype)), None, np.empty(0, dtype), 0)
 
     @classmethod
+    def over(cls, sealed: Checked, saved: SavedColumn | None = None) -> "Column":
+        return cls(sealed, saved, np.empty((0, *sealed.data.shape[1:]), sealed.data.dtype), 0)
+
+    @classmethod
     def load(cls, folder: Path, saved: SavedColumn, dtype: DTypeLike) -> "Column":
-        sealed = Checked.at(map_file(folder / saved.file), saved.extent, dtype)
-        return cls(sealed, saved, np.empty((0, *sealed.data.shape[1:]), dtype), 0)
+        return cls.over(Checked.at(map_file(folder / saved.file), saved.extent, dtype), saved)
+
+    @property
+    def stored(self) -> SavedColumn:
+        if self.saved is None:
+            raise ValueError("This column has no file.")
+        return self.saved
 
     def __len__(self) -> int:
         return self.sealed_rows + len(self.tail)
@@ -66,6 +75,25 @@ class Column:
     def rebased(self, saved: "Column") -> "Column":
         """This column, on top of an earlier state of it that has since been saved."""
         return saved.extended(self.tail[len(saved) - self.sealed_rows :])
+
+    def overwritten(self, folder: Path, pieces: Sequence[tuple[int, Array]]) -> "Column":
+        """Put each piece at its saved row, in the file itself. An earlier manifest no longer matches those blocks."""
+        if not pieces:
+            return self
+        changed, saved = [range(first, first + len(rows)) for first, rows in pieces], self.stored
+        for each in changed:
+            # Or the new checksum would vouch for old damage.
+            self.sealed.check_range(each.start, each.stop)
+        with (folder / saved.file).open("r+b") as file:
+            for first, rows in pieces:
+                file.seek(first * self.sealed.data.strides[0])
+                file.write(rows.data)
+            file.flush()
+            os.fsync(file.fileno())
+        extent = Extent(0, saved.extent.shape, self.sealed.checksums_after(changed))
+        column = Column.load(folder, SavedColumn(saved.file, extent), self.tail.dtype)
+        column.sealed.inherit_checks(self.sealed)
+        return self.rebased(column)
 
     def save(self, folder: Path, name: str, more: Iterable[Array] = ()) -> "Column":
         """Append the tail, and then `more`, to the file. Bytes that a manifest already covers are never touched."""

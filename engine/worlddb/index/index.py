@@ -7,12 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from pyroaring import BitMap
+
 from worlddb.index.ann import Ann, Built
 from worlddb.index.ann_builder import AnnBuilder
 from worlddb.index.arrays import Damaged
 from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, save_files, write_manifest
-from worlddb.index.view import View
+from worlddb.index.space import Space
+from worlddb.index.view import View, to_ordinals
 from worlddb.jobs.scheduler import Scheduler
 from worlddb_kernels.ann import ROWS_MIN, Method
 from worlddb_ledger.errors import Unavailable
@@ -76,13 +79,12 @@ class Index:
         if (stamp := self._stamp()) != self._manifest_stamp:
             with self._advancing:
                 if (loaded := self._load(self.view.generation)) is not None:
-                    # An index that has been read in already is not read again.
-                    kept = {
-                        m: a for m, a in self.view.anns.items() if m in loaded.anns and loaded.anns[m].saved == a.saved
-                    }
-                    loaded = replace(loaded, anns=loaded.anns | kept)
+                    loaded = replace(loaded, spaces=loaded.spaces.keeping_anns(self.view.spaces))
                     self.view = self._projector.extend(loaded, max(loaded.tip, self.view.tip, key=lambda t: t.tx))
                 self._manifest_stamp = stamp
+        if self.view.spaces.remapped(self._ledger) is not self.view.spaces:
+            with self._advancing:
+                self.view = replace(self.view, spaces=self.view.spaces.remapped(self._ledger))
 
     def save(self, *, thoroughly: bool = False) -> None:
         with self._saving:
@@ -90,7 +92,7 @@ class Index:
                 with self._advancing:
                     view = self.view
                     self._fixed_segments = len(view.segments)
-                saved = save_files(view, self._folder, thoroughly=thoroughly)
+                saved = save_files(view, self._ledger, thoroughly=thoroughly)
                 write_manifest(saved, self._folder)
                 with self._advancing:
                     self.view = _rebased(self.view, saved, len(view.segments))
@@ -112,23 +114,25 @@ class Index:
                 if self.is_due_a_save() and not self._save_quietly():
                     return
 
-    def forced_ann(self, view: View, method: Method) -> Ann | None:
-        """Return that index of the view's vectors, built now if need be. Too few vectors have none."""
-        if method in view.anns or view.columns["vectors"].sealed_rows < ROWS_MIN:
-            return view.anns.get(method)
+    def forced_ann(self, space: Space, method: Method) -> Ann | None:
+        """Return that index of the space's vectors, built now if need be. Too few vectors have none."""
+        if method in space.anns or space.saved_rows < ROWS_MIN:
+            return space.anns.get(method)
         if self._ledger.read_only:
             raise Unavailable(
                 f"This store has no {method} index, and read_only=True cannot build one. "
                 f"Search once with plan={method!r} where it is open for writing, or use plan='auto'."
             )
-        self.ann_builder.ensure(method)
-        latest = self.view
-        return latest.anns.get(method) if latest.shares_vectors(view) else None
+        self.ann_builder.ensure(space.record.name, method)
+        latest = self.view.spaces.latest(space)
+        return latest and latest.anns.get(method)
 
-    def install(self, source: View, built: Built) -> None:
-        """Save an index and swap it in, unless a rebuild has replaced its vectors, some of which may be erased."""
+    def install(self, source: Space, left_out: BitMap, built: Built) -> None:
+        """Save an index and swap it in, without the nodes that were erased while it was built."""
         with self._saving:
-            if not source.shares_vectors(self.view):
+            if self.view.spaces.latest(source) is None:
+                return
+            if not built.wipe(source.saved_rows_of(to_ordinals(self.view.erased() - left_out))):
                 return
             try:
                 ann = Ann.write(self._folder, built)
@@ -137,12 +141,15 @@ class Index:
                     delete_other_files(self._folder, self.view)
                 raise self._not_saved(error) from error
             with self._advancing:
-                self.view = replace(self.view, anns=self.view.anns | {built.coverage.method: ann})
+                self.view = replace(self.view, spaces=self.view.spaces.with_ann(source.record.name, ann))
             self.save()
 
     def rebuild(self, damaged: View | None = None, start: View | None = None) -> None:
         """Project the ledger afresh, beside the view in use. Given the `damaged` view, do so only once for it."""
         with self._saving:
+            if self._ledger.read_only:
+                # A purge changes files in place, and then their checksums.
+                self.follow()
             if damaged is not None and damaged.bitmaps is not self.view.bitmaps:
                 return
             self.replace(start or View(generation=self.view.generation), self._ledger.durable, lambda _, use: use())
@@ -155,7 +162,7 @@ class Index:
                 view = self._projector.extend(view, self._next_stop(view.tip, target))
                 try:
                     if on_disk:
-                        view = save_files(view, self._folder)
+                        view = save_files(view, self._ledger)
                         delete_other_files(self._folder, view, self.view)
                 except OSError as error:
                     # Reads matter more than files: go on in memory.
@@ -235,11 +242,12 @@ class Index:
 
 
 def _tail_rows(view: View) -> int:
-    return max(len(column.tail) for column in view.columns.values())
+    return max(view.spaces.unsaved_rows, *(len(column.tail) for column in view.columns.values()))
 
 
 def _rebased(current: View, saved: View, segments_saved: int) -> View:
     """`current`, with what has been saved of it replaced by the files."""
     columns = {name: column.rebased(saved.columns[name]) for name, column in current.columns.items()}
     segments = saved.segments + current.segments[segments_saved:]
+    saved = replace(saved, spaces=current.spaces.rebased(saved.spaces))
     return replace(saved, tip=current.tip, revised_tx=current.revised_tx, columns=columns, segments=segments)

@@ -32,7 +32,6 @@ from worlddb_ledger.entries import (
 from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Tip
-from worlddb_ledger.vectors import dimensions_of, row_bytes, unpack_attachments
 from worlddb_ledger.worlds import Worlds
 
 _CHUNK_NODES = 4096
@@ -52,12 +51,12 @@ class Projector:
         for first in range(view.tip.node_count, tip.node_count, _CHUNK_NODES):
             numbers = range(first, min(first + _CHUNK_NODES, tip.node_count))
             segment, rows = self._project_nodes(numbers)
-            rows |= self._project_vectors(numbers, len(columns["vectors"]), view.generation)
             columns = columns | {name: columns[name].extended(more) for name, more in rows.items()}
             segments[fixed:] = map(merged, small_groups([*segments[fixed:], segment]))
         changes, revised_tx = self._project_changes(view, tip.tx)
         columns = columns | {name: columns[name].extended(more) for name, more in changes.items()}
-        return replace(view, tip=tip, columns=columns, segments=tuple(segments), revised_tx=revised_tx)
+        spaces = view.spaces.extended(self._reader, view.generation, tip.node_count)
+        return replace(view, tip=tip, columns=columns, segments=tuple(segments), spaces=spaces, revised_tx=revised_tx)
 
     def _project_nodes(self, numbers: range) -> tuple[Segment, dict[str, Array]]:
         tagger = Tagger(self._reader, self._worlds)
@@ -120,17 +119,6 @@ class Projector:
         }
         return rows, revised_tx
 
-    def _project_vectors(self, numbers: range, first_row: int, generation: int) -> dict[str, Array]:
-        spans = np.full((len(numbers), 2), (first_row, 0), np.uint32)
-        if (dimensions := dimensions_of(self._reader, generation)) is None:
-            return {"spans": spans}
-        attachments = [each or b"" for each in self._reader.vectors(generation, numbers)]
-        counts = np.fromiter(map(len, attachments), np.uint32) // row_bytes(dimensions)
-        spans[:, 0] += counts.cumsum(dtype=np.uint32) - counts
-        spans[:, 1] = counts
-        passages, vectors = unpack_attachments(b"".join(attachments), dimensions)
-        return {"spans": spans, "passages": passages, "vectors": unit_rows(vectors)}
-
 
 def _only_adds(entry: Entry, first_new: int) -> bool:
     """It names what is harmless, so that a new sort of entry counts as a revision."""
@@ -144,10 +132,3 @@ def _only_adds(entry: Entry, first_new: int) -> bool:
 def _gap(entry: NodeEntry) -> set[int]:
     """An erased event may have been a turn, so it keeps its place between the turns around it."""
     return {Tag.TURN_IN.of(entry.home or 0)} if entry.kind is Kind.EVENT else set()
-
-
-def unit_rows(vectors: Array) -> Array:
-    """A row of zeros, which an erased node leaves, stays so."""
-    lengths = np.sqrt(np.vecdot(vectors, vectors))
-    unit: Array = vectors / np.where(lengths, lengths, 1)[:, None]
-    return unit

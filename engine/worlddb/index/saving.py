@@ -5,28 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from worlddb.index.ann import Ann, SavedAnn
 from worlddb.index.arrays import Damaged
 from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, small_groups
+from worlddb.index.space import SavedSpace
+from worlddb.index.spaces import Spaces
 from worlddb.index.view import COLUMNS, View
 from worlddb.text.names import EXTRACTION_VERSION
 from worlddb.text.words import ANALYZER_VERSION
-from worlddb_kernels import Codebook
 from worlddb_ledger.files import replacing, sync_path
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
 
 MANIFEST = "MANIFEST"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (3, ANALYZER_VERSION, EXTRACTION_VERSION)
-
-_CODES_FROM_ROWS = 2048
-_RETRAIN_GROWTH = 4
-_TRAINING_ROWS = 4096
-_ENCODING_ROWS = 65_536
+_VERSION = (4, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 
 class _Manifest(msgspec.Struct, frozen=True):
@@ -34,10 +28,8 @@ class _Manifest(msgspec.Struct, frozen=True):
     tip: Tip
     columns: dict[str, SavedColumn]
     segments: list[SavedSegment]
-    codebook: bytes | None
-    trained_rows: int
-    generation: int = 0
-    anns: tuple[SavedAnn, ...] = ()
+    generation: int
+    spaces: list[SavedSpace]
 
 
 def load_view(ledger: Ledger) -> View:
@@ -55,16 +47,16 @@ def load_view(ledger: Ledger) -> View:
             raise Damaged("The files were made by another version, or from another ledger.")
         columns = {name: Column.load(folder, saved, COLUMNS[name]) for name, saved in manifest.columns.items()}
         segments = tuple(Segment.load(folder, saved) for saved in manifest.segments)
-        anns = {saved.coverage.method: Ann(folder, saved) for saved in manifest.anns}
+        spaces = Spaces.load(ledger, manifest.spaces)
     except (OSError, msgspec.DecodeError) as error:
         raise Damaged(str(error)) from error
-    codebook = Codebook.from_bytes(manifest.codebook) if manifest.codebook else None
     columns = View().columns | columns
-    return View(tip, columns, segments, codebook, manifest.trained_rows, manifest.generation, anns, tip.tx)
+    return View(tip, columns, segments, manifest.generation, spaces, tip.tx)
 
 
-def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:
+def save_files(view: View, ledger: Ledger, *, thoroughly: bool = False) -> View:
     """Return the same view with no tail. The files count only once `write_manifest` names them."""
+    folder = ledger.folder.index
     folder.mkdir(exist_ok=True)
     if not all((folder / name).exists() for name in _file_names(view)):
         raise Damaged("A file has been deleted.")
@@ -73,15 +65,13 @@ def save_files(view: View, folder: Path, *, thoroughly: bool = False) -> View:
     segments = [*view.segments[:saved_count], *map(merged, fewest_groups(view.segments[saved_count:]))]
     groups = fewest_groups(segments) if thoroughly else small_groups(segments)
     view = replace(view, columns=columns, segments=tuple(save_merged(group, folder) for group in groups))
-    return _with_codes(view, folder)
+    return replace(view, spaces=view.spaces.save(ledger, view.erased()))
 
 
 def write_manifest(view: View, folder: Path) -> None:
     columns = {name: column.saved for name, column in view.columns.items() if column.saved}
     segments = [segment.saved for segment in view.segments if segment.saved]
-    codebook = view.codebook.to_bytes() if view.codebook else None
-    anns = tuple(ann.saved for ann in view.anns.values())
-    manifest = _Manifest(_VERSION, view.tip, columns, segments, codebook, view.trained_rows, view.generation, anns)
+    manifest = _Manifest(_VERSION, view.tip, columns, segments, view.generation, view.spaces.saved)
     data = msgspec.msgpack.encode(manifest)
     sync_path(folder)
     with replacing(folder / MANIFEST) as file:
@@ -100,20 +90,5 @@ def delete_other_files(folder: Path, *views: View) -> None:
 
 def _file_names(view: View) -> set[str]:
     columns = {column.saved.file for column in view.columns.values() if column.saved}
-    anns = {ann.saved.column.file for ann in view.anns.values()}
-    return columns | anns | {segment.saved.file for segment in view.segments if segment.saved}
-
-
-def _with_codes(view: View, folder: Path) -> View:
-    """Encode the vectors that have no code yet, and all of them when the codebook's sample has been outgrown."""
-    vectors, codes, codebook = view.columns["vectors"].sealed, view.columns["codes"], view.codebook
-    count = len(vectors.data)
-    if count < _CODES_FROM_ROWS:
-        return view
-    if codebook is None or count >= _RETRAIN_GROWTH * view.trained_rows:
-        codebook = Codebook.train(view.columns["vectors"].take(np.arange(0, count, -(-count // _TRAINING_ROWS))))
-        codes, view = Column.empty(COLUMNS["codes"]), replace(view, codebook=codebook, trained_rows=count)
-    vectors.check_range(len(codes), count)
-    starts = range(len(codes), count, _ENCODING_ROWS)
-    codes = codes.save(folder, "codes", (codebook.encode(vectors.data[at : at + _ENCODING_ROWS]) for at in starts))
-    return replace(view, columns=view.columns | {"codes": codes})
+    of_vectors = {column.stored.file for column in view.spaces.columns()}
+    return columns | of_vectors | {segment.saved.file for segment in view.segments if segment.saved}

@@ -9,13 +9,11 @@ from numpy.typing import DTypeLike
 from pyroaring import BitMap
 
 from worlddb.cache import Cache
-from worlddb.index.ann import Ann
 from worlddb.index.arrays import Ordinals
 from worlddb.index.columns import Column
 from worlddb.index.segments import Segment
+from worlddb.index.spaces import Spaces
 from worlddb.index.traits import TRAITS
-from worlddb_kernels import Codebook
-from worlddb_kernels.ann import Method
 from worlddb_ledger.records import Tip
 
 ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")])
@@ -28,11 +26,6 @@ COLUMNS: dict[str, DTypeLike] = {
     # As "times", with the time of recording for an undated node.
     "starts": np.int64,
     "lengths": np.float32,
-    "spans": np.uint32,
-    # A row for each passage. Only saved vectors have codes.
-    "passages": np.uint32,
-    "vectors": np.float32,
-    "codes": np.uint8,
     # A row for each change of that sort, in the order of the log.
     "endings": ENDING,
     "placements": PLACEMENT,
@@ -45,20 +38,13 @@ class View:
     tip: Tip = field(default_factory=Tip)
     columns: dict[str, Column] = field(default_factory=lambda: {k: Column.empty(v) for k, v in COLUMNS.items()})
     segments: tuple[Segment, ...] = ()
-    codebook: Codebook | None = None
-    trained_rows: int = 0
-    # Which model's vectors these are.
+    # Which model's vectors the default space has.
     generation: int = 0
-    anns: dict[Method, Ann] = field(default_factory=dict)
+    spaces: Spaces = field(default_factory=Spaces)
     # No commit after this one has done more than add memories and their sources.
     revised_tx: int = 0
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
-
-    def shares_vectors(self, other: "View") -> bool:
-        """Whether both keep their vectors in one file, which a rebuild or another model replaces."""
-        ours, theirs = self.columns["vectors"].saved, other.columns["vectors"].saved
-        return ours is not None and theirs is not None and ours.file == theirs.file
 
     def rows_until(self, name: str, tx: int) -> int:
         """Return how many rows of a column of changes were known after `tx`."""

@@ -44,4 +44,4 @@ def follow_owner(store: Store) -> Steps:
 
 
 def _vectors(store: Store) -> int:
-    return len(store.index.view.columns["vectors"])
+    return store.index.view.spaces.rows

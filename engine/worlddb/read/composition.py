@@ -7,6 +7,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.space import Space
 from worlddb.index.tags import Tag
 from worlddb.index.view import View, to_bitmap, to_ordinals
 from worlddb.index.withdrawals import last_of_each
@@ -41,11 +42,11 @@ class Composition:
     placements: int = 0
 
 
-def compose(reading: Reading, temperature: float | None) -> Composition:
-    """Return the composition of just what the read may see. The view must have vectors."""
+def compose(reading: Reading, space: Space, temperature: float | None) -> Composition:
+    """Return the composition of just what the read may see. The space must have vectors."""
     view, cache = reading.view, reading.store.selections
     # Any earlier composition is a sound start. The past has its own only so that it does not displace the present.
-    key = ("composed", view.generation, reading.filter.world, temperature, reading.filter.known_at is None)
+    key = ("composed", space.record, reading.filter.world, temperature, reading.filter.known_at is None)
     earlier: Composition = cache.get(key) or Composition()
     members = reading.known_only(reading.scope.members)
     leaves = members - reading.withdrawn.hidden - view.tagged(Tag.KIND.of(Kind.ENTITY))
@@ -61,10 +62,10 @@ def compose(reading: Reading, temperature: float | None) -> Composition:
     by_home, vectors = earlier.by_home, earlier.vectors
     if changed:
         by_home = _regrouped(view, by_home, changed, leaves | parents)
-        vectors = _carried_over(view, earlier, parents)
+        vectors = _carried_over(space, earlier, parents)
     composition = Composition(leaves, places, parents, vectors, by_home, placed, placements)
     if changed:
-        _pool_again(reading, composition, _above(view, composition, changed), temperature)
+        _pool_again(reading, space, composition, _above(view, composition, changed), temperature)
     size = vectors.nbytes + 4 * len(leaves) + _GROUP_BYTES * (len(by_home) + len(placed))
     if size <= KEPT_BYTES_MAX:
         cache.put(key, composition, size)
@@ -76,8 +77,8 @@ def compose_again(store: Store) -> None:
     for key in store.selections.keys():  # noqa: SIM118 (a copy)
         if isinstance(key, tuple) and key[0] == "composed" and key[4]:
             reading = Reading(store, Filter(key[2]))
-            if len(reading.view.columns["vectors"]):
-                compose(reading, key[3])
+            if (space := reading.view.spaces.by_name.get(key[1].name)) and len(space.vectors):
+                compose(reading, space, key[3])
 
 
 def _placed(reading: Reading, earlier: Composition, rows: int, inside: BitMap) -> dict[int, BitMap]:
@@ -115,11 +116,10 @@ def _regrouped(view: View, earlier: dict[int, BitMap], changed: BitMap, present:
     return by_home
 
 
-def _carried_over(view: View, earlier: Composition, parents: BitMap) -> Array:
+def _carried_over(space: Space, earlier: Composition, parents: BitMap) -> Array:
     if parents and parents == earlier.parents:
         return earlier.vectors.copy()
-    column = view.columns["vectors"]
-    vectors = np.zeros((len(parents), (column.tail if len(column.tail) else column.sealed.data).shape[1]), np.float32)
+    vectors = np.zeros((len(parents), space.record.dimensions or 0), np.float32)
     if len(kept := to_ordinals(parents & earlier.parents)):
         rows = to_ordinals(earlier.parents).searchsorted(kept)
         vectors[to_ordinals(parents).searchsorted(kept)] = earlier.vectors[rows]
@@ -136,7 +136,9 @@ def _above(view: View, composition: Composition, changed: BitMap) -> BitMap:
     return dirty
 
 
-def _pool_again(reading: Reading, composition: Composition, dirty: BitMap, temperature: float | None) -> None:
+def _pool_again(
+    reading: Reading, space: Space, composition: Composition, dirty: BitMap, temperature: float | None
+) -> None:
     leaves, parents = composition.leaves, composition.parents
     present, summaries = leaves | parents, leaves & reading.view.tagged(Tag.KIND.of(Kind.SUMMARY))
     families, order = {}, TopologicalSorter[int]()
@@ -148,7 +150,7 @@ def _pool_again(reading: Reading, composition: Composition, dirty: BitMap, tempe
             children.discard(content)
         families[parent] = Family(parent, content, to_ordinals(children))
         order.add(parent, *(children & dirty))
-    pooler = Pooler(reading.store.device, reading.view, to_ordinals(parents), composition.vectors, temperature)
+    pooler = Pooler(reading.store.device, space, to_ordinals(parents), composition.vectors, temperature)
     order.prepare()
     while level := order.get_ready():
         pooler.pool([families[parent] for parent in level])

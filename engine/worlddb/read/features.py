@@ -60,10 +60,13 @@ def _of_words(pool: Pool, is_peer: Array) -> dict[str, Array]:
 
 def _of_meaning(pool: Pool, is_peer: Array) -> dict[str, Array]:
     layout, scope = pool.layout, pool.layout.scope
-    layout.load_vectors(pool.reading.view)
-    query = pool.question.vector - scope.centre
-    scores = layout.directions @ query
-    meaning = standardise(scores, scores if scope is layout else scope.directions @ query)
+    meaning = pool.standard["vectors"]
+    continuity = np.zeros_like(meaning)
+    if pool.question.is_in_text_space:
+        layout.load_vectors(pool.question.space)
+        query = pool.question.vector - scope.centre
+        scores, continuity = layout.directions @ query, layout.continuity
+        meaning = standardise(scores, scores if scope is layout else scope.directions @ query)
     above = np.maximum(meaning, 0)
     return {
         "best_passage": pool.standard["vectors"],
@@ -71,7 +74,7 @@ def _of_meaning(pool: Pool, is_peer: Array) -> dict[str, Array]:
         "meaning_in_chat": meaning * ~is_peer,
         "meaning_before": layout.beside(above, -1) * is_peer,
         "meaning_nearby": layout.around(above),
-        "continuity": layout.continuity,
+        "continuity": continuity,
     }
 
 

@@ -101,7 +101,9 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals, ruled_out: Array | N
 
 def cosine_scale(pool: Pool) -> Scale | None:
     """None if the pool has no cosines that mean something by themselves."""
-    return scale_of(pool.reading.store.embedding_of(pool.reading.view)) if "vectors" in pool.lanes else None
+    embedding = pool.reading.store.embedding_of(pool.reading.view)
+    is_embedded = "vectors" in pool.lanes and embedding.has_model and pool.question.is_in_text_space
+    return scale_of(embedding) if is_embedded else None
 
 
 def _is_about_a_stranger(pool: Pool, best: Ordinals) -> bool:
@@ -142,4 +144,4 @@ def _cosines_without(pool: Pool, names: set[str]) -> Scores:
     (vector,) = reading.store.embedding_of(reading.view).queries(
         [without_names(names | set(question.speakers), question.text)]
     )
-    return score_vectors(reading.store.kernels, reading.view, pool.layout.nodes, vector)
+    return score_vectors(reading.store.kernels, question.space, pool.layout.nodes, vector)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.space import Space
 from worlddb.read.selection import Eligible, Reading
 from worlddb_kernels import Table
 
@@ -16,14 +17,15 @@ GPU_PLANS = ("auto", "exact")
 class Wanted(NamedTuple):
     reading: Reading
     eligible: Eligible
+    space: Space
     query: Array
     k: int
 
 
 def search_ahead(batch: Sequence[Wanted]) -> None:
     """Leave each result with its reading, for `nearest_saved`. All share one view."""
-    for k in {each.k for each in batch}:
-        alike = [each for each in batch if each.k == k]
+    for name, k in {(each.space.record.name, each.k) for each in batch}:
+        alike = [each for each in batch if (each.space.record.name, each.k) == (name, k)]
         for each, found in zip(alike, _search(alike) or (), strict=False):
             each.reading.found_ahead[id(each.eligible), id(each.query)] = (k, *found)
 
@@ -38,13 +40,15 @@ def nearest_saved(wanted: Wanted) -> tuple[Ordinals, Array] | None:
 
 
 def _search(batch: Sequence[Wanted]) -> list[tuple[Ordinals, Array]] | None:
-    device, columns = batch[0].reading.store.device, batch[0].reading.view.columns
-    vectors, spans = columns["vectors"], columns["spans"]
+    device, space = batch[0].reading.store.device, batch[0].space
     searched = sum(len(each.eligible.bitmap) for each in batch)
-    if vectors.saved is None or not device.for_search(searched, *vectors.sealed.data.shape):
+    # Only for unit rows does half precision have a known error.
+    if not space.saved_rows or space.record.metric != "cosine":
         return None
-    # The file's name changes with a rebuild, a purge or another model, and the device then starts afresh.
-    table = Table(vectors.sealed.whole(), spans.sealed.whole(), vectors.saved.file)
-    scopes = [each.eligible.scope_below(spans.sealed_rows) for each in batch]
+    if not device.for_search(searched, *space.saved_vectors.shape):
+        return None
+    space.vectors.sealed.whole()
+    table = Table(space.saved_vectors, space.spans.sealed.whole(), space.identity)
+    scopes = [each.eligible.scope_below(space.spans.sealed_rows) for each in batch]
     queries = np.stack([each.query for each in batch])
     return device.run(lambda kernels: kernels.nearest_many(table, scopes, queries, batch[0].k))

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals, expand_ranges
-from worlddb.index.project import unit_rows
+from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.space import Space
 from worlddb.index.traits import Voice
 from worlddb.index.view import View, to_bitmap, to_ordinals
 from worlddb.read.conversations import Conversations
 from worlddb.read.selection import Eligible, Reading
+from worlddb_kernels import unit_rows
 
 # How many turns on each side are a turn's context.
 REACH = 4
@@ -88,17 +89,16 @@ class Layout:
         others = order.take(keys[order].searchsorted(wanted), mode="clip")
         return others, keys[others] == wanted
 
-    def load_vectors(self, view: View) -> None:
-        """Comes before `directions`, `centre` and `continuity`. The view is not kept, since it holds files open."""
+    def load_vectors(self, space: Space) -> None:
+        """Comes before `directions`, `centre` and `continuity`. The space is not kept, since it holds files open."""
         for layout in (self, self.scope):
             if not len(layout._vectors):
-                layout._vectors = layout._mean_passages(view)
+                layout._vectors = layout._mean_passages(space)
 
-    def _mean_passages(self, view: View) -> Array:
+    def _mean_passages(self, space: Space) -> Array:
         """Zeros for a node that has no vector."""
-        spans = view.columns["spans"].take(self.nodes)
-        counts = spans[:, 1].astype(np.int64)
-        rows = view.columns["vectors"].take(expand_ranges(spans[:, 0], counts))
+        numbers, counts = space.rows_of(self.nodes)
+        rows, counts = unit_rows(space.vectors.take(numbers)), counts.astype(np.int64)
         if (counts == 1).all():
             return rows
         vectors = np.zeros((len(counts), rows.shape[1]), np.float32)
@@ -138,9 +138,13 @@ def partial_layout(
     return Layout(view, to_ordinals(chosen), conversations, scope_layout(reading, eligible, whole=False))
 
 
-def standardise(scores: Array, sample: Array) -> Array:
-    """Return how far each cosine stands out from a scope's, in standard deviations. No cosine stands out by nothing."""
+def standardise(scores: Array, sample: Array, are_cosines: bool = True) -> Array:
+    """Return how far each score stands out from a scope's, in standard deviations. No score stands out by nothing."""
     sample = sample[np.isfinite(sample)]
+    if not are_cosines:
+        # They have no usual size, so the scope is all that there is to go by.
+        sample = sample.astype(np.float64) if len(sample) else np.zeros(1)
+        return np.where(np.isfinite(scores), (scores - sample.mean()) / (sample.std() or 1), 0).astype(np.float32)
     count = len(sample) + _PRIOR_NODES
     mean = float(sample.sum()) / count
     spread = ((float(np.square(sample - mean).sum()) + _PRIOR_NODES * _PRIOR_SPREAD**2) / count) ** 0.5

@@ -3,6 +3,8 @@
 import numpy as np
 
 from worlddb.index.arrays import Ordinals, expand_ranges
+from worlddb.index.codes import Codes
+from worlddb.index.columns import Column
 from worlddb.read.selection import Reading
 from worlddb_kernels import Packed
 
@@ -13,26 +15,24 @@ _FROM_NODES = 4096
 _SHARE_MAX = 1 / 4
 
 
-def packed_codes(reading: Reading, nodes: Ordinals) -> Packed | None:
+def packed_codes(reading: Reading, spans: Column, codes: Codes, nodes: Ordinals) -> Packed | None:
     """`nodes` are saved ones, so a write to the scope spoils its copy only once that is saved too."""
-    view, cache = reading.view, reading.store.selections
-    if view.codebook is None or len(nodes) < _FROM_NODES or 2 * len(nodes) > nodes[-1] - nodes[0]:
+    cache = reading.store.selections
+    if len(nodes) < _FROM_NODES or 2 * len(nodes) > nodes[-1] - nodes[0]:
         return None
-    saved = view.columns["codes"].saved
-    key = ("packed", saved and saved.file, len(nodes), *nodes[:: len(nodes) // 8].tolist())
+    key = ("packed", codes.column.stored.file, len(nodes), *nodes[:: len(nodes) // 8].tolist())
     searches, packed_nodes, packed = cache.get(key) or (0, nodes, None)
     if packed is not None and np.array_equal(packed_nodes, nodes):
         found: Packed = packed
         return found
-    if searches + 1 < _FROM_SEARCHES or len(nodes) * view.codebook.code_bytes > _SHARE_MAX * cache.budget_bytes:
+    if searches + 1 < _FROM_SEARCHES or len(nodes) * codes.codebook.code_bytes > _SHARE_MAX * cache.budget_bytes:
         cache.put(key, (searches + 1, None, None), 0)
         return None
-    firsts, counts = view.columns["spans"].take(nodes).T
-    if int(counts.sum()) * view.codebook.code_bytes > _SHARE_MAX * cache.budget_bytes:
+    firsts, counts = spans.take(nodes).T
+    if int(counts.sum()) * codes.codebook.code_bytes > _SHARE_MAX * cache.budget_bytes:
         cache.put(key, (0, None, None), 0)
         return None
-    spans = np.stack([counts.cumsum(dtype=np.uint32) - counts, counts], axis=1)
-    codes = view.columns["codes"].take(expand_ranges(firsts, counts))
-    made = Packed(codes, spans, np.arange(len(nodes), dtype=np.uint32))
+    own = np.stack([counts.cumsum(dtype=np.uint32) - counts, counts], axis=1)
+    made = Packed(codes.column.take(expand_ranges(firsts, counts)), own, np.arange(len(nodes), dtype=np.uint32))
     cache.put(key, (0, nodes, made), sum(part.nbytes for part in (nodes, *made)))
     return made

@@ -8,6 +8,7 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.view import to_ordinals
+from worlddb.read.gpu_lane import Wanted
 from worlddb.read.layout import Layout, partial_layout, scope_layout, standardise
 from worlddb.read.question import Question
 from worlddb.read.selection import Eligible, Reading
@@ -67,6 +68,7 @@ def gather(
     reading: Reading, eligible: Eligible, question: Question, signs: dict[str, Signs], k: int, plan: str
 ) -> Pool:
     kernels, view, nodes, vector = reading.store.kernels, reading.view, eligible.nodes, question.vector
+    space = question.space
     postings = find_postings(view, eligible, question.terms) if question.terms else []
     positions, scores, frequencies = score_words(reading, eligible, postings, len(question.terms))
     matched = nodes[positions]
@@ -82,7 +84,7 @@ def gather(
         depth = max(k, CANDIDATES)
         best: list[Ordinals] = [matched[kernels.top_k(scores, depth)]]
         if vector is not None:
-            best.append(nearest(reading, eligible, vector, depth, plan)[0])
+            best.append(nearest(Wanted(reading, eligible, space, vector, depth), plan)[0])
         members = (members for lane in signs.values() for members, _ in lane)
         signed = [_best_signed(kernels, matched, scores, each, depth) for each in members]
         layout = partial_layout(reading, eligible, best + signed, [lane[:_WIDENED] for lane in best])
@@ -92,11 +94,11 @@ def gather(
         lanes[lane] = np.zeros_like(words)
         for bearers, weight in found:
             lanes[lane][np.isin(layout.nodes, to_ordinals(bearers & layout.bitmap))] += weight
-    if vector is not None and len(view.columns["vectors"]):
-        sample = lanes["vectors"] = score_vectors(kernels, view, layout.nodes, vector)
+    if vector is not None and len(space.vectors):
+        sample = lanes["vectors"] = score_vectors(kernels, space, layout.nodes, vector)
         if layout.scope is not layout:
-            sample = score_vectors(kernels, view, layout.scope.nodes, vector)
-        standard["vectors"] = standardise(lanes["vectors"], sample)
+            sample = score_vectors(kernels, space, layout.scope.nodes, vector)
+        standard["vectors"] = standardise(lanes["vectors"], sample, space.record.metric == "cosine")
     return Pool(reading, eligible, question, layout, lanes, standard, frequencies, postings)
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from worlddb.device import Device
-from worlddb.index.arrays import Array, Ordinals, expand_ranges
-from worlddb.index.view import View
+from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.space import Space
+from worlddb_kernels import unit_rows
 
 # How many children's vectors are in memory at once.
 BATCH_CHILDREN = 8192
@@ -25,9 +26,9 @@ class Pooler:
     """Fills in `composed`, which has a row for each of the sorted `parents`. No temperature means mean pooling."""
 
     def __init__(
-        self, device: Device, view: View, parents: Ordinals, composed: Array, temperature: float | None
+        self, device: Device, space: Space, parents: Ordinals, composed: Array, temperature: float | None
     ) -> None:
-        self._device, self._view, self._temperature = device, view, temperature
+        self._device, self._space, self._temperature = device, space, temperature
         self._parents, self._composed = parents, composed
 
     def pool(self, families: list[Family]) -> None:
@@ -97,10 +98,10 @@ class Pooler:
     def _own_vectors(self, nodes: Ordinals) -> Array:
         """Return the mean of each node's passages at length 1, or zeros."""
         vectors = np.zeros((len(nodes), self._composed.shape[1]), np.float32)
-        firsts, counts = self._view.columns["spans"].take(nodes).reshape(-1, 2).T
+        rows, counts = self._space.rows_of(nodes)
         if not counts.any():
             return vectors
-        passages = self._view.columns["vectors"].take(expand_ranges(firsts, counts))
+        passages = unit_rows(self._space.vectors.take(rows))
         bounds = np.append(0, counts.cumsum(dtype=np.int64))
         return self._device.cpu.pool(passages, np.arange(len(passages), dtype=np.uint32), bounds, vectors, None)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pyroaring import BitMap
 
-from worlddb.index.project import unit_rows
+from worlddb.index.space import Space
 from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
 from worlddb.read.authority import Authority
@@ -13,11 +13,14 @@ from worlddb.read.named import Named, find_named, timelines_asked
 from worlddb.read.selection import Eligible, Reading
 from worlddb.read.vector_lane import Scores
 from worlddb.requests import Vectors
+from worlddb.spaces import check_vectors_fit
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.words import query_terms, terms
+from worlddb_kernels import unit_rows
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.timelines import Timeline
+from worlddb_ledger.vectors import DEFAULT, read_spaces
 
 LANES = ("words", "vectors", "entities", "state", "dates")
 
@@ -30,6 +33,7 @@ _REPEATED = re.compile(r"\bI (?=(?:I|my)\b)")
 class Question:
     """A lane that is not in use has nothing here."""
 
+    space: Space
     text: str = ""
     terms: list[str] = field(default_factory=list)
     vector: Scores | None = None
@@ -43,6 +47,11 @@ class Question:
     is_fused: bool = False
 
     @property
+    def is_in_text_space(self) -> bool:
+        """Whether its vector is compared as the meanings of texts are."""
+        return self.space.record.name == DEFAULT and self.space.record.metric == "cosine"
+
+    @property
     def is_keywords(self) -> bool:
         """Whether it has none of the small words of a sentence."""
         return set(terms(self.text)) <= set(self.terms)
@@ -54,6 +63,24 @@ def check_lanes(lanes: tuple[str, ...] | None) -> tuple[str, ...]:
     return lanes or LANES
 
 
+def space_asked(reading: Reading, name: str, vectors: Vectors | None) -> Space:
+    """Raises unless there is such a space, and the vectors fit it."""
+    embedding, space = reading.store.embedding_of(reading.view), reading.view.spaces.by_name.get(name)
+    if name == DEFAULT:
+        space = space or Space.empty(embedding.record.space)
+    elif vectors is None:
+        raise InvalidInput(f"The embedder makes no vectors for the space {name!r}. Give one, or leave space out.")
+    elif space is None:
+        if (record := read_spaces(reading.store.ledger).get(name)) is None:
+            raise InvalidInput(f"There is no vector space {name!r}. Check its name, or call db.define_space first.")
+        space = Space.empty(record)
+    if vectors is not None:
+        if name == DEFAULT:
+            embedding.check_dimensions(vectors.shape[1])
+        check_vectors_fit(space.record, vectors, "vector" if len(vectors) == 1 else "vectors")
+    return space
+
+
 def read_questions(
     authority: Authority,
     eligible: Eligible,
@@ -63,23 +90,22 @@ def read_questions(
     asked_at: Moment | None = None,
     *,
     embed: bool = True,
+    space_name: str = DEFAULT,
 ) -> list[Question]:
     """A vector that the caller gives stands in for the text's own. Without `embed`, call `embed_questions` later."""
     reading = authority.reading
     asked_at = asked_at or Moment(reading.time)
-    embedding = reading.store.embedding_of(reading.view)
-    if vectors is not None:
-        embedding.check_dimensions(vectors.shape[1])
+    space = space_asked(reading, space_name, vectors)
+    if vectors is not None and space.record.metric == "cosine":
+        vectors = unit_rows(vectors)
     if texts is None:
-        return [
-            Question(vector=vector, asked_at=asked_at.us) for vector in (() if vectors is None else unit_rows(vectors))
-        ]
-    questions = [_read(authority, eligible, text, lanes, asked_at) for text in texts]
+        return [Question(space, vector=vector, asked_at=asked_at.us) for vector in (() if vectors is None else vectors)]
+    questions = [_read(authority, eligible, space, text, lanes, asked_at) for text in texts]
     if "vectors" in lanes and vectors is not None:
-        for question, vector in zip(questions, unit_rows(vectors), strict=True):
+        for question, vector in zip(questions, vectors, strict=True):
             question.vector = vector
     elif "vectors" in lanes and embed:
-        embed_questions(embedding, questions)
+        embed_questions(reading.store.embedding_of(reading.view), questions)
     return questions
 
 
@@ -91,9 +117,11 @@ def embed_questions(embedding: Embedding, questions: list[Question]) -> None:
             question.vector = vector
 
 
-def _read(authority: Authority, eligible: Eligible, text: str, lanes: tuple[str, ...], asked_at: Moment) -> Question:
+def _read(
+    authority: Authority, eligible: Eligible, space: Space, text: str, lanes: tuple[str, ...], asked_at: Moment
+) -> Question:
     reading, wanted = authority.reading, query_terms(text)
-    question = Question(text, wanted if "words" in lanes else [], asked_at=asked_at.us, is_fused=len(lanes) > 1)
+    question = Question(space, text, wanted if "words" in lanes else [], asked_at=asked_at.us, is_fused=len(lanes) > 1)
     if lanes != ("words",):
         question.speakers = _speakers(reading, eligible, wanted)
     named = find_named(reading, text) if "entities" in lanes or "state" in lanes else []

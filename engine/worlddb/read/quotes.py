@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from worlddb.index.arrays import Array
 from worlddb.read.question import Question
 from worlddb.read.selection import Reading
 from worlddb.text.passages import split_passages, split_sentences
 from worlddb.text.words import count_terms, term_hashes
+from worlddb_kernels import unit_rows
+from worlddb_ledger.vectors import read_attachments
 
 # What holding every word of the question is worth, as a cosine.
 _WORDS_WEIGHT = 0.5
@@ -13,15 +16,16 @@ _WORDS_WEIGHT = 0.5
 
 def best_passage(reading: Reading, question: Question, node: int, text: str) -> str:
     """The passage that holds most of the question's words and meaning."""
-    columns = reading.view.columns
-    if len(text) <= 160 or len(spans := _passages(reading, node, text)) == 1:
+    if len(text) <= 160:
+        return text
+    spans, vectors = _passages(reading, node, text)
+    if len(spans) == 1:
         return text
     found = count_terms([text[start:end] for start, end in spans])
     held = found.docs[np.isin(found.hashes, term_hashes(question.terms)).repeat(np.diff(found.offsets))]
     scores = _WORDS_WEIGHT * np.bincount(held, minlength=len(spans)) / max(len(question.terms), 1)
-    first, count = columns["spans"].take(np.array([node]))[0].tolist()
-    if question.vector is not None and count == len(spans):
-        scores += columns["vectors"].take(np.arange(first, first + count)) @ question.vector
+    if question.vector is not None and vectors is not None and question.is_in_text_space:
+        scores += unit_rows(vectors) @ question.vector
     start, end = spans[int(scores.argmax())]
     return text[start:end].strip()
 
@@ -32,9 +36,11 @@ def closing_words(text: str, limit_characters: int = 240) -> str:
     return tail[max((start for start, _ in split_sentences(tail)), default=0) :].strip()
 
 
-def _passages(reading: Reading, node: int, text: str) -> list[tuple[int, int]]:
-    """As they were embedded, where they were."""
-    first, count = reading.view.columns["spans"].take(np.array([node]))[0].tolist()
-    if count < 2:
-        return split_passages(text)
-    return list(map(tuple, reading.view.columns["passages"].take(np.arange(first, first + count)).tolist()))
+def _passages(reading: Reading, node: int, text: str) -> tuple[list[tuple[int, int]], Array | None]:
+    """As they were embedded, with their vectors, where they were."""
+    space = reading.view.spaces.default
+    if space is not None and space.spans.take(np.array([node]))[0, 1] > 1:
+        (found,) = read_attachments(reading.store.ledger, space.record, [node])
+        if found is not None:
+            return list(map(tuple, found.passages.tolist())), found.vectors
+    return split_passages(text), None

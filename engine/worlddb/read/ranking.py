@@ -10,6 +10,7 @@ from worlddb.index.tags import Tag
 from worlddb.models.rerankers import Reranker
 from worlddb.read.authority import Authority
 from worlddb.read.features import find_features
+from worlddb.read.gpu_lane import Wanted
 from worlddb.read.pool import Pool, gather
 from worlddb.read.question import Question
 from worlddb.read.quotes import best_passage
@@ -45,7 +46,7 @@ def rank(
 ) -> Ranking:
     """A single lane keeps its own scores, unless the caller needs the `pooled` candidates."""
     reading = authority.reading
-    kernels, view, plan = reading.store.kernels, reading.view, plan_of(order)
+    kernels, view, plan = reading.store.kernels, reading.view, plan_of(order, question.space)
     signs = find_signs(authority, eligible, question) if question.text else {}
     in_context = (
         order.fusion == "context" and question.is_fused and view.tagged(Tag.TURN.of(0)).intersect(eligible.bitmap)
@@ -54,7 +55,7 @@ def rank(
     half_life_us = order.half_life_us or reading.store.half_life_us
     if not (pooled or signs or in_context or reranker or half_life_us):
         if not question.terms and question.vector is not None:
-            return Ranking(*nearest(reading, eligible, question.vector, k, plan))
+            return Ranking(*nearest(Wanted(reading, eligible, question.space, question.vector, k), plan))
         if question.terms and question.vector is None:
             postings = find_postings(view, eligible, question.terms)
             positions, words, _ = score_words(reading, eligible, postings, len(question.terms))

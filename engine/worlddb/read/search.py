@@ -37,7 +37,8 @@ class _Job(NamedTuple):
         too_few = WHOLE_SCOPE_NODES if is_pooled else 0
         if question.vector is None or order.plan not in GPU_PLANS or len(self.eligible.bitmap) <= too_few:
             return None
-        return Wanted(self.authority.reading, self.eligible, question.vector, max(k, CANDIDATES) if is_pooled else k)
+        depth = max(k, CANDIDATES) if is_pooled else k
+        return Wanted(self.authority.reading, self.eligible, question.space, question.vector, depth)
 
     def run(self) -> list[Hit]:
         if not self.eligible.bitmap:
@@ -60,7 +61,9 @@ def search_across(store: Store, request: SearchAcross) -> list[list[Hit]]:
         reading, lanes = Reading(store, each.filter, view), check_lanes(each.lanes)
         _check_queries(embedding, each, lanes)
         authority, eligible = Authority(reading), reading.eligible(entities=False)
-        questions = read_questions(authority, eligible, each.queries, each.vectors, lanes, each.asked_at, embed=False)
+        questions = read_questions(
+            authority, eligible, each.queries, each.vectors, lanes, each.asked_at, embed=False, space_name=each.space
+        )
         jobs += [_Job(each, authority, eligible, question) for question in questions]
         if "vectors" in lanes and eligible.bitmap:
             unembedded += questions

@@ -32,7 +32,7 @@ def stats(store: Store, request: GetStats) -> Stats:
         nodes=len(view.tagged(Tag.MEMBER.of(ROOT)) - erased),
         worlds=len(view.tagged(Tag.KIND.of(Kind.WORLD)) - erased - BitMap([ROOT])),
         sessions=len(view.tagged(Tag.KIND.of(Kind.SESSION)) - erased),
-        vectors=len(view.columns["vectors"]),
+        vectors=view.spaces.rows,
         embedder=embedder.name,
         dimensions=embedder.dimensions,
         ledger_bytes=folder_bytes(folder.ledger),

@@ -6,7 +6,7 @@ from worlddb.index.view import to_ordinals
 from worlddb.inputs.values import show_path
 from worlddb.read.authority import Authority
 from worlddb.read.composition import compose
-from worlddb.read.question import read_questions
+from worlddb.read.question import read_questions, space_asked
 from worlddb.read.selection import Eligible, Reading
 from worlddb.requests import SearchWorlds
 from worlddb.results import WorldHit
@@ -17,20 +17,23 @@ from worlddb_ledger.errors import InvalidInput
 
 def search_worlds(store: Store, request: SearchWorlds) -> list[WorldHit]:
     reading = Reading(store, request.filter)
-    embedding = store.embedding_of(reading.view)
-    if request.vector is not None:
-        embedding.check_dimensions(request.vector.shape[1])
-    elif request.query is None:
+    space = space_asked(reading, request.space, request.vector)
+    if space.record.metric != "cosine":
+        raise InvalidInput(
+            f"search_worlds pools directions, and the space {request.space!r} is not compared by cosine."
+        )
+    if request.vector is None and request.query is None:
         raise InvalidInput("There is nothing to search for. Give a query or a vector.")
-    elif not embedding.has_model:
+    if request.vector is None and not store.embedding_of(reading.view).has_model:
         raise InvalidInput("This store has no embedder, so search_worlds needs a vector from you.")
-    if not len(reading.view.columns["vectors"]):
+    if not len(space.vectors):
         return []
-    composition = compose(reading, request.temperature)
+    composition = compose(reading, space, request.temperature)
     if not composition.places:
         return []
     texts = None if request.query is None else [request.query]
-    (question,) = read_questions(Authority(reading), Eligible(composition.leaves), texts, request.vector, ("vectors",))
+    authority, leaves = Authority(reading), Eligible(composition.leaves)
+    (question,) = read_questions(authority, leaves, texts, request.vector, ("vectors",), space_name=request.space)
     if question.vector is None:
         return []
     places = to_ordinals(composition.places)

@@ -83,7 +83,7 @@ _GROUPS: dict[str, Rule] = {
     "world within": _path,
     "filter order way cluster": _part,
     "events claims searches steps": _each(_part),
-    "type speaker role session key predicate name kind fusion plan address": values.as_name,
+    "type speaker role session key predicate name kind fusion plan address space": values.as_name,
     "aliases types lanes speakers roles sessions outside": _each(values.as_name),
     "id cursor to instance_of root": values.as_id,
     "ids sources": _each(values.as_id),

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Checked, Damaged, expand_ranges
+from worlddb.index.arrays import Array, Checked, Damaged
 from worlddb.index.postings import Table
 from worlddb.index.project import Projector
 from worlddb.index.segments import Segment
+from worlddb.index.spaces import NO_GENERATION
 from worlddb.index.view import View, to_ordinals
 from worlddb.requests import OnProgress
-from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
+from worlddb.upkeep.check_spaces import check_spaces
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Tip
 from worlddb_ledger.worlds import Worlds
@@ -20,18 +21,15 @@ from worlddb_ledger.worlds import Worlds
 _CHUNK_NODES = 4096
 _CHUNK_COMMITS = 1024
 _CHUNK_POSTINGS = 1 << 19
-# Another processor may round differently, by far less than this.
-_ROUNDING = 1e-4
-_NO_GENERATION = -1
 _TABLES = ("words", "tags", "fields")
 _CHANGES = ("endings", "placements", "erasures")
 
 
 def check_checksums(view: View) -> Iterator[str]:
     """Reads every block again, even those that have passed since the store was opened."""
-    files = [(each.saved.file, [each.sealed], [each.saved.extent]) for each in view.columns.values() if each.saved]
+    columns = [*view.columns.values(), *view.spaces.columns()]
+    files = [(each.saved.file, [each.sealed], [each.saved.extent]) for each in columns if each.saved]
     files += [(s.saved.file, [*s.words, *s.tags, *s.fields], s.saved.extents) for s in view.segments if s.saved]
-    files += [(a.saved.column.file, [a.column.sealed], [a.saved.column.extent]) for a in view.anns.values()]
     for name, parts, extents in files:
         try:
             for part, extent in zip(parts, extents, strict=True):
@@ -44,7 +42,7 @@ class ProjectionCheck:
     """`reader` is at the view's commit or later. What it has erased may linger in the view, which hides it."""
 
     def __init__(self, view: View, reader: Reader, erased: BitMap) -> None:
-        self._view, self._erased = view, to_ordinals(erased)
+        self._view, self._reader, self._erased = view, reader, to_ordinals(erased)
         worlds = Worlds()
         worlds.settled = view.tip.node_count
         self._projector = Projector(reader, worlds)
@@ -57,11 +55,10 @@ class ProjectionCheck:
             yield f"The projections' {fault}."
             return
         sums = self._sum_postings(view.segments)
-        generation = view.generation if with_vectors else _NO_GENERATION
         for first in range(0, count, _CHUNK_NODES):
             progress("projections", first, count)
             end, chunk = min(first + _CHUNK_NODES, count), first // _CHUNK_NODES
-            fresh = self._projector.extend(View(Tip(node_count=first), generation=generation), Tip(node_count=end))
+            fresh = self._projector.extend(View(Tip(node_count=first), generation=NO_GENERATION), Tip(node_count=end))
             is_same = sums[:, chunk] == self._sum_postings(fresh.segments)[:, chunk]
             wrong = [name for name, same in zip(_TABLES, is_same, strict=True) if not same]
             numbers = np.arange(first, end)
@@ -69,39 +66,31 @@ class ProjectionCheck:
             for name in ("traits", "times", "starts", "lengths"):
                 if not np.array_equal(view.columns[name].take(numbers), fresh.columns[name].take(numbers - first)):
                     wrong.append(name)
-            if with_vectors and not _same_vectors(view, numbers, fresh, numbers - first):
-                wrong.append("vectors")
             if wrong:
                 yield f"The projections' {', '.join(wrong)} differ from the ledger in nodes {first} to {end - 1}."
         yield from self._check_changes()
-        yield from _check_codes(view)
+        if with_vectors:
+            yield from check_spaces(view, self._reader, self._erased)
         progress("projections", count, count)
 
     def _fault_of_shape(self) -> str | None:
         view, count = self._view, self._view.tip.node_count
-        if any(len(view.columns[name]) != count for name in ("traits", "times", "starts", "lengths", "spans")):
+        if any(len(view.columns[name]) != count for name in ("traits", "times", "starts", "lengths")):
             return "columns do not have a row for each node"
         if [0, *(each.end for each in view.segments)] != [*(each.first for each in view.segments), count]:
             return "segments do not cover the nodes"
         for segment in view.segments:
             if not all(_is_ordered(getattr(segment, name), segment) for name in _TABLES):
                 return f"postings are out of order in nodes {segment.first} to {segment.end - 1}"
-        row = 0
-        for first in range(0, count, _CHUNK_NODES):
-            spans = view.columns["spans"].take(np.arange(first, min(first + _CHUNK_NODES, count))).astype(np.int64)
-            ends = row + spans[:, 1].cumsum()
-            if (spans[:, 0] + spans[:, 1] != ends).any():
-                return f"spans overlap or leave a gap after node {first}"
-            row = int(ends[-1])
-        if len(view.columns["vectors"]) != row or len(view.columns["passages"]) != row:
-            return "vectors are not those that the spans count"
         return None
 
     def _check_changes(self) -> Iterator[str]:
         columns, last = self._view.columns, self._view.tip.tx
         rows, wrong = dict.fromkeys(_CHANGES, 0), set()
         for after in range(0, last, _CHUNK_COMMITS):
-            fresh = self._projector.extend(View(Tip(after)), Tip(min(after + _CHUNK_COMMITS, last)))
+            fresh = self._projector.extend(
+                View(Tip(after), generation=NO_GENERATION), Tip(min(after + _CHUNK_COMMITS, last))
+            )
             for name in _CHANGES:
                 start, wanted = rows[name], fresh.columns[name].whole()
                 rows[name] += len(wanted)
@@ -145,44 +134,6 @@ def _is_ordered(table: Table, segment: Segment) -> bool:
     rises = docs[1:] > docs[:-1]
     rises[offsets[1:-1] - 1] = True
     return bool(rises.all() and (not len(docs) or segment.first <= docs.min() <= docs.max() < segment.end))
-
-
-def _same_vectors(view: View, numbers: Array, fresh: View, fresh_numbers: Array) -> bool:
-    if not len(numbers):
-        return True
-    spans, fresh_spans = view.columns["spans"].take(numbers), fresh.columns["spans"].take(fresh_numbers)
-    if not np.array_equal(spans[:, 1], fresh_spans[:, 1]):
-        return False
-    rows, fresh_rows = expand_ranges(*spans.T), expand_ranges(*fresh_spans.T)
-    if not len(rows):
-        return True
-    found, wanted = view.columns["vectors"].take(rows), fresh.columns["vectors"].take(fresh_rows)
-    same_passages = np.array_equal(view.columns["passages"].take(rows), fresh.columns["passages"].take(fresh_rows))
-    return same_passages and found.shape == wanted.shape and np.allclose(found, wanted, atol=_ROUNDING)
-
-
-def _check_codes(view: View) -> Iterator[str]:
-    codes, vectors, codebook = view.columns["codes"], view.columns["vectors"], view.codebook
-    for first in range(0, len(codes), _CHUNK_NODES):
-        rows = np.arange(first, min(first + _CHUNK_NODES, len(codes)))
-        if (
-            codebook is None
-            or len(codes) > len(vectors)
-            or not _same_codes(codebook, codes.take(rows), vectors.take(rows))
-        ):
-            yield f"The projections' codes are not those of their vectors in rows {first} to {rows[-1]}."
-
-
-def _same_codes(codebook: Codebook, codes: Array, vectors: Array) -> bool:
-    wanted = codebook.encode(vectors)
-    if np.array_equal(codes, wanted):
-        return True
-    if codes.shape != wanted.shape:
-        return False
-    flipped = np.unpackbits((codes ^ wanted)[:, :-FACTOR_BYTES], axis=1, bitorder="little").astype(np.bool_)
-    factors, wanted_factors = (each[:, -FACTOR_BYTES:].view("<f4") for each in (codes, wanted))
-    is_rounding = (np.abs(codebook.split(vectors)[1][flipped]) < _ROUNDING).all()
-    return bool(is_rounding) and np.allclose(factors, wanted_factors, atol=_ROUNDING)
 
 
 def _mix(values: Array) -> Array:

@@ -19,7 +19,7 @@ from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Stored
 from worlddb_ledger.timelines import retired_at
-from worlddb_ledger.vectors import dimensions_of, pack_each, unpack_attachments
+from worlddb_ledger.vectors import pack_each, read_attachments, served_spaces
 
 # A model gives one text nearly the same vector each time: rounding depends on what else is in the batch.
 _SAME_COSINE = 0.9
@@ -114,9 +114,8 @@ class AmendNode(Write):
     def _callers_vector(self, reader: Reader, number: int, text: str) -> Vectors | None:
         """Nothing records who made a vector, so the model is asked whether it would have."""
         embedding = self.store.embedding
-        generation = embedding.record.generation
-        (attachment,), dimensions = reader.vectors(generation, [number]), dimensions_of(reader, generation)
-        if not attachment or not dimensions or len(own := unpack_attachments(attachment, dimensions).vectors) > 1:
+        (attachment,) = read_attachments(reader, served_spaces(reader)[0], [number])
+        if attachment is None or len(own := attachment.vectors.astype(np.float32)) > 1:
             return None
         if not embedding.has_model or len(split_passages(text)) > 1:
             return own

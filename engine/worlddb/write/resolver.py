@@ -19,7 +19,7 @@ from worlddb.write.writer import Writer
 from worlddb_ledger.entries import Link
 from worlddb_ledger.identities import kind_of
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.vectors import unpack_attachments
+from worlddb_ledger.vectors import read_attachments
 from worlddb_ledger.worlds import Place
 
 PROPOSALS_MAX = 3
@@ -74,8 +74,8 @@ class Probe:
         if self._vector is None:
             return {}
         return {
-            number: float(unpack_attachments(attachment, len(self._vector)).vectors[0] @ self._vector)
-            for number, attachment in zip(numbers, reader.vectors(self._model.generation, numbers), strict=True)
+            number: float(attachment.vectors[0] @ self._vector)
+            for number, attachment in zip(numbers, read_attachments(reader, self._model.space, numbers), strict=True)
             if attachment is not None
         }
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
-from worlddb_kernels.metrics import METRICS, Metric
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
 from worlddb_kernels.compiled import coding, estimates, pooling, ranking, words
 from worlddb_kernels.interface import Kernels
+from worlddb_kernels.metrics import METRICS, Metric
 from worlddb_kernels.records import Matches, Packed, Postings
 
 

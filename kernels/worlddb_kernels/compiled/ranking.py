@@ -99,7 +99,9 @@ def _merge(nodes: Ordinals, scores: Floats, count: int, new_nodes: Ordinals, new
 
 
 @step
-def _score(vectors: Bytes, spans: Ordinals, nodes: Ordinals, count: int, query: Floats, metric: int, scores: Floats) -> bool:
+def _score(
+    vectors: Bytes, spans: Ordinals, nodes: Ordinals, count: int, query: Floats, metric: int, scores: Floats
+) -> bool:
     row_bytes = vectors.shape[1]
     for position in range(count):
         if position + 4 * _NODES_AHEAD < count:

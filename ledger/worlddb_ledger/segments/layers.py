@@ -2,18 +2,22 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from worlddb_ledger.errors import StoreCorrupt, Unavailable
 from worlddb_ledger.families import Family, Row
+from worlddb_ledger.reader import vector_key
 from worlddb_ledger.segments.manifest import STAMP, Manifest
 from worlddb_ledger.segments.vectors import SealedVectors
 from worlddb_ledger.storage import Storage
 
 FOLDER = "segments"
 _ATTEMPTS = 100
+# More nodes than this are scanned for, which may have to step over the rows that sealing has deleted.
+_LOOKUPS_MAX = 256
 
 
 class Layers:
@@ -52,6 +56,18 @@ class Layers:
 
     def used_prefixes(self, family: Family, prefixes: Iterable[bytes]) -> set[bytes]:
         return self._storage.used_prefixes(family, prefixes)
+
+    def unsealed_vectors(self, space: int, numbers: range) -> dict[int, bytes]:
+        """Those that were in RocksDB at one moment, in order. The earlier ones were sealed by then."""
+        if len(numbers) <= _LOOKUPS_MAX:
+            found = self._storage.get_many(Family.VECTORS, [vector_key(space, number) for number in numbers])
+            return {number: each for number, each in zip(numbers, found, strict=True) if each}
+        start, stop = (vector_key(space, each)[2:] for each in (numbers.start, numbers.stop))
+        while True:
+            stamp = self._storage.get(Family.SETTINGS, STAMP)
+            rows = list(takewhile(lambda row: row[0] < stop, self.scan(Family.VECTORS, space.to_bytes(2), start)))
+            if stamp == self._storage.get(Family.SETTINGS, STAMP):
+                return {int.from_bytes(key): attachment for key, attachment in rows}
 
     def current(self) -> Manifest:
         if self._catch_up is not None and self._storage.get(Family.SETTINGS, STAMP) != self.manifest.stamp:

@@ -83,10 +83,16 @@ class SealedVectors:
         # Each file must begin on a page, and so must its passages.
         step = math.lcm(ALIGNMENT // math.gcd(row_bytes, ALIGNMENT), ALIGNMENT // PASSAGE.itemsize)
         empty = VectorFile(space, 0, new_name(), row_bytes, step * max(1, FILE_BYTES // (step * row_bytes)))
-        return cls(folder, _append(folder, [empty], nodes, spans, data))
+        return cls(folder, _append(folder, [empty], nodes, spans, data))._trusting(0)
 
     def appended(self, nodes: Array, spans: Array, data: Array) -> "SealedVectors":
-        return SealedVectors(self._folder, _append(self._folder, list(self.files), nodes, spans, data), self)
+        return SealedVectors(self._folder, _append(self._folder, list(self.files), nodes, spans, data), self)._trusting(
+            self.count
+        )
+
+    def extends(self, earlier: "SealedVectors") -> bool:
+        """Whether no file has been rewritten since."""
+        return self._mapped is earlier._mapped or _only_appends(earlier.files, self.files)
 
     def without(self, place: int, erased: Iterable[int]) -> "SealedVectors":
         """With the file at that place rewritten, and those nodes' rows as zeros."""
@@ -123,6 +129,11 @@ class SealedVectors:
     def check_rows(self, rows: Array) -> None:
         if not (passed := self._mapped.passed.take(rows)).all():
             self._check(rows[~passed])
+
+    def _trusting(self, first: int) -> "SealedVectors":
+        """The checksums of the rows from there on were made from these very bytes a moment ago."""
+        self._mapped.passed[first : self.count] = True
+        return self
 
     def _check(self, rows: Array) -> None:
         for first in range(0, len(rows), 4096):

@@ -1,0 +1,75 @@
+"""The rules of vector spaces: how one is defined, and which vectors fit it."""
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from worlddb import limits
+from worlddb_ledger.draft import Draft
+from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.vectors import DEFAULT, SpaceRecord, read_spaces, unused_space, write_space
+
+# Below this, float32 has too few digits left to scale a vector to length 1.
+_LEAST_SQUARE = 1e-30
+# Above this, distances and their estimates could overflow.
+_LONGEST = 1e12
+# float16 starts to lose digits below 6e-5.
+_LEAST_SQUARE_IN_HALVES = 1e-6
+
+
+def check_vectors_fit(space: SpaceRecord, vectors: NDArray[np.float32], what: str) -> None:
+    """For queries, and for vectors to store. They are finite."""
+    if space.dimensions not in (None, vectors.shape[1]):
+        raise InvalidInput(
+            f"The vector has {vectors.shape[1]} dimensions, and those of the space {space.name!r} have "
+            f"{space.dimensions}. Use the same model for all of them, or name another space."
+        )
+    squares = np.vecdot(vectors, vectors)
+    if space.metric != "cosine":
+        _refuse(squares > _LONGEST**2, what, f"is longer than {_LONGEST:.0e}. Scale the vectors down.")
+    elif squares.min(initial=1) < _LEAST_SQUARE:
+        _refuse(~vectors.any(axis=1), what, "is all zeros, so it has no direction. Check the model that made it.")
+        cause = "is too small for its length to be measured in float32. Check the model that made it."
+        _refuse(squares < _LEAST_SQUARE, what, cause)
+
+
+def as_stored(space: SpaceRecord, vectors: NDArray[np.float32], what: str) -> NDArray[np.floating]:
+    """Return the vectors in the space's own type."""
+    check_vectors_fit(space, vectors, what)
+    if space.dtype == "float32":
+        return vectors
+    remedy = f"for the float16 of the space {space.name!r}. Scale the vectors, or use a float32 space."
+    with np.errstate(over="ignore"):
+        halves = vectors.astype(np.float16)
+    # An infinity has all the bits of its exponent set. NumPy is slow at asking float16 itself.
+    _refuse((halves.view(np.uint16) & 0x7FFF).max(axis=1) >= 0x7C00, what, f"has a value too large {remedy}")
+    if space.metric == "cosine":
+        _refuse(np.vecdot(vectors, vectors) < _LEAST_SQUARE_IN_HALVES, what, f"is too small {remedy}")
+    return halves
+
+
+def enter_space(draft: Draft, wanted: SpaceRecord) -> SpaceRecord:
+    """Record a named space, or complete or change one that has no length yet. `wanted.number` is not used."""
+    spaces = read_spaces(draft)
+    if (found := spaces.get(wanted.name)) is None:
+        limits.check_limit(len(spaces) + 1, limits.SPACES, "Named vector spaces", "Use one of those that exist.")
+    record = redefined(found or unused_space(draft, wanted.name), wanted)
+    if record != found:
+        write_space(draft, record)
+    return record
+
+
+def redefined(found: SpaceRecord, wanted: SpaceRecord) -> SpaceRecord:
+    record = replace(wanted, number=found.number, dimensions=wanted.dimensions or found.dimensions)
+    if found.dimensions is not None and record != found:
+        remedy = "Use a named space." if found.name == DEFAULT else "Choose another name."
+        raise InvalidInput(
+            f"The space {found.name!r} is settled, with {found.dimensions} dimensions of {found.dtype} compared by "
+            f"{found.metric}, and cannot be changed. {remedy}"
+        )
+    return record
+
+
+def _refuse(is_bad: NDArray[np.bool_], what: str, cause: str) -> None:
+    if is_bad.any():
+        raise InvalidInput(f"Row {int(is_bad.argmax())} of {what} {cause}")
