@@ -10,7 +10,7 @@ from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.vectors import DEFAULT, SpaceRecord, read_spaces, unused_space, write_space
 
 # Below this, float32 has too few digits left to scale a vector to length 1.
-_LEAST_SQUARE = 1e-30
+_LEAST_SQUARE = np.finfo(np.float32).smallest_normal
 # Above this, distances and their estimates could overflow.
 _LONGEST = 1e12
 # float16 starts to lose digits below 6e-5.
@@ -28,7 +28,11 @@ def check_vectors_fit(space: SpaceRecord, vectors: NDArray[np.float32], what: st
     if space.metric != "cosine":
         _refuse(squares > _LONGEST**2, what, f"is longer than {_LONGEST:.0e}. Scale the vectors down.")
     elif squares.min(initial=1) < _LEAST_SQUARE:
-        _refuse(~vectors.any(axis=1), what, "is all zeros, so it has no direction. Check the model that made it.")
+        _refuse(
+            np.count_nonzero(vectors, axis=1) == 0,
+            what,
+            "is all zeros, so it has no direction. Check the model that made it.",
+        )
         cause = "is too small for its length to be measured in float32. Check the model that made it."
         _refuse(squares < _LEAST_SQUARE, what, cause)
 

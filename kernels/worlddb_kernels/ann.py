@@ -168,7 +168,7 @@ def _centres(sample: Floats, count: int, pause: Pause, move: Move | None) -> Any
             means.index = move(means.index)
         total = means.train(sample, init_centroids=centres)
         centres = means.centroids
-    members = np.bincount(means.index.search(sample, 1)[1][:, 0], minlength=count)
+    members = np.bincount(faiss.knn(sample, centres, 1, faiss.METRIC_INNER_PRODUCT)[1][:, 0], minlength=count)
     centres = centres[members >= min(_CENTRE_ROWS_MIN, members.max())]
     index = faiss.IndexFlatIP(sample.shape[1])
     # One factor for all changes no row's list, and this one leaves the least for the codes to describe.

@@ -15,7 +15,7 @@ def unit_rows(rows: Rows) -> Floats:
     """A row of zeros stays so."""
     wide = rows.astype(np.float32, copy=False)
     lengths = np.sqrt(np.vecdot(wide, wide))[..., None]
-    unit: Floats = wide / np.where(lengths, lengths, 1)
+    unit: Floats = wide / (lengths + (lengths == 0))
     return unit
 
 

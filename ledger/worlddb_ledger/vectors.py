@@ -201,7 +201,7 @@ def all_spaces(reader: Reader) -> list[SpaceRecord]:
 def vector_bytes(reader: Reader, space: int) -> int | None:
     """The size of each of its vectors."""
     record = space_numbered(reader, space)
-    return record and record.vector_bytes
+    return record.vector_bytes if record else None
 
 
 def spaces_of(reader: Reader) -> list[int]:

@@ -72,7 +72,7 @@ def nodes_read(monkeypatch):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("files", ["*", "MANIFEST", "*.segment", "vectors-*", "spans-*", "lengths-*", "times-*"])
+@pytest.mark.parametrize("files", ["*", "MANIFEST", "*.segment", "spans-*", "lengths-*", "times-*"])
 def test_damaged_projections_are_rebuilt_and_lose_nothing(path, expected, damage, files):
     assert [DAMAGE[damage](file) for file in list((path / "index").glob(files))]
     for read_only in (True, False):

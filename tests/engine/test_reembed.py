@@ -44,6 +44,8 @@ def stored_vectors(path):
     """The number of attachments in each generation."""
     ledger = open_ledger(path, clock_us=int, read_only=True)
     generations = [int.from_bytes(key[:2]) for key, _ in ledger.storage.scan(Family.VECTORS)]
+    for generation, sealed in ledger.manifest.spaces.items():
+        generations += [generation] * len(set(sealed.passages["node"].tolist()))
     ledger.close()
     return {generation: generations.count(generation) for generation in set(generations)}
 

@@ -15,6 +15,7 @@ from golden.story import answers, clock, tell
 from stores import flip_bit
 from worlddb.index.arrays import Checked
 from worlddb.index.columns import Column
+from worlddb.index.spaces import Spaces
 from worlddb.upkeep.verify import PROBLEMS_MAX
 from worlddb_ledger import table_audit
 from worlddb_ledger.entries import Kind, Progress, Task, TaskEntry
@@ -123,11 +124,13 @@ def test_a_body_or_a_vector_that_outlives_its_erasure_is_named(db):
         (lambda row: row[:-1], "malformed"),
         (lambda row: row[:-4] + np.float32("nan").tobytes(), "malformed"),
         (lambda row: row[:4] + b"\xff" * 4 + row[8:], "malformed"),
-        (lambda row: row[:-4] + np.float32(7).tobytes(), "vectors differ"),
-        (lambda row: None, "vectors differ"),
+        (lambda row: row[:-4] + np.float32(7).tobytes(), "vectors of the space 'default' differ"),
+        (lambda row: None, "spans of the space 'default' differ"),
     ],
 )
 def test_a_rewritten_vector_is_found(db, change, words):
+    db.world("late").add("Not sealed yet.", vectors=[1, 2, 3, 4])
+    assert db.verify().ok
     key, row = next(store_of(db).ledger.source.scan(Family.VECTORS))
     put(db, Family.VECTORS, {key: change(row)})
     assert_names(db.verify(), words)
@@ -188,6 +191,8 @@ def test_any_value_rewritten_at_random_is_reported_and_never_raises(db):
     ledger, random = store_of(db).ledger, np.random.default_rng(4)
     for family in (Family.LOG, Family.NODES, Family.TABLES):
         rows = list(rows_of(db).items() if family is Family.TABLES else ledger.source.scan(family))
+        if family is Family.NODES:
+            rows = [(key, ledger.source.get(family, key)) for key in map(pack, range(ledger.durable.node_count))]
         for place in random.choice(len(rows), 12, replace=False):
             key, value = rows[place]
             changed = bytearray(value or b"\0")
@@ -259,13 +264,13 @@ def test_damage_to_the_ledgers_files_is_found_though_the_cache_hides_it(db, path
     assert_names(db.verify(), "checksum")
 
 
-@pytest.mark.parametrize("name", ["times", "lengths", "vectors", "passages", "erasures", "placements", "endings"])
+@pytest.mark.parametrize("name", ["times", "lengths", "erasures", "placements", "endings"])
 def test_a_column_that_is_wrong_under_a_valid_checksum_is_named(db, name):
     index = store_of(db).index
     rows = index.view.columns[name].whole().copy()
     rows[0] = np.ones((), rows.dtype) if name != "lengths" else 99
     index.view = replace_view(index.view, columns=index.view.columns | {name: Column.empty(rows.dtype).extended(rows)})
-    assert_names(db.verify(), "vectors" if name == "passages" else name, "differ")
+    assert_names(db.verify(), name, "differ")
     db.rebuild()
     assert db.verify().ok
 
@@ -292,11 +297,12 @@ def test_several_chunks_pass_and_a_wrong_code_is_named(db):
     index.save()
     world.erase(ids[::1000])
     assert db.verify().problems == []
-    codes = index.view.columns["codes"].whole().copy()
-    codes[-1, 0] ^= 0xFF
-    wrong = Column.empty(np.uint8).extended(codes)
-    index.view = replace_view(index.view, columns=index.view.columns | {"codes": wrong})
-    assert_names(db.verify(), "codes", "rows 4096 to")
+    codes = index.view.spaces.default.codes
+    wrong = codes.column.whole().copy()
+    wrong[-1, 0] ^= 0xFF
+    space = replace_view(index.view.spaces.default, codes=replace_view(codes, column=Column.over(Checked(wrong))))
+    index.view = replace_view(index.view, spaces=Spaces({"default": space}))
+    assert_names(db.verify(), "codes", "nodes 4096 to")
 
 
 def test_writes_erasures_and_compactions_raise_no_false_alarm(db, path):

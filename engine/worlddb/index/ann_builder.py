@@ -96,8 +96,9 @@ def build(
         added, trained_rows = earlier.coverage.rows, earlier.coverage.trained_rows
     else:
         whole = may_use_gpu() and try_on_gpu(lambda: build_on_gpu(method, vectors, others, owners, pause))
-        proposer, added, trained_rows = whole or Proposer.train(method, vectors, others, pause), whole and count, count
-    proposer.add(vectors, owners, pause, added or 0)
+        proposer = whole or Proposer.train(method, vectors, others, pause)
+        added, trained_rows = count if whole else 0, count
+    proposer.add(vectors, owners, pause, added)
     settings = calibrate(proposer, vectors, spans, owners, queries, pause)
     coverage, data = Coverage(method, len(spans), count, trained_rows, settings), proposer.to_bytes()
     if method != "ivf" or (found := Lists.of(proposer, data)) is None:

@@ -72,14 +72,14 @@ def save_codes(earlier: Codes | None, vectors: Checked, metric: Metric, erased: 
             vectors.check_range(start, end := min(start + _ENCODING_ROWS, count))
             codes = kernels.encode(codebook, vectors.data[start:end])
             codes[erased[slice(*erased.searchsorted([start, end]))] - start] = 0
-            blank_rows += len(codes) - np.count_nonzero(codes.view(np.uint64).any(axis=1))
+            blank_rows += len(codes) - int(codes.view(np.uint64).any(axis=1).sum())
             yield codes
 
     column = column.save(folder, "codes", pieces())
     if earlier:
-        return replace(earlier, column=column, blank_rows=int(blank_rows))
+        return replace(earlier, column=column, blank_rows=blank_rows)
     retrain_at_blank_rows = blank_rows + max((count - blank_rows) // 2, count // 16)
-    return Codes(codebook, column, int(blank_rows), _RETRAIN_GROWTH * count, int(retrain_at_blank_rows))
+    return Codes(codebook, column, blank_rows, _RETRAIN_GROWTH * count, retrain_at_blank_rows)
 
 
 def _train(vectors: Checked, metric: Metric, erased: Array) -> Codebook:

@@ -125,7 +125,7 @@ class Index:
             )
         self.ann_builder.ensure(space.record.name, method)
         latest = self.view.spaces.latest(space)
-        return latest and latest.anns.get(method)
+        return latest.anns.get(method) if latest else None
 
     def install(self, source: Space, left_out: BitMap, built: Built) -> None:
         """Save an index and swap it in, without the nodes that were erased while it was built."""

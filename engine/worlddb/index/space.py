@@ -48,18 +48,18 @@ class Space:
 
     @classmethod
     def load(cls, folder: Path, saved: SavedSpace, sealed: SealedVectors | None) -> "Space":
-        spans, owners = Column.load(folder, saved.spans, np.uint32), sealed and sealed.passages["node"]
+        spans = Column.load(folder, saved.spans, np.uint32)
         # A backup leaves out the rows of erased nodes, so its rows have other numbers.
-        if saved.rows != (0 if owners is None else owners.searchsorted(np.uint32(len(spans)))):
+        if saved.rows != (sealed.passages["node"].searchsorted(np.uint32(len(spans))) if sealed else 0):
             raise Damaged("The ledger does not have the vectors that the projections count.")
         vectors = Column.over(LedgerRows(saved.record, sealed, saved.rows))
-        codes = saved.codes and Codes.load(folder, saved.codes)
+        codes = Codes.load(folder, saved.codes) if saved.codes else None
         anns = {each.coverage.method: Ann(folder, each) for each in saved.anns}
         return cls(saved.record, spans, vectors, saved.rows, codes, anns, saved.purges)
 
     @property
     def saved(self) -> SavedSpace:
-        codes, anns = self.codes and self.codes.saved, [each.saved for each in self.anns.values()]
+        codes, anns = self.codes.saved if self.codes else None, [each.saved for each in self.anns.values()]
         return SavedSpace(self.record, self.spans.stored, self.saved_rows, codes, anns, self.purges)
 
     @property
@@ -84,7 +84,7 @@ class Space:
 
     def is_continued_by(self, later: "Space | None") -> bool:
         """Whether both are saved in one file, which a rebuild or another model replaces."""
-        ours, theirs = self.spans.saved, later and later.spans.saved
+        ours, theirs = self.spans.saved, later.spans.saved if later else None
         return ours is not None and theirs is not None and ours.file == theirs.file
 
     def rows_of(self, nodes: Ordinals) -> tuple[Array, Array]:
