@@ -58,7 +58,8 @@ def find_periods(assertions: Iterable[Assertion], retirements: Iterable[Retireme
     for each in ordered:
         if each.value is None and each.end is not None:
             for key in ((each.start, each.token), (each.start, each.erased_value)):
-                erased_ends[key] = max(each.end, erased_ends.get(key, each.end))
+                # The earliest, or a second erasure would give back the time that a first one took.
+                erased_ends[key] = min(each.end, erased_ends.get(key, each.end))
     stretches = [_retire(stretch, retired) for timeline in timelines for stretch in _stretches(timeline, erased_ends)]
     return _merge(sorted(stretches, key=lambda stretch: stretch.assertion[:2]))
 
@@ -100,10 +101,9 @@ def _stretches(timeline: list[Assertion], erased_ends: _Ends) -> Iterator[Stretc
         token = together[0].token
         if any(each.value is not None or each.token != token for each in together):
             spared = None
-        elif stated.get(None, FOREVER) < next_start:
-            spared, spared_until = token, stated[None]
-        elif token != spared:
-            spared, spared_until = token, next_start
+        else:
+            until = spared_until if token == spared else next_start
+            spared, spared_until = token, min([until, *(each.end for each in together if each.end is not None)])
         next_start = start
 
 

@@ -37,7 +37,7 @@ def retired(value, at, erased=False):
         ([said("A", 1), said("A", 3, erased=True)], [retired("A", 6, erased=True)], True, [("A", 1, 6)]),
         ([said("A", 1), said("A", 3, 6, erased=True)], [], True, [("A", 1, 6)]),
         ([said("A", 1), said("A", 3, 6, erased=True), said("A", 8, erased=True)], [], True, [("A", 1, 6)]),
-        ([said("A", 1), said("A", 3, 6, erased=True), said("A", 5, erased=True)], [], True, [("A", 1, FOREVER)]),
+        ([said("A", 1), said("A", 3, 6, erased=True), said("A", 5, erased=True)], [], True, [("A", 1, 6)]),
         ([said("A", 1), said("A", 1, 4, erased=True)], [], True, [("A", 1, 4)]),
         ([said("A", 1), said("A", 1, 4, erased=True)], [], False, [("A", 1, 4)]),
         ([said("A", 1), said("B", 2), said("A", 3, 6, erased=True)], [], False, [("A", 1, 6), ("B", 2, FOREVER)]),
@@ -46,6 +46,22 @@ def retired(value, at, erased=False):
 def test_periods_in_every_order(assertions, retirements, single, wanted):
     for order in permutations(assertions):
         assert [period[:3] for period in find_periods(order, retirements, single)] == wanted
+
+
+@pytest.mark.parametrize("single", [True, False])
+def test_no_erasure_lets_a_value_hold_for_longer(single):
+    draw = random.Random(0)
+
+    def held(facts):
+        periods = find_periods(facts, [], single)
+        return {(period.value, day) for period in periods for day in range(8) if period.start <= day < period.end}
+
+    for _ in range(1500):
+        starts = draw.choices(range(4), k=4)
+        facts = [said(draw.choice("AAB"), start, draw.choice([None, draw.randint(start + 1, 7)])) for start in starts]
+        for place in range(3):
+            before, facts[place] = held(facts), facts[place]._replace(value=None)
+            assert held(facts) <= before, facts
 
 
 def outline(periods, time):
