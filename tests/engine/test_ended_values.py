@@ -265,3 +265,11 @@ def test_an_amendment_stays_out_of_a_copy_after_retention_took_what_the_copy_era
         world.export(tmp_path / "later.jsonl")
         assert copy.world("b").import_file(tmp_path / "later.jsonl").skipped == 1
         assert every_node(copy.world("b"), include_superseded=True) == []
+
+
+def test_a_retracted_entitys_facts_do_not_hide_those_of_one_it_was_merged_with(world, moved):
+    world.retire(moved[0], at="2022")
+    world.retract(world.entity("Orla V.").id)
+    assert world.state("Orla Venn", "lives_in").values == ["Tarnwick"]
+    assert texts(every_node(world, type="fact")) == ["Orla Venn lives in: Tarnwick"]
+    assert world.count("fact") == 1

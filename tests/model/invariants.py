@@ -62,6 +62,8 @@ def check_disputes(episode):
     """A query finds a fact disputed only if `state` does."""
     if (fact := episode.pick("fact")) is None or fact.id not in episode.nodes:
         return
+    if episode.world().get(fact.id).status != "HOLDS":
+        return
     found = episode.world().query(fact.id).traverse("contradicts").run()
     if any(edge.type == "contradicts" and fact.id in edge for edge in found.edges):
         about = episode.world().query(fact.id).include_superseded().traverse("about").run().nodes

@@ -19,7 +19,12 @@ def identity_of(reading: Reading, entity: int) -> Identity:
 
 def merged_with(reading: Reading, entity: int) -> list[int]:
     """With the erased ones. They still join the others, or values that had ended would hold again."""
-    return reading.graph.identity(entity, lambda e: reading.has_seen(e) and e not in reading.withdrawn.retracted)
+
+    def joins(each: int) -> bool:
+        return reading.has_seen(each) and each not in reading.withdrawn.retracted
+
+    # One that the others pass over stands alone, or it would be one with them while they are not one with it.
+    return reading.graph.identity(entity, joins) if joins(entity) else [entity]
 
 
 def identities_named(reading: Reading, name: str) -> list[Identity]:
