@@ -33,6 +33,7 @@ from worlddb.write.links import ChangeLinksWrite
 from worlddb.write.merges import DecideMergeWrite
 from worlddb.write.once import earlier_receipt
 from worlddb.write.retention import SetRetention
+from worlddb.write.vectors import define_space
 from worlddb.write.writer import Expected, Write
 from worlddb_ledger.courtesy import callers
 from worlddb_ledger.errors import Error, InvalidInput, StoreCorrupt, Unavailable
@@ -98,6 +99,7 @@ _OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
     requests.Export: export.export,
     requests.Restore: restore.restore,
     requests.GetChanges: changes.changes,
+    requests.DefineSpace: define_space,
     requests.Reembed: reembed.reembed,
     requests.Consolidate: batch.consolidate,
 }

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from worlddb.results import Edge, Entity, Head, MergeStatus
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.values import Value
-from worlddb_ledger.vectors import DEFAULT
+from worlddb_ledger.vectors import DEFAULT, Dtype, Metric
 
 Path = tuple[str, ...]
 Vectors = NDArray[np.float32]
@@ -72,10 +72,13 @@ class Request(Struct, frozen=True, tag=True, tag_field="request"):
 class Add(Request, frozen=True):
     world: Path
     events: list[Event]
-    vectors: Vectors | None = None
+    # By space, with a row for each event.
+    vectors: dict[str, Vectors] | None = None
     skipped: int = 0
     # An import passes over an erased key, where a caller is told of it.
     skips_erased: bool = False
+    # A caller who is bound to a world may not define a space.
+    within: Path = ()
 
 
 class CheckKeys(Request, frozen=True):
@@ -104,7 +107,8 @@ class Amend(Request, frozen=True):
     # None keeps what the node has.
     value: Value | None = None
     metadata: dict[str, Any] | None = None
-    vector: Vectors | None = None
+    vector: dict[str, Vectors] | None = None
+    within: Path = ()
 
 
 class Retire(Request, frozen=True):
@@ -240,21 +244,26 @@ class Ask(Request, frozen=True):
     order: Order = Order()
     strictness: float = 0.5
     count_tokens: Callable[[str], int] | None = None
+    vector: Vectors | None = None
+    space: str = DEFAULT
 
 
 class Get(Request, frozen=True):
     filter: Filter
     id: str
+    with_vectors: bool = False
 
 
 class GetByPrefix(Request, frozen=True):
     filter: Filter
     prefix: str
+    with_vectors: bool = False
 
 
 class GetByKey(Request, frozen=True):
     filter: Filter
     key: str
+    with_vectors: bool = False
 
 
 class ListWorlds(Request, frozen=True):
@@ -377,6 +386,7 @@ class RunQuery(Request, frozen=True):
     max_nodes: int = 1000
     # No step may leave this world.
     within: Path = ()
+    space: str = DEFAULT
 
 
 class InspectNodes(Request, frozen=True):
@@ -494,6 +504,13 @@ class GetChanges(Request, frozen=True):
     """One bounded page of the commits after `since`."""
 
     since: int
+
+
+class DefineSpace(Request, frozen=True):
+    name: str
+    metric: Metric = "cosine"
+    dtype: Dtype = "float32"
+    dimensions: int | None = None
 
 
 class Reembed(Request, frozen=True):

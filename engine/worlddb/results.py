@@ -4,7 +4,9 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from worlddb_ledger.proofs import Head as Head
 from worlddb_ledger.proofs import Proof
@@ -86,6 +88,12 @@ class Document(Node, frozen=True):
 
     name: str
     value: Any
+
+
+class NodeWithVectors(Node, frozen=True):
+    """A node and its vector in each space that has one. A text of several passages has a row for each."""
+
+    vectors: dict[str, NDArray[np.float32]]
 
 
 class Hit(Node, frozen=True):
@@ -226,6 +234,15 @@ class JobStatus(Struct, frozen=True):
     error: str | None
 
 
+class SpaceStats(Struct, frozen=True):
+    """One vector space. `dimensions` is None until its first vector or its definition gives it."""
+
+    vectors: int
+    dimensions: int | None
+    metric: str
+    dtype: str
+
+
 class Stats(Struct, frozen=True):
     tx: int
     recorded_at: datetime | None
@@ -257,6 +274,8 @@ class Stats(Struct, frozen=True):
     jobs: dict[str, JobStatus]
     # Why retention and TTLs wait for `optimize`, if they do.
     expiry_held: str | None
+    # By name. `vectors` counts those of all, and `dimensions` is the default one's.
+    spaces: dict[str, SpaceStats]
 
 
 class Report(Struct, frozen=True):

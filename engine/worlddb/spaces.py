@@ -7,7 +7,16 @@ from numpy.typing import NDArray
 from worlddb import limits
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.vectors import DEFAULT, SpaceRecord, read_spaces, unused_space, write_space
+from worlddb_ledger.reader import Reader
+from worlddb_ledger.vectors import (
+    DEFAULT,
+    SpaceRecord,
+    pack_attachment,
+    read_spaces,
+    unpack_attachments,
+    unused_space,
+    write_space,
+)
 
 # Below this, float32 has too few digits left to scale a vector to length 1.
 _LEAST_SQUARE = np.finfo(np.float32).smallest_normal
@@ -26,30 +35,44 @@ def check_vectors_fit(space: SpaceRecord, vectors: NDArray[np.float32], what: st
         )
     squares = np.vecdot(vectors, vectors)
     if space.metric != "cosine":
-        _refuse(squares > _LONGEST**2, what, f"is longer than {_LONGEST:.0e}. Scale the vectors down.")
-    elif squares.min(initial=1) < _LEAST_SQUARE:
-        _refuse(
-            np.count_nonzero(vectors, axis=1) == 0,
-            what,
-            "is all zeros, so it has no direction. Check the model that made it.",
-        )
-        cause = "is too small for its length to be measured in float32. Check the model that made it."
-        _refuse(squares < _LEAST_SQUARE, what, cause)
+        _refuse(squares > _LONGEST**2, what, 0, f"is longer than {_LONGEST:.0e}. Scale the vectors down.")
+    elif (is_short := squares < _LEAST_SQUARE).any():
+        too_small = "is too small for its length to be measured in float32"
+        cause = too_small if vectors[is_short.argmax()].any() else "is all zeros, so it has no direction"
+        _refuse(is_short, what, 0, f"{cause}. Check the model that made it.")
 
 
-def as_stored(space: SpaceRecord, vectors: NDArray[np.float32], what: str) -> NDArray[np.floating]:
-    """Return the vectors in the space's own type."""
-    check_vectors_fit(space, vectors, what)
+def as_stored(space: SpaceRecord, vectors: NDArray[np.float32], what: str, first: int = 0) -> NDArray[np.floating]:
+    """Return vectors that fit the space in its own type. An error counts the rows from `first`."""
     if space.dtype == "float32":
         return vectors
     remedy = f"for the float16 of the space {space.name!r}. Scale the vectors, or use a float32 space."
     with np.errstate(over="ignore"):
         halves = vectors.astype(np.float16)
     # An infinity has all the bits of its exponent set. NumPy is slow at asking float16 itself.
-    _refuse((halves.view(np.uint16) & 0x7FFF).max(axis=1) >= 0x7C00, what, f"has a value too large {remedy}")
+    _refuse((halves.view(np.uint16) & 0x7FFF).max(axis=1) >= 0x7C00, what, first, f"has a value too large {remedy}")
     if space.metric == "cosine":
-        _refuse(np.vecdot(vectors, vectors) < _LEAST_SQUARE_IN_HALVES, what, f"is too small {remedy}")
+        _refuse(np.vecdot(vectors, vectors) < _LEAST_SQUARE_IN_HALVES, what, first, f"is too small {remedy}")
     return halves
+
+
+def in_type_of(space: SpaceRecord, attachment: bytes) -> bytes:
+    """Return an attachment of float32 as the space stores it."""
+    if space.dtype == "float32":
+        return attachment
+    passages, vectors = unpack_attachments(attachment, space.dimensions or 0)
+    return pack_attachment(passages.tolist(), vectors.astype(space.dtype))
+
+
+def keep_as_original(draft: Draft, default: SpaceRecord) -> None:
+    """Give a name to the caller's vectors, which an embedder is about to replace as the default space."""
+    taken = read_spaces(draft)
+    names = ("original", *(f"original-{count}" for count in range(2, len(taken) + 2)))
+    write_space(draft, default.named(next(name for name in names if name not in taken)))
+
+
+def kept_name(reader: Reader, number: int) -> str | None:
+    return next((each.name for each in read_spaces(reader).values() if each.number == number), None)
 
 
 def enter_space(draft: Draft, wanted: SpaceRecord) -> SpaceRecord:
@@ -74,6 +97,6 @@ def redefined(found: SpaceRecord, wanted: SpaceRecord) -> SpaceRecord:
     return record
 
 
-def _refuse(is_bad: NDArray[np.bool_], what: str, cause: str) -> None:
+def _refuse(is_bad: NDArray[np.bool_], what: str, first: int, cause: str) -> None:
     if is_bad.any():
-        raise InvalidInput(f"Row {int(is_bad.argmax())} of {what} {cause}")
+        raise InvalidInput(f"Row {first + int(is_bad.argmax())} of {what} {cause}")

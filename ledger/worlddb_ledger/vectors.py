@@ -1,6 +1,7 @@
 """A node's vectors, kept beside it and outside its id, and the records of their spaces and of the embedder."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -102,16 +103,21 @@ def pack_attachment(passages: Sequence[Sequence[int]], vectors: NDArray[np.float
 
 def pack_each(lengths: Sequence[int], vectors: NDArray[np.floating]) -> list[bytes]:
     """One attachment for each row, which spans a whole text of that length."""
-    rows = np.zeros(len(lengths), [("start", "<u4"), ("end", "<u4"), ("vector", vectors.dtype, vectors.shape[1:])])
-    rows["end"], rows["vector"] = lengths, vectors
+    rows = np.zeros(len(lengths), _row_type(vectors.dtype, vectors.shape[1]))
+    rows["span"][:, 1], rows["vector"] = lengths, vectors
     attachments: list[bytes] = rows.view(f"V{rows.itemsize}").tolist()
     return attachments
 
 
 def unpack_attachments(data: bytes, dimensions: int, dtype: Dtype = "float32") -> Attachment:
     """Read one attachment, or several joined end to end."""
-    rows = np.frombuffer(data, [("span", "<u4", (2,)), ("vector", dtype, (dimensions,))])
+    rows = np.frombuffer(data, _row_type(dtype, dimensions))
     return Attachment(rows["span"], rows["vector"])
+
+
+@lru_cache(maxsize=64)
+def _row_type(dtype: Dtype | np.dtype[np.floating], dimensions: int) -> np.dtype[np.void]:
+    return np.dtype([("span", "<u4", (2,)), ("vector", dtype, (dimensions,))])
 
 
 def read_attachments(reader: Reader, space: SpaceRecord, numbers: Sequence[int]) -> list[Attachment | None]:

@@ -205,7 +205,7 @@ def test_from_no_embedder_to_the_default_model_with_a_follower(tmp_path):
             db.reembed(DEFAULT_MODEL)
             for each in (db, follower):
                 assert "kitten" in each.world("w").search("cat", lanes=["vectors"])[0].text
-                assert (each.stats().dimensions, each.stats().vectors) == (384, 2)
+                assert (each.stats().dimensions, each.stats().vectors) == (384, 3)
 
 
 def test_refusals_leave_the_store_as_it_was(path):

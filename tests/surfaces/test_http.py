@@ -113,7 +113,7 @@ def test_any_other_address_needs_tokens(path):
 @pytest.mark.parametrize(
     "request_",
     [
-        requests.Add(("raw",), [requests.Event("a")], np.float32([[np.nan, 1]])),
+        requests.Add(("raw",), [requests.Event("a")], {"default": np.float32([[np.nan, 1]])}),
         requests.Add(("raw", ""), [requests.Event("a")]),
         requests.Add(("raw",), [requests.Event("a", at=Moment(2**62))]),
         requests.Add(("raw",), [requests.Event("a", metadata={"a": b"bytes"})]),
@@ -231,3 +231,31 @@ def test_a_load_with_a_kill_loses_and_doubles_nothing():
     flags = ["--clients", "8", "--tenants", "40", "--seconds", "2", "--only", "kill"]
     report = json.loads(subprocess.run([sys.executable, tool, *flags], check=True, stdout=subprocess.PIPE).stdout)
     assert report["acknowledged"] > 0 and (report["lost"], report["doubled"], report["foreign"]) == (0, 0, 0)
+
+
+def test_only_a_token_for_the_whole_store_defines_a_space(guarded):
+    with (
+        worlddb.connect(guarded.url, token=guarded.tokens["root"]) as root,
+        worlddb.connect(guarded.url, token=guarded.tokens["acme"]) as acme,
+    ):
+        world, (old,) = acme.world("acme"), acme.world("acme").add("plain").ids
+        root.define_space("loose")
+        for name in ("pose", "loose"):
+            with pytest.raises(worlddb.Rejected, match="whole store"):
+                world.add("here", vectors={name: [1, 2]})
+            with pytest.raises(worlddb.Rejected, match="whole store"):
+                world.amend(old, vector={name: [1, 2]})
+        with pytest.raises(worlddb.Rejected, match="reaches only"):
+            acme.define_space("pose")
+        root.define_space("pose", metric="l2", dimensions=2)
+        (new,) = world.add("here", vectors={"pose": [0.1, 2]}).ids
+        assert world.get(new, vectors=True).vectors["pose"].tobytes() == np.float32([0.1, 2]).tobytes()
+        assert world.recall("here", vector=[0, 0], space="pose").evidence[0].id == new
+        assert root.stats().spaces["pose"] == worlddb.SpaceStats(1, 2, "l2", "float32")
+
+
+def test_the_json_routes_take_spaces(url):
+    assert send(url, "/v1/store/define_space", {"name": "pose", "metric": "l2"})[0] == 200
+    (first,) = send(url, "/v1/add", {"world": "poses", "items": [None], "vectors": {"pose": [[3, 4]]}})[1]["ids"]
+    assert send(url, "/v1/search", {"world": "poses", "vector": [0, 0], "space": "pose"})[1][0]["score"] == -5
+    assert send(url, "/v1/get", {"world": "poses", "id": first, "vectors": True})[1]["vectors"] == {"pose": [3, 4]}

@@ -123,6 +123,7 @@ class AsyncDatabase(_Twin[Database]):
     prove, prove_consistency = _awaited(Database.prove), _awaited(Database.prove_consistency)
     verify, backup, reembed = _awaited(Database.verify), _awaited(Database.backup), _awaited(Database.reembed)
     consolidate, optimize = _awaited(Database.consolidate), _awaited(Database.optimize)
+    define_space = _awaited(Database.define_space)
     rebuild, close = _awaited(Database.rebuild), _awaited(Database.close)
 
     def __init__(self, database: Database) -> None:

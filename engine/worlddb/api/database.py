@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast, get_args
 
-from worlddb import requests
+from worlddb import limits, requests
 from worlddb.api.arguments import as_cluster, as_file_path, as_head, as_model, check_models
 from worlddb.api.searches import as_search
 from worlddb.api.transaction import Transaction
@@ -12,13 +12,14 @@ from worlddb.api.world import World
 from worlddb.consolidate.passes import Consolidation
 from worlddb.executor import Executor
 from worlddb.inputs.facts import as_batch
-from worlddb.inputs.values import WorldPath, as_count, as_id, as_path
+from worlddb.inputs.values import WorldPath, as_count, as_id, as_name, as_path
 from worlddb.models.extractors import Extractor
 from worlddb.models.summarizers import Summarizer
 from worlddb.results import Head, Hit, Report, Stats
 from worlddb.upkeep.changes import Commit
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.proofs import Proof
+from worlddb_ledger.vectors import Dtype, Metric
 
 
 class Database:
@@ -82,6 +83,22 @@ class Database:
         """Copy the store to a new folder while writes go on, and return the copy's head. Open the copy to restore."""
         head: Head = self._executor.run(requests.Backup(as_file_path(path)))
         return head
+
+    def define_space(
+        self, name: str, *, metric: str = "cosine", dtype: str = "float32", dimensions: int | None = None
+    ) -> None:
+        """Say how a vector space compares ("cosine", "dot" or "l2") and stores ("float32" or "float16") its vectors.
+
+        It is optional, and comes before the space's first vector. `dimensions` fixes their length at once.
+        """
+        if not isinstance(metric, str) or metric not in get_args(Metric):
+            raise InvalidInput(f"metric is {metric!r}. Use 'cosine', 'dot' or 'l2'.")
+        if not isinstance(dtype, str) or dtype not in get_args(Dtype):
+            raise InvalidInput(f"dtype is {dtype!r}. Use 'float32' or 'float16'.")
+        length = None if dimensions is None else as_count(dimensions, "dimensions", limits.DIMENSIONS)
+        self._executor.run(
+            requests.DefineSpace(as_name(name, "name"), cast(Metric, metric), cast(Dtype, dtype), length)
+        )
 
     def reembed(self, embedder: object, *, progress: requests.OnProgress | None = None) -> None:
         """Embed every memory with another model, and then switch to it. If it is cut short, call it again."""

@@ -92,7 +92,7 @@ class Query:
 
 
 def as_start(
-    world: requests.Path, ids: Id | Iterable[Id] | None, text: str | None, vector: ArrayLike | None, k: int
+    world: requests.Path, ids: Id | Iterable[Id] | None, text: str | None, vector: ArrayLike | None, k: int, space: str
 ) -> requests.RunQuery:
     if ids is not None and (text is not None or vector is not None):
         raise InvalidInput("A query starts either from ids, or from text=, vector= or both.")
@@ -104,6 +104,7 @@ def as_start(
         None if text is None else as_query(text, "text"),
         rows,
         as_count(k, "k"),
+        space=as_name(space, "space"),
     )
 
 

@@ -41,6 +41,7 @@ from worlddb.inputs.values import (
     as_optional_name,
     as_path,
     as_vectors,
+    as_vectors_by_space,
     show_path,
 )
 from worlddb.limits import check_limit
@@ -55,6 +56,7 @@ from worlddb.results import (
     Merge,
     MergeStatus,
     Node,
+    NodeWithVectors,
     Page,
     Period,
     Recall,
@@ -64,6 +66,7 @@ from worlddb.results import (
 )
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.values import Scalar
+from worlddb_ledger.vectors import DEFAULT
 
 
 class Addressed:
@@ -106,18 +109,23 @@ class World(Addressed):
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         type: str = "event",
-        vectors: ArrayLike | None = None,
+        vectors: ArrayLike | Mapping[str, ArrayLike] | None = None,
     ) -> Receipt:
-        """Store a string, a message or a list of them, all or none. `vectors` has one row for each item."""
-        parsed = read_items(items, speaker=speaker, at=at, session=session, key=key, metadata=metadata, type=type)
-        rows = None
-        if vectors is not None and parsed.item_count:
-            rows = as_vectors(vectors, "vectors")
+        """Store a string, a message or a list of them, all or none.
+
+        `vectors` has one row for each item, or is a dict of such arrays by space. An item with a vector needs no text.
+        """
+        is_given = vectors is not None and not (isinstance(vectors, Mapping) and not vectors)
+        parsed = read_items(
+            items, speaker=speaker, at=at, session=session, key=key, metadata=metadata, type=type, have_vectors=is_given
+        )
+        by_space = as_vectors_by_space(vectors, "vectors") if vectors is not None and parsed.item_count else {}
+        for name, rows in by_space.items():
             if len(rows) != parsed.item_count:
                 raise InvalidInput(f"There are {parsed.item_count} items and {len(rows)} vectors. Give one for each.")
             if parsed.skipped or len(parsed.events) != len(rows):
-                rows = rows[parsed.origins]
-        return self._write(requests.Add(self._path, parsed.events, rows, parsed.skipped))
+                by_space[name] = rows[parsed.origins]
+        return self._write(requests.Add(self._path, parsed.events, by_space or None, parsed.skipped))
 
     def define(self, predicate: str, *, single: bool) -> Receipt:
         """Say whether a subject has one value of the predicate at a time, here and in the worlds inside."""
@@ -152,14 +160,15 @@ class World(Addressed):
         text: Scalar | None = None,
         *,
         metadata: Mapping[str, Any] | None = None,
-        vector: ArrayLike | None = None,
+        vector: ArrayLike | Mapping[str, ArrayLike] | None = None,
     ) -> Receipt:
         """Store a corrected node in this one's place, keeping what is not given. For a fact, `text` is the value."""
         if text is None and metadata is None and vector is None:
             raise InvalidInput("There is nothing to amend. Give text, metadata= or vector=.")
         text = as_query(text, "text", limits.TEXT_CHARACTERS) if isinstance(text, str) else text
         value, fields = None if text is None else as_literal(text), None if metadata is None else as_metadata(metadata)
-        return self._write(requests.Amend(self._path, as_id(id), value, fields, as_one_vector(vector)))
+        by_space = None if vector is None else as_vectors_by_space(vector, "vector")
+        return self._write(requests.Amend(self._path, as_id(id), value, fields, by_space))
 
     def retire(self, id: str, *, at: Time | None = None) -> Receipt:
         """Record that the node stopped being true at `at`, or now."""
@@ -251,10 +260,11 @@ class World(Addressed):
         *,
         text: str | None = None,
         vector: ArrayLike | None = None,
+        space: str = DEFAULT,
         k: int = 10,
     ) -> Query:
         """Start a graph query from these nodes, from the `k` best matches of the text and the vector, or from all."""
-        return Query(self._run, as_start(self._path, ids, text, vector, k))
+        return Query(self._run, as_start(self._path, ids, text, vector, k, space))
 
     def entity(
         self,
@@ -346,6 +356,7 @@ class World(Addressed):
         query: str | None = None,
         *,
         vector: ArrayLike | None = None,
+        space: str = DEFAULT,
         k: int = 10,
         where: Where | None = None,
         type: str | None = None,
@@ -373,6 +384,7 @@ class World(Addressed):
         return self._search(
             None if query is None else [query],
             rows,
+            space,
             wanted,
             k,
             asked_at,
@@ -385,6 +397,7 @@ class World(Addressed):
         queries: Sequence[str] | None = None,
         *,
         vectors: ArrayLike | None = None,
+        space: str = DEFAULT,
         k: int = 10,
         where: Where | None = None,
         type: str | None = None,
@@ -407,17 +420,21 @@ class World(Addressed):
         """`search` for each query, or each row of `vectors`, all as of the same commit."""
         if isinstance(queries, str) or not isinstance(queries, Iterable | None):
             raise InvalidInput("queries must be a list of strings. For one query, call search.")
+        texts = None if queries is None else as_batch(queries, "queries")
         rows = None if vectors is None else as_vectors(vectors, "vectors")
         wanted = as_filter(
             self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
         )
-        return self._search(queries, rows, wanted, k, asked_at, lanes, as_order(exact, fusion, half_life, rerank, plan))
+        return self._search(
+            texts, rows, space, wanted, k, asked_at, lanes, as_order(exact, fusion, half_life, rerank, plan)
+        )
 
     def search_worlds(
         self,
         query: str | None = None,
         *,
         vector: ArrayLike | None = None,
+        space: str = DEFAULT,
         k: int = 10,
         pooling: str = "mean",
         temperature: float = 1.0,
@@ -435,6 +452,7 @@ class World(Addressed):
             rows,
             as_count(k, "k"),
             float(temperature) if pooling == "attention" else None,
+            as_name(space, "space"),
         )
         hits: list[WorldHit] = self._run(request)
         return hits
@@ -443,6 +461,8 @@ class World(Addressed):
         self,
         question: str,
         *,
+        vector: ArrayLike | None = None,
+        space: str = DEFAULT,
         max_tokens: int = 2000,
         where: Where | None = None,
         since: Time | None = None,
@@ -469,12 +489,25 @@ class World(Addressed):
             as_order(False, "context", half_life, rerank),
             as_strictness(strictness),
             None if count_tokens is None else as_counter(count_tokens),
+            as_one_vector(vector),
+            as_name(space, "space"),
         )
         recall: Recall = self._run(request)
         return recall
 
     @overload
     def get(self, id: str, *, known_at: KnownAt | None = None) -> Node: ...
+
+    @overload
+    def get(
+        self,
+        id: str | None = None,
+        *,
+        key: str | None = None,
+        prefix: str | None = None,
+        known_at: KnownAt | None = None,
+        vectors: Literal[True],
+    ) -> NodeWithVectors: ...
 
     @overload
     def get(self, *, name: str, known_at: KnownAt | None = None) -> Document: ...
@@ -493,20 +526,23 @@ class World(Addressed):
         name: str | None = None,
         prefix: str | None = None,
         known_at: KnownAt | None = None,
+        vectors: bool = False,
     ) -> Node:
         """Return the node with this id, key or start of an id, or the active version of what was put under a name."""
         if [id, key, name, prefix].count(None) != 3:
             raise InvalidInput("get takes either an id, key=, name= or prefix=.")
+        if vectors and name is not None:
+            raise InvalidInput("get with name= returns no vectors. Ask again with the id of what it returns.")
         wanted = as_filter(self._path, known_at=known_at)
         request: requests.Request
         if key is not None:
-            request = requests.GetByKey(wanted, as_name(key, "key"))
+            request = requests.GetByKey(wanted, as_name(key, "key"), bool(vectors))
         elif name is not None:
             request = requests.GetDocument(wanted, as_name(name, "name"))
         elif prefix is not None:
-            request = requests.GetByPrefix(wanted, as_query(prefix, "prefix"))
+            request = requests.GetByPrefix(wanted, as_query(prefix, "prefix"), bool(vectors))
         else:
-            request = requests.Get(wanted, as_id(id))
+            request = requests.Get(wanted, as_id(id), bool(vectors))
         node: Node = self._run(request)
         return node
 
@@ -579,8 +615,9 @@ class World(Addressed):
 
     def _search(
         self,
-        queries: Iterable[str] | None,
+        queries: Iterable[object] | None,
         vectors: requests.Vectors | None,
+        space: str,
         wanted: requests.Filter,
         k: int,
         asked_at: Time | None,
@@ -594,7 +631,14 @@ class World(Addressed):
                 tuple(map(str, lanes)) if isinstance(lanes, Iterable) and not isinstance(lanes, str) else (str(lanes),)
             )
         request = requests.Search(
-            wanted, texts, vectors, as_count(k, "k"), as_optional_moment(asked_at, "asked_at"), lanes, order
+            wanted,
+            texts,
+            vectors,
+            as_count(k, "k"),
+            as_optional_moment(asked_at, "asked_at"),
+            lanes,
+            order,
+            as_name(space, "space"),
         )
         hits: list[list[Hit]] = self._run(request)
         return hits

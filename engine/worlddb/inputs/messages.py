@@ -1,6 +1,6 @@
 """Turns what a caller hands to `add` (strings and messages of any shape) into events."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from functools import lru_cache
 from typing import Any, TypeGuard
 
@@ -37,6 +37,7 @@ def read_items(
     key: object = None,
     metadata: object = None,
     type: object = "event",
+    have_vectors: bool = False,
 ) -> Parsed:
     """The keywords apply to each item that lacks its own; `key` names all such events together."""
     shared = Event(
@@ -49,12 +50,13 @@ def read_items(
         None,
         as_metadata(metadata),
     )
+    read = _read_beside_vector if have_vectors else _read_item
     if not isinstance(items, (str, dict, list)):
         items = plain_row(items, OWN_FIELDS)
     if _is_many(items):
-        parsed = _read_many(items, shared)
+        parsed = _read_many(items, shared, read)
     else:
-        events = _read_item(items, shared)
+        events = read(items, shared)
         parsed = Parsed(events, [0] * len(events), 1, 0 if events else 1)
     if key is not None:
         _share_key(parsed.events, as_name(key, "key"))
@@ -68,7 +70,7 @@ def _is_many(items: object) -> TypeGuard[Iterable[object]]:
     return isinstance(items, Iterable) and not isinstance(items, Mapping) and not hasattr(items, "model_dump")
 
 
-def _read_many(items: Iterable[object], shared: Event) -> Parsed:
+def _read_many(items: Iterable[object], shared: Event, read: Callable[[object, Event], list[Event]]) -> Parsed:
     remedy = "Add them in several calls."
     rows = plain_rows(items)
     if isinstance(items, Sized):
@@ -78,7 +80,7 @@ def _read_many(items: Iterable[object], shared: Event) -> Parsed:
     count = skipped = characters = 0
     for item in courteously(rows):
         try:
-            made = _read_item(item, shared)
+            made = read(item, shared)
         except InvalidInput as error:
             raise InvalidInput(f"Item {count}: {error}") from None
         skipped += not made
@@ -91,6 +93,18 @@ def _read_many(items: Iterable[object], shared: Event) -> Parsed:
             check_limit(count, limits.BATCH_ITEMS, "Items in one call", remedy)
             check_limit(characters, limits.BATCH_CHARACTERS, "Characters in one call", remedy)
     return Parsed(events, origins, count, skipped)
+
+
+def _read_beside_vector(item: object, shared: Event) -> list[Event]:
+    """An item that has a vector needs no text."""
+    fields = {"content": item} if item is None or isinstance(item, str) else item
+    if isinstance(fields, dict):
+        text = fields.get("content")
+        is_blank = text is None or (isinstance(text, str) and not text.strip())
+        if is_blank and fields.keys() <= OWN_FIELDS:
+            role = None if fields.get("role") is None else as_role(fields["role"])
+            return [] if role in UNSTORED_ROLES else [_event("", role, fields, shared)]
+    return _read_item(item, shared)
 
 
 def _read_item(item: object, shared: Event) -> list[Event]:

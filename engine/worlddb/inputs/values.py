@@ -15,12 +15,11 @@ from worlddb.inputs.tables import is_array, is_missing, plain_rows
 from worlddb.limits import check_limit
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import Moment
+from worlddb_ledger.vectors import DEFAULT
 
 Time = datetime | date | str
 WorldPath = str | tuple[str, ...]
 
-# Below this, float32 has too few digits left to scale a vector to length 1.
-_LEAST_SQUARE = np.finfo(np.float32).smallest_normal
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ID = re.compile("[0-9a-fA-F]{64}")
 _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
@@ -229,17 +228,20 @@ def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
         raise InvalidInput(f"{what} has the shape {given.shape}. Pass one row of numbers for each vector.")
     check_limit(matrix.shape[1], limits.DIMENSIONS, f"Dimensions of {what}", "Use a smaller model.")
     squares = np.einsum("ij,ij->i", matrix, matrix)
-    usable = (squares >= _LEAST_SQUARE) & (squares < np.inf)
-    if not usable.all():
+    if not (usable := squares < np.inf).all():
         row = int(np.argmin(usable))
-        if not np.isfinite(matrix[row]).all():
-            cause = "holds a NaN or an infinite value"
-        elif not matrix[row].any():
-            cause = "is all zeros, so it has no direction"
-        else:
-            cause = f"is too {'large' if squares[row] > 1 else 'small'} for its length to be measured in float32"
+        too_large = "is too large for its length to be measured in float32"
+        cause = too_large if np.isfinite(matrix[row]).all() else "holds a NaN or an infinite value"
         raise InvalidInput(f"Row {row} of {what} {cause}. Check the model that made it.")
     return matrix
+
+
+def as_vectors_by_space(value: ArrayLike | Mapping[str, ArrayLike], what: str) -> dict[str, NDArray[np.float32]]:
+    """A bare array is for the default space."""
+    if not isinstance(value, Mapping):
+        return {DEFAULT: as_vectors(value, what)}
+    check_limit(len(value), limits.SPACES + 1, f"Spaces in {what}", "Give a dict from each space's name to its array.")
+    return {as_name(name, "A space's name"): as_vectors(rows, f"{what}[{name!r}]") for name, rows in value.items()}
 
 
 def as_one_vector(value: ArrayLike | None, remedy: str = "Give one.") -> NDArray[np.float32] | None:

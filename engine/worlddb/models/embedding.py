@@ -15,7 +15,10 @@ from worlddb.models.runtime import usable_cores
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import InvalidInput, Unavailable
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.vectors import EmbedderRecord, read_embedder, write_embedder
+from worlddb_ledger.vectors import Dtype, EmbedderRecord, SpaceRecord, read_embedder, write_embedder
+
+# A model's vectors have length 1, so rounding them moves a cosine by less than 0.0005.
+EMBEDDED_DTYPE: Dtype = "float16"
 
 _GATHERED_TEXTS = 16
 
@@ -81,22 +84,24 @@ class Embedding:
         if expected and dimensions != expected:
             raise InvalidInput(
                 f"The vector has {dimensions} dimensions, and this store's have {expected}. Use the same model for "
-                "all of them. A new store opened with embedder=None takes vectors of any one size."
+                "all of them, or put these in a named space. A new store opened with embedder=None takes vectors of "
+                "any one size."
             )
 
-    def enter(self, draft: Draft, dimensions: int | None) -> int:
-        """Record the embedder with the commit that first needs it, and return its generation."""
+    def enter(self, draft: Draft, dimensions: int | None, dtype: Dtype = EMBEDDED_DTYPE) -> SpaceRecord:
+        """Record the embedder with the commit that first needs it. The first vectors settle the space's `dtype`."""
         settled = self._stored if self._stored is not None and self._stored.dimensions else None
         found = settled or read_embedder(draft)
         record = found or self.record
         if dimensions is not None:
             self.check_dimensions(dimensions, record)
-            record = replace(record, dimensions=dimensions) if record.dimensions is None else record
+            if record.dimensions is None:
+                record = replace(record, dimensions=dimensions, dtype=record.dtype or dtype)
             if (pin := self._pin) and record.digest in (None, pin.digest) and record.revision is None:
                 record = replace(record, **pin._asdict())
         if record != found and record != read_embedder(draft):
             write_embedder(draft, record)
-        return record.generation
+        return record.space
 
     def _take(self, stored: EmbedderRecord) -> None:
         model, pin = self._model, self._pin
@@ -138,9 +143,11 @@ class Embedding:
         return vectors
 
 
-def record_of(model: Embedder, dimensions: int, generation: int) -> EmbedderRecord:
+def record_of(model: Embedder, dimensions: int, generation: int, dtype: Dtype) -> EmbedderRecord:
     pin = pin_of(model)
-    return EmbedderRecord(model.name, model.source, pin.digest, dimensions, generation, pin.revision, pin.files)
+    return EmbedderRecord(
+        model.name, model.source, dimensions=dimensions, generation=generation, dtype=dtype, **pin._asdict()
+    )
 
 
 def _check_same(stored: EmbedderRecord, chosen: Embedder | None) -> None:

@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+from msgspec.structs import asdict
+
 from worlddb.inputs.values import show_path
 from worlddb.read.authority import Authority
 from worlddb.read.node_status import status_of
 from worlddb.read.selection import Reading
-from worlddb.requests import Get, GetByKey, GetByPrefix
-from worlddb.results import Entity, Fact, FactValue, Node, NodeStatus
+from worlddb.requests import Get, GetByKey, GetByPrefix, Vectors
+from worlddb.results import Entity, Fact, FactValue, Node, NodeStatus, NodeWithVectors
 from worlddb.store import Store
 from worlddb_ledger.entries import Link
 from worlddb_ledger.errors import InvalidInput, NotFound
@@ -18,6 +21,7 @@ from worlddb_ledger.moments import FOREVER, Moment
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Stored, could_correct
 from worlddb_ledger.values import Value, entity_in
+from worlddb_ledger.vectors import read_attachments, served_spaces
 
 
 def node_fields(
@@ -63,7 +67,7 @@ def locate(reading: Reading, node_id: str) -> int:
 
 def get(store: Store, request: Get) -> Node:
     reading = Reading(store, request.filter)
-    return _used(reading, locate(reading, request.id))
+    return _used(reading, locate(reading, request.id), request.with_vectors)
 
 
 def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
@@ -76,7 +80,7 @@ def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
         raise InvalidInput(f"{len(numbers)} memories have ids that begin {prefix}. Give more of the id.")
     if not numbers:
         raise NotFound(f"No id in this world begins {prefix}. Check it, and the world's path.")
-    return _used(reading, numbers[0])
+    return _used(reading, numbers[0], request.with_vectors)
 
 
 def get_by_key(store: Store, request: GetByKey) -> Node:
@@ -86,7 +90,7 @@ def get_by_key(store: Store, request: GetByKey) -> Node:
         raise NotFound(f"This very world has no key {request.key!r}. Look in the world that it was written to.")
     if not reading.sees(number := _current_version(reading, number)):
         raise NotFound(f"The memory with the key {request.key!r} is erased.")
-    return _used(reading, number)
+    return _used(reading, number, request.with_vectors)
 
 
 def _current_version(reading: Reading, number: int) -> int:
@@ -101,9 +105,23 @@ def _current_version(reading: Reading, number: int) -> int:
     return number
 
 
-def _used(reading: Reading, number: int) -> Node:
+def _used(reading: Reading, number: int, with_vectors: bool) -> Node:
     reading.store.uses.note([number])
-    return load_nodes(Authority(reading), [number])[0]
+    # Before the node, which raises if it is erased by now. Its vectors would be zeros.
+    vectors = _vectors(reading.store.ledger, number) if with_vectors else None
+    (fields,) = load_fields(Authority(reading), [number])
+    node = Node(*fields)
+    return node if vectors is None else NodeWithVectors(**asdict(node), vectors=vectors)
+
+
+def _vectors(reader: Reader, number: int) -> dict[str, Vectors]:
+    while True:
+        spaces = served_spaces(reader)
+        found = {space.name: read_attachments(reader, space, [number])[0] for space in spaces}
+        # A switch of models may have deleted what was the default space.
+        if spaces[0] == served_spaces(reader)[0]:
+            rows = {name: each.vectors.astype(np.float32) for name, each in found.items() if each is not None}
+            return {name: own[0] if len(own) == 1 else own for name, own in rows.items()}
 
 
 def _fact(store: Store, reader: Reader, stored: Stored, content: Content, node_count: int) -> Fact:

@@ -105,7 +105,8 @@ class _Run:
             return []
         eligible, text = hops.reading.eligible(), self._request.text
         eligible = eligible if eligible.bitmap is candidates else Eligible(candidates)
-        (question,) = read_questions(hops.authority, eligible, None if text is None else [text], self._request.vectors)
+        texts, vectors = None if text is None else [text], self._request.vectors
+        (question,) = read_questions(hops.authority, eligible, texts, vectors, space_name=self._request.space)
         found: list[int] = rank_holding(hops.authority, eligible, question, k, Order())[0].nodes.tolist()
         return found
 

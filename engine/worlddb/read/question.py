@@ -37,6 +37,7 @@ class Question:
     text: str = ""
     terms: list[str] = field(default_factory=list)
     vector: Scores | None = None
+    is_vector_given: bool = False
     named: list[Named] = field(default_factory=list)
     timelines: list[Timeline] = field(default_factory=list)
     dates: list[DateRange] = field(default_factory=list)
@@ -103,7 +104,7 @@ def read_questions(
     questions = [_read(authority, eligible, space, text, lanes, asked_at) for text in texts]
     if "vectors" in lanes and vectors is not None:
         for question, vector in zip(questions, vectors, strict=True):
-            question.vector = vector
+            question.vector, question.is_vector_given = vector, True
     elif "vectors" in lanes and embed:
         embed_questions(reading.store.embedding_of(reading.view), questions)
     return questions

@@ -14,7 +14,7 @@ from worlddb.read.identities import load_entity
 from worlddb.read.named import facts_about
 from worlddb.read.packer import Pack, Packer
 from worlddb.read.pool import Pool
-from worlddb.read.question import read_questions
+from worlddb.read.question import read_questions, space_asked
 from worlddb.read.ranking import Ranking
 from worlddb.read.search import rank_holding
 from worlddb.read.selection import Reading
@@ -63,12 +63,15 @@ def recall(store: Store, request: Ask) -> Recall:
 
 def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[str], int]) -> tuple[Pack, int]:
     reading = authority.reading
+    space_asked(reading, request.space, request.vector)
     eligible = reading.eligible(entities=False)
     trace.parts["eligible"] = len(eligible.bitmap)
     trace.parts["withdrawn"] = reading.withdrawn.hidden.intersection_cardinality(reading.scope.members)
     if not eligible.bitmap:
         raise _Refusal(Reason.NO_EVIDENCE)
-    (question,) = read_questions(authority, eligible, [request.question], None, asked_at=request.asked_at)
+    (question,) = read_questions(
+        authority, eligible, [request.question], request.vector, asked_at=request.asked_at, space_name=request.space
+    )
     depth = min(max(10, request.max_tokens // _TOKENS_PER_CANDIDATE), _CANDIDATES_MAX)
     ranking, ended = rank_holding(authority, eligible, question, depth, request.order, pooled=True)
     if ranking.pool is None or ranking.fused is None:
@@ -153,6 +156,9 @@ def _relevant(pool: Pool) -> Array:
     if scale is not None:
         cosines = scale.slope * pool.lanes["vectors"] + scale.offset
         bears |= cosines >= max(_RELEVANT_COSINE, _SHARE_OF_BEST_COSINE * cosines.max())
+    elif pool.question.is_vector_given and np.isfinite(scores := pool.lanes.get("vectors", np.empty(0))).any():
+        # The caller's scores have no known scale, so only the nearest is known to bear on it.
+        bears |= scores == scores.max()
     for lane in pool.lanes.keys() & {"state", "dates"}:
         bears |= pool.lanes[lane] > 0
     if "entities" in pool.lanes and any(named.identities for named in pool.question.named):

@@ -5,14 +5,16 @@ from collections import Counter
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
+from worlddb.index.view import View
 from worlddb.requests import GetHead, GetStats
-from worlddb.results import Head, Stats
+from worlddb.results import Head, SpaceStats, Stats
 from worlddb.store import Store
 from worlddb_ledger.cursor import read_cursor
 from worlddb_ledger.entries import Kind, Progress, Task
 from worlddb_ledger.files import folder_bytes
 from worlddb_ledger.folder import FORMAT_VERSION
 from worlddb_ledger.moments import Moment
+from worlddb_ledger.vectors import SpaceRecord, read_spaces
 from worlddb_ledger.worlds import ROOT
 
 
@@ -46,8 +48,14 @@ def stats(store: Store, request: GetStats) -> Stats:
         extractions_pending=extractions[Progress.PENDING],
         extractions_failed=extractions[Progress.FAILED],
         proposals_dropped=store.ledger.dropped(Task.EXTRACT),
+        spaces={each.name: _space_stats(view, each) for each in (embedder.space, *read_spaces(store.ledger).values())},
         consolidated_tx=read_cursor(store.ledger).tx,
         consolidation_error=store.consolidation.error,
         jobs=store.jobs.statuses(),
         expiry_held=store.holds.reason(),
     )
+
+
+def _space_stats(view: View, record: SpaceRecord) -> SpaceStats:
+    space = view.spaces.by_name.get(record.name)
+    return SpaceStats(len(space.vectors) if space else 0, record.dimensions, record.metric, record.dtype)

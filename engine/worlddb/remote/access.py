@@ -25,9 +25,16 @@ class Access(NamedTuple):
 
 # They show nothing but the log's length and hashes.
 _FOR_ANYONE = (requests.GetHead, requests.ProveConsistency)
-_CHANGING = (requests.Rebuild, requests.Optimize, requests.Consolidate, requests.Reembed, requests.Restore)
+_CHANGING = (
+    requests.Rebuild,
+    requests.Optimize,
+    requests.Consolidate,
+    requests.Reembed,
+    requests.Restore,
+    requests.DefineSpace,
+)
 _WITH_FILES = (requests.Backup, requests.Export, requests.Restore)
-_WITH_REACH = (requests.ChangeLinks, requests.RunQuery, requests.Prove)
+_WITH_REACH = (requests.Add, requests.Amend, requests.ChangeLinks, requests.RunQuery, requests.Prove)
 
 
 def allowed(request: Request, access: Access) -> Request:

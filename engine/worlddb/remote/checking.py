@@ -59,6 +59,10 @@ def _value(value: Value | Entity, what: str) -> Any:
         raise InvalidInput(f"{what} is not a {value.form[:20]}.") from None
 
 
+def _vectors(value: Any, what: str) -> Any:
+    return (values.as_vectors_by_space if isinstance(value, dict) else values.as_vectors)(value, what)
+
+
 def _triple(triple: Any, what: str) -> Any:
     source, target = (values.as_id(end) if isinstance(end, str) else values.as_path(end) for end in triple[::2])
     return source, values.as_name(triple[1], what), target
@@ -90,7 +94,8 @@ _GROUPS: dict[str, Rule] = {
     "text": values.as_text,
     "query question prefix embedder file folder": _query,
     "queries": _each(_query),
-    "vector vectors": values.as_vectors,
+    "vector vectors": _vectors,
+    "dimensions": partial(values.as_count, limit=limits.DIMENSIONS),
     "k limit count depth max_nodes workers": values.as_count,
     "max_tokens": partial(values.as_count, limit=limits.PACK_TOKENS),
     "skipped occurrence max_age_us half_life_us tx": _whole,
@@ -109,7 +114,7 @@ _GROUPS: dict[str, Rule] = {
     "extractor summarizer tiebreaker count_tokens progress": _no_object,
     # Decoding has checked all that there is to check.
     "single linked status direction exact rerank proofs include_superseded newest_first keep_start leave_scope "
-    "dry_run takes_events order_by skips_erased": lambda value, _: value,
+    "dry_run takes_events order_by skips_erased with_vectors metric dtype": lambda value, _: value,
 }
 RULES = {name: rule for names, rule in _GROUPS.items() for name in names.split()}
 # `Verify` has a head there.

@@ -17,7 +17,7 @@ from worlddb_ledger import errors
 from worlddb_ledger.errors import Error, InvalidInput
 
 # Raised when a client and a server of different releases could misread one another.
-PROTOCOL = 1
+PROTOCOL = 2
 
 _SENT = [kind for kind in requests.Request.__subclasses__() if kind is not requests.RegisterEdgeType]
 _RESULTS = {
@@ -88,6 +88,8 @@ def _tagged(value: Any) -> Any:
         return {name: _tagged(item) for name, item in value.items()}
     if isinstance(value, date):
         return ["datetime" if isinstance(value, datetime) else "date", value.isoformat()]
+    if isinstance(value, np.ndarray):
+        return ["array", [value.shape, value.astype("<f4", copy=False).tobytes()]]
     if isinstance(value, np.generic):
         return value.item()
     return ["tuple" if isinstance(value, tuple) else "list", list(map(_tagged, value))]
@@ -103,6 +105,8 @@ def _untagged(value: Any) -> Any:
         return (list if kind == "list" else tuple)(map(_untagged, inner))
     if kind in ("datetime", "date"):
         return (datetime if kind == "datetime" else date).fromisoformat(inner)
+    if kind == "array":
+        return np.frombuffer(inner[1], "<f4").reshape(inner[0]).copy()
     made: Any = _RESULTS[kind]
     if not isinstance(inner, dict):
         return made(inner)

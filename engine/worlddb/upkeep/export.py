@@ -13,14 +13,14 @@ from worlddb.read.authority import Authority
 from worlddb.read.selection import Reading
 from worlddb.requests import Export, Filter
 from worlddb.store import Store
-from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header, Model
+from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header, Model, SpaceLine
 from worlddb.upkeep.exports.writing import WorldLines
 from worlddb_ledger.entries import EraseEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, Unavailable
 from worlddb_ledger.files import replacing
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import Tip
-from worlddb_ledger.vectors import EmbedderRecord, read_embedder
+from worlddb_ledger.vectors import EmbedderRecord, read_embedder, read_spaces
 
 _ATTEMPTS = 5
 _COMMITS_PER_REPORT = 256
@@ -63,8 +63,10 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
     if (world := store.worlds.find(ledger, request.world, tip.node_count)) is None:
         raise NotFound(f"Nothing was written to the world {show_path(request.world)!r}. Check its path.")
     embedder = read_embedder(ledger) or EmbedderRecord()
-    model = Model(embedder.name, embedder.digest, embedder.dimensions)
-    file.write(_encode(Header(VERSION, list(world.path), tip.tx, model)) + b"\n")
+    model = Model(embedder.name, embedder.digest, embedder.dimensions, embedder.metric, embedder.space.dtype)
+    named = [each for each in read_spaces(ledger).values() if each.dimensions]
+    spaces = {each.name: SpaceLine(each.dimensions or 0, each.metric, each.dtype) for each in named}
+    file.write(_encode(Header(VERSION, list(world.path), tip.tx, model, spaces)) + b"\n")
 
     @lru_cache(maxsize=2)
     def authority_at(tx: int | None) -> Authority:
@@ -73,7 +75,7 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
     def is_supported(node: int, tx: int | None) -> bool:
         return not authority_at(tx).reading.sees(node) or authority_at(tx).support(node).is_complete
 
-    source, count = WorldLines(ledger, store.worlds, world, embedder, is_supported), 0
+    source, count = WorldLines(ledger, store.worlds, world, [embedder.space, *named], is_supported), 0
     for commit in ledger.commits(0, tip.tx):
         lines = (line for entry in commit.decode_entries() for line in source.lines(entry))
         for place, line in enumerate(chain(lines, source.closing_lines(commit.tx, commit.tx == tip.tx))):

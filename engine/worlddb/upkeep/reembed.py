@@ -1,4 +1,7 @@
-"""`reembed`: fills the next generation of vectors with another model, switches to it, and deletes the last."""
+"""`reembed`: fills the next generation of vectors with another model, switches to it, and deletes the last.
+
+Where there was no model, the last generation is the caller's, and is kept as a named space.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,8 +12,9 @@ from worlddb.capacity import check_capacity
 from worlddb.consolidate.workers import Workers, result_of
 from worlddb.index.view import View
 from worlddb.models.embedders import Embedder, make_embedder
-from worlddb.models.embedding import Embedding, record_of
+from worlddb.models.embedding import EMBEDDED_DTYPE, Embedding, record_of
 from worlddb.requests import OnProgress, Reembed
+from worlddb.spaces import in_type_of, keep_as_original
 from worlddb.store import Store
 from worlddb.write.items import attachments
 from worlddb_ledger.draft import Draft
@@ -19,7 +23,7 @@ from worlddb_ledger.errors import InvalidInput, Rejected
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Tip
-from worlddb_ledger.vectors import Spare, read_spare, write_embedder, write_spare
+from worlddb_ledger.vectors import Spare, read_embedder, read_spare, write_embedder, write_spare
 
 # A batch ends at whichever comes first. It is the most that a crash makes us embed twice.
 _BATCH_NODES = 256
@@ -54,7 +58,9 @@ def _reembed(store: Store, model: Embedder, progress: OnProgress, workers: Worke
     store.follow_embedder()
     current = store.embedding.record
     dimensions = model.dimensions() or model.embed_passages(["How long is a vector?"]).shape[1]
-    target = record_of(model, dimensions, current.generation + 1)
+    # A model's space that was defined as float32, or has the caller's vectors too, stays so.
+    dtype = current.dtype if current.name is not None and current.dtype else EMBEDDED_DTYPE
+    target = record_of(model, dimensions, current.generation + 1, dtype)
     if spare is not None and spare.embedder != target:
         _delete_spare(ledger, progress)
         if spare.embedder.generation < current.generation and current == replace(target, generation=current.generation):
@@ -67,8 +73,13 @@ def _reembed(store: Store, model: Embedder, progress: OnProgress, workers: Worke
 
     def switch(view: View, draft: Draft) -> None:
         filling.finish(draft)
+        earlier = read_embedder(draft) or current
         write_embedder(draft, target)
-        write_spare(draft, Spare(store.embedding.record, draft.node_count))
+        if earlier.name is None and earlier.dimensions:
+            keep_as_original(draft, earlier.space)
+            write_spare(draft, None)
+        else:
+            write_spare(draft, Spare(earlier, draft.node_count))
         check_capacity(draft, view)
 
     def go_over(view: View, use_view: Callable[[], None]) -> None:
@@ -116,10 +127,11 @@ class _Filling:
             yield {number: each for number, (each, _) in zip(numbers, result_of(packed), strict=True)}, end
 
     def _attach(self, draft: Draft, batch: dict[int, bytes]) -> None:
+        space = self.embedding.record.space
         for number, attachment in batch.items():
             # It may have been erased while the model ran.
             if draft.node(number).body is not None:
-                draft.attach_vectors(self.embedding.record.generation, number, attachment)
+                draft.attach_vectors(space.number, number, in_type_of(space, attachment))
 
 
 def _batches(reader: Reader, end: int, until: int) -> Iterator[tuple[tuple[list[int], int], list[str]]]:
@@ -128,9 +140,9 @@ def _batches(reader: Reader, end: int, until: int) -> Iterator[tuple[tuple[list[
         stop, characters = min(until, end + _BATCH_NODES), 0
         while end < stop and characters < _BATCH_CHARACTERS:
             stored = reader.node(end)
-            if stored.body is not None and stored.entry.kind in MEMORIES:
-                texts[end] = stored.content().text
-                characters += len(texts[end])
+            if stored.body is not None and stored.entry.kind in MEMORIES and (text := stored.content().text):
+                texts[end] = text
+                characters += len(text)
             end += 1
         yield (list(texts), end), list(texts.values())
 

@@ -11,19 +11,20 @@ from worlddb import limits
 from worlddb.index.tags import Tag
 from worlddb.requests import Restore
 from worlddb.results import Imported
+from worlddb.spaces import in_type_of
 from worlddb.store import Store
-from worlddb.upkeep.exports.checks import checked_attachment
 from worlddb.upkeep.exports.erased import find_erased
 from worlddb.upkeep.exports.lines import Model, NodeLine
 from worlddb.upkeep.exports.nodes import Vectors
 from worlddb.upkeep.exports.reading import Batch, ExportReader, naming
 from worlddb.upkeep.exports.rehearsal import rehearsing
 from worlddb.upkeep.exports.replay import Replay
+from worlddb.upkeep.exports.vectors import NamedSpaces, checked_attachment
 from worlddb.write.items import Item, embed
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.entries import MEMORIES, Kind
 from worlddb_ledger.errors import InvalidInput, Unavailable
-from worlddb_ledger.vectors import EmbedderRecord, read_embedder, write_embedder
+from worlddb_ledger.vectors import DEFAULT, EmbedderRecord, SpaceRecord, read_embedder, write_embedder
 
 _MEMORY_KINDS = {kind.name.lower() for kind in MEMORIES}
 
@@ -48,7 +49,8 @@ class _Restoring:
     def __init__(self, store: Store, request: Restore, file: BinaryIO) -> None:
         self._store, self._request, self._file = store, request, file
         self._size = Path(request.file).stat().st_size
-        self._model = ExportReader(file).header.embedder
+        header = ExportReader(file).header
+        self._model, self._named = header.embedder, NamedSpaces(header.spaces)
         self._embedder = store.embedding.record
         self._erased = find_erased(
             store, request.world, lambda: (line for each in ExportReader(file) for _, line in each.lines)
@@ -57,6 +59,12 @@ class _Restoring:
         if self._keeps_vectors and (dimensions := self._model.dimensions):
             limits.check_limit(dimensions, limits.DIMENSIONS, "Dimensions in the header", "Export it again.")
             store.embedding.check_dimensions(dimensions)
+            ours, is_defined = self._embedder, self._embedder.dimensions or self._embedder.dtype
+            if is_defined and ours.metric != self._model.metric:
+                raise InvalidInput(
+                    f"The export's vectors are compared by {self._model.metric}, and this store's by {ours.metric}. "
+                    "Restore into a new store."
+                )
 
     def run(self) -> Imported:
         store, held, skipped = self._store, 0, 0
@@ -69,6 +77,7 @@ class _Restoring:
                 counted = [line.id for line in _memories(batch) if line.kind != "entity"]
                 held, skipped = held + len(counted), skipped + len(self._erased.gone.intersection(counted))
                 self._report("Checking")
+        self._named.check_against(store.ledger)
         replay = self._replay(store)
         for batch in ExportReader(self._file):
             vectors = self._carried_vectors(batch) if self._keeps_vectors else {}
@@ -95,10 +104,14 @@ class _Restoring:
         if (read_embedder(draft) or self._embedder).generation != self._embedder.generation:
             raise Unavailable("The store changed its embedder during the restore. Restore again for the rest.")
         replay.apply(draft, batch, vectors)
-        for node_id, (attachment, dimensions) in vectors.items():
-            number = replay.nodes.find(draft, node_id)
-            if number and number >= draft.previous.node_count and node_id not in self._erased.gone:
-                draft.attach_vectors(embedding.enter(draft, dimensions), number, attachment)
+        for line in _memories(batch):
+            number = (line.id in vectors or line.vectors) and replay.nodes.find(draft, line.id)
+            if not number or number < draft.previous.node_count or line.id in self._erased.gone or not line.content:
+                continue
+            self._named.attach(draft, number, line, line.content)
+            if line.id in vectors:
+                space = self._default_space(draft, vectors[line.id].dimensions)
+                draft.attach_vectors(space.number, number, in_type_of(space, vectors[line.id].attachment))
         if draft.entries:
             embedding.enter(draft, None)
             record = read_embedder(draft)
@@ -106,13 +119,24 @@ class _Restoring:
             if self._keeps_vectors and self._model.digest and record and record.dimensions and not record.digest:
                 write_embedder(draft, replace(record, digest=self._model.digest))
 
+    def _default_space(self, draft: Draft, dimensions: int) -> SpaceRecord:
+        """One that is not defined yet becomes as the export's was."""
+        embedding, model = self._store.embedding, self._model
+        record = read_embedder(draft) or self._embedder
+        if self._keeps_vectors and model.dimensions and not (record.dimensions or record.dtype):
+            write_embedder(draft, replace(record, metric=model.metric, dtype=model.dtype))
+        return embedding.enter(draft, dimensions)
+
     def _carried_vectors(self, batch: Batch) -> dict[str, Vectors]:
-        vectors, dimensions = {}, self._model.dimensions
+        vectors, model, ours = {}, self._model, self._embedder
+        dtype = ours.space.dtype if self._keeps_vectors and (ours.dimensions or ours.dtype) else model.dtype
+        space = SpaceRecord(DEFAULT, 0, model.dimensions, model.metric, dtype)
         for number, line in batch.lines:
-            if isinstance(line, NodeLine) and line.content is not None and line.passages:
+            if isinstance(line, NodeLine) and line.content is not None and (line.passages or line.vectors):
                 with naming(number):
-                    attachment = checked_attachment(line, line.content, dimensions)
-                vectors[line.id] = Vectors(attachment, dimensions or 0)
+                    self._named.check(line)
+                    if line.passages:
+                        vectors[line.id] = Vectors(checked_attachment(line, line.content, space), space.dimensions or 0)
         return vectors
 
     def _embedded(self, batch: Batch, carried: dict[str, Vectors]) -> dict[str, Vectors]:
@@ -123,7 +147,8 @@ class _Restoring:
             line.id: Item(line.content)
             for line in _memories(batch)
             if line.id not in self._erased.gone
-            if line.content and line.id not in carried and self._store.ledger.number_of(bytes.fromhex(line.id)) is None
+            if line.content and line.content.text
+            if line.id not in carried and self._store.ledger.number_of(bytes.fromhex(line.id)) is None
         }
         embed(self._store, list(items.values()))
         return {node_id: Vectors(item.attachment or b"", item.dimensions or 0) for node_id, item in items.items()}

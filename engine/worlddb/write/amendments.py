@@ -12,6 +12,7 @@ from worlddb.text.passages import split_passages
 from worlddb.write.facts import fact_item, store_fact
 from worlddb.write.items import Item, embed
 from worlddb.write.programs import link, withdraw_inferred
+from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.entries import EndEntry, FactEntry, Kind, Link, NodeEntry, Progress, RetractEntry, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput, Rejected
@@ -19,7 +20,7 @@ from worlddb_ledger.moments import BEGINNING
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Stored
 from worlddb_ledger.timelines import retired_at
-from worlddb_ledger.vectors import pack_each, read_attachments, served_spaces
+from worlddb_ledger.vectors import DEFAULT, read_attachments, served_spaces
 
 # A model gives one text nearly the same vector each time: rounding depends on what else is in the batch.
 _SAME_COSINE = 0.9
@@ -32,8 +33,10 @@ class AmendNode(Write):
         self._item: Item | None = None
         # An id for the successor even before the node that it amends can be read, as in a transaction that adds it.
         self._promised = secrets.token_bytes(32)
-        if request.vector is not None:
-            store.embedding.check_dimensions(request.vector.shape[1])
+        if any(len(rows) != 1 for rows in (request.vector or {}).values()):
+            raise InvalidInput("vector has several rows. Give one for each space.")
+        # Made here only to check them, since `prepare` must not raise.
+        GivenVectors(store, request.vector or {}, request.within)
 
     def prepare(self) -> None:
         ledger = self.store.ledger
@@ -103,24 +106,25 @@ class AmendNode(Write):
             raise InvalidInput("Only a fact can be amended with a number, a boolean or a time. Give this node text.")
         else:
             item = Item(replace(kept, text=value.data))
-        vector = self._request.vector
-        if vector is None and old.entry.kind in (Kind.EVENT, Kind.SUMMARY, Kind.FACT):
-            vector = self._callers_vector(reader, number, was.text)
-        if vector is not None:
-            (item.attachment,), item.dimensions = pack_each([len(item.content.text)], vector), vector.shape[1]
+        given = self._callers_vectors(reader, number, was.text) | (self._request.vector or {})
+        item.given = GivenVectors(self.store, given, self._request.within)
         embed(self.store, [item])
         return item
 
-    def _callers_vector(self, reader: Reader, number: int, text: str) -> Vectors | None:
+    def _callers_vectors(self, reader: Reader, number: int, text: str) -> dict[str, Vectors]:
+        found = {space.name: read_attachments(reader, space, [number])[0] for space in served_spaces(reader)}
+        own = {name: each.vectors.astype(np.float32) for name, each in found.items() if each and len(each.vectors) == 1}
+        if DEFAULT in own and (DEFAULT in (self._request.vector or ()) or self._is_embedded(own[DEFAULT][0], text)):
+            del own[DEFAULT]
+        return own
+
+    def _is_embedded(self, vector: Vectors, text: str) -> bool:
         """Nothing records who made a vector, so the model is asked whether it would have."""
         embedding = self.store.embedding
-        (attachment,) = read_attachments(reader, served_spaces(reader)[0], [number])
-        if attachment is None or len(own := attachment.vectors.astype(np.float32)) > 1:
-            return None
-        if not embedding.has_model or len(split_passages(text)) > 1:
-            return own
+        if not embedding.has_model or not text or len(split_passages(text)) > 1:
+            return False
         (made,) = embedding.passages([text.strip()])
-        return own if own[0] @ made < _SAME_COSINE * np.linalg.norm(own[0]) * np.linalg.norm(made) else None
+        return bool(vector @ made >= _SAME_COSINE * np.linalg.norm(vector) * np.linalg.norm(made))
 
 
 def _carry_edges(writer: Writer, old: int, new: int, says_the_same: bool) -> None:

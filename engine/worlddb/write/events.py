@@ -5,12 +5,12 @@ from worlddb.store import Store
 from worlddb.write.facts import fact_item
 from worlddb.write.items import Item, attach_each, embed_unmatched, expected_ids, marks_of, stored_matches
 from worlddb.write.programs import link
+from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.courtesy import LIGHT, courteously, give_way
 from worlddb_ledger.entries import Kind, Link, NodeEntry, Progress, Task, TaskEntry
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.records import Body, Content, Stored, nonces
-from worlddb_ledger.vectors import pack_each
 
 _EVENT, _SUMMARY = Kind.EVENT, Kind.SUMMARY
 # About a millisecond of work, after which other calls get their turn.
@@ -24,15 +24,16 @@ class AddEvents(Write):
         self.skipped, self._skips_erased = request.skipped, request.skips_erased
         self.to_extract: list[int] = []
         self._items = _items(request.events)
-        if (vectors := request.vectors) is not None:
-            store.embedding.check_dimensions(vectors.shape[1])
-            lengths, dimensions = [len(event.text) for event in request.events], vectors.shape[1]
-            for item, attachment in zip(self._items, pack_each(lengths, vectors), strict=True):
-                item.attachment, item.dimensions = attachment, dimensions
+        if request.vectors:
+            if any(len(vectors) != len(self._items) for vectors in request.vectors.values()):
+                raise InvalidInput(f"There are {len(self._items)} items. Give one vector for each.")
+            given = GivenVectors(store, request.vectors, request.within)
+            for row, item in enumerate(self._items):
+                item.given, item.row = given, row
 
     def prepare(self) -> None:
         if self.store.embedding.has_model:
-            embed_unmatched(self.store, self.world, [item for item in self._items if item.attachment is None])
+            embed_unmatched(self.store, self.world, [item for item in self._items if item.awaits_model])
 
     def expect(self, expected: Expected) -> list[str]:
         return expected_ids(self.store, self.world, self._items, expected)
@@ -51,7 +52,7 @@ class AddEvents(Write):
             is_new = is_plain and mark not in taken and content.part is None and content.session in homes
             if mark is not None:
                 taken.add(mark)
-            if not is_new or _names_a_call(content) or (needs_vectors and item.attachment is None):
+            if not is_new or _names_a_call(content) or (needs_vectors and item.awaits_model):
                 outcome += self._store_run(writer, range(run_start, place), marks, homes)
                 outcome.append(self._store_one(writer, item, mark, homes, taken))
                 run_start = place + 1

@@ -10,13 +10,14 @@ from worlddb.models.embedding import Embedding
 from worlddb.requests import Path, Vectors
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
+from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Writer, will_be_erased
 from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.entries import Cause, NodeEntry
 from worlddb_ledger.errors import Rejected
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Body, Content, Stored
-from worlddb_ledger.vectors import pack_attachment
+from worlddb_ledger.vectors import DEFAULT, pack_attachment
 from worlddb_ledger.worlds import Place
 
 _UNMADE = Body(b"", b"", b"")
@@ -28,8 +29,10 @@ class Item(Struct, eq=False, gc=False):
     body: Body = _UNMADE
     _attachment: bytes | None = None
     dimensions: int | None = None
-    # None for the caller's own vectors.
     embedded_by: Embedding | None = None
+    # The caller's own vectors, and which row of them is this item's.
+    given: GivenVectors | None = None
+    row: int = 0
     # Set if it is matched by content: which of several equal items it is.
     occurrence: int | None = None
 
@@ -43,12 +46,18 @@ class Item(Struct, eq=False, gc=False):
 
     @property
     def attachment(self) -> bytes | None:
-        """None again once the model that made it has been replaced."""
+        """The embedder's vectors. None again once the model that made it has been replaced."""
         return None if self.embedded_by is not None and self.embedded_by.is_replaced else self._attachment
 
     @attachment.setter
     def attachment(self, attachment: bytes | None) -> None:
         self._attachment = attachment
+
+    @property
+    def awaits_model(self) -> bool:
+        """Whether a model, if the store has one, has yet to embed it."""
+        is_given = self.given is not None and DEFAULT in self.given.by_space
+        return not is_given and self.attachment is None and bool(self.content.text)
 
     def mark(self, world: Place) -> bytes | None:
         """A key's mark stays in the log for ever. A fingerprint's is erased with the body."""
@@ -99,17 +108,15 @@ class Item(Struct, eq=False, gc=False):
         """Add the node and its vectors, and return its number."""
         number = writer.draft.add_node(entry, self.body, marks, groups, value_key)
         if writer.is_outdated:
-            if self.embedded_by is None:
-                # The caller's vector was meant for the earlier model.
-                self.attachment = None
+            if self.given is not None:
+                self.given.follow_switch(writer.draft)
             return number
-        if self.attachment is None and writer.store.embedding.has_model:
+        if writer.store.embedding.has_model and self.awaits_model:
             if writer.notes.unembedded is None or writer.depth:
                 embed(writer.store, [self])
             else:
                 writer.notes.unembedded.append(self)
-        if self.attachment is not None:
-            writer.attach(number, self.attachment, self.dimensions)
+        attach_each(writer, range(number, number + 1), [self])
         return number
 
     def pass_over(self, writer: Writer, erased: Stored, is_import: bool = False) -> None:
@@ -141,10 +148,13 @@ def marks_of(items: Sequence[Item], world: Place) -> list[bytes | None]:
 
 
 def attach_each(writer: Writer, numbers: range, items: Sequence[Item]) -> None:
-    """For items that all have vectors of one size, or all have none."""
-    if attachments := [attachment for item in items if (attachment := item.attachment) is not None]:
-        generation = writer.store.embedding.enter(writer.draft, items[0].dimensions)
-        writer.draft.attach_each(generation, numbers, attachments)
+    """For consecutive items of one write."""
+    if (given := items[0].given) is not None:
+        given.attach(writer, items[0].row, numbers, [len(item.content.text) for item in items])
+    if writer.store.embedding.has_model:
+        for number, item in zip(numbers, items, strict=True):
+            if (attachment := item.attachment) is not None:
+                writer.attach(number, attachment, item.dimensions)
 
 
 def key_reused(key: str | None) -> Rejected:
@@ -188,7 +198,7 @@ def embed_unmatched(store: Store, path: Path, items: Sequence[Item]) -> None:
 
 def embed(store: Store, items: Sequence[Item]) -> None:
     """Give a vector to each passage of the items that have none, if the store has a model."""
-    items = [item for item in items if item.attachment is None]
+    items = [item for item in items if item.awaits_model]
     embedding = store.embedding
     if not items or not embedding.has_model:
         return

@@ -8,6 +8,7 @@ from typing import Any
 
 from worlddb.requests import EraseAll, Path
 from worlddb.results import Receipt
+from worlddb.spaces import in_type_of
 from worlddb.store import Store
 from worlddb_ledger.containment import containers
 from worlddb_ledger.draft import Draft
@@ -15,6 +16,7 @@ from worlddb_ledger.draft_graph import DraftGraph
 from worlddb_ledger.entries import MEMORIES, Kind
 from worlddb_ledger.errors import NotFound, Rejected
 from worlddb_ledger.records import Stored
+from worlddb_ledger.vectors import SpaceRecord
 from worlddb_ledger.worlds import Place
 
 # For each item: the id of the node that was stored, or the node that it matched.
@@ -56,8 +58,8 @@ class Writer:
         self.depth = depth
         # Set if the call was made under an earlier model. The commit is then prepared again.
         self.is_outdated = False
-        # The generation that vectors of each size have been entered under.
-        self._generations: dict[int | None, int] = {}
+        # The space that vectors of each size have been entered under.
+        self._spaces: dict[int | None, SpaceRecord] = {}
 
     @cached_property
     def world(self) -> Place:
@@ -114,9 +116,10 @@ class Writer:
         return containers(self.draft, self.graph, self.store.worlds, number, stored)
 
     def attach(self, number: int, attachment: bytes, dimensions: int | None) -> None:
-        if dimensions not in self._generations:
-            self._generations[dimensions] = self.store.embedding.enter(self.draft, dimensions)
-        self.draft.attach_vectors(self._generations[dimensions], number, attachment)
+        """For the embedder's vectors, which come as float32."""
+        if (space := self._spaces.get(dimensions)) is None:
+            space = self._spaces[dimensions] = self.store.embedding.enter(self.draft, dimensions)
+        self.draft.attach_vectors(space.number, number, in_type_of(space, attachment))
 
 
 class Write(ABC):

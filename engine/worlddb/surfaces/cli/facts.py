@@ -145,7 +145,9 @@ def amend(
     text: Annotated[str | None, Argument(metavar="TEXT", help="The right text, or a fact's right value.")] = None,
     world: options.WorldName = "",
     metadata: options.Metadata = None,
-    vector: Annotated[str | None, Option("--vector", metavar="JSON", help="Its new vector, as a list.")] = None,
+    vector: Annotated[
+        str | None, Option("--vector", metavar="JSON", help="Its new vector: a list, or lists by space.")
+    ] = None,
     value_type: Annotated[
         ValueType | None, Option("--as", metavar="text|json", help="Left out, as the old value.")
     ] = None,

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.padding import Padding
 from rich.text import Text
 
-from worlddb.results import Hit, Node, NodeStatus, Recall, Stats, Status
+from worlddb.results import Hit, Node, NodeStatus, Recall, SpaceStats, Stats, Status
 from worlddb.surfaces.cli.output import counted, label, plain
 
 _EXCERPT_CHARACTERS = 600
@@ -57,6 +57,11 @@ def show_recall(console: Console, recall: Recall, world: str) -> None:
         console.print(_GAP.join([Text(f"[{item.citation}]", "cyan"), *_heading(item, world), recorded]))
 
 
+def _space(name: str, space: SpaceStats) -> str:
+    size = f" of {space.dimensions} dimensions" if space.dimensions else ""
+    return f"{space.vectors:,}{size}" + ("" if name == "default" else f" in {name}")
+
+
 def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> None:
     rows = {"Nodes": f"{stats.nodes:,}"}
     if world:
@@ -64,7 +69,7 @@ def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> 
     rows |= {
         "Worlds": f"{stats.worlds:,}",
         "Sessions": f"{stats.sessions:,}",
-        "Vectors": f"{stats.vectors:,}" + (f" of {stats.dimensions} dimensions" if stats.dimensions else ""),
+        "Vectors": "; ".join(_space(name, space) for name, space in stats.spaces.items()),
         "Embedder": stats.embedder or "none",
         "Commits": f"{stats.tx:,}" + (f", the last at {show_time(stats.recorded_at)}" if stats.recorded_at else ""),
         "On disk": f"{decimal(stats.ledger_bytes)} of ledger, {decimal(stats.index_bytes)} of indexes",

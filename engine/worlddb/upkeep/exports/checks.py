@@ -1,7 +1,5 @@
 """What a node's line must satisfy by itself. Anyone can compute an id, so a matching one is not enough."""
 
-import numpy as np
-
 from worlddb import limits
 from worlddb.inputs.values import as_id, as_json, as_name
 from worlddb.upkeep.exports.lines import NodeLine, to_us
@@ -10,7 +8,6 @@ from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import Body, Content
 from worlddb_ledger.values import Value
-from worlddb_ledger.vectors import pack_attachment
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
 _ABOUT_AN_ENTITY = (Kind.TIMELINE, Kind.ALIAS, Kind.PROPOSAL)
@@ -49,17 +46,6 @@ def checked_body(line: NodeLine, kind: Kind, content: Content) -> Body:
     return body
 
 
-def checked_attachment(line: NodeLine, content: Content, dimensions: int | None) -> bytes:
-    if not dimensions or any(len(each.vector) != 4 * dimensions for each in line.passages):
-        raise damaged("A vector does not have the size that the header gives")
-    vectors = np.frombuffer(b"".join(each.vector for each in line.passages), "<f4").reshape(-1, dimensions)
-    if not np.isfinite(vectors).all() or not vectors.any(axis=1).all():
-        raise damaged("A vector is zero or not finite")
-    if not all(each.start <= each.end <= len(content.text) for each in line.passages):
-        raise damaged("A passage lies outside the text")
-    return pack_attachment([(each.start, each.end) for each in line.passages], vectors)
-
-
 def _times_fit(line: NodeLine, kind: Kind, content: Content) -> bool:
     """The times outside the id are those inside it, but for the start of a fact that stated none."""
     at, valid_to = (None if time is None else to_us(time) for time in (line.at, line.valid_to))
@@ -70,7 +56,7 @@ def _times_fit(line: NodeLine, kind: Kind, content: Content) -> bool:
 
 def _fits(line: NodeLine, kind: Kind, content: Content) -> bool:
     metadata = content.metadata
-    if kind not in MEMORIES and (line.passages or content.key is not None):
+    if kind not in MEMORIES and (line.passages or line.vectors or content.key is not None):
         return False
     if content.part is not None and not 0 <= content.part[0] < content.part[1] < 2**32:
         return False

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from worlddb_ledger.moments import BEGINNING, FOREVER, Moment
 from worlddb_ledger.records import Content
+from worlddb_ledger.vectors import Dtype, Metric
 
 VERSION = 1
 
@@ -35,6 +36,14 @@ class Model(Struct, frozen=True):
     name: str | None = None
     digest: str | None = None
     dimensions: Count | None = None
+    metric: Metric = "cosine"
+    dtype: Dtype = "float32"
+
+
+class SpaceLine(Struct, frozen=True):
+    dimensions: Count
+    metric: Metric
+    dtype: Dtype
 
 
 class Header(Struct, frozen=True):
@@ -42,6 +51,7 @@ class Header(Struct, frozen=True):
     world: list[str]
     tx: int
     embedder: Model
+    spaces: dict[str, SpaceLine] = {}
 
 
 class _Line(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="line"):
@@ -82,7 +92,9 @@ class NodeLine(_Line, frozen=True, tag="node"):
     asked: bool = False
     # The definition or retention rule of an outer world that it is a copy of.
     copy_of: Id | None = None
+    # Its vectors in the default space, and in each named one.
     passages: list[Passage] = []
+    vectors: dict[str, bytes] = {}
 
 
 class EdgeLine(_Line, frozen=True, tag="edge"):

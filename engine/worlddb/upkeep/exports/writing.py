@@ -12,11 +12,11 @@ from worlddb.upkeep.exports.lines import (
     EntryLine,
     ExtractionLine,
     NodeLine,
-    Passage,
     RetractLine,
     to_time,
 )
 from worlddb.upkeep.exports.marks import rule_mark
+from worlddb.upkeep.exports.vectors import with_vectors
 from worlddb_ledger import tables
 from worlddb_ledger.entries import (
     MEMORIES,
@@ -38,7 +38,7 @@ from worlddb_ledger.families import Family
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import NONCE_BYTES, Body, Stored
 from worlddb_ledger.values import entity_in
-from worlddb_ledger.vectors import EmbedderRecord, unpack_attachments
+from worlddb_ledger.vectors import SpaceRecord
 from worlddb_ledger.worlds import Place, Worlds
 
 _RULES = (Kind.DEFINITION, Kind.RETENTION)
@@ -56,7 +56,7 @@ class WorldLines:
         reader: Reader,
         worlds: Worlds,
         world: Place,
-        embedder: EmbedderRecord,
+        spaces: list[SpaceRecord],
         is_supported: Callable[[int, int | None], bool],
     ) -> None:
         """`is_supported` says whether a node has a source left after a commit, or None for the last."""
@@ -64,7 +64,7 @@ class WorldLines:
         # The nodes inside that have lost all their sources and are yet to be written so, with a source outside.
         self._unsupported: dict[int, int] = {}
         self._in_doubt: set[int] = set()
-        self._reader, self._worlds, self._world, self._embedder = reader, worlds, world, embedder
+        self._reader, self._worlds, self._world, self._spaces = reader, worlds, world, spaces
         self._world_id = self._id(world.number)
         self._next_number = 0
         self._inside = BitMap()
@@ -156,7 +156,7 @@ class WorldLines:
         if entry.kind not in MEMORIES:
             return line
         self.memories += 1
-        return replace(line, occurrence=self._occurrence(stored), passages=self._passages(number))
+        return with_vectors(replace(line, occurrence=self._occurrence(stored)), self._reader, self._spaces, number)
 
     def _inherited(self, number: int) -> NodeLine | None:
         """An outer world's rule becomes the exported world's own, unless a nearer one already overruled it."""
@@ -214,14 +214,6 @@ class WorldLines:
                     self._occurrences[fingerprint] = guess + 1
                     return guess
         raise StoreCorrupt(f"The mark of node {stored.entry.id.hex()} does not fit it. Restore from a backup.")
-
-    def _passages(self, number: int) -> list[Passage]:
-        dimensions = self._embedder.dimensions
-        if not dimensions or not (attachment := self._reader.vectors(self._embedder.generation, [number])[0]):
-            return []
-        spans, vectors = unpack_attachments(attachment, dimensions)
-        rows = zip(spans.tolist(), vectors, strict=True)
-        return [Passage(start, end, row.tobytes()) for (start, end), row in rows]
 
     def _id(self, number: int) -> str:
         return self._reader.node(number).entry.id.hex()
