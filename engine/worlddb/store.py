@@ -24,6 +24,7 @@ from worlddb.registry import Registry
 from worlddb.requests import OnProgress
 from worlddb.uses import Uses
 from worlddb_kernels import Kernels
+from worlddb_ledger.batches import Batch
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
 from worlddb_ledger.opening import open_ledger
@@ -165,18 +166,20 @@ class Store:
     def commit(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Return what `build` did, and the tip after it, once that is durable and every read will see it."""
 
-        def counted(draft: Draft) -> tuple[T, int]:
+        def counted(draft: Draft) -> tuple[T, Batch | None]:
             result = build(draft)
-            if nodes_added := draft.node_count - draft.previous.node_count:
+            if draft.node_count > draft.previous.node_count:
                 check_capacity(draft, self.index.view)
             if draft.entries:
                 self.holds.enter(draft)
-            return result, nodes_added
+            return result, draft.batch if draft.entries else None
 
-        (result, nodes_added), tip = self.ledger.transact(counted)
+        (result, batch), tip = self.ledger.transact(counted)
         try:
             self.embedding.refresh()
-            self.index.keep_up(tip, nodes_added)
+            if batch is not None:
+                self.index.hand_over(batch)
+            self.index.keep_up(tip, len(batch.numbers) if batch else 0)
         except (Error, Damaged) as error:
             # The write is stored, so it must not raise. The next read meets the same fault, and does.
             _log.warning("Commit %d is stored, but could not be indexed: %s", tip.tx, error)

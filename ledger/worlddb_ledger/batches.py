@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import tee
 from typing import NamedTuple
 
-from worlddb_ledger.entries import Change, NodeEntry
+from worlddb_ledger.entries import Change, Kind, NodeEntry
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Stored
 
@@ -15,17 +15,18 @@ class Batch(NamedTuple):
     numbers: range
     nodes: Iterable[Stored]
     contents: Iterable[Content | None]
+    kinds: set[Kind]
     # Its other entries, in order.
     changes: list[Change]
 
 
-def read_batches(reader: Reader, after: int, first_node: int, until: int) -> Iterator[Batch]:
-    """A batch's columns are read as they are gone through, side by side and once, so a large one takes no room."""
-    for commit in reader.commits(after, until):
-        entries = commit.decode_entries()
-        changes = [entry for entry in entries if not isinstance(entry, NodeEntry)]
-        numbers = range(first_node, first_node := first_node + len(entries) - len(changes))
-        yield Batch(commit.tx, numbers, *read_columns(reader, numbers), changes)
+def read_batch(reader: Reader, tx: int, first_node: int) -> Batch:
+    """Its columns are read as they are gone through, side by side and once, so a large one takes no room."""
+    entries = reader.commit(tx).decode_entries()
+    changes = [entry for entry in entries if not isinstance(entry, NodeEntry)]
+    numbers = range(first_node, first_node + len(entries) - len(changes))
+    kinds = {entry.kind for entry in entries if isinstance(entry, NodeEntry)}
+    return Batch(tx, numbers, *read_columns(reader, numbers), kinds, changes)
 
 
 def read_columns(reader: Reader, numbers: Iterable[int]) -> tuple[Iterator[Stored], Iterator[Content | None]]:

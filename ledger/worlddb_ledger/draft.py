@@ -83,7 +83,9 @@ class Draft(Reader):
     @property
     def batch(self) -> Batch:
         numbers = range(self.previous.node_count, self.node_count)
-        return Batch(self.tx, numbers, self._added, self._contents, self._changes)
+        return Batch(
+            self.tx, numbers, self._added, self._contents, {each.entry.kind for each in self._added}, self._changes
+        )
 
     def record(self, change: Change) -> None:
         self._changes.append(change)

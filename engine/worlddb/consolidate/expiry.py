@@ -6,8 +6,8 @@ from functools import partial
 
 from pyroaring import BitMap
 
+from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import to_bitmap, to_ordinals
 from worlddb.read.authority import Authority
 from worlddb.read.selection import Reading
 from worlddb.requests import Filter

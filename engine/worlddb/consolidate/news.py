@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from pyroaring import BitMap
 
+from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb.store import Store
 from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.entries import INFERRED, EdgeEntry, EndEntry, EraseEntry, Kind, Link, RetractEntry

@@ -10,9 +10,9 @@ import numpy as np
 from pyroaring import BitMap
 
 from worlddb.index.ann import Built, Coverage, try_on_gpu
-from worlddb.index.arrays import Damaged, Ordinals, expand_ranges
+from worlddb.index.arrays import Damaged, Ordinals, expand_ranges, to_ordinals
 from worlddb.index.space import Space
-from worlddb.index.view import View, to_ordinals
+from worlddb.index.view import View
 from worlddb_kernels.ann import NOBODY, ROWS_MIN, Method, Pause, Proposer, has_faiss
 from worlddb_kernels.ann_gpu import build_on_gpu
 from worlddb_kernels.calibration import calibrate, split_rows

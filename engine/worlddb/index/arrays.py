@@ -1,5 +1,6 @@
 """Arrays mapped from files, whose blocks are checked against their checksums when first used."""
 
+import array
 import math
 import mmap
 import zlib
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
+from pyroaring import BitMap
 
 from worlddb_ledger.courtesy import courteously
 
@@ -145,3 +147,12 @@ def _checksum(block: memoryview) -> int:
 
 def _raw(data: Array) -> memoryview:
     return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+
+
+def to_bitmap(nodes: Ordinals) -> BitMap:
+    # pyroaring reads an ndarray item by item, and an array.array at once.
+    return BitMap(array.array("I", nodes.tobytes()))
+
+
+def to_ordinals(nodes: BitMap) -> Ordinals:
+    return np.frombuffer(nodes.to_array(), np.uint32)

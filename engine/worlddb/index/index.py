@@ -11,13 +11,14 @@ from pyroaring import BitMap
 
 from worlddb.index.ann import Ann, Built
 from worlddb.index.ann_builder import AnnBuilder
-from worlddb.index.arrays import Damaged
+from worlddb.index.arrays import Damaged, to_ordinals
 from worlddb.index.project import Projector
-from worlddb.index.saving import MANIFEST, delete_other_files, load_view, save_files, write_manifest
+from worlddb.index.saving import MANIFEST, delete_other_files, load_view, purge_files, save_files, write_manifest
 from worlddb.index.space import Space
-from worlddb.index.view import View, to_ordinals
+from worlddb.index.view import View
 from worlddb.jobs.scheduler import Scheduler
 from worlddb_kernels.ann import ROWS_MIN, Method
+from worlddb_ledger.batches import Batch
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.records import Tip
@@ -29,6 +30,8 @@ _log = logging.getLogger("worlddb")
 _UNINDEXED_NODES_MAX = 256
 # The tail is scanned without codes and replayed after a crash, so it is kept short.
 _TAIL_ROWS = 4096
+# About a second's work. More is left to the next owner's job, and to the reads that need it.
+_READ_AT_CLOSE_MAX = 20_000
 
 
 class Index:
@@ -53,7 +56,9 @@ class Index:
         self._save_from_rows = _TAIL_ROWS
         self._manifest_stamp = self._stamp()
         self.error: str | None = None
-        self.view = self._load(generation) or View(generation=generation)
+        self.view = self._load(generation) or View(generation=generation, purged=ledger.durable.erased)
+        # The commits that writers have handed over, and that the view has yet to reach.
+        self._at_hand: dict[int, Batch] = {}
         self._saved_tx = self.view.tip.tx
         if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > self._tail_rows_max:
             self.rebuild(self.view, start=self.view)
@@ -64,6 +69,11 @@ class Index:
             with self._advancing:
                 self._advance(tip)
         return self.view
+
+    def hand_over(self, batch: Batch) -> None:
+        """Called by a writer once its commit is durable. A batch that is not at hand is read from the ledger."""
+        if len(self._at_hand) < _UNINDEXED_NODES_MAX and batch.tx > self.view.tip.tx:
+            self._at_hand[batch.tx] = batch
 
     def keep_up(self, tip: Tip, nodes_added: int) -> None:
         """Called by a writer. A large commit is indexed before it is shown; a small one never waits for another."""
@@ -86,13 +96,16 @@ class Index:
             with self._advancing:
                 self.view = replace(self.view, spaces=self.view.spaces.remapped(self._ledger))
 
-    def save(self, *, thoroughly: bool = False) -> None:
+    def save(self, *, thoroughly: bool = False, purging: int | None = None) -> None:
+        """With `purging`, a count of erasures that the ledger has purged, those leave the projections too."""
         with self._saving:
             try:
                 with self._advancing:
                     view = self.view
                     self._fixed_segments = len(view.segments)
                 saved = save_files(view, self._ledger, thoroughly=thoroughly)
+                if purging is not None:
+                    saved = purge_files(saved, self._ledger, purging)
                 write_manifest(saved, self._folder)
                 with self._advancing:
                     self.view = _rebased(self.view, saved, len(view.segments))
@@ -104,6 +117,15 @@ class Index:
                 self._fixed_segments = 0
         if thoroughly:
             self.ann_builder.catch_up()
+
+    def unread_count(self) -> int:
+        """How many nodes have yet to be read for their mentions."""
+        view = self.view
+        return max(0, view.tip.node_count - len(view.mentions.read))
+
+    def read_mentions(self, most: int | None = None) -> None:
+        view = self.view
+        view.mentions.catch_up(self._ledger, (BitMap(range(view.tip.node_count)) - view.mentions.read)[:most])
 
     def is_due_a_save(self) -> bool:
         return _tail_rows(self.view) >= self._save_from_rows
@@ -158,6 +180,8 @@ class Index:
         """Extend `view` to `target` beside the view in use. `switch` gets it, and the call that puts it in use."""
         with self._saving:
             on_disk = not self._ledger.read_only
+            # Nothing is projected of a node that is erased already.
+            view = view if view.tip.tx else replace(view, purged=target.erased)
             while view.tip.tx < target.tx:
                 view = self._projector.extend(view, self._next_stop(view.tip, target))
                 try:
@@ -184,17 +208,24 @@ class Index:
 
     def close(self) -> None:
         with self._saving:
-            if not self._ledger.read_only and self._saved_tx < self._ledger.durable.tx:
+            if self._ledger.read_only:
+                return
+            if self._saved_tx < self._ledger.durable.tx:
                 self.at(self._ledger.durable)
+            if self.unread_count() <= _READ_AT_CLOSE_MAX:
+                self.read_mentions(_READ_AT_CLOSE_MAX)
+            if self._saved_tx < self._ledger.durable.tx or not self.view.mentions.is_saved:
                 self._save_quietly()
 
     def release(self) -> None:
         """Unmap the files."""
-        self.view = View()
+        self.view, self._at_hand = View(), {}
 
     def _advance(self, tip: Tip) -> None:
         if self.view.tip.tx < tip.tx:
-            self.view = self._projector.extend(self.view, tip, self._fixed_segments)
+            self.view = self._projector.extend(self.view, tip, self._fixed_segments, self._at_hand)
+        for tx in [tx for tx in list(self._at_hand) if tx <= self.view.tip.tx]:
+            del self._at_hand[tx]
         self._jobs.notice_change()
 
     def _save_quietly(self) -> bool:

@@ -55,6 +55,21 @@ class Table(NamedTuple):
         start, end = self._rows(low, high)
         return end - start
 
+    def without(self, first: int, is_gone: Array, spared_keys: Array | None) -> "Table":
+        """Drop each doc `d` for which `is_gone[d - first]`, and a key with no other. Itself if none is dropped."""
+        keys, offsets, docs, counts = (part.whole() for part in self)
+        pieces = range(0, len(docs), _PIECE_DOCS)
+        found = [at + np.flatnonzero(is_gone.take(docs[at : at + _PIECE_DOCS] - first)) for at in pieces]
+        rows = np.concatenate([np.empty(0, np.int64), *found])
+        if spared_keys is not None:
+            rows = rows[~spared_keys[offsets.searchsorted(rows, "right") - 1]]
+        if not len(rows):
+            return self
+        offsets = offsets - rows.searchsorted(offsets)
+        is_used = np.diff(offsets) > 0
+        parts = (np.delete(docs, rows), np.delete(counts, rows) if len(counts) else counts)
+        return Table(*map(Checked, (keys[is_used], np.append(0, offsets[1:][is_used]), *parts)))
+
     def key_beyond(self, key: np.generic, docs: int) -> Any:
         """Return the key that lies so many docs after this one's or, for a negative number, before; or None."""
         row = self._rows(key, key)[docs > 0] + docs

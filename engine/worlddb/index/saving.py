@@ -5,12 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from pyroaring import BitMap
 
-from worlddb.index.arrays import Damaged
+from worlddb.index.arrays import Damaged, to_bitmap
 from worlddb.index.columns import Column, SavedColumn
+from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, small_groups
 from worlddb.index.space import SavedSpace
 from worlddb.index.spaces import Spaces
+from worlddb.index.traits import TRAITS
 from worlddb.index.view import COLUMNS, View
 from worlddb.text.names import EXTRACTION_VERSION
 from worlddb.text.words import ANALYZER_VERSION
@@ -20,7 +24,7 @@ from worlddb_ledger.records import Tip
 
 MANIFEST = "MANIFEST"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (4, ANALYZER_VERSION, EXTRACTION_VERSION)
+_VERSION = (5, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 
 class _Manifest(msgspec.Struct, frozen=True):
@@ -30,6 +34,8 @@ class _Manifest(msgspec.Struct, frozen=True):
     segments: list[SavedSegment]
     generation: int
     spaces: list[SavedSpace]
+    mentions: SavedMentions
+    purged: int
 
 
 def load_view(ledger: Ledger) -> View:
@@ -47,11 +53,13 @@ def load_view(ledger: Ledger) -> View:
             raise Damaged("The files were made by another version, or from another ledger.")
         columns = {name: Column.load(folder, saved, COLUMNS[name]) for name, saved in manifest.columns.items()}
         segments = tuple(Segment.load(folder, saved) for saved in manifest.segments)
-        spaces = Spaces.load(ledger, manifest.spaces)
+        spaces, mentions = Spaces.load(ledger, manifest.spaces), Mentions(manifest.mentions, folder)
     except (OSError, msgspec.DecodeError) as error:
         raise Damaged(str(error)) from error
     columns = View().columns | columns
-    return View(tip, columns, segments, manifest.generation, spaces, tip.tx)
+    return View(
+        tip, columns, segments, manifest.generation, spaces, tip.tx, mentions, manifest.mentions, manifest.purged
+    )
 
 
 def save_files(view: View, ledger: Ledger, *, thoroughly: bool = False) -> View:
@@ -65,13 +73,35 @@ def save_files(view: View, ledger: Ledger, *, thoroughly: bool = False) -> View:
     segments = [*view.segments[:saved_count], *map(merged, fewest_groups(view.segments[saved_count:]))]
     groups = fewest_groups(segments) if thoroughly else small_groups(segments)
     view = replace(view, columns=columns, segments=tuple(save_merged(group, folder) for group in groups))
-    return replace(view, spaces=view.spaces.save(ledger, view.erased()))
+    mentions = view.mentions.save(folder, view.tip.node_count, view.erased(), BitMap())
+    return replace(view, spaces=view.spaces.save(ledger, view.erased()), saved_mentions=mentions)
+
+
+def purge_files(view: View, ledger: Ledger, erasures: int) -> View:
+    """Return the saved view with nothing left of that many erasures. Only the pieces that held them are rewritten."""
+    folder, rows = ledger.folder.index, np.arange(view.purged, erasures)
+    nodes = np.sort(view.columns["erasures"].take(rows))
+    segments = tuple(save_merged([segment.without(nodes)], folder) for segment in view.segments)
+    mentions = view.mentions.save(folder, view.tip.node_count, view.erased(), to_bitmap(nodes))
+    # What is changed in place comes last, since it needs no room, and a failure after it costs a rebuild.
+    traits = np.zeros(len(nodes), TRAITS)
+    traits["home"] = view.columns["traits"].take(nodes)["home"]
+    starts = np.flatnonzero(np.diff(nodes, prepend=-2) != 1)
+    columns = view.columns.copy()
+    for name, blank in (("traits", traits), ("lengths", np.zeros(len(nodes), np.float32))):
+        pieces = zip(nodes[starts].tolist(), np.split(blank, starts[1:]), strict=False)
+        columns[name] = columns[name].overwritten(folder, list(pieces))
+    view = replace(view, columns=columns, segments=segments, saved_mentions=mentions, purged=max(erasures, view.purged))
+    # New bitmaps also tell a reader who met the changed files that there is no damage to repair.
+    return replace(view, spaces=view.spaces.purged(ledger, nodes), bitmaps=View().bitmaps)
 
 
 def write_manifest(view: View, folder: Path) -> None:
     columns = {name: column.saved for name, column in view.columns.items() if column.saved}
     segments = [segment.saved for segment in view.segments if segment.saved]
-    manifest = _Manifest(_VERSION, view.tip, columns, segments, view.generation, view.spaces.saved)
+    manifest = _Manifest(
+        _VERSION, view.tip, columns, segments, view.generation, view.spaces.saved, view.saved_mentions, view.purged
+    )
     data = msgspec.msgpack.encode(manifest)
     sync_path(folder)
     with replacing(folder / MANIFEST) as file:
@@ -91,4 +121,5 @@ def delete_other_files(folder: Path, *views: View) -> None:
 def _file_names(view: View) -> set[str]:
     columns = {column.saved.file for column in view.columns.values() if column.saved}
     of_vectors = {column.stored.file for column in view.spaces.columns()}
-    return columns | of_vectors | {segment.saved.file for segment in view.segments if segment.saved}
+    of_mentions = {segment.file for segment in view.saved_mentions.segments}
+    return columns | of_vectors | of_mentions | {segment.saved.file for segment in view.segments if segment.saved}

@@ -1,5 +1,6 @@
 """The postings of a range of nodes. Small segments merge into larger ones, and a saved one is a single file."""
 
+import operator
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import IO, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from worlddb.index.arrays import Array, Checked, Extent, extend_checksums, map_file
+from worlddb.index.arrays import Array, Checked, Extent, Ordinals, extend_checksums, map_file
 from worlddb.index.fields import FIELD_KEY
 from worlddb.index.postings import Table, merge_tables, merged_in_pieces
+from worlddb.index.tags import Tag
 from worlddb_ledger.files import replacing
 
 # A merge rewrites its segments and holds their keys in memory, so they stop growing here.
@@ -42,6 +44,23 @@ class Segment(NamedTuple):
         return self.words.size_bytes + self.tags.size_bytes + self.fields.size_bytes
 
     @classmethod
+    def of_tags(cls, first: int, end: int, tags: Table) -> "Segment":
+        words, fields = (Table.of(np.empty(0, key), np.empty(0, np.uint32)) for key in (np.uint64, FIELD_KEY))
+        return cls(first, end, words, tags, fields)
+
+    def without(self, nodes: Ordinals) -> "Segment":
+        """With only the sorted nodes' place and time, which the log tells anyway. Itself if it has no more."""
+        if not len(own := nodes[(self.first <= nodes) & (nodes < self.end)]):
+            return self
+        is_gone = np.zeros(self.end - self.first, np.bool_)
+        is_gone[own - self.first] = True
+        kinds = self.tags.keys.whole() >> np.uint64(56)
+        spared = (None, (kinds == Tag.TURN_IN) | (kinds == Tag.START), None)
+        old = (self.words, self.tags, self.fields)
+        new = [table.without(self.first, is_gone, keys) for table, keys in zip(old, spared, strict=True)]
+        return self if all(map(operator.is_, old, new)) else Segment(self.first, self.end, new[0], new[1], new[2])
+
+    @classmethod
     def load(cls, folder: Path, saved: SavedSegment) -> "Segment":
         file = map_file(folder / saved.file)
         parts = [Checked.at(file, extent, dtype) for extent, dtype in zip(saved.extents, _DTYPES, strict=True)]
@@ -56,7 +75,7 @@ def save_merged(segments: Sequence[Segment], folder: Path) -> Segment:
     with replacing(folder / name) as file:
         for tables in zip(*((each.words, each.tags, each.fields) for each in segments), strict=True):
             extents += _write_table(file, merged_in_pieces(tables))
-    return Segment.load(folder, SavedSegment(name, segments[0].first, segments[-1].end, extents))
+    return Segment.load(folder, SavedSegment(name, *_span(segments), extents))
 
 
 def small_groups(segments: Sequence[Segment]) -> list[Sequence[Segment]]:
@@ -85,12 +104,15 @@ def merged(segments: Sequence[Segment]) -> Segment:
     if len(segments) == 1:
         return segments[0]
     return Segment(
-        segments[0].first,
-        segments[-1].end,
+        *_span(segments),
         merge_tables([segment.words for segment in segments]),
         merge_tables([segment.tags for segment in segments]),
         merge_tables([segment.fields for segment in segments]),
     )
+
+
+def _span(segments: Sequence[Segment]) -> tuple[int, int]:
+    return min(each.first for each in segments), max(each.end for each in segments)
 
 
 def _write_table(file: IO[bytes], pieces: Iterable[Table]) -> list[Extent]:

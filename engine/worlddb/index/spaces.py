@@ -15,9 +15,6 @@ from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.reader import Reader
 from worlddb_ledger.vectors import DEFAULT, read_spaces, space_numbered, unpurged_nodes
 
-# For a view that leaves out all vectors.
-NO_GENERATION = -1
-
 
 @dataclass(frozen=True, slots=True)
 class Spaces:
@@ -60,8 +57,6 @@ class Spaces:
 
     def extended(self, reader: Reader, generation: int, node_count: int) -> "Spaces":
         """`generation` is the number of the default space."""
-        if generation == NO_GENERATION:
-            return self
         records = [each for each in read_spaces(reader).values() if each.dimensions and each.number != generation]
         if DEFAULT not in self.by_name and (default := space_numbered(reader, generation)) and default.dimensions:
             records.append(default.named(DEFAULT))

@@ -3,9 +3,9 @@
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb_ledger.moments import BEGINNING, FOREVER
 
 _TICK_BITS = 20

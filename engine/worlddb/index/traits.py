@@ -1,11 +1,14 @@
 """What ranking needs to know of a node without reading its text."""
 
 import re
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
 
+from worlddb.index.arrays import Array
 from worlddb.index.tags import name_hash
+from worlddb_ledger.courtesy import courteously
 from worlddb_ledger.entries import Kind, NodeEntry
 from worlddb_ledger.records import Content
 
@@ -25,7 +28,6 @@ class Style(IntEnum):
 
     ASKS = 1
     HAS_DIGIT = 2
-    HAS_DATE = 4
 
 
 # `person` runs from -100, all "you", to 100, all "I".
@@ -34,27 +36,47 @@ TRAITS = np.dtype([("speaker", "<u8"), ("home", "<u4"), ("voice", "u1"), ("style
 _VOICES = {"user": Voice.USER, "assistant": Voice.ASSISTANT, "tool": Voice.TOOL}
 _PERSON = re.compile(r"\b(?:(i|my|me|we|our)|your?)\b")
 _DIGIT = re.compile(r"\d")
-_HAS_DIGIT, _HAS_DATE = int(Style.HAS_DIGIT), int(Style.HAS_DATE)
 # Enough of a long text to tell its manner by.
 _SAMPLE_CHARACTERS = 2000
 
 
-def voice_of(entry: NodeEntry, content: Content) -> Voice:
-    if not (content.speaker or content.role) or entry.kind is not Kind.EVENT:
-        return Voice.NONE
-    return _VOICES.get(content.role or "", Voice.PEER)
+# What neighbouring nodes mostly have in common: kind, home, type (None once erased), session, speaker and role.
+Likeness = tuple[Kind, int | None, str | None, str | None, str | None, str | None]
 
 
-def traits_of(entry: NodeEntry, content: Content, has_date: bool) -> tuple[int, int, int, int, int]:
-    text = content.text
-    style = (_HAS_DIGIT if _has_digit(text) else 0) | (_HAS_DATE if has_date else 0)
-    if not (content.speaker or content.role) or not (voice := voice_of(entry, content)):
-        return 0, entry.home or 0, 0, style, 0
+def likeness_of(entry: NodeEntry, content: Content | None) -> Likeness:
+    if content is None:
+        return entry.kind, entry.home, None, None, None, None
+    return entry.kind, entry.home, content.type, content.session, content.speaker, content.role
+
+
+def voice_of(likeness: Likeness) -> Voice:
+    kind, *_, speaker, role = likeness
+    return _VOICES.get(role or "", Voice.PEER) if (speaker or role) and kind is Kind.EVENT else Voice.NONE
+
+
+def traits_of(distinct: Sequence[Likeness], alike: Array, contents: Sequence[Content]) -> Array:
+    """Node `i` is like `distinct[alike[i]]`."""
+    traits = np.array(list(map(_shared_traits, distinct)), TRAITS)[alike]
+    traits["style"] = np.array([_has_digit(each.text) for each in contents]) * int(Style.HAS_DIGIT)
+    if len(turns := np.flatnonzero(traits["voice"])):
+        asks, person = zip(*(_manner(contents[turn].text) for turn in courteously(turns.tolist(), 64)), strict=True)
+        traits["style"][turns] |= np.array(asks, np.uint8) * np.uint8(Style.ASKS)
+        traits["person"][turns] = person
+    return traits
+
+
+def _shared_traits(likeness: Likeness) -> tuple[int, int, int, int, int]:
+    _, home, _, _, speaker, _ = likeness
+    voice = voice_of(likeness)
+    return name_hash(speaker) if speaker and voice else 0, home or 0, voice, 0, 0
+
+
+def _manner(text: str) -> tuple[bool, int]:
+    """Whether a turn asks, and its `person`."""
     pronouns = _PERSON.findall(text[:_SAMPLE_CHARACTERS].lower())
     first = len(pronouns) - pronouns.count("")
-    style |= Style.ASKS * text.rstrip().endswith(("?", "？", "؟"))
-    speaker = name_hash(content.speaker) if content.speaker else 0
-    return speaker, entry.home or 0, voice, style, 100 * (2 * first - len(pronouns)) // (len(pronouns) + 1)
+    return text.rstrip().endswith(("?", "？", "؟")), 100 * (2 * first - len(pronouns)) // (len(pronouns) + 1)
 
 
 def _has_digit(text: str) -> bool:

@@ -1,6 +1,5 @@
 """The projections as of one commit. A view never changes, so reads take no lock."""
 
-import array
 from bisect import bisect_right
 from dataclasses import dataclass, field
 
@@ -9,8 +8,9 @@ from numpy.typing import DTypeLike
 from pyroaring import BitMap
 
 from worlddb.cache import Cache
-from worlddb.index.arrays import Ordinals
+from worlddb.index.arrays import to_bitmap
 from worlddb.index.columns import Column
+from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.segments import Segment
 from worlddb.index.spaces import Spaces
 from worlddb.index.traits import TRAITS
@@ -43,6 +43,10 @@ class View:
     spaces: Spaces = field(default_factory=Spaces)
     # No commit after this one has done more than add memories and their sources.
     revised_tx: int = 0
+    mentions: Mentions = field(default_factory=Mentions)
+    saved_mentions: SavedMentions = field(default_factory=SavedMentions)
+    # How many of the erasures, in their order, have left nothing in these projections.
+    purged: int = 0
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
 
@@ -54,7 +58,7 @@ class View:
         return bisect_right(range(len(column)), tx, key=lambda row: int(column.take(np.array([row]))["tx"][0]))
 
     def erased(self) -> BitMap:
-        """The erased nodes. Their tags and postings stay until the next rebuild. Never change it."""
+        """The erased nodes. Their tags and postings stay until the next purge. Never change it."""
         column = self.columns["erasures"]
         nodes, rows = self.bitmaps.get("erased") or (_NOTHING, 0)
         if rows > len(column):
@@ -89,12 +93,3 @@ class View:
 
 
 _NOTHING = BitMap()
-
-
-def to_bitmap(nodes: Ordinals) -> BitMap:
-    # pyroaring reads an ndarray item by item, and an array.array at once.
-    return BitMap(array.array("I", nodes.tobytes()))
-
-
-def to_ordinals(nodes: BitMap) -> Ordinals:
-    return np.frombuffer(nodes.to_array(), np.uint32)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array
-from worlddb.index.view import to_bitmap
+from worlddb.index.arrays import Array, to_bitmap
 from worlddb_ledger.moments import BEGINNING, FOREVER
 
 

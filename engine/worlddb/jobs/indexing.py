@@ -1,4 +1,4 @@
-"""The jobs that look after the projections: saving them, building the vector index, and following the owner."""
+"""The jobs that look after the projections: saving them, mentions, the vector index, and following the owner."""
 
 from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb.models.runtime import usable_cores
@@ -8,6 +8,7 @@ from worlddb_kernels.ann import build_with_threads, has_faiss
 # A bulk load would outgrow one index after another, so a build waits for it to slow, though not for ever.
 _SETTLING_S, _SETTLED_ROWS, _SETTLING_ROUNDS = 1.0, 1024, 300
 _FOLLOW_EVERY_S = 5.0
+_MENTIONS_A_STEP = 2048
 
 
 def save_projections(store: Store) -> Steps:
@@ -15,6 +16,21 @@ def save_projections(store: Store) -> Steps:
         yield Wait("more rows", until=store.index.is_due_a_save)
         yield Work("saving the projections")
         store.index.save_while_long()
+
+
+def find_mentions(store: Store) -> Steps:
+    """It is Python, and would take a bulk load's time, so it works only while none is under way."""
+    index = store.index
+    while True:
+        yield Wait("more text", until=lambda: index.unread_count() >= _SETTLED_ROWS)
+        before = store.shown.node_count
+        yield Wait("the load to slow", _SETTLING_S)
+        while index.unread_count() and store.shown.node_count < before + _SETTLED_ROWS:
+            before = store.shown.node_count
+            yield Work("finding names and dates")
+            index.read_mentions(_MENTIONS_A_STEP)
+        if not index.unread_count() and not index.view.mentions.is_saved:
+            index.save()
 
 
 def build_vector_index(store: Store) -> Steps:

@@ -21,10 +21,8 @@ def purge(store: Store) -> None:
             return
         erased = store.view().tip.erased
         purge_ledger(store.ledger)
-        store.index.rebuild()
+        store.index.save(purging=erased)
         store.device.release()
-        # A rebuild goes on in memory when the disk is full, and this raises.
-        store.index.save()
         store.ledger.maintain(lambda draft: draft.set_setting(PURGED, pack(erased)))
 
 

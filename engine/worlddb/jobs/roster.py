@@ -6,7 +6,7 @@ from functools import partial
 from worlddb.index.arrays import Damaged
 from worlddb.jobs.consolidating import consolidate_regularly
 from worlddb.jobs.expiring import apply_retention, apply_ttls
-from worlddb.jobs.indexing import build_vector_index, follow_owner, save_projections
+from worlddb.jobs.indexing import build_vector_index, find_mentions, follow_owner, save_projections
 from worlddb.jobs.purging import purge, purge_after_erasures
 from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb.store import Store
@@ -16,6 +16,7 @@ _Job = Callable[[Store], Steps]
 
 _OF_THE_OWNER: dict[str, _Job] = {
     "save": save_projections,
+    "mentions": find_mentions,
     "vector_index": build_vector_index,
     "purge": purge_after_erasures,
     "retention": apply_retention,

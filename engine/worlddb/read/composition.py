@@ -6,10 +6,10 @@ from graphlib import TopologicalSorter
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.space import Space
 from worlddb.index.tags import Tag
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb.index.withdrawals import last_of_each
 from worlddb.read.pooling import Family, Pooler
 from worlddb.read.selection import Reading

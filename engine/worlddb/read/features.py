@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from worlddb.index.arrays import Array
+from worlddb.index.arrays import Array, to_bitmap, to_ordinals
+from worlddb.index.tags import Tag
 from worlddb.index.traits import Style, Voice
 from worlddb.read.layout import standardise
 from worlddb.read.pool import Pool, inverse_frequency
@@ -97,7 +98,8 @@ def _of_turns(pool: Pool, is_peer: Array) -> dict[str, Array]:
     if _WE.search(text):
         features["lecture_if_we"] = lecture
     if _ASKS_TIME.search(text):
-        features["has_date_if_when"] = style & Style.HAS_DATE > 0
+        dated = pool.reading.mentioning([Tag.DATED.of(0)], to_bitmap(layout.nodes))
+        features["has_date_if_when"] = np.isin(layout.nodes, to_ordinals(dated))
     return features
 
 

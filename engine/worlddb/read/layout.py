@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.space import Space
 from worlddb.index.traits import Voice
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb.read.conversations import Conversations
 from worlddb.read.selection import Eligible, Reading
 from worlddb_kernels import unit_rows

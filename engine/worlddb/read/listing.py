@@ -2,9 +2,9 @@
 
 from pyroaring import BitMap
 
+from worlddb.index.arrays import to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.times import next_by_start
-from worlddb.index.view import to_ordinals
 from worlddb.read.authority import Authority
 from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading

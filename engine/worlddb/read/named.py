@@ -41,13 +41,13 @@ def find_named(reading: Reading, text: str) -> list[Named]:
     return [*found.values(), *(Named(key, []) for key in sorted(mentions(text) - covered))]
 
 
-def referring_to(reading: Reading, named: Named) -> BitMap:
-    """All that mentions the name or another of the same identity, and the facts and edges that point to it."""
+def referring_to(reading: Reading, named: Named, among: BitMap) -> BitMap:
+    """Those that mention the name or another of the same identity, or point to it by a fact or an edge."""
     view, keys, nodes = reading.view, {named.key}, BitMap()
     for entity in (entity for identity in named.identities for entity in identity):
         keys.update(map(name_key, names_of(reading, entity)))
         nodes |= view.tagged(Tag.ABOUT.of(entity)) | BitMap([entity, *reading.graph.sources(entity, Link.REFERS_TO)])
-    return BitMap.union(nodes, *(view.tagged(Tag.MENTION.named(key)) for key in keys))
+    return (nodes & among) | reading.named_by(keys, among)
 
 
 def facts_about(reading: Reading, identities: Sequence[Identity]) -> BitMap:

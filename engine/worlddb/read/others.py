@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 
-from worlddb.index.arrays import Array
+from worlddb.index.arrays import Array, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import to_bitmap, to_ordinals
 from worlddb.read.identities import Identity, identities_named, identity_of
 from worlddb.read.named import facts_about
 from worlddb.read.pool import Pool

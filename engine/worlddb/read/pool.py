@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals
-from worlddb.index.view import to_ordinals
+from worlddb.index.arrays import Array, Ordinals, to_ordinals
 from worlddb.read.gpu_lane import Wanted
 from worlddb.read.layout import Layout, partial_layout, scope_layout, standardise
 from worlddb.read.question import Question

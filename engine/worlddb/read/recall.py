@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from worlddb.index.arrays import Array
+from worlddb.index.arrays import Array, to_ordinals
 from worlddb.index.traits import Style, Voice
-from worlddb.index.view import to_ordinals
 from worlddb.read.authority import Authority
 from worlddb.read.evidence import EvidenceSets, Piece
 from worlddb.read.gate import cosine_scale, judge

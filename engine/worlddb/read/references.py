@@ -20,9 +20,9 @@ def identity(store: Store, request: GetIdentity) -> Identity:
     reading = Reading(store, request.filter)
     view, entities = reading.view, _entities(reading, request.subject)
     names = list(dict.fromkeys(name for entity in entities for name in names_of(reading, entity)))
-    nodes = BitMap.union(
+    nodes = BitMap().union(
         *(view.tagged(Tag.ABOUT.of(entity)) for entity in entities),
-        *(view.tagged(Tag.MENTION.named(name_key(name))) for name in names),
+        reading.named_by(map(name_key, names), reading.scope.members),
         *(BitMap(reading.graph.sources(entity, Link.REFERS_TO)) for entity in entities),
     )
     nodes = reading.known_only(nodes & reading.scope.members) - reading.withdrawn.retracted

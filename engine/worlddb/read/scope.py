@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array
+from worlddb.index.arrays import Array, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb.index.withdrawals import last_of_each
 from worlddb.store import Store
 from worlddb_ledger.entries import Kind

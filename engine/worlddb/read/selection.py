@@ -1,5 +1,6 @@
 """The first step of every read: which nodes it may return. Every lane then ranks inside that set."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Ordinals
+from worlddb.index.arrays import Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.times import dated_within
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb.index.withdrawals import Ending, Withdrawn, fold_endings
 from worlddb.read.own_fields import check_meant_for_metadata
 from worlddb.read.scope import Scope
@@ -93,6 +94,15 @@ class Reading:
     def believes(self, number: int) -> bool:
         """Whether the node is in sight and not retracted. It may have ended."""
         return self.sees(number) and number not in self.withdrawn.retracted
+
+    def mentioning(self, tags: Iterable[int], among: BitMap) -> BitMap:
+        """Those of the nodes whose text mentions any of these names or dates."""
+        return self.view.mentions.find(self.store.ledger, tags, among)
+
+    def named_by(self, keys: Iterable[str], among: BitMap) -> BitMap:
+        """Those of the nodes that are said by someone of one of these names, or mention one."""
+        tags = list(map(Tag.MENTION.named, keys))
+        return self.mentioning(tags, among).union(*(self.view.tagged(tag) & among for tag in tags))
 
     def known_only(self, nodes: BitMap) -> BitMap:
         count = self.known.node_count

@@ -4,8 +4,8 @@ import math
 
 from pyroaring import BitMap
 
-from worlddb.index.tagging import day_tags, month_tags
-from worlddb.index.view import to_bitmap
+from worlddb.index.arrays import to_bitmap
+from worlddb.index.mentions import day_tags, month_tags
 from worlddb.read.authority import Authority
 from worlddb.read.named import referring_to
 from worlddb.read.question import Question
@@ -23,7 +23,7 @@ def find_signs(authority: Authority, eligible: Eligible, question: Question) -> 
     reading = authority.reading
     stated = [authority.facts_of(authority.holding(timeline)) for timeline in question.timelines]
     lanes = {
-        "entities": [_by_rarity(referring_to(reading, named), eligible) for named in question.named],
+        "entities": [_by_rarity(referring_to(reading, named, eligible.bitmap), eligible) for named in question.named],
         "state": [(BitMap(facts) & eligible.bitmap, 1.0) for facts in stated],
         "dates": [_by_rarity(_on_dates(reading, eligible, days), eligible) for days in question.dates[:_DATES_MAX]],
     }
@@ -38,8 +38,8 @@ def _by_rarity(nodes: BitMap, eligible: Eligible) -> tuple[BitMap, float]:
 
 def _on_dates(reading: Reading, eligible: Eligible, days: DateRange) -> BitMap:
     """The nodes that are dated then, or whose text speaks of then."""
-    view, times = reading.view, reading.view.columns["times"].take(eligible.nodes)
+    times = reading.view.columns["times"].take(eligible.nodes)
     dated = to_bitmap(eligible.nodes[(times >= days.start_us) & (times < days.end_us)])
     if days.last_day - days.first_day > _DAYS_MAX:
         return dated
-    return BitMap.union(dated, *map(view.tagged, view.tags_in_use([*day_tags(days), *month_tags(days)])))
+    return dated | reading.mentioning([*day_tags(days), *month_tags(days)], eligible.bitmap)

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worlddb.index.ann import Ann
-from worlddb.index.arrays import Checked, Ordinals, expand_ranges
+from worlddb.index.arrays import Checked, Ordinals, expand_ranges, to_ordinals
 from worlddb.index.space import Space
-from worlddb.index.view import to_ordinals
 from worlddb.read.gpu_lane import GPU_PLANS, Wanted, nearest_saved
 from worlddb.read.packing import packed_codes
 from worlddb.read.planner import choose_setting, is_enough, uses_codes

@@ -10,6 +10,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from worlddb import limits
+from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.fields import (
     FIELD_KEY,
     KEY_BYTES,
@@ -21,7 +22,7 @@ from worlddb.index.fields import (
     scalars,
     time_key,
 )
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb.limits import check_limit
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.reader import Reader

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from worlddb.index.view import to_ordinals
+from worlddb.index.arrays import to_ordinals
 from worlddb.inputs.values import show_path
 from worlddb.read.authority import Authority
 from worlddb.read.composition import compose

@@ -1,21 +1,22 @@
 """Checks a view against its checksums, and against the ledger projected afresh, a chunk at a time."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Checked, Damaged
+from worlddb.index.arrays import Array, Checked, Damaged, to_ordinals
+from worlddb.index.mentions import read_mentions
+from worlddb.index.node_rows import project_nodes
 from worlddb.index.postings import Table
-from worlddb.index.project import Projector
+from worlddb.index.project import Changes
 from worlddb.index.segments import Segment
-from worlddb.index.spaces import NO_GENERATION
-from worlddb.index.view import View, to_ordinals
+from worlddb.index.view import COLUMNS, View
 from worlddb.requests import OnProgress
 from worlddb.upkeep.check_spaces import check_spaces
+from worlddb_ledger.batches import read_batch, read_columns
 from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Tip
 from worlddb_ledger.worlds import Worlds
 
 _CHUNK_NODES = 4096
@@ -29,7 +30,11 @@ def check_checksums(view: View) -> Iterator[str]:
     """Reads every block again, even those that have passed since the store was opened."""
     columns = [*view.columns.values(), *view.spaces.columns()]
     files = [(each.saved.file, [each.sealed], [each.saved.extent]) for each in columns if each.saved]
-    files += [(s.saved.file, [*s.words, *s.tags, *s.fields], s.saved.extents) for s in view.segments if s.saved]
+    files += [
+        (s.saved.file, [*s.words, *s.tags, *s.fields], s.saved.extents)
+        for s in (*view.segments, *view.mentions.segments)
+        if s.saved
+    ]
     for name, parts, extents in files:
         try:
             for part, extent in zip(parts, extents, strict=True):
@@ -45,7 +50,7 @@ class ProjectionCheck:
         self._view, self._reader, self._erased = view, reader, to_ordinals(erased)
         worlds = Worlds()
         worlds.settled = view.tip.node_count
-        self._projector = Projector(reader, worlds)
+        self._worlds = worlds
         # New for each run, so that no wrong postings can be chosen to give the right sums.
         self._salt = np.uint64(secrets.randbits(64))
 
@@ -54,17 +59,23 @@ class ProjectionCheck:
         if fault := self._fault_of_shape():
             yield f"The projections' {fault}."
             return
+        read = view.mentions.read & BitMap(range(count))
         sums = self._sum_postings(view.segments)
+        mention_sums = self._sum_postings(view.mentions.segments, read)
         for first in range(0, count, _CHUNK_NODES):
             progress("projections", first, count)
             end, chunk = min(first + _CHUNK_NODES, count), first // _CHUNK_NODES
-            fresh = self._projector.extend(View(Tip(node_count=first), generation=NO_GENERATION), Tip(node_count=end))
-            is_same = sums[:, chunk] == self._sum_postings(fresh.segments)[:, chunk]
+            nodes, contents = zip(*zip(*read_columns(self._reader, range(first, end)), strict=True), strict=True)
+            segment, rows = project_nodes(self._reader, self._worlds, first, nodes, contents)
+            is_same = sums[:, chunk] == self._sum_postings([segment])[:, chunk]
             wrong = [name for name, same in zip(_TABLES, is_same, strict=True) if not same]
+            own = read & BitMap(range(first, end))
+            if own and (mention_sums != self._sum_postings([read_mentions(self._reader, own)]))[:, chunk].any():
+                wrong.append("mentions")
             numbers = np.arange(first, end)
             numbers = numbers[~self._is_erased(numbers)]
             for name in ("traits", "times", "starts", "lengths"):
-                if not np.array_equal(view.columns[name].take(numbers), fresh.columns[name].take(numbers - first)):
+                if not np.array_equal(view.columns[name].take(numbers), rows[name][numbers - first]):
                     wrong.append(name)
             if wrong:
                 yield f"The projections' {', '.join(wrong)} differ from the ledger in nodes {first} to {end - 1}."
@@ -88,11 +99,12 @@ class ProjectionCheck:
         columns, last = self._view.columns, self._view.tip.tx
         rows, wrong = dict.fromkeys(_CHANGES, 0), set()
         for after in range(0, last, _CHUNK_COMMITS):
-            fresh = self._projector.extend(
-                View(Tip(after), generation=NO_GENERATION), Tip(min(after + _CHUNK_COMMITS, last))
-            )
+            changes = Changes(self._reader, 0)
+            for tx in range(after + 1, min(after + _CHUNK_COMMITS, last) + 1):
+                changes.take(read_batch(self._reader, tx, 0))
+            fresh = changes.rows()
             for name in _CHANGES:
-                start, wanted = rows[name], fresh.columns[name].whole()
+                start, wanted = rows[name], fresh.get(name, np.empty(0, COLUMNS[name]))
                 rows[name] += len(wanted)
                 if not np.array_equal(
                     columns[name].take(np.arange(start, min(rows[name], len(columns[name])))), wanted
@@ -102,7 +114,7 @@ class ProjectionCheck:
             if name in wrong or rows[name] != len(columns[name]):
                 yield f"The projections' {name} differ from the log."
 
-    def _sum_postings(self, segments: tuple[Segment, ...]) -> Array:
+    def _sum_postings(self, segments: Iterable[Segment], only: BitMap | None = None) -> Array:
         """A checksum for each table and chunk of nodes, whatever segments the postings are divided into."""
         sums = np.zeros((len(_TABLES), self._view.tip.node_count // _CHUNK_NODES + 1), np.uint64)
         for segment in segments:
@@ -111,6 +123,7 @@ class ProjectionCheck:
                 for start in range(0, len(docs), _CHUNK_POSTINGS):
                     places = np.arange(start, min(start + _CHUNK_POSTINGS, len(docs)))
                     places = places[~self._is_erased(docs[places])]
+                    places = places if only is None else places[np.isin(docs[places], to_ordinals(only))]
                     words = keys[offsets.searchsorted(places, "right") - 1].view(np.uint64)
                     hashes = _mix(docs[places] + self._salt)
                     for word in words.reshape(len(places), keys.itemsize // 8).T:

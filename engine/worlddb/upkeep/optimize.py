@@ -11,4 +11,5 @@ def optimize(store: Store, request: Optimize) -> None:
     expire_now(store)
     purge(store)
     store.view()
+    store.index.read_mentions()
     store.index.save(thoroughly=True)

@@ -7,9 +7,9 @@ assertion has a stated end, or several stored timelines are read as one.
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import View, to_bitmap, to_ordinals
+from worlddb.index.view import View
 from worlddb.read.inspection.leads import Leads
 from worlddb.read.selection import Reading
 
