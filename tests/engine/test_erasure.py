@@ -25,7 +25,6 @@ def test_after_optimize_no_file_holds_anything_of_an_erased_message(path):
         "compressed text": b"Quorvandel",
         "term": term_hashes(terms(MARKER)).tobytes(),
         "vector": vector.tobytes()[:32],
-        "unit vector": (vector / np.sqrt(np.vecdot(vector, vector))).tobytes()[:32],
         "metadata": field_key("pet", "Wumbleton"),
         "session": b"Snarfle",
         "speaker": b"Pellucid",

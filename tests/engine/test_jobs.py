@@ -31,7 +31,7 @@ def is_purged(db, path):
     return db.stats().erased_awaiting_optimize == 0 and not files_holding(path, SECRET.encode())
 
 
-def no_room(storage, families):
+def no_room(*_):
     raise worlddb.Unavailable("The disk is full.")
 
 

@@ -294,15 +294,16 @@ def test_several_chunks_pass_and_a_wrong_code_is_named(db):
     world = db.world("many")
     ids = world.add([f"n{n}" for n in range(4200)], vectors=np.random.default_rng(0).normal(size=(4200, 4))).ids
     index = store_of(db).index
-    index.save()
+    db.optimize()
     world.erase(ids[::1000])
     assert db.verify().problems == []
     codes = index.view.spaces.default.codes
     wrong = codes.column.whole().copy()
     wrong[-1, 0] ^= 0xFF
     space = replace_view(index.view.spaces.default, codes=replace_view(codes, column=Column.over(Checked(wrong))))
-    index.view = replace_view(index.view, spaces=Spaces({"default": space}))
+    sound, index.view = index.view, replace_view(index.view, spaces=Spaces({"default": space}))
     assert_names(db.verify(), "codes", "nodes 4096 to")
+    index.view = sound
 
 
 def test_writes_erasures_and_compactions_raise_no_false_alarm(db, path):

@@ -70,11 +70,14 @@ def project_nodes(
 
 
 def _fields(numbers: Array, contents: Sequence[Content]) -> Table:
-    keys = [metadata_keys(each.metadata) if each.metadata else () for each in courteously(contents, LIGHT)]
-    docs = numbers.repeat(list(map(len, keys)))
+    keys, counts = list[bytes](), list[int]()
+    for content in courteously(contents, LIGHT):
+        keys += (own := metadata_keys(content.metadata) if content.metadata else ())
+        counts.append(len(own))
+    docs = numbers.repeat(counts)
     if len(docs) < _NUMBERED_FROM_KEYS:
-        return Table.of(np.array(list(chain.from_iterable(keys)), FIELD_KEY), docs)
-    distinct, which = _numbered(chain.from_iterable(keys))
+        return Table.of(np.array(keys, FIELD_KEY), docs)
+    distinct, which = _numbered(keys)
     ordered, ranks = np.unique(np.array(distinct, FIELD_KEY), return_inverse=True)
     table = Table.of(ranks[which], docs)
     return table._replace(keys=Checked(ordered))

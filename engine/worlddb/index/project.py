@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Stored, Tip
 from worlddb_ledger.worlds import Worlds
 
-_CHUNK_NODES = 4096
+# A run ends at whichever comes first.
+_RUN_NODES, _RUN_CHARACTERS = 16_384, 4_000_000
 _ADDED = MEMORIES | PLACES | {Kind.TIMELINE}
 
 
@@ -46,8 +47,8 @@ class Projector:
         columns, segments, changes = view.columns, list(view.segments), Changes(self._reader, view.revised_tx)
         fixed = max(fixed_segments, sum(segment.saved is not None for segment in segments))
         rows, first = chain.from_iterable(map(changes.take, batches)), view.tip.node_count
-        while nodes := list(islice(rows, _CHUNK_NODES)):
-            segment, more = project_nodes(self._reader, self._worlds, first, *zip(*nodes, strict=True))
+        for nodes, contents in _runs(rows):
+            segment, more = project_nodes(self._reader, self._worlds, first, nodes, contents)
             columns, first = _extended(columns, more), segment.end
             segments[fixed:] = map(merged, small_groups([*segments[fixed:], segment]))
         return replace(
@@ -98,6 +99,19 @@ class Changes:
     def rows(self) -> dict[str, Array]:
         gathered = {"endings": self._endings, "placements": self._placements, "erasures": self._erasures}
         return {name: np.array(rows, COLUMNS[name]) for name, rows in gathered.items() if rows}
+
+
+def _runs(rows: Iterable[tuple[Stored, Content | None]]) -> Iterator[tuple[list[Stored], list[Content | None]]]:
+    nodes, contents, characters = list[Stored](), list[Content | None](), 0
+    for stored, content in rows:
+        nodes.append(stored)
+        contents.append(content)
+        characters += len(content.text) if content else 0
+        if len(nodes) == _RUN_NODES or characters >= _RUN_CHARACTERS:
+            yield nodes, contents
+            nodes, contents, characters = [], [], 0
+    if nodes:
+        yield nodes, contents
 
 
 def _extended(columns: dict[str, Column], rows: dict[str, Array]) -> dict[str, Column]:

@@ -14,7 +14,7 @@ import Stemmer
 from numpy.typing import NDArray
 
 from worlddb.text.stop_words import stop_words_of
-from worlddb_ledger.courtesy import courteously
+from worlddb_ledger.courtesy import LIGHT, courteously
 
 # Raise this when any text would give other terms or hashes, so that stored postings are rebuilt.
 ANALYZER_VERSION = 1
@@ -97,7 +97,8 @@ def count_terms_compiled(texts: Sequence[str]) -> TermCounts:
     encoded = [text.encode(errors="replace") for text in texts]
     joined = b" ".join([*encoded, b""]).translate(_ASCII_FOLD)
     pieces, piece_ends, spans = tokens.split(joined, (np.fromiter(map(len, encoded), np.int64) + 1).cumsum())
-    packed = [_piece_hashes[joined[start:end]] for start, end in courteously(spans.tolist(), _TEXTS_PER_TURN)]
+    distinct = map(joined.__getitem__, map(slice, *spans.T.tolist()))
+    packed = list(map(_piece_hashes.__getitem__, courteously(distinct, LIGHT)))
     hashes, terms = np.unique(np.frombuffer(b"".join(packed), "<u8"), return_inverse=True)
     term_ends = np.append(0, np.fromiter(map(len, packed), np.int64).cumsum() // 8)
     return TermCounts(hashes, *tokens.invert(pieces, piece_ends, term_ends, terms, len(hashes)))
