@@ -17,7 +17,7 @@ from typer.main import get_command
 import worlddb
 import worlddb.langgraph
 from worlddb.surfaces.cli import app
-from worlddb.surfaces.http.verbs import VERBS
+from worlddb.surfaces.http.verbs import ROUTES
 from worlddb.surfaces.mcp.server import make_server
 
 PINNED = Path(__file__).with_name("public_names.txt")
@@ -58,10 +58,10 @@ def public_names():
             for flag in (*each.opts, *each.secondary_opts):
                 spelt = flag if flag.startswith("-") else f"argument {place}"
                 yield f"worlddb {name} {spelt}{' (required)' if each.required else ''}"
-    for verb in VERBS:
-        yield f"POST {verb.path}"
-        for field in msgspec.structs.fields(verb.body):
-            yield f"POST {verb.path} {field.name}{' (required)' if field.required else ''}"
+    for route in ROUTES:
+        yield f"POST {route.path}"
+        for field in msgspec.structs.fields(route.body):
+            yield f"POST {route.path} {field.name}{' (required)' if field.required else ''}"
     for tool in asyncio.run(make_server(lambda: None, ()).list_tools()):
         required = tool.input_schema.get("required", ())
         for name in tool.input_schema["properties"]:

@@ -10,30 +10,13 @@ from typing import Any, Protocol
 
 from worlddb import limits, requests
 from worlddb.consolidate.extraction import extract_added
-from worlddb.handlers import register_edge_type
 from worlddb.index.arrays import Damaged
 from worlddb.limits import check_limit
-from worlddb.read import documents, listing, merges, nodes, references, search, state, status
-from worlddb.read.edges import list_edges
-from worlddb.read.inspection import beliefs, conflicts, standing, subjects
-from worlddb.read.query import run_query
-from worlddb.read.world_search import search_worlds
 from worlddb.results import Receipt
 from worlddb.store import Store
-from worlddb.upkeep import backup, batch, changes, export, hashes, optimize, proving, reembed, restore, verify
-from worlddb.write.amendments import AmendNode
+from worlddb.verbs import verb_of
 from worlddb.write.commit import commit
-from worlddb.write.documents import PutDocument
-from worlddb.write.endings import RetireNode, RetractNode
-from worlddb.write.entities import EnsureEntityWrite
-from worlddb.write.erasure import EraseNodes, EraseWorld
-from worlddb.write.events import AddEvents, check_keys
-from worlddb.write.facts import AssertClaims, DefinePredicate
-from worlddb.write.links import ChangeLinksWrite
-from worlddb.write.merges import DecideMergeWrite
 from worlddb.write.once import earlier_receipt
-from worlddb.write.retention import SetRetention
-from worlddb.write.vectors import define_space
 from worlddb.write.writer import Expected, Write
 from worlddb_ledger.courtesy import callers
 from worlddb_ledger.errors import Error, InvalidInput, StoreCorrupt, Unavailable
@@ -43,70 +26,6 @@ from worlddb_ledger.threads import Seats, start_thread, uninterrupted
 _log = logging.getLogger("worlddb")
 
 _ATTEMPTS = 100
-
-_WRITES: dict[type[requests.Request], Callable[[Store, Any], Write]] = {
-    requests.Add: AddEvents,
-    requests.Define: DefinePredicate,
-    requests.AssertFacts: AssertClaims,
-    requests.Amend: AmendNode,
-    requests.Retire: RetireNode,
-    requests.Retract: RetractNode,
-    requests.ChangeLinks: ChangeLinksWrite,
-    requests.EnsureEntity: EnsureEntityWrite,
-    requests.DecideMerge: DecideMergeWrite,
-    requests.Put: PutDocument,
-    requests.Erase: EraseNodes,
-    requests.EraseAll: EraseWorld,
-    requests.Retain: SetRetention,
-}
-
-_OTHERS: dict[type[requests.Request], Callable[[Store, Any], Any]] = {
-    requests.CheckKeys: check_keys,
-    requests.GetState: state.state,
-    requests.GetHistory: state.history,
-    requests.GetDocument: documents.get_document,
-    requests.GetVersions: documents.get_versions,
-    requests.GetIdentity: references.identity,
-    requests.ListMerges: merges.list_merges,
-    requests.Search: search.search,
-    requests.SearchWorlds: search_worlds,
-    requests.SearchAcross: search.search_across,
-    requests.Ask: proving.recall_with_proofs,
-    requests.Get: nodes.get,
-    requests.GetByPrefix: nodes.get_by_prefix,
-    requests.GetByKey: nodes.get_by_key,
-    requests.ListWorlds: listing.list_worlds,
-    requests.List: listing.list_page,
-    requests.Count: listing.count,
-    requests.GetEdges: list_edges,
-    requests.RunQuery: run_query,
-    requests.InspectNodes: standing.inspect_nodes,
-    requests.InspectSubject: subjects.inspect_subject,
-    requests.InspectBeliefs: beliefs.inspect_beliefs,
-    requests.InspectNeighbours: subjects.inspect_neighbours,
-    requests.InspectConflicts: conflicts.inspect_conflicts,
-    requests.InspectCommits: changes.inspect_commits,
-    requests.RegisterEdgeType: register_edge_type,
-    requests.GetHead: status.head,
-    requests.GetStats: status.stats,
-    requests.Rebuild: verify.rebuild,
-    requests.Optimize: optimize.optimize,
-    requests.Verify: verify.verify,
-    requests.GetWorldHash: hashes.world_hash,
-    requests.Prove: proving.prove,
-    requests.ProveConsistency: proving.prove_consistency,
-    requests.Backup: backup.backup,
-    requests.Export: export.export,
-    requests.Restore: restore.restore,
-    requests.GetChanges: changes.changes,
-    requests.DefineSpace: define_space,
-    requests.Reembed: reembed.reembed,
-    requests.Consolidate: batch.consolidate,
-}
-
-
-def is_write(request: requests.Request) -> bool:
-    return type(request) in _WRITES
 
 
 class Batch(Protocol):
@@ -138,7 +57,11 @@ class LocalExecutor:
 
     def run(self, request: requests.Request, once: bytes | None = None) -> Any:
         """A write that comes again with the same `once` is stored only the first time."""
-        return self.use(_OTHERS.get(type(request)) or partial(_write, once=once), request)
+        verb = verb_of(request)
+        if not verb.commits:
+            return self.use(verb.handler, request)
+        # What is remembered is a receipt. A write with another reply finds what it stored by itself.
+        return self.use(partial(_write, once=once if verb.reply is Receipt else None), request)
 
     def receipt_of(self, once: bytes) -> Receipt | None:
         receipt: Receipt | None = self.use(lambda store, _: store.commit(partial(earlier_receipt, once=once))[0], None)
@@ -221,7 +144,7 @@ class _LocalBatch:
         self._items = 0
 
     def add(self, request: requests.Request) -> Any:
-        if type(request) not in _WRITES:
+        if not verb_of(request).commits:
             raise InvalidInput("A transaction only writes. Read through db.world(...), before or after it.")
         return self._executor.use(self._add, request)
 
@@ -247,15 +170,14 @@ def _first_cause(error: BaseException) -> BaseException:
 
 def _prepare(store: Store, request: requests.Request) -> Write:
     store.check_writable()
-    write = _WRITES[type(request)](store, request)
+    write: Write = verb_of(request).handler(store, request)
     write.prepare()
     return write
 
 
 def _write(store: Store, request: requests.Request, once: bytes | None) -> object:
     write = _prepare(store, request)
-    # An entity is found again by its name, and its result is not a receipt.
-    return write.result(_commit(store, [write], None if isinstance(request, requests.EnsureEntity) else once))
+    return write.result(_commit(store, [write], once))
 
 
 def _commit(store: Store, writes: list[Write], once: bytes | None) -> Receipt:

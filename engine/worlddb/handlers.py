@@ -1,6 +1,6 @@
 """Runs a caller's edge handlers, and the calls that they make on their context."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,10 +13,6 @@ from worlddb.read.nodes import get, locate, node_fields
 from worlddb.read.selection import Reading
 from worlddb.results import Edge, Node, NodeStatus, Receipt
 from worlddb.store import Store
-from worlddb.write.endings import RetireNode, RetractNode
-from worlddb.write.events import AddEvents
-from worlddb.write.facts import AssertClaims
-from worlddb.write.links import ChangeLinksWrite
 from worlddb.write.writer import Write, Writer
 from worlddb_ledger.entries import MEMORIES, Kind, Link
 from worlddb_ledger.errors import InvalidInput, Rejected, StoreCorrupt, Unavailable
@@ -26,31 +22,26 @@ from worlddb_ledger.records import Stored, could_correct
 # How many handlers may run one inside another.
 _DEPTH = 32
 
-_WRITES: dict[type[requests.Request], Callable[[Store, Any], Write]] = {
-    requests.Add: AddEvents,
-    requests.AssertFacts: AssertClaims,
-    requests.Retire: RetireNode,
-    requests.Retract: RetractNode,
-    requests.ChangeLinks: ChangeLinksWrite,
-}
+# The writes that a context may make.
+_Writes = Mapping[type[requests.Request], Callable[[Store, Any], Write]]
 
 
-def register_edge_type(store: Store, request: requests.RegisterEdgeType) -> None:
+def register_edge_type(store: Store, request: requests.RegisterEdgeType, writes: _Writes) -> None:
     if request.name in LINKS or request.name == ABOUT:
         raise InvalidInput(f"The edge type {request.name!r} is built in, and cannot be replaced. Choose another name.")
-    store.edge_types.register(request.world, request.name, _Handler(store, request))
+    store.edge_types.register(request.world, request.name, _Handler(store, request, writes))
 
 
 class _Handler:
-    def __init__(self, store: Store, request: requests.RegisterEdgeType) -> None:
-        self._store, self._name = store, request.name
+    def __init__(self, store: Store, request: requests.RegisterEdgeType, writes: _Writes) -> None:
+        self._store, self._name, self._writes = store, request.name, writes
         self._hooks, self._make_context = request.handler, request.make_context
 
     def changed(self, writer: Writer, source: int, target: int, linked: bool) -> None:
         if writer.depth >= _DEPTH:
             raise Rejected(f"Handlers are nested more than {_DEPTH} deep at {self._name!r}. End the recursion.")
         edge = Edge(writer.draft.node(source).entry.id.hex(), self._name, writer.draft.node(target).entry.id.hex())
-        calls = _CallsInCommit(writer)
+        calls = _CallsInCommit(writer, self._writes)
         with self._context(calls.run, writer.path) as context:
             (self._hooks.on_insert if linked else self._hooks.on_delete)(edge, context)
             if calls.failure is not None:
@@ -87,8 +78,8 @@ class _Handler:
 
 
 class _CallsInCommit:
-    def __init__(self, writer: Writer) -> None:
-        self._outer = writer
+    def __init__(self, writer: Writer, writes: _Writes) -> None:
+        self._outer, self._writes = writer, writes
         # A write that raised may be half applied, so the commit fails even if the handler catches the error.
         self.failure: BaseException | None = None
 
@@ -97,12 +88,12 @@ class _CallsInCommit:
             raise self.failure
         if isinstance(request, requests.Get | requests.GetEdges) and request.filter.known_at is None:
             return self._read(request)
-        if type(request) not in _WRITES:
+        if type(request) not in self._writes:
             raise InvalidInput(
                 "In a commit, a context has get by id, edges, add, assert_fact, retire, retract, link and unlink, "
                 "and no known_at. Make other calls before or after the commit."
             )
-        write = _WRITES[type(request)](self._outer.store, request)
+        write = self._writes[type(request)](self._outer.store, request)
         try:
             write.prepare()
             outcome = write.apply(self._writer(write.world))

@@ -1,7 +1,7 @@
 """Every call, as a plain value. The public methods build these, and an executor runs them."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -12,7 +12,8 @@ from worlddb_ledger.moments import Moment
 from worlddb_ledger.values import Value
 from worlddb_ledger.vectors import DEFAULT, Dtype, Metric
 
-Path = tuple[str, ...]
+# Marked, so that a server finds every world that a request names.
+Path = Annotated[tuple[str, ...], "a world's path"]
 Vectors = NDArray[np.float32]
 # An end of an edge: a node's id, or a world's path.
 End = str | Path

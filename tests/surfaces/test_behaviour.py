@@ -11,9 +11,7 @@ from langchain_core.messages import AIMessage
 import worlddb
 from servers import serving
 from stores import in_threads
-from worlddb import requests
 from worlddb.api import awaitable
-from worlddb.remote import checking
 
 
 @pytest.fixture(scope="module", params=["embedded", "shared", "http"])
@@ -193,13 +191,3 @@ def test_no_call_lacks_its_twin(name):
     assert all(
         inspect.unwrap(made).__name__ == each for each in public if inspect.isfunction(made := getattr(twin, each))
     )
-
-
-def test_every_field_of_a_request_has_a_check_on_the_server():
-    kinds = [
-        kind
-        for kind in vars(requests).values()
-        if hasattr(kind, "__struct_fields__") and kind.__module__ == requests.__name__
-    ]
-    fields = {field for kind in kinds if kind is not requests.RegisterEdgeType for field in kind.__struct_fields__}
-    assert fields - checking.RULES.keys() == set()

@@ -1,14 +1,14 @@
 """What a caller may do: which world it is bound to, and whether it may write."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_args, get_type_hints
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from worlddb import requests
-from worlddb.executor import is_write
 from worlddb.inputs.values import show_path
 from worlddb.requests import Path, Request
+from worlddb.verbs import VERBS, Effect, Sender, verb_of
 from worlddb_ledger.errors import InvalidInput, Rejected
 
 
@@ -23,44 +23,49 @@ class Access(NamedTuple):
     is_local: bool = False
 
 
-# They show nothing but the log's length and hashes.
-_FOR_ANYONE = (requests.GetHead, requests.ProveConsistency)
-_CHANGING = (
-    requests.Rebuild,
-    requests.Optimize,
-    requests.Consolidate,
-    requests.Reembed,
-    requests.Restore,
-    requests.DefineSpace,
-)
-_WITH_FILES = (requests.Backup, requests.Export, requests.Restore)
-_WITH_REACH = (requests.Add, requests.Amend, requests.ChangeLinks, requests.RunQuery, requests.Prove)
+# The fields of each kind of request, and of its parts, that are a world's path or lead to one.
+# With each goes whether it is the path itself.
+_WITH_PATHS: dict[type, dict[str, bool]] = {}
 
 
 def allowed(request: Request, access: Access) -> Request:
     """Return the request, bound to the caller's world. One that names no world is about the whole store."""
-    if not access.is_local and (isinstance(request, _WITH_FILES) or getattr(request, "cluster", None)):
+    verb = verb_of(request)
+    if not access.is_local and (verb.sender not in (Sender.ANYONE, Sender.TOKEN) or getattr(request, "cluster", None)):
         raise InvalidInput("Files and clusters cannot be named over HTTP. Run the command on the server's machine.")
-    if not access.can_write and (is_write(request) or isinstance(request, _CHANGING)):
+    if not access.can_write and verb.effect is not Effect.READ:
         raise Forbidden("This token can only read. Use one that can write.")
-    if isinstance(request, _WITH_REACH):
+    if hasattr(request, "within"):
         request = replace(request, within=access.world)
-    if not isinstance(request, _FOR_ANYONE):
+    if access.world and verb.sender is not Sender.ANYONE:
         paths = list(_paths(request)) or [()]
         if any(path[: len(access.world)] != access.world for path in paths):
             raise Forbidden(f"This token reaches only the world {show_path(access.world)!r}. Name that, or one inside.")
     return request
 
 
-def _paths(request: Request) -> Iterator[Path]:
-    if hasattr(request, "world"):
-        yield request.world
-    if hasattr(request, "filter"):
-        yield request.filter.world
-    match request:
-        case requests.Prove(within=within):
-            yield within
-        case requests.SearchAcross(searches):
-            yield from (search.filter.world for search in searches)
-        case requests.RunQuery(steps=steps):
-            yield from (step.world for step in steps if isinstance(step, requests.EnterWorld))
+def _paths(part: Struct) -> Iterator[Path]:
+    for name, is_path in _WITH_PATHS[type(part)].items():
+        value = getattr(part, name)
+        if is_path:
+            yield value
+        elif value is not None:
+            for each in (value,) if isinstance(value, Struct) else value:
+                yield from _paths(each)
+
+
+def _find_paths(kind: Any, is_bound: bool = False) -> bool:
+    """Note where a type holds paths. A handler keeps to `within` for those that are anywhere but in a field."""
+    if kind == Path and not is_bound:
+        raise TypeError("A request holds a path that no token could be checked against. Give it a field of its own.")
+    if not (isinstance(kind, type) and issubclass(kind, Struct)):
+        return bool([inner for inner in get_args(kind) if _find_paths(inner, is_bound)])
+    fields = get_type_hints(kind, include_extras=True)
+    _WITH_PATHS[kind] = {
+        name: each == Path for name, each in fields.items() if each == Path or _find_paths(each, "within" in fields)
+    }
+    return bool(_WITH_PATHS[kind])
+
+
+for _kind in VERBS:
+    _find_paths(_kind)

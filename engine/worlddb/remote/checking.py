@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from worlddb import limits
 from worlddb.inputs import facts, values
-from worlddb.requests import Put
+from worlddb.remote import wire
 from worlddb.results import Entity
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import FOREVER, Moment
@@ -19,8 +19,7 @@ Rule = Callable[[Any, str], Any]
 
 
 def checked(given: S) -> S:
-    """A field with no rule is an error here, so a new one cannot slip through."""
-    rules = RULES | {"value": _json} if isinstance(given, Put) else RULES
+    rules = _RULES_OF.get(type(given), RULES)
     fields = ((name, getattr(given, name)) for name in given.__struct_fields__)
     return type(given)(*(value if value is None else rules[name](value, name) for name, value in fields))
 
@@ -37,8 +36,8 @@ def _path(value: Any, _: str) -> Any:
     return values.as_path(value)
 
 
-def _json(value: Any, what: str) -> Any:
-    return values.as_json(value, what, 2 * limits.FILTER_DEPTH if what == "where" else limits.METADATA_DEPTH)
+def _where(value: Any, what: str) -> Any:
+    return values.as_json(value, what, 2 * limits.FILTER_DEPTH)
 
 
 def _moment(value: Moment | int, what: str) -> Moment | int:
@@ -101,7 +100,7 @@ _GROUPS: dict[str, Rule] = {
     "skipped occurrence max_age_us half_life_us tx": _whole,
     "part": _each(_whole),
     "at valid_from valid_to valid_at known_at asked_at since until": _moment,
-    "where": _json,
+    "where": _where,
     "metadata": lambda value, _: values.as_metadata(value),
     "subject": lambda value, _: facts.as_subject(value),
     "value": _value,
@@ -119,3 +118,20 @@ _GROUPS: dict[str, Rule] = {
 RULES = {name: rule for names, rule in _GROUPS.items() for name in names.split()}
 # `Verify` has a head there.
 RULES["since"] = lambda value, what: checked(value) if isinstance(value, Struct) else _moment(value, what)
+
+
+def _rules_by_type() -> dict[type, dict[str, Rule]]:
+    """A field with no rule is an error here, so a new one cannot slip through."""
+    found = {}
+    for verb in wire.SENT:
+        rules = RULES | dict(verb.checks)
+        # These three have a rule as a whole.
+        for kind in set(wire.classes_in(verb.request)) - {Entity, Moment, Value}:
+            if unchecked := set(getattr(kind, "__struct_fields__", ())) - rules.keys():
+                raise TypeError(f"Nothing checks {kind.__name__}.{min(unchecked)}. Give its row in verbs.py checks=.")
+            if verb.checks:
+                found[kind] = rules
+    return found
+
+
+_RULES_OF = _rules_by_type()

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from worlddb import requests
-from worlddb.executor import is_write
 from worlddb.remote import wire
 from worlddb.results import Receipt
+from worlddb.verbs import Sender, verb_of
 from worlddb_ledger.errors import Error, InvalidInput, OutcomeUnknown, Unavailable
 from worlddb_ledger.threads import Seats
 
@@ -19,7 +19,7 @@ _LOST_CALLS_MAX = 4
 
 class Connection(Protocol):
     def exchange(self, call: bytes) -> bytes:
-        """Raises `OSError` if no whole reply comes, and `Busy` if the server turned the call away."""
+        """Raises `OSError` if no whole reply comes, and `Busy` if the call did not get in."""
 
     def close(self) -> None: ...
 
@@ -45,10 +45,10 @@ class RemoteExecutor:
         self.send(wire.encode_call("run", requests.GetHead()), patience_s=0)
 
     def run(self, request: requests.Request) -> Any:
-        if isinstance(request, requests.RegisterEdgeType):
+        verb = verb_of(request)
+        if verb.sender is Sender.THIS_PROCESS:
             raise InvalidInput("A handler cannot run through a server. Open the store in this process.")
-        writes = is_write(request)
-        return self.send(wire.encode_call("run", request, os.urandom(16) if writes else b""), writes)
+        return self.send(wire.encode_call("run", request, os.urandom(16) if verb.commits else b""), verb.commits)
 
     def batch(self) -> "_RemoteBatch":
         return _RemoteBatch(self)

@@ -16,17 +16,24 @@ _VISIBLE_ASCII = re.compile("[!-~]+")
 
 
 class HttpTransport:
-    """It uses no proxy and follows no redirect, so the token goes only where it was meant to."""
+    """A bare transport uses no proxy and follows no redirect, so the token goes only where it was meant to."""
 
     def __init__(self, url: object, token: object) -> None:
+        import ssl
+
+        import httpx
+
         try:
-            self.url = parts = urlsplit(url.strip() if isinstance(url, str) else "")
+            parts = urlsplit(url.strip() if isinstance(url, str) else "")
             is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
+            self.url = httpx.URL(f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}{ROUTE}")
+        except (ValueError, httpx.InvalidURL):
             is_usable = False
         if not is_usable or "@" in parts.netloc or not _VISIBLE_ASCII.fullmatch(parts.geturl()):
             raise InvalidInput("The address must be like http://127.0.0.1:7411, with no password in it.")
         self.where, self.headers = parts.netloc, {"Content-Type": MEDIA_TYPE}
+        # The system's certificates, and not httpx's own.
+        self.trusted = ssl.create_default_context() if parts.scheme == "https" else False
         if token is not None:
             if not isinstance(token, str) or not _VISIBLE_ASCII.fullmatch(token.strip()):
                 raise InvalidInput("The token must be a string of ASCII characters with no spaces. Copy it again.")
@@ -38,32 +45,35 @@ class HttpTransport:
 
 class _Connection:
     def __init__(self, transport: HttpTransport) -> None:
-        from http import client
+        import httpx
 
-        self._transport, self._failure = transport, client.HTTPException
-        kind = client.HTTPSConnection if transport.url.scheme == "https" else client.HTTPConnection
-        self._http = kind(transport.url.netloc, timeout=_CONNECT_S)
-        self._http.connect()
+        self._transport = transport
         # A call may take hours, so it has no time limit. The system notices a peer that has gone.
-        self._http.timeout = None
-        self._http.sock.settimeout(None)
-        self._http.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._timeouts = {"timeout": httpx.Timeout(None, connect=_CONNECT_S).as_dict()}
+        self._http = httpx.HTTPTransport(
+            verify=transport.trusted, socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+        )
 
     def exchange(self, call: bytes) -> bytes:
+        import httpx
+
         check_limit(len(call), limits.SERVER_BODY_BYTES, "Bytes in a call over HTTP", "Split it.")
+        to = self._transport
+        request = httpx.Request("POST", to.url, headers=to.headers, content=call, extensions=self._timeouts)
         try:
-            self._http.request("POST", self._transport.url.path.rstrip("/") + ROUTE, call, self._transport.headers)
-            response = self._http.getresponse()
+            response = self._http.handle_request(request)
             body = response.read()
-        except self._failure as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Busy(str(error)) from error
+        except httpx.HTTPError as error:
             raise ConnectionError(type(error).__name__) from error
-        if response.status == 429:
+        if response.status_code == 429:
             raise Busy("it is too busy")
-        if response.getheader("Content-Type") == MEDIA_TYPE:
+        if response.headers.get("Content-Type") == MEDIA_TYPE:
             return body
-        if response.status >= 500:
-            raise ConnectionError(f"HTTP {response.status}")
-        raise Unavailable(f"{self._transport.where} gave HTTP {response.status}, and is no WorldDB. Check the address.")
+        if response.status_code >= 500:
+            raise ConnectionError(f"HTTP {response.status_code}")
+        raise Unavailable(f"{to.where} gave HTTP {response.status_code}, and is no WorldDB. Check the address.")
 
     def close(self) -> None:
         self._http.close()

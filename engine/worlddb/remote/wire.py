@@ -1,29 +1,41 @@
 """The bytes of a call and of its reply, in MessagePack."""
 
+from collections.abc import Iterator
 from datetime import date, datetime
 from enum import Enum
 from functools import reduce
 from operator import or_
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from worlddb import requests, results
-from worlddb.consolidate.passes import Consolidation
-from worlddb.upkeep.changes import Change, Commit
+from worlddb.verbs import VERBS, Sender
 from worlddb_ledger import errors
 from worlddb_ledger.errors import Error, InvalidInput
 
 # Raised when a client and a server of different releases could misread one another.
 PROTOCOL = 2
 
-_SENT = [kind for kind in requests.Request.__subclasses__() if kind is not requests.RegisterEdgeType]
+SENT = [verb for verb in VERBS.values() if verb.sender is not Sender.THIS_PROCESS]
+
+
+def classes_in(kind: Any) -> Iterator[Any]:
+    """The structs, named tuples and enumerations that a type is made of."""
+    is_class = isinstance(kind, type) and issubclass(kind, Struct | Enum | tuple)
+    if is_class:
+        yield kind
+    for inner in getattr(kind, "__annotations__", {}).values() if is_class else get_args(kind):
+        yield from classes_in(inner)
+
+
+# A reply may hold a subclass of the result that it declares.
 _RESULTS = {
     kind.__name__: kind
-    for kind in (*vars(results).values(), Consolidation, Change, Commit)
-    if isinstance(kind, type) and issubclass(kind, Struct | Enum | tuple)
+    for reply in (*vars(results).values(), *(verb.reply for verb in SENT))
+    for kind in classes_in(reply)
 }
 _ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, Error)}
 
@@ -137,4 +149,6 @@ def _decode_other(kind: Any, value: Any) -> Any:
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_other)
 _CALL = msgspec.msgpack.Decoder(Call)
-_REQUEST: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(reduce(or_, _SENT) | None, dec_hook=_decode_other)
+_REQUEST: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(
+    reduce(or_, (verb.request for verb in SENT), None), dec_hook=_decode_other
+)

@@ -2,14 +2,23 @@
 
 from worlddb.jobs.expiring import expire_now
 from worlddb.jobs.purging import purge
-from worlddb.requests import Optimize
+from worlddb.requests import Optimize, Request
 from worlddb.store import Store
+
+
+class FinishIndexes(Request, frozen=True):
+    """The part of `optimize` that erases nothing and lifts no hold."""
 
 
 def optimize(store: Store, request: Optimize) -> None:
     store.check_writable()
     expire_now(store)
     purge(store)
+    finish_indexes(store, FinishIndexes())
+
+
+def finish_indexes(store: Store, request: FinishIndexes) -> None:
+    store.check_writable()
     store.view()
     store.index.read_mentions()
     store.index.save(thoroughly=True)

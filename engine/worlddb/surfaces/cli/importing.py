@@ -8,6 +8,7 @@ from rich.progress import Progress
 from rich.text import Text
 from typer import Argument, Option
 
+from worlddb.api.database import Database
 from worlddb.importers.driver import stage
 from worlddb.importers.sources import as_settings, is_export, open_source
 from worlddb.inputs.values import as_path
@@ -18,9 +19,10 @@ from worlddb.surfaces.cli.output import console, hint, label, print_json, progre
 from worlddb.surfaces.cli.stores import open_to_write
 from worlddb.surfaces.cli.writing import message_keywords
 from worlddb.upkeep.exports.reading import ExportReader
+from worlddb.upkeep.optimize import FinishIndexes
 from worlddb_ledger.errors import InvalidInput
 
-# Below this, the indexes are as good without `optimize`.
+# Below this, the indexes need no merging.
 _LARGE_IMPORT = 10_000
 _BAD_SHOWN = 10
 
@@ -61,9 +63,7 @@ def import_file(
         else:
             with stage(source, settings, report) as staged, open_to_write(store, embedder) as database:
                 imported = staged.write(database.world("")._run, path)
-                if imported.added >= _LARGE_IMPORT:
-                    report("indexing", 0, 1)
-                    database.optimize()
+                _finish(database, imported, report)
     if imported == Imported(0):
         hint("The file holds no messages or facts that the store lacks.")
     if as_json:
@@ -90,9 +90,16 @@ def _restore(store: Path, export: IO[bytes], world: str, embedder: str | None, r
     # A new store goes without a model if the exported one did. A file never chooses which model is fetched.
     if embedder is None and not has_model and not (store.is_dir() and any(store.iterdir())):
         embedder = "none"
-    # No `optimize` follows, as it does a large import: it would apply the retention rules that the file brings.
     with open_to_write(store, embedder) as database:
-        return database.world(world).import_file(export.name, progress=report)
+        imported = database.world(world).import_file(export.name, progress=report)
+        _finish(database, imported, report)
+    return imported
+
+
+def _finish(database: Database, imported: Imported, report: OnProgress) -> None:
+    if imported.added >= _LARGE_IMPORT:
+        report("indexing", 0, 1)
+        database._executor.run(FinishIndexes())
 
 
 def _show(imported: Imported) -> None:

@@ -73,11 +73,11 @@ def erase(
             place = f"the world {world!r}" if world else "the whole store"
             _confirm(f"Erase {counted(count, 'node')} of {place}, and what was made from them? It cannot be undone.")
         receipt = scope.erase(nodes) if nodes else scope.erase_all()
-        try:
-            with showing_progress("Removing the bytes"):
-                database.optimize()
-        except worlddb.Error as error:
-            raise type(error)(f"The nodes are erased, but their bytes remain until a purge succeeds. {error}") from None
+        with showing_progress("Removing the bytes"):
+            database.close()
+    with worlddb.open(store, read_only=True) as database:
+        if database.stats().erased_awaiting_optimize:
+            hint("Their bytes remain for now. A server removes them within a minute; if the disk is full, make room.")
     if as_json:
         print_json(receipt)
     else:

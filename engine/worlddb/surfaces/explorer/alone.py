@@ -18,7 +18,7 @@ from worlddb.remote.sharing import SharedTransport, is_served
 from worlddb.surfaces.explorer.calls import Setting
 from worlddb.surfaces.explorer.site import mount
 from worlddb.surfaces.http.routes import Routes
-from worlddb.surfaces.http.verbs import VERBS
+from worlddb.surfaces.http.verbs import ROUTES
 from worlddb_ledger.errors import StoreLocked
 
 # The public routes that the page calls. The others, `erase` among them, are not served.
@@ -33,9 +33,9 @@ def exploring(folder: Path, start: requests.Path) -> Iterator[FastAPI]:
     with ExitStack() as opened:
         executor, read_only = _open(folder, opened)
         routes = Routes(lambda request, access, _: executor.run(allowed(request, access)), None, None)
-        for verb in VERBS:
-            if verb.path.removeprefix("/v1/") in _VERBS.split():
-                routes.add_json(verb.path, verb.answer)
+        for route in ROUTES:
+            if route.path.removeprefix("/v1/") in _VERBS.split():
+                routes.add_json(route.path, route.answer)
         mount(routes, Setting(folder.name, start, read_only))
         routes.app.add_route("/", lambda _: RedirectResponse("ui/"))
         yield routes.app

@@ -15,7 +15,7 @@ from worlddb.surfaces.http import description
 from worlddb.surfaces.http.metrics import Metrics
 from worlddb.surfaces.http.routes import JSON, Refused, Routes, as_json
 from worlddb.surfaces.http.tokens import Tokens
-from worlddb.surfaces.http.verbs import VERBS
+from worlddb.surfaces.http.verbs import ROUTES
 from worlddb_ledger.errors import Error
 
 
@@ -26,8 +26,8 @@ class Server:
         self.app = app = routes.app
         described, page = msgspec.json.encode(description.openapi()), description.page()
         routes.add(ROUTE, MEDIA_TYPE, lambda _, body, access: gateway.answer(body, access))
-        for verb in VERBS:
-            routes.add_json(verb.path, verb.answer)
+        for route in ROUTES:
+            routes.add_json(route.path, route.answer)
         mount(routes, Setting())
         app.add_route("/health", self._health)
         app.add_route("/metrics", self._show_metrics)

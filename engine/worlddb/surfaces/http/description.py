@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from worlddb.surfaces.http.verbs import VERBS, Verb
+from worlddb.surfaces.http.verbs import ROUTES, Route
 
 STATUSES = {
     400: "InvalidInput: the body is wrong.",
@@ -37,20 +37,20 @@ _STYLE = (
 
 def openapi() -> dict[str, Any]:
     bodies, schemas = msgspec.json.schema_components(
-        [verb.body for verb in VERBS], ref_template="#/components/schemas/{name}"
+        [route.body for route in ROUTES], ref_template="#/components/schemas/{name}"
     )
     errors = {str(status): {"description": text, "content": _json(_ERROR)} for status, text in STATUSES.items()}
     paths = {
-        verb.path: {
+        route.path: {
             "post": {
-                "operationId": verb.body.__name__,
-                "description": inspect.getdoc(verb.method) or "",
+                "operationId": route.body.__name__,
+                "description": inspect.getdoc(route.method.function) or "",
                 "parameters": [_ONCE],
                 "requestBody": {"content": _json(body)},
-                "responses": {"200": {"description": _returns(verb), "content": _json({})}} | errors,
+                "responses": {"200": {"description": _returns(route), "content": _json({})}} | errors,
             }
         }
-        for verb, body in zip(VERBS, bodies, strict=True)
+        for route, body in zip(ROUTES, bodies, strict=True)
     }
     return {
         "openapi": "3.1.0",
@@ -68,10 +68,10 @@ def page() -> str:
         '<h1>WorldDB over HTTP</h1><p>Each route takes a JSON object. <a href="openapi.json">openapi.json</a> has the '
         "same for programs. Times are ISO 8601.</p>",
     ]
-    for verb in VERBS:
-        schema = described["components"]["schemas"][verb.body.__name__]
-        about = f"{inspect.getdoc(verb.method) or ''} Returns {_returns(verb)}."
-        parts.append(f"<h2>POST {verb.path}</h2><p>{escape(about)}<table>")
+    for route in ROUTES:
+        schema = described["components"]["schemas"][route.body.__name__]
+        about = f"{inspect.getdoc(route.method.function) or ''} Returns {_returns(route)}."
+        parts.append(f"<h2>POST {route.path}</h2><p>{escape(about)}<table>")
         for name, field in schema.get("properties", {}).items():
             default = "required" if name in schema["required"] else msgspec.json.encode(field.get("default")).decode()
             parts.append(f"<tr><td>{name}<td>{escape(_type(field))}<td>{escape(default)}")
@@ -83,8 +83,8 @@ def _json(schema: object) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}
 
 
-def _returns(verb: Verb) -> str:
-    return re.sub(r"[\w.]+\.", "", inspect.formatannotation(inspect.signature(verb.method).return_annotation))
+def _returns(route: Route) -> str:
+    return re.sub(r"[\w.]+\.", "", inspect.formatannotation(route.method.reply))
 
 
 def _type(schema: dict[str, Any]) -> str:
