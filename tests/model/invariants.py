@@ -68,7 +68,7 @@ def check_disputes(episode):
     if any(edge.type == "contradicts" and fact.id in edge for edge in found.edges):
         about = episode.world().query(fact.id).include_superseded().traverse("about").run().nodes
         subjects = [n for n in about if n.type == "entity" and n.status != "RETRACTED"]
-        asked = [(entity_of(episode.nodes[n.id]), fact.node.fact.predicate) for n in subjects]
+        asked = [(worlddb.Entity(n.id, n.text, None), fact.node.fact.predicate) for n in subjects]
         states = [ask(episode, Question((), "state", each)) for each in asked]
         is_named = fact.node.fact.subject in [n.text for n in subjects]
         assert any(state.conflicts for state in states) or not is_named, f"Only a query finds {fact.id} disputed."
