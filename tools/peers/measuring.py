@@ -2,8 +2,12 @@
 
 import itertools
 import os
+import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -96,6 +100,28 @@ def write_rate(write, threads=1):
         done = sum(pool.map(work, range(threads)))
     seconds = time.perf_counter() - start
     return {"per_s": done / seconds, "cores_busy": (time.process_time() - cpu_start) / seconds}
+
+
+def anonymous_bytes():
+    """The process's memory that no file backs, or 0 where the system does not tell."""
+    status = Path("/proc/self/status")
+    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", status.read_text())[1]) if status.exists() else 0
+
+
+@contextmanager
+def peak_anonymous_bytes():
+    """Yield a list whose one item is the most that it rose by, sampled twenty times a second."""
+    before, peak, is_done = anonymous_bytes(), [0], threading.Event()
+
+    def watch():
+        while not is_done.wait(0.05):
+            peak[0] = max(peak[0], anonymous_bytes() - before)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield peak
+    finally:
+        is_done.set()
 
 
 def folder_bytes(folder):

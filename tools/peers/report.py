@@ -40,7 +40,10 @@ def write_report(out):
     saved.sort(key=lambda run: (-run["rows"], list(NAMES).index(run["system"])))
     runs = {(run["system"], run["rows"]): run for run in saved}
     sections = [
-        _table(["Work", "Beside", "Rows", "Measured", "Target", "Met"], [*_peer_targets(runs), *_own_targets(saved)]),
+        _table(
+            ["Work", "Beside", "Rows", "Measured", "Target", "Met"],
+            [*_peer_targets(runs), *_core_targets(runs), *_own_targets(saved)],
+        ),
         _table(["Search", "Rows", "System", "p50 ms", "p95 ms", "Recall@10", "Queries", "Setting"], _searches(saved)),
         _table(["System", "Rows", "Load s", "Single writes/s", "MB on disk", "Set up as"], map(_loading, saved)),
         "\n".join(_notes(saved)),
@@ -74,6 +77,24 @@ def _peer_targets(runs):
         if work in SCOPES and ours[work]["setting"]:
             measured += "; WorldDB needed `exact=True`"
         yield label, NAMES[peer], f"{rows:,}", measured, target, _met(speedup >= times and ours not in low)
+
+
+def _core_targets(runs):
+    sizes = sorted(rows for system, rows in runs if system == "worlddb")
+    ours, lancedb = (runs.get((system, sizes[-1]), {}) if sizes else {} for system in ("worlddb", "lancedb"))
+    smallest = runs["worlddb", sizes[0]] if len(sizes) > 1 else {}
+    for label, beside, figure, other, most in (
+        ("Loading until searchable", "LanceDB", "add_s", lancedb.get("load_s"), 1),
+        ("Loading with `optimize()`", "LanceDB", "load_s", lancedb.get("load_s"), 1.5),
+        ("Disk, float32", "LanceDB", "disk_bytes", lancedb.get("disk_bytes"), 1.1),
+        ("Disk, float16", "LanceDB", "disk_bytes_float16", lancedb.get("disk_bytes"), 0.75),
+        ("Purging one memory", f"{smallest.get('rows', 0):,} rows", "purge_s", smallest.get("purge_s"), 3),
+        ("The root's first hash", "1 s", "first_hash_s", 1, 1),
+        ("Memory that loading adds", "500 MB", "loading_bytes", 500e6, 1),
+    ):
+        if figure in ours and other:
+            ratio = ours[figure] / other
+            yield label, beside, f"{sizes[-1]:,}", f"{ratio:.2f}×", f"at most {most}×", _met(ratio <= most)
 
 
 def _own_targets(saved):

@@ -2,14 +2,14 @@
 
 import itertools
 import multiprocessing
-import re
+import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
 import worlddb
+from peers.measuring import anonymous_bytes, peak_anonymous_bytes
 
 from .data import BATCH, FIELDS, QUERIES, SCOPES, WHOLE, Data
 from .measuring import folder_bytes, sweep, timed, warm_latencies, write_rate
@@ -20,19 +20,31 @@ SMALL_ROWS = 10_000
 
 
 def measure(data, folder, options):
-    yield "about", "defaults; tenants are nested worlds, topics are `where`; the load includes `optimize()`"
+    yield (
+        "about",
+        "defaults; rows have keys, tenants are nested worlds, topics are `where`; the load includes `optimize()`",
+    )
     # The small store comes first, so that compiling the kernels is not counted as loading.
     with worlddb.open(folder / "small", embedder=None) as db:
         # The tenant that `open_in_turns` searches has the same rows in both stores.
         load(db, data, np.sort(np.argsort(data.fields["tenant_1000"] != 0, kind="stable")[:SMALL_ROWS]))
+        search_once(db.world(""), data)
         db.optimize()
     with worlddb.open(folder / "store", embedder=None) as db:
-        ids = []
-        add_s = timed(lambda: ids.extend(load(db, data, np.arange(data.rows))))
-        optimize_s = timed(db.optimize)
+        # Filled now, so that the ids do not count as the store's memory.
+        loaded, root = np.full(data.rows, b"0", "S64"), db.world("")
+        with peak_anonymous_bytes() as peak:
+            add_s = timed(lambda: (load(db, data, np.arange(data.rows), loaded), search_once(root, data)))
+            hash_s = timed(lambda: root.hash)
+            optimize_s = timed(db.optimize)
         yield from {"add_s": add_s, "optimize_s": optimize_s, "load_s": add_s + optimize_s}.items()
-        yield "disk_bytes", folder_bytes(folder / "store")
-        row_of, root = {id: row for row, id in enumerate(ids)}, db.world("")
+        yield from {
+            "first_hash_s": hash_s,
+            "loading_bytes": peak[0],
+            "disk_bytes": folder_bytes(folder / "store"),
+        }.items()
+        ids = [each.decode() for each in loaded.tolist()]
+        row_of = {id: row for row, id in enumerate(ids)}
         for scope in SCOPES:
             ladder = [{}, {"exact": True}]
             yield (
@@ -40,6 +52,12 @@ def measure(data, folder, options):
                 sweep(data, scope, [ladder], lambda s: searcher(db, s), lambda hits: [row_of[h.id] for h in hits]),
             )
         yield "bm25", warm_latencies(lambda number: root.search(data.questions[number], lanes=["words"]))[0]
+
+        def purge(row):
+            root.erase(ids.pop(row))
+            return timed(db.optimize)
+
+        yield "purge_s", float(np.median([purge(data.rows * part // 6) for part in range(1, 6)]))
 
         def write(number):
             row = number % data.rows
@@ -53,6 +71,12 @@ def measure(data, folder, options):
         yield from measure_edges(db, ids, options.edge_seconds)
     yield "disk_bytes_with_edges", folder_bytes(folder / "store")
 
+    with worlddb.open(folder / "half", embedder=None) as db:
+        db.define_space("default", dtype="float16")
+        load(db, data, np.arange(data.rows))
+        db.optimize()
+    yield "disk_bytes_float16", folder_bytes(folder / "half")
+    shutil.rmtree(folder / "half")
     for name, job in (("anonymous_bytes", serve), ("opening_ms", open_in_turns)):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             yield name, fresh.submit(job, data.folder, folder).result()
@@ -63,18 +87,23 @@ def tenant_path(value, values=1000):
     return "/".join(str(values + value)[1:])
 
 
-def load(db, data, rows):
-    ids = []
+def load(db, data, rows, ids=None):
     for first in range(0, len(rows), BATCH):
         batch = rows[first : first + BATCH]
         tenants = data.fields["tenant_1000"][batch]
         with db.transaction() as tx:
             for run in np.split(batch, np.flatnonzero(np.diff(tenants)) + 1):
                 pairs = zip(run.tolist(), data.metadata(run, TOPIC_FIELDS), strict=True)
-                items = [{"content": data.texts[row], "metadata": metadata} for row, metadata in pairs]
+                items = [{"content": data.texts[row], "key": str(row), "metadata": fields} for row, fields in pairs]
                 world = tx.world(tenant_path(int(data.fields["tenant_1000"][run[0]])))
-                ids += world.add(items, vectors=data.vectors[run]).ids
-    return ids
+                world.add(items, vectors=data.vectors[run])
+        if ids is not None:
+            ids[batch] = tx.receipt.ids
+
+
+def search_once(world, data):
+    world.search(data.questions[0], lanes=["words"])
+    world.search(vector=data.queries[0])
 
 
 def searcher(db, setting):
@@ -104,7 +133,7 @@ def measure_edges(db, ids, seconds):
 
 def serve(data_folder, folder):
     """Return the memory that is not file-backed after every kind of search, where the system tells it."""
-    data, status = Data(data_folder), Path("/proc/self/status")
+    data = Data(data_folder)
     with worlddb.open(folder / "store", embedder=None) as db:
         search, deadline = searcher(db, {}), time.perf_counter() + 10
         for number, query in enumerate(data.queries):
@@ -113,7 +142,7 @@ def serve(data_folder, folder):
             db.world("").search(data.questions[number], vector=query)
             if time.perf_counter() > deadline:
                 break
-        return 1024 * int(re.search(r"RssAnon:\s*(\d+)", status.read_text())[1]) if status.exists() else None
+        return anonymous_bytes()
 
 
 def open_in_turns(data_folder, folder):
