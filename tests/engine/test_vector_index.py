@@ -178,7 +178,7 @@ def test_a_damaged_index_is_never_served(db, path, damage):
         assert (db.verify().problems, damaged.exists(), len(files(path))) == ([], False, 1)
 
 
-def test_a_purge_drops_every_index_even_one_being_built(db, path, monkeypatch):
+def test_a_purge_drops_a_graph_that_is_being_built(db, path, monkeypatch):
     ids = fill(db, 0, 3000)
     db.optimize()
     (before,), build = files(path), ann_builder.build
@@ -192,7 +192,7 @@ def test_a_purge_drops_every_index_even_one_being_built(db, path, monkeypatch):
 
     monkeypatch.setattr(ann_builder, "build", overtaken)
     db.world("a").search(vector=QUERIES[1], plan="hnsw")
-    assert (before.exists(), files(path), files(path, "hnsw")) == (False, [], [])
+    assert (files(path), files(path, "hnsw")) == ([before], [])
 
 
 def test_another_model_drops_the_index(db, path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from stores import run_python
 from vector_sets import noise, ordinals, random_store, spans_of
 
 
@@ -66,3 +67,18 @@ def test_top_k_agrees_with_sorting(kernels):
         k = random.choice([1, 2, 10, 100, 500])
         expected = sorted(np.flatnonzero(scores > -np.inf), key=lambda position: -scores[position])[:k]
         assert kernels.top_k(scores, k).tolist() == expected, seed
+
+
+def test_every_finite_half_is_read_exactly_even_by_a_processor_with_no_instruction_for_it(tmp_path):
+    script = """
+        import os, sys
+        os.environ |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": sys.argv[1]}
+        import numpy as np
+        from worlddb_kernels import load_kernels
+        halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+        halves = halves[np.isfinite(halves)]
+        nodes = np.arange(len(halves), dtype=np.uint32)
+        spans = np.stack([nodes, np.ones_like(nodes)], axis=1)
+        print((load_kernels("numba").scan(halves[:, None].copy(), spans, nodes, np.float32([1])) == halves).all())
+    """
+    assert run_python(script, tmp_path) == "True\n"

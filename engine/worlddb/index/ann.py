@@ -75,7 +75,7 @@ class Ann:
 
     def without(self, folder: Path, rows: Array) -> "Ann | None":
         """Wipe the sorted rows' entries in the files themselves. Return None if the whole index must go."""
-        wiped = _wiped(self.coverage, self.saved.lists, self.column.sealed, self._slots, rows)
+        wiped = _wiped(self.coverage, self.saved.lists, self.column.unchecked().sealed, self._slots.unchecked(), rows)
         if not wiped:
             return None if wiped is None else self
         # A slot tells which list the row was in.

@@ -54,7 +54,7 @@ class Codes:
 
     def without(self, folder: Path, rows: Array) -> "Codes":
         """Blank those sorted rows in the file itself."""
-        rows = rows[self.column.take(rows).any(axis=1)]
+        rows = rows[self.column.unchecked().take(rows).any(axis=1)]
         runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
         blanks = [(int(run[0]), np.zeros((len(run), self.codebook.code_bytes), np.uint8)) for run in runs]
         return replace(self, column=self.column.overwritten(folder, blanks), blank_rows=self.blank_rows + len(rows))

@@ -76,6 +76,10 @@ class Column:
         """This column, on top of an earlier state of it that has since been saved."""
         return saved.extended(self.tail[len(saved) - self.sealed_rows :])
 
+    def unchecked(self) -> "Column":
+        """The saved part, with no block taken as passed: a purge that then failed may have changed it since."""
+        return Column.over(Checked(self.sealed.data, self.saved.extent.checksums if self.saved else None), self.saved)
+
     def overwritten(self, folder: Path, pieces: Sequence[tuple[int, Array]]) -> "Column":
         """Put each piece at its saved row, in the file itself. An earlier manifest no longer matches those blocks."""
         if not pieces:

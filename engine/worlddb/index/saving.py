@@ -92,8 +92,10 @@ def purge_files(view: View, ledger: Ledger, erasures: int) -> View:
         pieces = zip(nodes[starts].tolist(), np.split(blank, starts[1:]), strict=False)
         columns[name] = columns[name].overwritten(folder, list(pieces))
     view = replace(view, columns=columns, segments=segments, saved_mentions=mentions, purged=max(erasures, view.purged))
+    # Saving again replaces the codes whose codebook was trained on what is now mostly erased.
+    spaces = view.spaces.purged(ledger, nodes).save(ledger, view.erased())
     # New bitmaps also tell a reader who met the changed files that there is no damage to repair.
-    return replace(view, spaces=view.spaces.purged(ledger, nodes), bitmaps=View().bitmaps)
+    return replace(view, spaces=spaces, bitmaps=View().bitmaps)
 
 
 def write_manifest(view: View, folder: Path) -> None:

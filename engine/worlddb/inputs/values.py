@@ -20,6 +20,8 @@ from worlddb_ledger.vectors import DEFAULT
 Time = datetime | date | str
 WorldPath = str | tuple[str, ...]
 
+# Below this, float32 has too few digits left to scale a vector to length 1.
+_LEAST_SQUARE = np.finfo(np.float32).smallest_normal
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ID = re.compile("[0-9a-fA-F]{64}")
 _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
@@ -234,6 +236,14 @@ def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
         cause = too_large if np.isfinite(matrix[row]).all() else "holds a NaN or an infinite value"
         raise InvalidInput(f"Row {row} of {what} {cause}. Check the model that made it.")
     return matrix
+
+
+def check_directions(vectors: NDArray[np.float32], what: str) -> None:
+    """Raise unless each row can be scaled to length 1."""
+    if (is_short := np.vecdot(vectors, vectors) < _LEAST_SQUARE).any():
+        row, too_small = int(is_short.argmax()), "is too small for its length to be measured in float32"
+        cause = too_small if vectors[row].any() else "is all zeros, so it has no direction"
+        raise InvalidInput(f"Row {row} of {what} {cause}. Check the model that made it.")
 
 
 def as_vectors_by_space(value: ArrayLike | Mapping[str, ArrayLike], what: str) -> dict[str, NDArray[np.float32]]:

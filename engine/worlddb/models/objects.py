@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb.inputs.values import as_array, as_vectors
+from worlddb.inputs.values import as_array, as_vectors, check_directions
 from worlddb_ledger.errors import InvalidInput, Unavailable
 
 _Embed = Callable[[list[str]], Any]
@@ -60,7 +60,8 @@ class ObjectEmbedder:
 def unit_rows(output: NDArray[Any], name: str) -> NDArray[np.float32]:
     """Return a model's output with each row scaled to length 1, or raise `Unavailable` if one cannot be."""
     try:
-        vectors = as_vectors(output, f"the output of the embedder {name}")
+        vectors = as_vectors(output, what := f"the output of the embedder {name}")
+        check_directions(vectors, what)
     except InvalidInput as error:
         raise Unavailable(f"Embedding failed. {error}") from error
     # Row by row, so that not even the rounding depends on the other rows.

@@ -8,12 +8,12 @@ from pyroaring import BitMap
 from worlddb.index.space import Space
 from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
+from worlddb.models.spaces import check_vectors_fit
 from worlddb.read.authority import Authority
 from worlddb.read.named import Named, find_named, timelines_asked
 from worlddb.read.selection import Eligible, Reading
 from worlddb.read.vector_lane import Scores
 from worlddb.requests import Vectors
-from worlddb.spaces import check_vectors_fit
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.words import query_terms, terms
 from worlddb_kernels import unit_rows

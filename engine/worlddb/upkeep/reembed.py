@@ -13,8 +13,8 @@ from worlddb.consolidate.workers import Workers, result_of
 from worlddb.index.view import View
 from worlddb.models.embedders import Embedder, make_embedder
 from worlddb.models.embedding import EMBEDDED_DTYPE, Embedding, record_of
+from worlddb.models.spaces import in_type_of, keep_as_original
 from worlddb.requests import OnProgress, Reembed
-from worlddb.spaces import in_type_of, keep_as_original
 from worlddb.store import Store
 from worlddb.write.items import attachments
 from worlddb_ledger.draft import Draft

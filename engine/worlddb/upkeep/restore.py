@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from worlddb import limits
 from worlddb.index.tags import Tag
+from worlddb.models.spaces import in_type_of
 from worlddb.requests import Restore
 from worlddb.results import Imported
-from worlddb.spaces import in_type_of
 from worlddb.store import Store
 from worlddb.upkeep.exports.erased import find_erased
 from worlddb.upkeep.exports.lines import Model, NodeLine

@@ -28,7 +28,19 @@ _REBUILD = " rebuild() repairs this."
 
 
 def verify(store: Store, request: Verify) -> Report:
-    found = _guarded("The ledger", _find_problems(store, request.since, request.progress or _no_progress))
+    purged = store.index.view.purged
+    report = _report(store, request.since, request.progress or _no_progress)
+    if report.ok:
+        return report
+    with store.purging:
+        # A purge changes files in place, under the view that was being checked.
+        if store.ledger.read_only:
+            store.index.follow()
+        return report if store.index.view.purged == purged else _report(store, request.since, _no_progress)
+
+
+def _report(store: Store, since: Head | None, progress: OnProgress) -> Report:
+    found = _guarded("The ledger", _find_problems(store, since, progress))
     with closing(found):
         problems = list(islice(found, PROBLEMS_MAX + 1))
     if len(problems) > PROBLEMS_MAX:

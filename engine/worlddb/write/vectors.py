@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from worlddb.models.spaces import as_stored, check_vectors_fit, enter_space, kept_name, redefined
 from worlddb.requests import DefineSpace, Path, Vectors
-from worlddb.spaces import as_stored, check_vectors_fit, enter_space, kept_name, redefined
 from worlddb.store import Store
 from worlddb.write.writer import Writer
 from worlddb_ledger.draft import Draft

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from worlddb.models.spaces import in_type_of
 from worlddb.requests import EraseAll, Path
 from worlddb.results import Receipt
-from worlddb.spaces import in_type_of
 from worlddb.store import Store
 from worlddb_ledger.containment import containers
 from worlddb_ledger.draft import Draft

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from worlddb import limits
 from worlddb.inputs.values import as_name, as_vectors
-from worlddb.spaces import as_stored, check_vectors_fit, enter_space, redefined
+from worlddb.models.spaces import as_stored, check_vectors_fit, enter_space, redefined
 from worlddb.upkeep.exports.checks import damaged
 from worlddb.upkeep.exports.lines import NodeLine, Passage, SpaceLine
 from worlddb_ledger.draft import Draft

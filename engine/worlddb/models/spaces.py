@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from worlddb import limits
+from worlddb.inputs.values import check_directions
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.reader import Reader
@@ -18,8 +19,6 @@ from worlddb_ledger.vectors import (
     write_space,
 )
 
-# Below this, float32 has too few digits left to scale a vector to length 1.
-_LEAST_SQUARE = np.finfo(np.float32).smallest_normal
 # Above this, distances and their estimates could overflow.
 _LONGEST = 1e12
 # float16 starts to lose digits below 6e-5.
@@ -33,13 +32,11 @@ def check_vectors_fit(space: SpaceRecord, vectors: NDArray[np.float32], what: st
             f"The vector has {vectors.shape[1]} dimensions, and those of the space {space.name!r} have "
             f"{space.dimensions}. Use the same model for all of them, or name another space."
         )
-    squares = np.vecdot(vectors, vectors)
-    if space.metric != "cosine":
-        _refuse(squares > _LONGEST**2, what, 0, f"is longer than {_LONGEST:.0e}. Scale the vectors down.")
-    elif (is_short := squares < _LEAST_SQUARE).any():
-        too_small = "is too small for its length to be measured in float32"
-        cause = too_small if vectors[is_short.argmax()].any() else "is all zeros, so it has no direction"
-        _refuse(is_short, what, 0, f"{cause}. Check the model that made it.")
+    if space.metric == "cosine":
+        check_directions(vectors, what)
+    else:
+        is_long = np.vecdot(vectors, vectors) > _LONGEST**2
+        _refuse(is_long, what, 0, f"is longer than {_LONGEST:.0e}. Scale the vectors down.")
 
 
 def as_stored(space: SpaceRecord, vectors: NDArray[np.float32], what: str, first: int = 0) -> NDArray[np.floating]:
