@@ -1,14 +1,24 @@
-"""Writes docs/api.md from the public names' signatures and docstrings. With --check, exits 1 if it is out of date."""
+"""Writes what follows from the public methods: docs/api.md, the awaitable twins, and the list of generated commands.
+
+With --check, exits 1 if any is out of date.
+"""
 
 import enum
 import inspect
+import re
 import sys
 from pathlib import Path
 
+from typer.main import get_command
+
 import worlddb
 import worlddb.langgraph
+from worlddb.api.methods import METHODS
+from worlddb.surfaces import cli
 
-PAGE = Path(__file__).parent.parent / "docs" / "api.md"
+ROOT = Path(__file__).parent.parent
+# Their twins are written by hand: an overloaded method, a property and an iterator.
+OWN_TWINS = ("get", "hash", "changes")
 OPENING = """\
 # API reference
 
@@ -17,7 +27,8 @@ ideas, and [the command](cli.md) has a reference of its own.
 
 ## One verb on each surface
 
-An [HTTP route](server.md#routes) is named for its method. So are commands and MCP tools, but for these:
+An [HTTP route](server.md#routes) is named for its method. So are commands, with `-` for `_`, and MCP tools,
+but for these:
 
 | Python | Command | MCP |
 |---|---|---|
@@ -90,8 +101,44 @@ def fields_of(kind):
     return kind.__members__ if issubclass(kind, enum.Enum) else getattr(kind, "__struct_fields__", None) or kind._fields
 
 
+def twins(source):
+    for owner in (worlddb.World, worlddb.Database):
+        lines = ""
+        for each in METHODS:
+            if each.owner is owner and each.name not in OWN_TWINS:
+                wrapper = "_chained" if each.reply is worlddb.Query else "_awaited"
+                lines += f"    {each.name} = {wrapper}({owner.__name__}.{each.name})\n"
+        source = with_lines(source, f"writes these, from {owner.__name__}.\n", lines)
+    return source
+
+
+def commands(manual):
+    rows, made = "", get_command(cli.app).commands
+    for name, command in cli.GENERATED.items():
+        spelt = [
+            (f"[{each.metavar}]" if not each.required else each.metavar) if each.param_type_name == "argument" else ""
+            for each in made[name].params
+        ]
+        flags = [flag for each in made[name].params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"]
+        own = ", ".join(f"`{flag}`" for flag in flags if flag not in ("--world", "--json"))
+        rows += f"| `{' '.join(filter(None, [name, *spelt]))}` | {own} | {described(command)} |\n"
+    return with_lines(manual, "| Command | Flags | Does |\n|---|---|---|\n", rows)
+
+
+def with_lines(text, opening, lines):
+    """The text, with these in place of the lines from `opening` to the next blank one."""
+    before, after = text.split(opening)
+    return before + opening + lines + re.sub(r"\A(.+\n)*", "", after)
+
+
 if __name__ == "__main__":
-    if sys.argv[1:] != ["--check"]:
-        PAGE.write_text(page(), encoding="utf-8")
-    elif PAGE.read_text(encoding="utf-8") != page():
-        sys.exit("docs/api.md is out of date. Run: python tools/write_reference.py")
+    for name, made in {
+        "docs/api.md": lambda _: page(),
+        "docs/cli.md": commands,
+        "engine/worlddb/api/awaitable.py": twins,
+    }.items():
+        old = (ROOT / name).read_text(encoding="utf-8")
+        if sys.argv[1:] != ["--check"]:
+            (ROOT / name).write_text(made(old), encoding="utf-8")
+        elif made(old) != old:
+            sys.exit(f"{name} is out of date. Run: python tools/write_reference.py")

@@ -94,6 +94,8 @@ class Define(Request, frozen=True):
     world: Path
     predicate: str
     single: bool
+    # Worlds directly inside `world` that go on as they were.
+    outside: tuple[str, ...] = ()
 
 
 class AssertFacts(Request, frozen=True):

@@ -154,7 +154,7 @@ _TABLE = [
     Verb(requests.GetChanges, changes.changes, Effect.READ, "db.changes"),
     Verb(requests.GetStats, status.stats, Effect.READ, "db.stats"),
     Verb(requests.Verify, verify.verify, Effect.READ, "db.verify"),
-    Verb(requests.DefineSpace, define_space, Effect.MAINTAIN, "db.define_space"),
+    Verb(requests.DefineSpace, define_space, Effect.ADD, "db.define_space"),
     Verb(requests.Optimize, optimize.optimize, Effect.MAINTAIN, "db.optimize"),
     Verb(requests.Rebuild, verify.rebuild, Effect.MAINTAIN, "db.rebuild"),
     Verb(requests.Reembed, reembed.reembed, Effect.MAINTAIN, "db.reembed", withheld="embedder"),

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import worlddb
-from worlddb.surfaces.cli import app
+from worlddb.surfaces.cli import app, importing
 
 ROOT = Path(__file__).parents[2]
 HISTORY = ROOT / "examples/history.jsonl"
@@ -350,5 +351,65 @@ def test_every_command_and_flag_is_in_the_manual():
     root = get_command(app)
     for name, command in [("Common flags", root), *root.commands.items()]:
         flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
-        documented = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", sections[name] + sections["Common flags"]))
+        section = sections.get(name) or re.search(rf"(?m)^\| `{name} STORE.*", sections["The other verbs"])[0]
+        documented = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", section + sections["Common flags"]))
         assert flags <= documented, name
+
+
+def test_named_values_and_entities(tmp_path):
+    store = tmp_path / "s.wdb"
+    run("put", store, "units", "12", "--embedder", "none", "--metadata", '{"by": "nia"}')
+    run("put", store, "units", '{"length": "m"}', "--parse")
+    assert run_json("get", store, "units", "--name")["value"] == {"length": "m"}
+    assert [each["value"] for each in run_json("versions", store, "units")] == [{"length": "m"}, "12"]
+    assert "not the JSON" in run("put", store, "units", "{", "--parse", status=1).stderr
+    entity = run_json("entity", store, "Nia\x1b[2J", "--kind", "person", "--aliases", "N. O.", "--aliases", "Ni")
+    assert {"N. O.", "Ni"} < set(run_json("identity", store, entity["id"])["names"])
+    assert "Nia\\x1b[2J" in run("identity", store, "Ni").stdout
+    rows = json.dumps([{"subject": "Ni", "predicate": "age", "value": 7}])
+    assert run_json("assert-facts", store, rows)["ids"] == [run_json("history", store, "Ni", "age")[0]["ids"][0]]
+
+
+def test_edges_worlds_and_the_log(tmp_path):
+    store = tmp_path / "s.wdb"
+    a, b = (run_json("add", store, text, "--world", "nia", "--embedder", "none")["ids"][0] for text in "ab")
+    earlier = run_json("head", store)
+    run("link", store, a[:8], "refers_to", b)
+    assert run("edges", store, b[:8], "--direction", "in").stdout.split() == [a, "refers_to", b]
+    run("unlink", store, a, "refers_to", b)
+    assert run_json("edges", store, a) == [] != run_json("edges", store, a, "--known-at", earlier["tx"] + 1)
+    run("link", store, "world:teo", "contains", a)
+    assert (run_json("worlds", store), run("count", store, "--world", "teo").stdout) == (["nia", "teo"], "1\n")
+    commits = run("changes", store, "--since", earlier["tx"], "--json").stdout.splitlines()
+    assert [json.loads(line)["tx"] for line in commits] == [3, 4, 5]
+    assert "unlinked" in run("changes", store).stdout
+    proof = run_json("prove-consistency", store, f"{earlier['tx']}:{earlier['root']}")
+    assert worlddb.check_proof(proof, worlddb.Head(**run_json("head", store)), earlier=worlddb.Head(**earlier))
+    assert [len(hits) for hits in run_json("search-many", store, "--queries", "b", "--queries", "z")] == [1, 0]
+    with worlddb.open(store) as db:
+        assert run_json("hash", store, "--world", "nia") == db.world("nia").hash
+
+
+def test_vector_spaces(tmp_path):
+    store = tmp_path / "s.wdb"
+    run("define-space", store, "image", "--dimensions", 2, "--embedder", "none")
+    with worlddb.open(store) as db:
+        (node,) = db.world("nia").add("a", vectors={"image": [[1, 0]]}).ids
+    assert run_json("get", store, node, "--vectors")["vectors"] == {"image": [1, 0]}
+    assert run_json("search-worlds", store, "--vector", "[1, 0]", "--space", "image")[0]["world"] == "nia"
+
+
+def test_erasing_and_importing_apply_no_retention_and_lift_no_hold(tmp_path, monkeypatch):
+    store = tmp_path / "s.wdb"
+    with worlddb.open(store, embedder=None, clock=lambda: datetime(2020, 1, 1, tzinfo=UTC)) as db:
+        _, unwanted = db.world("old").add(["kept", "unwanted"]).ids
+    assert "--world is empty" in run("retain", store, 1, "--world", "", status=1).stderr
+    assert "number of days" in run("retain", store, "soon", status=1).stderr
+    run("retain", store, 1, "--events", "--world", "old")
+    run("erase", store, unwanted, "--yes")
+    monkeypatch.setattr(importing, "_LARGE_IMPORT", 1)
+    run("import", store, HISTORY)
+    figures = run_json("stats", store, "--world", "old")
+    assert (figures["world_nodes"], figures["erased_awaiting_optimize"]) == (1, 0) and figures["expiry_held"]
+    run("optimize", store)
+    assert run_json("count", store, "--world", "old") == 0

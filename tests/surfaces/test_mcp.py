@@ -289,3 +289,22 @@ def test_recall_and_list_take_the_filters(db):
         assert found["text"] == "[1] 2026-02-01 Teo: Fired kiln 2"
 
     in_process(db, use)
+
+
+def test_a_definition_with_no_scope_leaves_the_scopes_as_they_were(db):
+    async def use(call):
+        async def towns(single=None, **scope):
+            for year, town in (("2020", "Hale"), ("2021", "Ostrel")):
+                await call("assert", value=town, valid_from=year, single=single, **HOME, **scope)
+            return (await call("state", **HOME, **scope))["values"]
+
+        assert await towns(user_id="ada") == ["Hale", "Ostrel"]
+        assert await towns(single=True) == ["Ostrel"]
+        assert (await call("state", **HOME, user_id="ada"))["values"] == ["Hale", "Ostrel"]
+        assert await towns(run_id="later") == ["Hale", "Ostrel"]
+        assert await towns(single=True, user_id="ben") == ["Ostrel"]
+        assert await towns(single=False) == ["Hale", "Ostrel"]
+        assert (await call("state", **HOME, user_id="ben"))["values"] == ["Ostrel"]
+
+    in_process(db, use)
+    assert db.verify().ok

@@ -60,23 +60,43 @@ class AsyncQuery(_Twin[Query]):
 class AsyncWorld(_Twin[World], Addressed):
     """`World`, with every call that reaches the store awaited, `hash` included."""
 
-    add, put, amend = _awaited(World.add), _awaited(World.put), _awaited(World.amend)
-    define, assert_fact, assert_facts = (
-        _awaited(World.define),
-        _awaited(World.assert_fact),
-        _awaited(World.assert_facts),
-    )
-    retire, retract, retain = _awaited(World.retire), _awaited(World.retract), _awaited(World.retain)
-    erase, erase_all = _awaited(World.erase), _awaited(World.erase_all)
-    export, import_file = _awaited(World.export), _awaited(World.import_file)
-    link, link_many, unlink = _awaited(World.link), _awaited(World.link_many), _awaited(World.unlink)
-    register_edge_type, edges, query = _awaited(World.register_edge_type), _awaited(World.edges), _chained(World.query)
-    entity, identity, merges = _awaited(World.entity), _awaited(World.identity), _awaited(World.merges)
-    accept_merge, reject_merge = _awaited(World.accept_merge), _awaited(World.reject_merge)
-    undo_merge, state, history = _awaited(World.undo_merge), _awaited(World.state), _awaited(World.history)
-    search, search_many = _awaited(World.search), _awaited(World.search_many)
-    search_worlds, recall, versions = _awaited(World.search_worlds), _awaited(World.recall), _awaited(World.versions)
-    list, count, worlds = _awaited(World.list), _awaited(World.count), _awaited(World.worlds)
+    # tools/write_reference.py writes these, from World.
+    add = _awaited(World.add)
+    define = _awaited(World.define)
+    assert_fact = _awaited(World.assert_fact)
+    assert_facts = _awaited(World.assert_facts)
+    amend = _awaited(World.amend)
+    retire = _awaited(World.retire)
+    retract = _awaited(World.retract)
+    erase = _awaited(World.erase)
+    erase_all = _awaited(World.erase_all)
+    retain = _awaited(World.retain)
+    export = _awaited(World.export)
+    import_file = _awaited(World.import_file)
+    link = _awaited(World.link)
+    link_many = _awaited(World.link_many)
+    unlink = _awaited(World.unlink)
+    register_edge_type = _awaited(World.register_edge_type)
+    edges = _awaited(World.edges)
+    query = _chained(World.query)
+    entity = _awaited(World.entity)
+    identity = _awaited(World.identity)
+    merges = _awaited(World.merges)
+    accept_merge = _awaited(World.accept_merge)
+    reject_merge = _awaited(World.reject_merge)
+    undo_merge = _awaited(World.undo_merge)
+    put = _awaited(World.put)
+    versions = _awaited(World.versions)
+    state = _awaited(World.state)
+    history = _awaited(World.history)
+    search = _awaited(World.search)
+    search_many = _awaited(World.search_many)
+    search_worlds = _awaited(World.search_worlds)
+    recall = _awaited(World.recall)
+    worlds = _awaited(World.worlds)
+    list = _awaited(World.list)
+    count = _awaited(World.count)
+
     # Overloads do not pass through.
     get: Callable[..., Coroutine[Any, Any, Any]] = _awaited(World.get)
 
@@ -119,12 +139,21 @@ class AsyncTransaction(_Twin[Transaction]):
 class AsyncDatabase(_Twin[Database]):
     """Wraps what `open` or `connect` returned. A write that is cancelled may still be stored, so give it a key."""
 
-    search_many, head, stats = _awaited(Database.search_many), _awaited(Database.head), _awaited(Database.stats)
-    prove, prove_consistency = _awaited(Database.prove), _awaited(Database.prove_consistency)
-    verify, backup, reembed = _awaited(Database.verify), _awaited(Database.backup), _awaited(Database.reembed)
-    consolidate, optimize = _awaited(Database.consolidate), _awaited(Database.optimize)
+    # tools/write_reference.py writes these, from Database.
+    search_many = _awaited(Database.search_many)
+    head = _awaited(Database.head)
+    prove = _awaited(Database.prove)
+    prove_consistency = _awaited(Database.prove_consistency)
+    verify = _awaited(Database.verify)
+    backup = _awaited(Database.backup)
     define_space = _awaited(Database.define_space)
-    rebuild, close = _awaited(Database.rebuild), _awaited(Database.close)
+    reembed = _awaited(Database.reembed)
+    stats = _awaited(Database.stats)
+    consolidate = _awaited(Database.consolidate)
+    optimize = _awaited(Database.optimize)
+    rebuild = _awaited(Database.rebuild)
+
+    close = _awaited(Database.close)
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)

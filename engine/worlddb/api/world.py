@@ -604,11 +604,13 @@ class World(Addressed):
         return count
 
     def _without(self, inner: tuple[str, ...]) -> "World":
-        """This world, with reads that leave out the worlds of these names directly inside it."""
+        """This world, with reads and definitions that leave out the worlds of these names directly inside it."""
 
         def run(request: Any) -> Any:
             if hasattr(request, "filter") and request.filter.world == self._path:
                 request = replace(request, filter=replace(request.filter, outside=inner))
+            elif isinstance(request, requests.Define) and request.world == self._path:
+                request = replace(request, outside=inner)
             return self._run(request)
 
         return World(run, self._path)

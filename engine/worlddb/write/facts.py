@@ -13,7 +13,7 @@ from worlddb.write.items import Item, embed_unmatched, expected_ids, key_reused
 from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger.courtesy import courteously
-from worlddb_ledger.definitions import own_definition
+from worlddb_ledger.definitions import is_single, own_definition
 from worlddb_ledger.entries import FactEntry, Kind, Link, NodeEntry
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
@@ -28,7 +28,7 @@ class DefinePredicate(Write):
     def __init__(self, store: Store, request: Define) -> None:
         super().__init__(store, request.world)
         self._content = Content("definition", request.predicate, value=("plain", request.single))
-        self._body = Body.of(self._content)
+        self._body, self._outside = Body.of(self._content), request.outside
 
     def expect(self, expected: Expected) -> list[str]:
         ledger = self.store.ledger
@@ -40,9 +40,19 @@ class DefinePredicate(Write):
         draft, world = writer.draft, writer.world
         if (same := self._same(draft, world, draft.node_count)) is not None:
             return [same]
+        self._shield(writer)
         entry = NodeEntry(self._body.id, Kind.DEFINITION, world.number)
         draft.add_node(entry, self._body, groups=[world.marks.definition(self._content.text)])
         return [self._body.id]
+
+    def _shield(self, writer: Writer) -> None:
+        """Give each world that is left out, as its own, the definition that it has inherited so far."""
+        draft, predicate = writer.draft, self._content.text
+        was_single = is_single(draft, self.store.worlds, writer.world.number, predicate, draft.node_count)
+        for name in self._outside if self._content.value != ("plain", was_single) else ():
+            inner = Writer(self.store, draft, (*self.world, name), writer.notes)
+            if own_definition(draft, inner.world, predicate, draft.node_count) is None:
+                DefinePredicate(self.store, Define(inner.path, predicate, was_single)).apply(inner)
 
     def _same(self, reader: Reader, world: Place, node_count: int) -> Stored | None:
         latest = own_definition(reader, world, self._content.text, node_count)

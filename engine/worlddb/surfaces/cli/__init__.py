@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import typer
 
+from worlddb.api.methods import METHODS
 from worlddb.surfaces.cli import (
     consolidating,
     demo,
@@ -18,6 +19,7 @@ from worlddb.surfaces.cli import (
     upkeep,
     writing,
 )
+from worlddb.surfaces.cli.generated import command_for
 from worlddb.surfaces.cli.options import Version
 from worlddb.surfaces.cli.output import reporting_errors
 
@@ -59,7 +61,15 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "doctor": doctor.doctor,
     "demo": demo.demo,
 }
-for _name, _command in _COMMANDS.items():
+# These methods have a command above under another name. Every other gets one from its signature.
+_RENAMED = ("assert_fact", "erase_all", "accept_merge", "reject_merge", "undo_merge")
+GENERATED: dict[str, Callable[..., None]] = {}
+for _method in METHODS:
+    _name = _method.name.replace("_", "-")
+    # Where a world and the store both have a method, the command is the world's.
+    if _method.name not in _RENAMED and _name not in _COMMANDS | GENERATED and (_made := command_for(_method)):
+        GENERATED[_name] = _made
+for _name, _command in (_COMMANDS | GENERATED).items():
     app.command(_name)(reporting_errors(_command))
 
 

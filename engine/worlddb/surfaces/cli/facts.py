@@ -63,7 +63,7 @@ def assert_fact(
     with open_to_write(store, embedder) as database, database.transaction() as transaction:
         scope = transaction.world(world)
         scope.assert_fact(
-            _subject(database.world(world), subject) if kind is None else scope.entity(subject, kind=kind),
+            read_subject(database.world(world), subject) if kind is None else scope.entity(subject, kind=kind),
             predicate,
             scope.entity(value) if value_type is ValueType.ENTITY else literal,
             valid_from=valid_from,
@@ -87,7 +87,7 @@ def state(
     """Say what holds, with its evidence, or refuse."""
     known = options.read_known_at(known_at)
     with open_to_read(store, world) as scope:
-        result = scope.state(_subject(scope, subject), predicate, valid_at=valid_at, known_at=known)
+        result = scope.state(read_subject(scope, subject), predicate, valid_at=valid_at, known_at=known)
     if as_json:
         print_json(result)
         return
@@ -108,7 +108,7 @@ def history(
 ) -> None:
     """Draw when each value held."""
     with open_to_read(store, world) as scope:
-        periods = scope.history(_subject(scope, subject), predicate, known_at=options.read_known_at(known_at))
+        periods = scope.history(read_subject(scope, subject), predicate, known_at=options.read_known_at(known_at))
     if as_json:
         print_json(periods)
     elif periods:
@@ -196,7 +196,7 @@ def merges(
         hint("There are no proposals.")
 
 
-def _subject(scope: worlddb.World, subject: str) -> str | worlddb.Entity:
+def read_subject(scope: worlddb.World, subject: str) -> str | worlddb.Entity:
     """An entity's id says which is meant where a name is shared."""
     return worlddb.Entity(subject, scope.get(subject).text, None) if re.fullmatch("[0-9a-f]{64}", subject) else subject
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from worlddb.results import Head
 from worlddb.surfaces.cli.output import hint
 from worlddb_ledger.errors import InvalidInput
 
@@ -107,6 +108,15 @@ def read_known_at(text: str | None) -> int | str | None:
     if 1970 <= int(text) <= 2100:
         hint(f"--known-at {text} is read as a tx. For the year, write {text}-01.")
     return int(text)
+
+
+def read_head(text: str | None, flag: str) -> Head | None:
+    if text is None:
+        return None
+    tx, _, root = text.strip().partition(":")
+    if not tx.isdecimal() or len(tx) > 19:
+        raise InvalidInput(f"{flag} takes a head as verify prints it: the tx, a colon and the root.")
+    return Head(int(tx), root)
 
 
 def read_reach(world: str | None) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import numpy as np
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -45,7 +46,7 @@ def hint(message: str) -> None:
 
 def print_json(value: object) -> None:
     """Print one line of JSON. It is ASCII, so it survives any console and holds no control character."""
-    print(json.dumps(msgspec.to_builtins(value)), flush=True)
+    print(json.dumps(msgspec.to_builtins(value, enc_hook=np.ndarray.tolist)), flush=True)
 
 
 def progress_bar() -> Progress:

@@ -92,13 +92,17 @@ def get(
     node: options.Id,
     world: options.WorldName = "",
     by_key: Annotated[bool, Option("--key", help="ID is the key that it was stored with.")] = False,
+    by_name: Annotated[bool, Option("--name", help="ID is the name that it was put under.")] = False,
+    vectors: Annotated[bool, Option("--vectors", help="With --json, give its vectors too.")] = False,
     known_at: options.KnownAt = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show one memory in full."""
+    if by_key and by_name:
+        raise worlddb.InvalidInput("Give --key or --name, and not both.")
+    wanted: dict[str, Any] = {"key" if by_key else "name" if by_name else "prefix": node, "vectors": vectors}
     with open_to_read(store, world) as scope:
-        known = options.read_known_at(known_at)
-        found = scope.get(key=node, known_at=known) if by_key else scope.get(prefix=node, known_at=known)
+        found = scope.get(**wanted, known_at=options.read_known_at(known_at))
     if as_json:
         print_json(found)
     else:

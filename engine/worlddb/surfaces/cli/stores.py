@@ -40,12 +40,16 @@ def check_exists(store: Path) -> None:
         raise worlddb.InvalidInput(f"There is no store at {store}. Check the path.")
 
 
-@contextmanager
-def open_to_read(store: Path, path: str, reranker: str | None = None) -> Iterator[worlddb.World]:
-    """Works beside the process that owns the store."""
+def open_beside(store: Path, reranker: str | None = None) -> worlddb.Database:
+    """To read, whichever process owns the store."""
     # The server has its model loaded already.
     is_shared = reranker is None and _is_served(store)
-    with worlddb.open(store, read_only=not is_shared, shared=is_shared, reranker=reranker) as database:
+    return worlddb.open(store, read_only=not is_shared, shared=is_shared, reranker=reranker)
+
+
+@contextmanager
+def open_to_read(store: Path, path: str, reranker: str | None = None) -> Iterator[worlddb.World]:
+    with open_beside(store, reranker) as database:
         world = database.world(path)
         yield world
         if world.count(include_superseded=True) == 0:

@@ -27,7 +27,7 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Check the store against its log, and print its head. Damage exits 1."""
-    earlier = _read_head(since, "--since")
+    earlier = options.read_head(since, "--since")
     with worlddb.open(store, read_only=True) as database, showing_progress() as progress:
         head, report = database.head(), database.verify(earlier, progress=progress)
     if as_json:
@@ -50,7 +50,7 @@ def prove(
 ) -> None:
     """Print, as JSON, a proof that a memory is in the ledger."""
     with worlddb.open(store, read_only=True) as database:
-        proof = database.prove(database.world(world).get(prefix=node).id, head=_read_head(at_head, "--head"))
+        proof = database.prove(database.world(world).get(prefix=node).id, head=options.read_head(at_head, "--head"))
     print_json(proof)
 
 
@@ -160,15 +160,6 @@ def _confirm(question: str) -> None:
     hint(f"{question} Type yes to go on.")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise InvalidInput("Nothing was erased. To go on without being asked, pass --yes.")
-
-
-def _read_head(text: str | None, flag: str) -> worlddb.Head | None:
-    if text is None:
-        return None
-    tx, _, root = text.strip().partition(":")
-    if not tx.isdecimal() or len(tx) > 19:
-        raise InvalidInput(f"{flag} takes a head as verify prints it: the tx, a colon and the root.")
-    return worlddb.Head(int(tx), root)
 
 
 def _show_head(head: worlddb.Head) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from datetime import datetime
 
+from msgspec import Struct, structs
 from rich.console import Console
 from rich.filesize import decimal
 from rich.padding import Padding
@@ -37,6 +38,37 @@ def show_nodes(console: Console, nodes: Sequence[Node], world: str, characters: 
         if node.metadata:
             details += f"  {json.dumps(node.metadata, ensure_ascii=False)}"
         _print_indented(console, label(details, "dim"))
+
+
+def show_result(console: Console, result: object, world: str) -> None:
+    """Any result: nodes in full, a struct's fields one below another, and a line for each item of a list."""
+    if isinstance(result, list) and result and isinstance(result[0], Node):
+        show_nodes(console, result, world)
+    elif isinstance(result, list):
+        for number, item in enumerate(result, 1):
+            if isinstance(item, list):
+                console.print(f"{number}:", style="bold")
+                show_result(console, item, world)
+            else:
+                console.print(label(_in_a_line(item)))
+    elif isinstance(result, Struct):
+        for name, value in structs.asdict(result).items():
+            if isinstance(value, list) and value:
+                console.print(name, style="bold")
+                show_result(console, value, world)
+            elif value or name == "tx":
+                console.print(Text.assemble((f"{name} ", "bold"), label(_in_a_line(value))))
+    else:
+        console.print(label("Done." if result is None else result))
+
+
+def _in_a_line(value: object) -> str:
+    if isinstance(value, Node):
+        return value.text[:_EXCERPT_CHARACTERS]
+    if isinstance(value, Struct | tuple):
+        parts = structs.astuple(value) if isinstance(value, Struct) else value
+        return "  ".join(_in_a_line(part) for part in parts if part is not None)
+    return show_time(value) if isinstance(value, datetime) else str(value)
 
 
 def show_recall(console: Console, recall: Recall, world: str) -> None:

@@ -31,8 +31,11 @@ class Scoped(NamedTuple):
 
     @property
     def world(self) -> World:
-        """To read from. With no scope, what was written with one is out of sight."""
-        world = self.database.world(self.paths[0])
+        """To read from."""
+        return self._apart(self.database.world(self.paths[0]))
+
+    def _apart(self, world: World) -> World:
+        """With no scope, what was written with one is out of sight, and out of a definition's reach."""
         return world if self.given else world._without(_KINDS)
 
     @property
@@ -96,7 +99,7 @@ class Scoped(NamedTuple):
         if reserved := [name for name in SCOPES if name in (metadata or ())]:
             raise InvalidInput(f"{reserved[0]} is a scope. Pass it as an argument, and not in metadata.")
         with self.database.transaction() as tx:
-            if not (ids := store(tx.world(self.paths[0]), (metadata or {}) | self.given).ids):
+            if not (ids := store(self._apart(tx.world(self.paths[0])), (metadata or {}) | self.given).ids):
                 raise InvalidInput("The text is empty. Give it some words.")
             for path in self.paths[1:]:
                 tx.world(self.root).link(tx.world(path), "contains", ids[0])

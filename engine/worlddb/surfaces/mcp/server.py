@@ -3,9 +3,9 @@
 import inspect
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -13,11 +13,14 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from worlddb.api.database import Database
+from worlddb.executor import Batch, Executor
 from worlddb.inputs.scopes import SCOPES
-from worlddb.requests import Path
+from worlddb.remote.access import Access, Forbidden, allowed
+from worlddb.requests import Path, Request
 from worlddb.surfaces.mcp import tools
 from worlddb.surfaces.mcp.scopes import Scoped
 from worlddb.surfaces.mcp.shapes import Hinted
+from worlddb.verbs import VERBS, Effect
 from worlddb_ledger.errors import Error
 
 _INSTRUCTIONS = (
@@ -53,6 +56,21 @@ class _Server(MCPServer[Any]):
         return await super().call_tool(name, arguments, *rest, **more)
 
 
+class _Reading(NamedTuple):
+    """The executor of a tool that says it only reads."""
+
+    inner: Executor
+
+    def run(self, request: Request) -> Any:
+        return self.inner.run(allowed(request, Access(can_write=False)))
+
+    def batch(self) -> Batch:
+        raise Forbidden("This tool can only read.")
+
+    def close(self) -> None:
+        pass
+
+
 def _is_absent(name: str, value: object) -> bool:
     # No write has the tx 0.
     return _is_blank(value) or _without_blanks(value) in ([], {}) or (name == "known_at" and value == 0)
@@ -70,19 +88,19 @@ def make_server(open_store: Callable[[], Database], root: Path) -> MCPServer[Any
     server = _Server("worlddb", instructions=_INSTRUCTIONS, version=version("worlddb"), log_level="WARNING")
     opening, opened = threading.Lock(), cache(open_store)
 
-    def database() -> Database:
+    def database(effect: Effect) -> Database:
         with opening:
-            return opened()
+            return Database(_Reading(opened()._executor)) if effect is Effect.READ else opened()
 
-    for function in (*tools.READING, *tools.ADDING, *tools.CHANGING):
-        is_reading = function in tools.READING
+    for function, request in tools.TOOLS.items():
+        effect = VERBS[request].effect
         hints = ToolAnnotations(
-            read_only_hint=is_reading,
-            destructive_hint=function in tools.CHANGING,
-            idempotent_hint=function not in (*tools.ADDING, tools.memory_amend),
+            read_only_hint=effect is Effect.READ,
+            destructive_hint=effect not in (Effect.READ, Effect.ADD),
+            idempotent_hint=effect in (Effect.READ, Effect.CHANGE, Effect.ERASE),
             open_world_hint=False,
         )
-        tool = _bound(function, database, root)
+        tool = _bound(function, partial(database, effect), root)
         server.add_tool(tool, function.__name__, description=inspect.getdoc(function), annotations=hints)
     return server
 

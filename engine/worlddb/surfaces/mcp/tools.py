@@ -1,9 +1,11 @@
 """The tools. Their docstrings are what an agent reads. Each takes `scope` if it is given the four scope arguments."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from worlddb import requests
 from worlddb.api.world import World
 from worlddb.surfaces.mcp import shapes
 from worlddb.surfaces.mcp.scopes import Scoped
@@ -260,22 +262,22 @@ def memory_decide_merge(scope: Scoped, id: str, decision: Literal["accept", "rej
     return Written.of(decide(id))
 
 
-READING = (
-    memory_recall,
-    memory_list,
-    memory_read,
-    memory_list_scopes,
-    memory_state,
-    memory_history,
-    memory_merges,
-)
-ADDING = (memory_write, memory_assert)
-CHANGING = (
-    memory_amend,
-    memory_retire,
-    memory_retract,
-    memory_erase,
-    memory_retire_all,
-    memory_decide_merge,
-    memory_purge_scope,
-)
+# Each tool's verb, whose effect is what a client is told. The tool of a verb that reads is not able to write.
+TOOLS: dict[Callable[..., Any], type[requests.Request]] = {
+    memory_recall: requests.Ask,
+    memory_list: requests.List,
+    memory_read: requests.Get,
+    memory_list_scopes: requests.ListWorlds,
+    memory_state: requests.GetState,
+    memory_history: requests.GetHistory,
+    memory_merges: requests.ListMerges,
+    memory_write: requests.Add,
+    memory_assert: requests.AssertFacts,
+    memory_amend: requests.Amend,
+    memory_retire: requests.Retire,
+    memory_retract: requests.Retract,
+    memory_erase: requests.Erase,
+    memory_retire_all: requests.Retire,
+    memory_decide_merge: requests.DecideMerge,
+    memory_purge_scope: requests.EraseAll,
+}
