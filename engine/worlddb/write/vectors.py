@@ -74,11 +74,13 @@ def define_space(store: Store, request: DefineSpace) -> None:
         space = redefined(record.space, wanted)
         write_embedder(draft, replace(record, dimensions=space.dimensions, metric=space.metric, dtype=space.dtype))
 
-    if request.name == DEFAULT:
-        store.ledger.maintain(define_default)
-        store.embedding.refresh()
-    else:
-        store.ledger.maintain(lambda draft: enter_space(draft, wanted))
+    def define_named(draft: Draft) -> None:
+        # This may be a new store's first write, which settles its embedder.
+        store.embedding.enter(draft, None)
+        enter_space(draft, wanted)
+
+    store.ledger.maintain(define_default if request.name == DEFAULT else define_named)
+    store.embedding.refresh()
 
 
 def _what(name: str) -> str:

@@ -49,9 +49,10 @@ def command_for(method: Method) -> Callable[..., None] | None:
         parameters.append(_parameter(each.name, annotation, None if each.default == () else each.default))
     free = [each.name for each, kind in arguments if kind is Any]
     creates = effect in (Effect.ADD, Effect.REPLACE)
+    place = options.WorldName if method.owner is World else options.WholeStore
     parameters += [
         *[_parameter("is_json", _Parse, False)] * bool(free),
-        _parameter("world", *((options.Reach, None) if method.owner is World else (options.WholeStore, ""))),
+        _parameter("world", options.Reach, None) if effect is Effect.ERASE else _parameter("world", place, ""),
         *[_parameter("embedder", options.Embedder, None)] * creates,
         _parameter("as_json", options.AsJson, False),
     ]

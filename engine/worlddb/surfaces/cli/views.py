@@ -53,6 +53,8 @@ def show_result(console: Console, result: object, world: str) -> None:
                 console.print(label(_in_a_line(item)))
     elif isinstance(result, Struct):
         for name, value in structs.asdict(result).items():
+            if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+                value = value[0]
             if isinstance(value, list) and value:
                 console.print(name, style="bold")
                 show_result(console, value, world)
@@ -67,7 +69,7 @@ def _in_a_line(value: object) -> str:
         return value.text[:_EXCERPT_CHARACTERS]
     if isinstance(value, Struct | tuple):
         parts = structs.astuple(value) if isinstance(value, Struct) else value
-        return "  ".join(_in_a_line(part) for part in parts if part is not None)
+        return "  ".join(_in_a_line(part) for part in parts if part not in (None, "", {}))
     return show_time(value) if isinstance(value, datetime) else str(value)
 
 
