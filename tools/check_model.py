@@ -23,9 +23,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             try:
                 counts += run_store(Path(folder), seed)
-            except AssertionError as violation:
+            except Exception as violation:
                 counts["violations"] += 1
-                print(violation, end="\n\n")
+                print(f"{type(violation).__name__}: {violation}", end="\n\n")
         print(f"Seed {seed}: {counts['operations']:,} operations, {time.perf_counter() - started:.0f} s", flush=True)
     print(", ".join(f"{name} {count:,}" for name, count in sorted(counts.items())))
     sys.exit(f"{counts['violations']} violations." if counts["violations"] else 0)

@@ -230,6 +230,38 @@ def test_an_old_wordings_edges_outlast_it(db, world, by):
     assert texts(world.query(frost).traverse("causes", depth=2).run().nodes) == ["Frost", "A burst pipe", "A flood"]
 
 
+def test_an_edge_leads_past_a_wording_that_retention_took_from_the_middle(db, world):
+    frost, crack, leak = world.add(["Frost", "A crack", "A leak"]).ids
+    world.link_many([(frost, "causes", crack), (crack, "causes", leak)])
+    world.link(world.add("A report").ids[0], "derived_from", crack)
+    world.amend(world.amend(crack, "A cracked pipe").ids[0], "A burst pipe")
+    world.retain(timedelta(0))
+    db.optimize()
+    assert {"A crack", "A cracked pipe"} & set(texts(every_node(world, include_superseded=True))) == {"A crack"}
+    assert texts(world.query(frost).traverse("causes", depth=2).run().nodes) == ["Frost", "A burst pipe", "A leak"]
+
+
+def test_an_edge_to_an_expired_fact_still_leads_to_what_holds(db, world):
+    world.define("lives_in", single=True)
+    (old,), (job,) = world.assert_fact("Orla", "lives_in", "Tarnwick", valid_from="2020").ids, world.add("A job").ids
+    world.assert_fact("Orla", "lives_in", "Ostrel", valid_from="2021")
+    world.link(job, "causes", old)
+    world.retain(timedelta(0))
+    db.optimize()
+    assert len(world.history("Orla", "lives_in")) == 1
+    assert texts(world.query(job).traverse("causes").run().nodes) == ["A job", "Orla lives in: Ostrel"]
+
+
+def test_a_name_gives_its_newest_version_that_holds_before_and_after_retention(db, world):
+    (old,), (new,) = (world.put("plan", value).ids for value in ("gold", "silver"))
+    world.unlink(new, "supersedes", old)
+    world.retire(new)
+    assert world.get(name="plan").id == old
+    world.retain(timedelta(0))
+    db.optimize()
+    assert [each.id for each in world.versions("plan")] == [world.get(name="plan").id] == [old]
+
+
 def test_a_query_drops_a_conflict_that_only_a_merge_made(db, world):
     (likes,) = world.assert_fact("Orla Venn", "likes", "tea").ids
     world.assert_fact("Orla V.", "does_not_like", "tea")

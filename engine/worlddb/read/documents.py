@@ -18,8 +18,8 @@ from worlddb_ledger.errors import NotFound
 
 def get_document(store: Store, request: GetDocument) -> Document:
     reading = Reading(store, request.filter)
-    latest = next(_versions(reading, request.name), None)
-    if latest is None or latest in reading.withdrawn.hidden:
+    latest = next((each for each in _versions(reading, request.name) if each not in reading.withdrawn.hidden), None)
+    if latest is None:
         raise NotFound(f"This very world has no active version of {request.name!r}. Put one, or look in versions.")
     return _load(Authority(reading), latest)
 

@@ -1,6 +1,7 @@
 """One hop of a graph query, with each edge type's rule for reading."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import filterfalse
 from typing import TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from worlddb.read.edges import SIDES
 from worlddb.read.identities import identity_of
 from worlddb.read.selection import Reading
 from worlddb.requests import Traverse
-from worlddb_ledger.entries import Kind, Link
+from worlddb_ledger.entries import FactEntry, Kind, Link
 from worlddb_ledger.graph import ABOUT, LINKS
 
 T = TypeVar("T")
@@ -64,14 +65,16 @@ class Hops:
         """The node if it shows, else the successors that do."""
         if self.shows(node):
             return [node]
-        if not self.reading.sees(node) or not self._has_happened(node):
+        reading, authority, found = self.reading, self.authority, []
+        if not reading.has_seen(node) or not self._has_happened(node):
             return []
-        found = []
-        for each in self.closure([node], lambda old: () if self.shows(old) else self.linked(old, Link.SUPERSEDES)):
+        for each in self.closure([node], lambda old: () if self.shows(old) else self._versions(old, later=True)):
             if self.shows(each):
                 found.append(each)
-            elif self.reading.believes(each) and (timeline := self.authority.timeline_of(each)) and timeline.single:
-                found += self.authority.facts_of(self.authority.holding(timeline))
+            elif isinstance(entry := reading.store.ledger.node(each).entry, FactEntry):
+                timeline = authority.timeline_with(entry.timeline)
+                if timeline.single and each not in reading.withdrawn.retracted:
+                    found += authority.facts_of(authority.holding(timeline))
         return list(dict.fromkeys(found))
 
     def identity(self, node: int) -> list[int]:
@@ -126,7 +129,7 @@ class Hops:
 
         def above(nodes: Iterable[int], link: Link) -> list[int]:
             voices = (voice for each in nodes for voice in self._voices(each))
-            types = (kind for voice in voices for kind in self.linked(voice, link, outgoing=True))
+            types = self.effort.spend(kind for voice in voices for kind in self._graph.targets(voice, link))
             return [same for kind in types for now in self.standing_for(kind) for same in self.identity(now)]
 
         return self.closure(above(self.identity(node), Link.INSTANCE_OF), lambda kind: above([kind], Link.SUBTYPE_OF))
@@ -142,7 +145,7 @@ class Hops:
             for name, other in self._edges(voice, step.types, outgoing):
                 if name in ("contradicts", "same_as") or (voice != node and name in _LITERAL):
                     continue
-                is_foreign = not reading.sees(other)
+                is_foreign = not (reading.sees if name in _LITERAL else reading.has_seen)(other)
                 if is_foreign and not (step.leave_scope and outgoing and name == "refers_to"):
                     continue
                 if is_foreign and self._outer is not None and not self._outer.sees(other):
@@ -150,7 +153,8 @@ class Hops:
                 self.effort.types_met.add(name)
                 if not any(self.effort.spend([True])):
                     return
-                ends = self._abroad(other) if is_foreign else self._ends(voice, name, other, outgoing)
+                speaker = voice if reading.sees(voice) else node
+                ends = self._abroad(other) if is_foreign else self._ends(speaker, name, other, outgoing)
                 yield from ((name, end) for end in ends)
 
     def _edges(self, node: int, names: Collection[str] | None, outgoing: bool) -> Iterator[tuple[str, int]]:
@@ -178,9 +182,11 @@ class Hops:
             return [other] if reading.believes(other) or self._shows_all else []
         if name in _LITERAL:
             return [other] if self.shows(other) else []
-        others = [other]
+        # A handler is never given an erased node.
+        others = [other] if reading.sees(other) else self.standing_for(other)
         if name not in LINKS and (handler := reading.store.edge_types.find(reading.filter.world, name)):
-            others = handler.rewrite(reading, *((node, other) if outgoing else (other, node)), other)
+            edges = (((node, each) if outgoing else (each, node), each) for each in others)
+            others = [end for edge, reached in edges for end in handler.rewrite(reading, *edge, reached)]
         return [end for each in others for end in self.standing_for(each)]
 
     def _abroad(self, node: int) -> list[int]:
@@ -191,13 +197,15 @@ class Hops:
 
     def _voices(self, node: int) -> Iterable[int]:
         """The node, and the events that it replaced, whose edges it takes over."""
-        if self._shows_all or not self.is_kind(node, Kind.EVENT):
+        if not self.is_kind(node, Kind.EVENT):
             return [node]
+        is_itself = self.reading.sees if self._shows_all else self.shows
+        return self.closure([node], lambda new: filterfalse(is_itself, self._versions(new, later=False)))
 
-        def replaced(new: int) -> Iterator[int]:
-            return (old for old in self.linked(new, Link.SUPERSEDES, outgoing=True) if not self.shows(old))
-
-        return self.closure([node], replaced)
+    def _versions(self, node: int, *, later: bool) -> Iterator[int]:
+        """With the erased ones, which still join those before them to those after."""
+        others = (self._graph.sources if later else self._graph.targets)(node, Link.SUPERSEDES)
+        return self.effort.spend(filter(self.reading.has_seen, others))
 
     def _has_happened(self, node: int) -> bool:
         valid_at = self.reading.filter.valid_at

@@ -8,7 +8,6 @@ from pyroaring import BitMap
 
 from worlddb.index.tagging import Tagger
 from worlddb.index.tags import Tag
-from worlddb.write.heirs import pass_on_edges
 from worlddb.write.programs import withdraw_inferred
 from worlddb.write.twins import Twins
 from worlddb.write.versions import Versions
@@ -55,7 +54,6 @@ class Erasure:
             doomed.update(filter(self._has_lost_its_grounds, doubtful))
             unused = BitMap(filter(self._is_unused, doubtful - doomed))
         self._twins.link()
-        pass_on_edges(self._writer, self._gone)
         withdraw_inferred(self._writer, self._gone)
         return memories
 
