@@ -1,6 +1,7 @@
 """`worlddb serve`: its JSON routes, its tokens, its bounds, and a load with a kill."""
 
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -14,6 +15,7 @@ from servers import command, send, serving
 from stores import in_threads
 from worlddb import limits, requests
 from worlddb.gathering import Gatherer
+from worlddb.remote import client
 from worlddb_ledger.moments import Moment
 from worlddb_ledger.values import Value
 
@@ -259,3 +261,21 @@ def test_the_json_routes_take_spaces(url):
     (first,) = send(url, "/v1/add", {"world": "poses", "items": [None], "vectors": {"pose": [[3, 4]]}})[1]["ids"]
     assert send(url, "/v1/search", {"world": "poses", "vector": [0, 0], "space": "pose"})[1][0]["score"] == -5
     assert send(url, "/v1/get", {"world": "poses", "id": first, "vectors": True})[1]["vectors"] == {"pose": [3, 4]}
+
+
+def test_a_proxy_in_the_environment_is_not_used(url, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "all_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        proxy.close()
+        with worlddb.connect(url) as db:
+            assert db.world("direct").add("a").ids
+
+
+def test_a_write_that_reached_no_server_is_known_not_to_be_stored(path, monkeypatch):
+    monkeypatch.setattr(client, "RETRY_S", 0.05)
+    with serving("serve", path) as server:
+        db = worlddb.connect(server.url)
+    with db, pytest.raises(worlddb.Unavailable, match="does not answer"):
+        db.world("a").add("a")
