@@ -1,7 +1,7 @@
 """Reads from the tables as much of a timeline as a question needs."""
 
 import heapq
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 
 import msgspec
@@ -30,9 +30,13 @@ class Timeline:
         known: Tip,
         is_retracted: Callable[[int], bool],
         identify: Callable[[bytes], Hashable],
+        veiled: Mapping[int, Tip] | None = None,
     ) -> None:
-        """`identify` gives one result for the keys of values that count as equal."""
-        self.parts, self.single = parts, single
+        """`identify` gives one result for the keys of values that count as equal.
+
+        A `veiled` part is read as it stood at that commit, and as if its facts were erased.
+        """
+        self.parts, self.single, self._veiled = parts, single, veiled or {}
         self._reader, self._known, self._is_retracted, self._identify = reader, known, is_retracted, identify
 
     def periods(self) -> list[Period]:
@@ -99,14 +103,17 @@ class Timeline:
     def _scan(
         self, table: bytes, part: int, first: bytes, before: bytes = b"\xff\xff", reverse: bool = False
     ) -> Iterator[Assertion]:
+        known = self._veiled.get(part, self._known)
         for suffix, row in self._reader.source.scan(Family.TABLES, table + pack(part), first, reverse):
             if suffix >= before:
                 return
             fact = unpack(suffix[-8:])
-            if fact < self._known.node_count and not self._is_retracted(fact):
+            if fact < known.node_count and not self._is_retracted(fact):
                 end, number, key = decode(row, _ROW)
                 value = None if key is None else self._identify(key)
                 was = self._value_of_twin(fact) if key is None and end is not None else None
+                if value is not None and part in self._veiled:
+                    value, was = None, None if end is None else value
                 yield Assertion(unpack(suffix[-16:-8]) - TIME_BIAS, fact, end, value, (part, number), was)
 
     def _retirements(self, first: int, last: int) -> Iterator[Retirement]:
@@ -115,7 +122,7 @@ class Timeline:
             in_force: dict[tuple[int, int, int], bool] = {}
             for suffix, flag in takewhile(lambda row: row[0][:8] <= pack_time(last), rows):
                 at, fact, by, tx = FOUR_NUMBERS.unpack(suffix)
-                if tx <= self._known.tx:
+                if tx <= self._veiled.get(part, self._known).tx:
                     in_force[at - TIME_BIAS, fact, by] = flag == b"\1"
             for at, fact, by in filter(in_force.get, in_force):
                 stored = self._reader.node(fact)

@@ -1,6 +1,7 @@
 """Erasure and retention never bring back what had ended, and retention never changes what holds."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -260,6 +261,38 @@ def test_a_name_gives_its_newest_version_that_holds_before_and_after_retention(d
     world.retain(timedelta(0))
     db.optimize()
     assert [each.id for each in world.versions("plan")] == [world.get(name="plan").id] == [old]
+
+
+@pytest.mark.parametrize("container", ["node", "world", "node in a node"])
+@pytest.mark.parametrize("is_unlinked", [False, True])
+def test_what_an_erased_container_showed_still_ends_a_value(db, world, container, is_unlinked, tmp_path):
+    root, other, inner = db.world(), db.world("other"), db.world("a/inner")
+    root.define("plan", single=True)
+    world.assert_fact("Nia", "plan", "gold", valid_from="2020")
+    other.assert_fact("N. Okoro", "plan", "silver", valid_from="2021")
+    root.link(world.entity("Nia"), "same_as", other.entity("N. Okoro"))
+    root.accept_merge(root.merges()[0].id)
+    folder, shelf = world.add("A folder").ids[0], db.world("hall").add("A shelf").ids[0]
+    way = {"node": [folder, other], "world": [inner, other], "node in a node": [folder, shelf, other]}[container]
+    root.link_many([(one, "contains", next_one) for one, next_one in pairwise(way)])
+    shown_at = db.head().tx
+    assert world.state("Nia", "plan").values == ["silver"]
+    if is_unlinked:
+        root.unlink(way[0], "contains", way[1])
+    inner.erase_all()
+    root.erase([folder, shelf])
+    other.assert_fact("N. Okoro", "plan", "bronze", valid_from="2023")
+    world.assert_fact("Nia", "plan", "copper", valid_from="2022")
+    db.optimize()
+    assert [each.valid_to.year for each in world.history("Nia", "plan", known_at=shown_at)] == [2021]
+    with restored(root, tmp_path) as copy:
+        for each in (world, copy.world("b/a")):
+            periods = [
+                (period.value, period.valid_to and period.valid_to.year) for period in each.history("Nia", "plan")
+            ]
+            assert periods == [("gold", 2022 if is_unlinked else 2021), ("copper", None)]
+            assert each.state("Nia", "plan", valid_at="2021-06").values == ["gold"] * is_unlinked
+            assert "Okoro" not in repr([each.identity("Nia"), each.recall("Nia's plan"), every_node(each)])
 
 
 def test_a_query_drops_a_conflict_that_only_a_merge_made(db, world):

@@ -11,12 +11,14 @@ from worlddb.read.clashes import Claim, clash
 from worlddb.read.identities import Identity, identity_of, merged_with
 from worlddb.read.selection import Reading
 from worlddb.read.shelf_life import ShelfLife
+from worlddb.read.veils import has_veils, last_shown
 from worlddb.requests import Filter
 from worlddb_ledger.definitions import is_single
 from worlddb_ledger.entries import FactEntry, Kind, Link
 from worlddb_ledger.families import Family
 from worlddb_ledger.graph import Graph, closure
 from worlddb_ledger.periods import Period
+from worlddb_ledger.records import Tip
 from worlddb_ledger.tables import INCOMING, OUTGOING, pack
 from worlddb_ledger.timelines import Timeline
 from worlddb_ledger.values import entity_in
@@ -69,8 +71,7 @@ class Authority:
     def timeline(self, subject: Identity, predicate: str, also: Iterable[int] = ()) -> Timeline:
         reading = self.reading
         parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
-        if reading.view.tip.erased:
-            parts |= self._erased_parts(subject, parts)
+        veiled = self._add_lost_parts(subject, predicate, parts) if reading.view.tip.erased else {}
         self._subjects[tuple(parts)] = subject
         return Timeline(
             self._ledger,
@@ -79,6 +80,7 @@ class Authority:
             known=reading.known,
             is_retracted=reading.withdrawn.retracted.__contains__,
             identify=self._identify,
+            veiled=veiled,
         )
 
     def timeline_with(self, part: int) -> Timeline:
@@ -187,16 +189,24 @@ class Authority:
             return True
         return is_single(ledger, reading.store.worlds, home, predicate, reading.known.node_count)
 
-    def _erased_parts(self, subject: Identity, parts: BitMap) -> BitMap:
-        """Their assertions still end others. Erasure holds at every `known_at`, so their edges are read as of now."""
-        reading, graph = self.reading, Graph(self._ledger, self.reading.view.tip.tx)
-        if not (twins := BitMap(closure(parts, lambda part: graph.sources(part, Link.TWIN))) - parts):
-            return twins
-        entities = merged_with(reading, subject[0])
-        known = reading.known_only(twins)
-        return BitMap(
-            twin for twin in known if self._ledger.node(twin).entry.about in entities and reading.has_seen(twin)
-        )
+    def _add_lost_parts(self, subject: Identity, predicate: str, parts: BitMap) -> dict[int, Tip]:
+        """Add the parts that erasure took out of sight, since they still end others. Return those that are veiled."""
+        reading, view = self.reading, self.reading.view
+        others, veiled = BitMap(), {}
+        if has_veils(reading):
+            others = others.union(*(view.tagged(Tag.TIMELINE_OF.of(each)) for each in merged_with(reading, subject[0])))
+            others &= view.tagged(Tag.PREDICATE.named(predicate))
+        # Erasure holds at every `known_at`, so the edges that it leaves are read as of now.
+        graph = Graph(self._ledger, view.tip.tx)
+        lost = reading.known_only(BitMap(closure(parts | others, lambda part: graph.sources(part, Link.TWIN))) - parts)
+        entities = merged_with(reading, subject[0]) if lost else []
+        for part in (each for each in lost if self._ledger.node(each).entry.about in entities):
+            if part in reading.scope.structure or reading.has_seen(part):
+                parts.add(part)
+            elif (tip := last_shown(reading, part)) is not None:
+                parts.add(part)
+                veiled[part] = tip
+        return veiled
 
     def has_lapsed(self, one: int, other: int) -> bool:
         """Whether the edge only said what followed from merges and definitions that have changed since."""
@@ -265,4 +275,7 @@ class Authority:
 
     def _identify(self, value_key: bytes) -> Hashable:
         entity = entity_in(value_key)
-        return value_key if entity is None else identity_of(self.reading, entity)[0]
+        if entity is None:
+            return value_key
+        identity = identity_of(self.reading, entity)
+        return next(filter(self.reading.sees, identity), identity[0])

@@ -2,6 +2,7 @@
 
 from worlddb.index.tags import Tag
 from worlddb.read.selection import Reading
+from worlddb.read.veils import last_shown
 from worlddb.results import Entity
 from worlddb.text.names import fold_name, name_key
 from worlddb_ledger.identities import aliases_of, kind_of
@@ -12,16 +13,15 @@ Identity = tuple[int, ...]
 
 def identity_of(reading: Reading, entity: int) -> Identity:
     if entity not in reading.identities:
-        erased = reading.view.erased()
-        reading.identities[entity] = tuple(e for e in merged_with(reading, entity) if e == entity or e not in erased)
+        reading.identities[entity] = tuple(e for e in merged_with(reading, entity) if e == entity or reading.sees(e))
     return reading.identities[entity]
 
 
 def merged_with(reading: Reading, entity: int) -> list[int]:
-    """With the erased ones. They still join the others, or values that had ended would hold again."""
+    """With those that erasure took out of sight. They still join the others, or ended values would hold again."""
 
     def joins(each: int) -> bool:
-        return reading.has_seen(each) and each not in reading.withdrawn.retracted
+        return each not in reading.withdrawn.retracted and (reading.has_seen(each) or bool(last_shown(reading, each)))
 
     # One that the others pass over stands alone, or it would be one with them while they are not one with it.
     return reading.graph.identity(entity, joins) if joins(entity) else [entity]

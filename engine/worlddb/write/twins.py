@@ -2,7 +2,7 @@
 
 Erasure destroys the predicate and the value that tied it to the other parts. A `twin` edge ties it to a part, or to a
 fact, that still has the same. The edge holds no text. One from a part to itself says that it was single-valued, in case
-its world's definitions are erased too.
+its world's definitions are erased too. One from a container to itself dates its erasure, in a restored copy too.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +24,7 @@ class Twins:
         self._writer, self._draft, self._graph, self._standing = writer, writer.draft, writer.graph, standing
         self._predicates: dict[int, str] = {}
         self._single: set[int] = set()
+        self._containers: list[int] = []
         self._facts: list[tuple[int, FactEntry, bytes]] = []
         # A merge that was undone counts too, since a past `known_at` still shows it.
         self._merged = cache(lambda entity: self._graph.identity(entity, lambda _: True, past=True))
@@ -39,6 +40,8 @@ class Twins:
 
     def note(self, number: int, stored: Stored) -> None:
         """Call it for each node, just before it is erased."""
+        if next(self._graph.targets(number, Link.CONTAINS, past=True), None) is not None:
+            self._containers.append(number)
         if stored.entry.kind is Kind.TIMELINE:
             self._predicates[number] = stored.content().text
         elif isinstance(stored.entry, FactEntry) and stored.value_key is not None:
@@ -62,6 +65,8 @@ class Twins:
             if parts and (is_twin or (not is_alone and self._ends_its_value(fact, entry))):
                 for twin in list(islice(self._with_value(parts, keys), 1)):
                     link(self._writer, fact, Link.TWIN, twin)
+        for container in self._containers:
+            link(self._writer, container, Link.TWIN, container)
 
     def _ends_its_value(self, fact: int, entry: FactEntry) -> bool:
         ends = chain(self._draft.retirements(fact), self._graph.sources(fact, Link.SUPERSEDES))

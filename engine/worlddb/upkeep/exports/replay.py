@@ -29,7 +29,7 @@ from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import MARK_BYTES
 
 _LINKS = {code.name.lower(): code for code in Link}
-_OTHER_ENDS: dict[Link | None, set[Kind]] = {Link.CONTAINS: {Kind.WORLD}, Link.TWIN: {Kind.TIMELINE}}
+_OTHER_ENDS: dict[Link | None, set[Kind]] = {Link.CONTAINS: {Kind.WORLD}, Link.TWIN: {Kind.TIMELINE, Kind.WORLD}}
 
 
 class Replay:
