@@ -38,8 +38,9 @@ def test_an_erased_key_is_rejected(db, write, has_rule):
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 @pytest.mark.parametrize("name", ["", "a"])
-def test_erase_all_frees_the_keys_even_within_a_transaction(modelled, write, name, tmp_path):
-    first = write(modelled.world(name), "one")
+@pytest.mark.parametrize("earlier", ["one", "other words"])
+def test_erase_all_frees_the_keys_even_within_a_transaction(modelled, write, name, earlier, tmp_path):
+    first = write(modelled.world(name), earlier)
     with modelled.transaction() as tx:
         tx.world(name).erase_all()
         again = write(tx.world(name), "one")

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from msgspec import Struct
@@ -192,8 +193,11 @@ def expected_ids(store: Store, path: Path, items: Sequence[Item], expected: Expe
 
 def embed_unmatched(store: Store, path: Path, items: Sequence[Item]) -> None:
     if store.embedding.has_model:
-        matches = stored_matches(store, path, items)
-        embed(store, [item for item, match in zip(items, matches, strict=True) if match is None])
+        matches: list[Stored | None] = []
+        # The commit judges a key that is in use, since an earlier write of its transaction may free it.
+        with suppress(Rejected):
+            matches = stored_matches(store, path, items)
+        embed(store, [item for item, match in zip(items, matches, strict=False) if match is None])
 
 
 def embed(store: Store, items: Sequence[Item]) -> None:
