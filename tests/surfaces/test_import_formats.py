@@ -132,6 +132,15 @@ def test_mem0_users_get_worlds_and_an_update_is_dated_by_itself(db, load):
     assert found == [("Likes tea", 1), ("Likes coffee", 3)]
 
 
+def test_the_relations_of_one_mem0_user_are_erased_with_her(db, load):
+    knows = {"source": "nia", "relationship": "knows", "target": "ben"}
+    file = {"results": [{"id": "1", "memory": "Likes tea", "user_id": "nia"}], "relations": [knows]}
+    assert [load(file).added, load(file).added] == [2, 0]
+    assert db.world("w/user/nia").state("nia", "knows").values[0].name == "ben"
+    db.world("w/user/nia").erase_all()
+    assert db.world("w").list(include_superseded=True).nodes == []
+
+
 def test_the_mcp_servers_graph_becomes_entities_and_facts(db, load):
     rows = [
         {"type": "relation", "from": "Nia", "to": "Ostrel Kilns", "relationType": "works_at"},

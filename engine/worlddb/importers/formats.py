@@ -101,7 +101,7 @@ def _reader(file: TextIO, opening: str, settings: Settings) -> Iterator[Record]:
     if kind in (None, "table") and not is_plainly_json and (header := find_header(lines, settings.columns)):
         return read_table(file, header, settings)
     if kind == "json" or first is not None:
-        return _read_json(file, lines, first or 0, settings)
+        return mem0.with_relations_at_home(_read_json(file, lines, first or 0, settings))
     if kind == "text" or not ((found := apparent_columns(lines)) or kind):
         return read_prose(file, settings)
     if found and (absent := {*map(fold, filter(None, settings.columns.values()))} - {*map(fold, found)}):

@@ -1,5 +1,6 @@
 """A memory or a relation, as Mem0's `get_all` returns it."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from worlddb.importers.dates import read_time
 from worlddb.importers.records import Changed, Record, Settings, of_messages, shaped
 from worlddb.inputs.facts import as_claim, as_entity_name
 from worlddb.inputs.scopes import SCOPES, scope_paths
+from worlddb.requests import Path
 
 
 class _Memory(Struct):
@@ -54,3 +56,17 @@ def read_mem0_relation(value: object, settings: Settings) -> Record:
     edge = shaped(value, _Relation, "Mem0")
     row = {"subject": edge.source, "predicate": edge.relationship, "value": as_entity_name(edge.target, "target")}
     return Record(relations=[as_claim(row | {"metadata": settings.defaults.get("metadata")})])
+
+
+def with_relations_at_home(records: Iterable[Record]) -> Iterator[Record]:
+    """A relation names no user. It is that of the memories before it, if they all have one home."""
+    homes: set[Path] = set()
+    follows_relations = False
+    for record in records:
+        if record.relations and len(homes) == 1:
+            (record.inside,) = homes
+        elif record.events and (follows_relations or len(homes) < 2):
+            homes = {record.inside} if follows_relations else homes | {record.inside}
+        if record.size:
+            follows_relations = bool(record.relations)
+        yield record

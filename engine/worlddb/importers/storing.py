@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -53,7 +54,8 @@ class Destination:
                 self._place(
                     [(self._world + each, id) for id, placed in zip(ids, places, strict=True) for each in placed]
                 )
-            facts = [fact for record in records for fact in (*record.facts, *map(self._related, record.relations))]
+            related = partial(self._related, path=path)
+            facts = [fact for record in records for fact in (*record.facts, *map(related, record.relations))]
             if facts := [replace(fact, subject=self._entities.get(str(fact.subject), fact.subject)) for fact in facts]:
                 self._counted(AssertFacts(path, facts, skips_erased=True), len(facts))
 
@@ -64,9 +66,9 @@ class Destination:
         self.duplicates += receipt.duplicates
         return receipt
 
-    def _related(self, relation: Claim) -> Claim:
+    def _related(self, relation: Claim, path: Path) -> Claim:
         name = str(literal_of(relation))
-        return replace(relation, value=self._entities.get(name) or self._run(EnsureEntity(self._world, name)))
+        return replace(relation, value=self._entities.get(name) or self._run(EnsureEntity(path, name)))
 
     def _place(self, pairs: list[tuple[Path, str]]) -> None:
         triples: list[tuple[End, str, End]] = [(path, "contains", id) for path, id in pairs]
