@@ -92,3 +92,11 @@ def test_scalars_become_pythons_own(db, time):
     node = db.world().get(db.world().add("tea", at=time, key=np.int64(7), metadata=metadata).ids[0])
     assert (node.at, node.key) == (datetime(2026, 6, 8, 9, 0, 0, 1, UTC), "7")
     assert node.metadata == {"due": "2026-06-08T09:00:00.000001", "n": 3, "sizes": [1.5, 2]}
+
+
+def test_a_frame_of_queries_is_not_searched_by_its_column_names(db):
+    db.world("a").add(["query", "crate"])
+    frame = pd.DataFrame({"query": ["crate"]})
+    assert [hits[0].text for hits in db.world("a").search_many(frame["query"])] == ["crate"]
+    with pytest.raises(worlddb.InvalidInput, match="must be a string"):
+        db.world("a").search_many(frame)
