@@ -135,12 +135,12 @@ class Storage:
         batch = rocksdict.WriteBatch(raw_mode=True)
         for family, rows in changes.items():
             # RocksDB inserts keys faster in order, and holds the GIL meanwhile.
-            put, handle = batch.put, self._db.batch_handles[family]
+            # No local holds a handle: a traceback would keep it, and so the store's lock, alive.
             for key in courteously(sorted(rows), LIGHT) if rows else ():
                 if (value := rows[key]) is None:
-                    batch.delete(key, handle)
+                    batch.delete(key, self._db.batch_handles[family])
                 else:
-                    put(key, value, handle)
+                    batch.put(key, value, self._db.batch_handles[family])
         self._db.families[Family.SETTINGS].write(batch)
         if heads := changes.get(Family.HEADS):
             self._db.last_head = (
