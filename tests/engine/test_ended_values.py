@@ -242,6 +242,22 @@ def test_an_edge_leads_past_a_wording_that_retention_took_from_the_middle(db, wo
     assert texts(world.query(frost).traverse("causes", depth=2).run().nodes) == ["Frost", "A burst pipe", "A leak"]
 
 
+def test_a_handler_is_given_the_wordings_that_stand_for_erased_ones(db, world):
+    class Reads(worlddb.EdgeType):
+        def on_query_rewrite(self, edge, reached, context):
+            seen.append([context.get(id).text for id in (edge.source, edge.target, reached)])
+
+    seen, old = [], world.add(["A patch", "A leak"], at="2020").ids
+    world.register_edge_type("fixes", Reads())
+    world.link(old[0], "fixes", old[1])
+    (weld,), _ = world.amend(old[0], "A weld").ids, world.amend(old[1], "A flood")
+    world.erase(old)
+    db.optimize()
+    db.rebuild()
+    assert texts(world.query(weld).as_of(valid_at="2021").traverse("fixes").run().nodes) == ["A weld", "A flood"]
+    assert seen == [["A weld", "A flood", "A flood"]]
+
+
 def test_an_edge_to_an_expired_fact_still_leads_to_what_holds(db, world):
     world.define("lives_in", single=True)
     (old,), (job,) = world.assert_fact("Orla", "lives_in", "Tarnwick", valid_from="2020").ids, world.add("A job").ids

@@ -19,7 +19,7 @@ _OTHERS = {"add": 16, "put": 8, "entity": 3, "amend": 12, "link": 12, "unlink": 
 _OTHERS |= {"erase": 6, "erase_all": 1, "retention": 1.8, "consolidate": 2}
 # In half of the episodes, the last steps take apart what the others have built.
 _LAST_STEPS, _DESTROYING = 5, {"erase": 20, "erase_all": 2, "retention": 1, "repeat": 1, "undo_merge": 1, "retract": 2}
-_DESTROYING |= {"consolidate": 1.5}
+_DESTROYING |= {"consolidate": 1.5, "erase_container": 4}
 # One episode in this many exports, and then often enough for a second export to follow the first.
 _EXPORTING, _EXPORTS = 10, 14
 

@@ -26,6 +26,19 @@ def erase_all(episode):
     erase(episode, writes.erase_all)
 
 
+def erase_container(episode):
+    """It first shows another world, since chance seldom leads to both."""
+    if (folder := episode.pick("event", "document", "fact", inside=episode.random.choice(WORLDS[1:]))) is None:
+        return
+
+    def erase_it(episode):
+        return [folder.id] if writes.write(episode, (), "erase", [folder.id]) else []
+
+    episode.has_placed = True
+    if writes.write(episode, (), "link", folder.id, "contains", episode.world(episode.random.choice(WORLDS[1:]))):
+        erase(episode, erase_it)
+
+
 def retention(episode):
     """The rules stand for this step only, so it makes no difference when else a store applies them."""
     draw = episode.random

@@ -173,10 +173,12 @@ def link(episode):
 
 
 def place(episode):
-    """Shows a node, or a whole world, to a world that is not its own."""
+    """Shows a node, or a whole world, to a world that is not its own, or to a node that may later be erased."""
     known, path, other = episode.pick(), *episode.random.sample(WORLDS[1:], 2)
     if known is not None:
-        triple = episode.world(path), "contains", episode.world(other) if episode.chance(0.2) else known.id
+        folder = episode.pick("event", "document", "fact", inside=path) if episode.chance(0.4) else None
+        shown = episode.world(other) if episode.chance(0.7 if folder else 0.2) else known.id
+        triple = folder.id if folder else episode.world(path), "contains", shown
         episode.has_placed = True
         if write(episode, (), "link", *triple):
             episode.edges.append((episode.step, *triple))
