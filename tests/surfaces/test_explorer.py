@@ -144,7 +144,7 @@ def test_the_tree_has_counts_and_hashes_and_pages(page, site):
     expect(row).to_have_text(f"nia{nia.count()}{nia.hash[:12]}")
     expect(page.locator(".memory")).to_have_count(30)
     press(page, "Older memories")
-    expect(page.locator(".memory")).to_have_count(nia.count() - 1)
+    expect(page.locator(".memory")).to_have_count(nia.count())
     page.get_by_label("With what no longer holds").check()
     expect(page.locator(".memory", has_text="Tarnwick")).to_contain_text("does not hold")
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pyroaring import BitMap
+
 from worlddb.read.authority import Authority
 from worlddb.read.inspection.leads import leads_for
 from worlddb.read.inspection.standing import describe_nodes
@@ -33,7 +35,7 @@ def inspect_conflicts(store: Store, request: InspectConflicts) -> dict[str, Any]
     for number in list(suspects[max(0, left - _SUSPECTS) : left])[::-1]:
         left -= 1
         is_edge = number not in timelines
-        if sides := (_disputed if is_edge else _rivals)(authority, number):
+        if sides := _disputed(authority, number) if is_edge else _rivals(authority, number, timelines):
             found.append({"sides": describe_nodes(authority, sides[:_SIDES]), "count": len(sides), "is_edge": is_edge})
             if len(found) == request.limit:
                 break
@@ -41,10 +43,11 @@ def inspect_conflicts(store: Store, request: InspectConflicts) -> dict[str, Any]
     return {"conflicts": found, "left": left, "cursor": cursor}
 
 
-def _rivals(authority: Authority, part: int) -> list[int]:
-    """A timeline of several parts is told once, at the last."""
+def _rivals(authority: Authority, part: int, suspects: BitMap) -> list[int]:
+    """A timeline of several parts is told once, at the last that is a suspect, which an erased one is not."""
     timeline = authority.timeline_with(part)
-    is_disputed = part == max(timeline.parts) and timeline.single and len(authority.holding(timeline)) > 1
+    is_last = part == max((each for each in timeline.parts if each in suspects), default=None)
+    is_disputed = is_last and timeline.single and len(authority.holding(timeline)) > 1
     return sorted(authority.held(timeline)) if is_disputed else []
 
 
