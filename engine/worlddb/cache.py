@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
 
@@ -39,3 +39,23 @@ class Cache(Generic[V]):
                 oldest = next(iter(self._entries))
                 self._free_bytes += self._entries[oldest][1]
                 del self._entries[oldest]
+
+
+class Slot(Generic[V]):
+    """Names one sort of entry in `Caches`, and gives its type. Each module makes its own."""
+
+
+class Caches:
+    """Several caches that share one budget."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self.budget_bytes, self._cache = budget_bytes, Cache[Any](budget_bytes)
+
+    def get(self, slot: Slot[V], key: Hashable = None) -> V | None:
+        return self._cache.get((slot, key))
+
+    def put(self, slot: Slot[V], key: Hashable, value: V, size_bytes: int) -> None:
+        self._cache.put((slot, key), value, size_bytes)
+
+    def keys(self, slot: Slot[V]) -> list[Any]:
+        return [key[1] for key in self._cache.keys() if isinstance(key, tuple) and key[0] is slot]  # noqa: SIM118

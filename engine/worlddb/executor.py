@@ -59,7 +59,7 @@ class LocalExecutor:
         """A write that comes again with the same `once` is stored only the first time."""
         verb = verb_of(request)
         if not verb.commits:
-            return self.use(verb.handler, request)
+            return self.use(verb.run, request)
         # What is remembered is a receipt. A write with another reply finds what it stored by itself.
         return self.use(partial(_write, once=once if verb.reply is Receipt else None), request)
 

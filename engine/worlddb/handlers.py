@@ -108,7 +108,7 @@ class _CallsInCommit:
         writer = self._writer(request.filter.world)
         number, stored = writer.locate(request.id)
         if isinstance(request, requests.Get):
-            return Node(*node_fields(writer.store, writer.draft, stored, _status(writer, number, stored)))
+            return Node(*node_fields(writer.store.worlds, writer.draft, stored, _status(writer, number, stored)))
 
         def sees(other: int) -> bool:
             found = writer.draft.node(other)
@@ -139,5 +139,5 @@ def _read_in_query(reading: Reading, request: requests.Request) -> Node | list[E
         raise InvalidInput("In a query, a context has only get by id and edges, as of the query's own known_at.")
     then = requests.Filter(request.filter.world, known_at=reading.known.tx)
     if isinstance(request, requests.Get):
-        return get(reading.store, requests.Get(then, request.id))
-    return list_edges(reading.store, requests.GetEdges(then, request.id, request.type, request.direction))
+        return get(reading.snapshot, requests.Get(then, request.id))
+    return list_edges(reading.snapshot, requests.GetEdges(then, request.id, request.type, request.direction))

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from worlddb.cache import Cache
+from worlddb.cache import Caches
 from worlddb.capacity import check_capacity
 from worlddb.device import Device
 from worlddb.index.arrays import Damaged
@@ -22,8 +22,8 @@ from worlddb.models.rerankers import Reranker
 from worlddb.models.summarizers import Summarizer
 from worlddb.registry import Registry
 from worlddb.requests import OnProgress
+from worlddb.snapshot import Snapshot
 from worlddb.uses import Uses
-from worlddb_kernels import Kernels
 from worlddb_ledger.batches import Batch
 from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, InvalidInput
@@ -42,7 +42,7 @@ class Profile(NamedTuple):
     """What a store may hold in memory, beyond the files that it maps."""
 
     buffers: Buffers = Buffers()
-    selections_bytes: int = 96 << 20
+    caches_bytes: int = 96 << 20
     # How many rows a bulk load or a replay may index ahead of the disk.
     tail_rows: int = 65_536
 
@@ -105,15 +105,11 @@ class Store:
             self.worlds.settled = self.ledger.durable.node_count
             generation = self.embedding.record.generation
             self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device.for_faiss, self.jobs)
-            self.selections: Cache[Any] = Cache(profile.selections_bytes)
+            self._caches = Caches(profile.caches_bytes)
             self.edge_types = Registry()
             self.shown = self.ledger.durable
             self._showing = threading.Lock()
             resources.pop_all()
-
-    @property
-    def kernels(self) -> Kernels:
-        return self.device.cpu
 
     def tip(self) -> Tip:
         """The last commit that reads see."""
@@ -133,9 +129,26 @@ class Store:
             self._show(view.tip)
         return view
 
-    def embedding_of(self, view: View) -> Embedding:
-        """The model whose queries may be compared with the view's vectors. `embedding` is for writes."""
-        return self._embeddings[view.generation]
+    def snapshot(self, known_at_us: int | None = None) -> Snapshot:
+        """A commit under way may be recorded before a `known_at` that is just past, so such a read waits for it."""
+        if known_at_us is not None and not self.ledger.read_only and known_at_us > (self.shown.recorded_at or 0):
+            self.commit(lambda _: None)
+        return self.snapshot_of(self.view())
+
+    def snapshot_of(self, view: View) -> Snapshot:
+        return Snapshot(
+            view,
+            self.ledger,
+            self.worlds,
+            self._embeddings[view.generation],
+            self._caches,
+            self.device,
+            self.reranker,
+            self.half_life_us,
+            self.uses,
+            self.edge_types,
+            self.index.forced_ann,
+        )
 
     def switch_embedder(
         self, embedding: Embedding, switch: Callable[[Draft], None], use_view: Callable[[], None]
@@ -240,7 +253,7 @@ class Store:
             _log.warning("The projections were not saved, and the next open will replay them: %s", error)
         finally:
             self.index.release()
-            self.selections = Cache(0)
+            self._caches = Caches(0)
             self.ledger.close()
             self.device.release()
 

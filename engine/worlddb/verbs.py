@@ -12,14 +12,15 @@ from typing import Any, get_type_hints
 from worlddb import limits, requests
 from worlddb.handlers import register_edge_type
 from worlddb.inputs.values import as_json
-from worlddb.read import documents, listing, merges, nodes, references, search, state, status
+from worlddb.read import documents, listing, merges, nodes, references, search, state
 from worlddb.read.edges import list_edges
 from worlddb.read.inspection import beliefs, conflicts, standing, subjects
 from worlddb.read.query import run_query
 from worlddb.read.world_search import search_worlds
 from worlddb.results import Receipt
+from worlddb.snapshot import Snapshot
 from worlddb.store import Store
-from worlddb.upkeep import backup, batch, changes, export, hashes, optimize, proving, reembed, restore, verify
+from worlddb.upkeep import backup, batch, changes, export, hashes, optimize, proving, reembed, restore, stats, verify
 from worlddb.write.amendments import AmendNode
 from worlddb.write.documents import PutDocument
 from worlddb.write.endings import RetireNode, RetractNode
@@ -33,6 +34,7 @@ from worlddb.write.retention import SetRetention
 from worlddb.write.vectors import define_space
 from worlddb.write.writer import Write
 from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger.moments import Moment
 
 
 class Effect(Enum):
@@ -63,8 +65,8 @@ class Sender(Enum):
 @dataclass(frozen=True)
 class Verb:
     request: type[requests.Request]
-    # A function of the store and the request, or a `Write`, which is part of one commit.
-    handler: Callable[[Store, Any], Any]
+    # A `Write`, which is part of one commit, or a function of the request and either a snapshot or the store.
+    handler: Callable[[Any, Any], Any]
     effect: Effect
     # The methods of `World`, and as "db.name" those of `Database`, with spaces between.
     methods: str = ""
@@ -87,6 +89,13 @@ class Verb:
         return isinstance(self.handler, type) and issubclass(self.handler, Write)
 
     @cached_property
+    def run(self) -> Callable[[Store, Any], Any]:
+        """For a verb that does not commit."""
+        if Snapshot not in get_type_hints(self.handler).values():
+            return self.handler
+        return lambda store, request: self.handler(store.snapshot(_latest_known_at(request)), request)
+
+    @cached_property
     def reply(self) -> Any:
         """The type that the handler says it returns."""
         handler: Any = self.handler
@@ -99,6 +108,11 @@ def verb_of(request: requests.Request) -> Verb:
         return VERBS[type(request)]
     except KeyError:
         raise InvalidInput(f"There is no verb for a {type(request).__name__}. Give it a row in verbs.py.") from None
+
+
+def _latest_known_at(request: Any) -> int | None:
+    reads = (each for each in getattr(request, "searches", (request,)) if hasattr(each, "filter"))
+    return max((each.filter.known_at.us for each in reads if isinstance(each.filter.known_at, Moment)), default=None)
 
 
 def _register_edge_type(store: Store, request: requests.RegisterEdgeType) -> None:
@@ -147,12 +161,12 @@ _TABLE = [
     Verb(requests.GetWorldHash, hashes.world_hash, Effect.READ, "hash"),
     Verb(requests.Prove, proving.prove, Effect.READ, "db.prove"),
     # The store as a whole.
-    Verb(requests.GetHead, status.head, Effect.READ, "db.head", sender=Sender.ANYONE),
+    Verb(requests.GetHead, stats.head, Effect.READ, "db.head", sender=Sender.ANYONE),
     Verb(
         requests.ProveConsistency, proving.prove_consistency, Effect.READ, "db.prove_consistency", sender=Sender.ANYONE
     ),
     Verb(requests.GetChanges, changes.changes, Effect.READ, "db.changes"),
-    Verb(requests.GetStats, status.stats, Effect.READ, "db.stats"),
+    Verb(requests.GetStats, stats.stats, Effect.READ, "db.stats"),
     Verb(requests.Verify, verify.verify, Effect.READ, "db.verify"),
     Verb(requests.DefineSpace, define_space, Effect.ADD, "db.define_space"),
     Verb(requests.Optimize, optimize.optimize, Effect.MAINTAIN, "db.optimize"),

@@ -336,7 +336,7 @@ def test_a_run_that_is_cut_short_does_not_forget_those_that_stood_beside(db, nia
 def test_a_read_on_an_older_view_does_not_take_a_later_reads_verdict(db, nia, monkeypatch):
     monkeypatch.setattr(authority, "_CROWDED", 1)
     nia.assert_fact("Nia", "has", "a kiln", valid_from="2020")
-    older = Reading(db._executor._store, Filter(("nia",), valid_at=Moment.of(datetime(2025, 1, 1))))
+    older = Reading(db._executor._store.snapshot(), Filter(("nia",), valid_at=Moment.of(datetime(2025, 1, 1))))
     nia.assert_fact("Nia", "has", "a kiln", valid_from="2021", valid_to="2022")
     nia.assert_fact("Nia", "has", "a shed", valid_from="2021")
     assert nia.state("Nia", "has", valid_at="2025").values == ["a shed"]

@@ -95,7 +95,7 @@ def test_holding_equals_the_periods_that_cover_the_time(db, seed):
         world.link(world.entity("Unit 1"), "same_as", world.entity("Unit 2"))
         world.accept_merge(world.merges()[0].id)
 
-    reading = Reading(db._executor._store, Filter(()))
+    reading = Reading(db._executor._store.snapshot(), Filter(()))
     timeline = Authority(reading).timeline(identities_named(reading, "Unit 1")[0], "at")
     periods = timeline.periods()
     assert len(periods) >= 3

@@ -44,7 +44,7 @@ def signals(database, path, labelled, mode):
 
 def _ranked(database, path, labelled, mode, observe):
     def run(store, _):
-        authority = Authority(Reading(store, Filter(path)))
+        authority = Authority(Reading(store.snapshot(), Filter(path)))
         eligible, asked_at = (
             authority.reading.eligible(entities=False),
             as_optional_moment(labelled.asked_at, "asked_at"),

@@ -41,7 +41,7 @@ def earlier_turns(reading: Reading, home: int, before: int) -> list[Node]:
     end = events.rank(before) - (before in events)
     numbers = (events[place] for place in reversed(range(max(end - _CANDIDATES, 0), end)))
     live = (number for number in numbers if number not in reading.withdrawn.hidden and reading.believes(number))
-    own = (number for number in live if _is_in(reading.store.ledger.node(number), home))
+    own = (number for number in live if _is_in(reading.snapshot.ledger.node(number), home))
     return [as_context(turn) for turn in load_nodes(Authority(reading), sorted(islice(own, CONTEXT_TURNS)))]
 
 
@@ -53,7 +53,7 @@ def related_facts(reading: Reading, world: int, turns: list[Node]) -> list[Node]
     queries = (f"{turn.speaker or turn.role or ''} {turn.text}" for turn in turns)
     rankings = [search.find(reading, query, None, 4 * RELATED_FACTS) for query in queries]
     numbers = dict.fromkeys(found[0] for rank in zip_longest(*rankings) for found in rank if found)
-    ledger, again = reading.store.ledger, read_again(reading.store.ledger)
+    ledger, again = reading.snapshot.ledger, read_again(reading.snapshot.ledger)
     # An extractor that takes over starts afresh, or it would leave out what the last one found.
     own = (n for n in numbers if _is_in(stored := ledger.node(n), world) and not again.replaces(n, stored))
     holding = (number for number in own if authority.timeline_of(number) is not None and authority.holds(number))
@@ -63,19 +63,21 @@ def related_facts(reading: Reading, world: int, turns: list[Node]) -> list[Node]
 
 def predicates_in_use(reading: Reading, world: int) -> dict[str, bool]:
     """Those defined for the world, then those that its facts use, each with whether it is single-valued."""
-    store = reading.store
+    snapshot = reading.snapshot
     defined = [
-        name for home in store.worlds.at(store.ledger, world).lineage for name in _names(reading, home, Kind.DEFINITION)
+        name
+        for home in snapshot.worlds.at(snapshot.ledger, world).lineage
+        for name in _names(reading, home, Kind.DEFINITION)
     ]
     names = islice(dict.fromkeys([*defined, *_names(reading, world, Kind.TIMELINE)]), PREDICATES)
-    return {name: is_single(store.ledger, store.worlds, world, name, reading.known.node_count) for name in names}
+    return {name: is_single(snapshot.ledger, snapshot.worlds, world, name, reading.known.node_count) for name in names}
 
 
 def _names(reading: Reading, home: int, kind: Kind) -> list[str]:
     nodes = reading.view.tagged(Tag.STRUCTURE.of(home)) & reading.view.tagged(Tag.KIND.of(kind))
     if len(nodes) > 2 * _CANDIDATES:
         nodes = BitMap.union(nodes[:_CANDIDATES], nodes[len(nodes) - _CANDIDATES :])
-    found = reading.store.ledger.nodes(list(nodes)[::-1])
+    found = reading.snapshot.ledger.nodes(list(nodes)[::-1])
     return [stored.content().text for stored in found if _is_in(stored, home)]
 
 

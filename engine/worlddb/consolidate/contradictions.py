@@ -28,7 +28,7 @@ def sweep(run: Run, world: Place, facts: BitMap) -> None:
     """Looks at the subjects of these facts. It stays in their own world, since the others may be other tenants'."""
     if not facts:
         return
-    authority, ledger = Authority(Reading(run.store, Filter(world.path))), run.store.ledger
+    authority, ledger = Authority(Reading(run.store.snapshot(), Filter(world.path))), run.store.ledger
     timelines, of_truths = BitMap(), BitMap()
     for stored in courteously(ledger.each_node(facts)):
         if isinstance(stored.entry, FactEntry) and stored.body is not None:
@@ -42,7 +42,7 @@ def sweep(run: Run, world: Place, facts: BitMap) -> None:
 
 def _pairs(authority: Authority, world: Place, subject: Identity, of_truths: BitMap) -> Iterator[tuple[int, int]]:
     parts, groups = list(authority.timeline_parts(subject)), defaultdict[str, dict[str, int]](dict)
-    for part, stored in zip(parts, authority.reading.store.ledger.nodes(parts), strict=True):
+    for part, stored in zip(parts, authority.reading.snapshot.ledger.nodes(parts), strict=True):
         if stored.body is not None and stored.entry.home == world.number:
             predicate = stored.content().text
             groups[meaning_of(predicate)[0]][predicate] = part
@@ -56,7 +56,7 @@ def _pairs(authority: Authority, world: Place, subject: Identity, of_truths: Bit
 
 
 def _holding(authority: Authority, world: Place, predicate: str, part: int) -> Iterator[tuple[int, Claim]]:
-    timeline, ledger = authority.timeline_with(part), authority.reading.store.ledger
+    timeline, ledger = authority.timeline_with(part), authority.reading.snapshot.ledger
     for period in authority.holding(timeline)[-_VALUES_MAX:]:
         for fact in [each for each in authority.facts_of([period]) if ledger.node(each).entry.home == world.number][:1]:
             yield fact, Claim(0, predicate, timeline.single, period.value)

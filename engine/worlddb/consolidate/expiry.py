@@ -32,18 +32,18 @@ def expire(store: Store, commit: Callable[[Callable[[Draft], int]], int] | None 
     """Return how many memories were erased. Age is by the clock alone, so one that is behind erases nothing early."""
     commit = commit or (lambda build: store.commit(build)[0])
     root = Filter((), valid_at=Moment(store.ledger.clock_us()))
-    first = Reading(store, root)
+    first = Reading(store.snapshot(), root)
     old, old_events = _old(first)
     due, erased = _ended(first, old) | old_events, 0
     # Newest first, since what was drawn from a node must go before it or with it.
     for end in range(len(due), 0, -_NODES_PER_COMMIT):
         for _ in range(_ATTEMPTS):
-            reading = Reading(store, root)
+            reading = Reading(store.snapshot(), root)
             if _rules(reading) != _rules(first):
                 return erased
             nodes = due[max(0, end - _NODES_PER_COMMIT) : end] & reading.scope.members
             nodes = _unneeded(reading, _ended(reading, nodes) | (nodes & old_events))
-            if (count := commit(partial(_erase, reading, nodes)) if nodes else 0) != _OVERTAKEN:
+            if (count := commit(partial(_erase, store, reading, nodes)) if nodes else 0) != _OVERTAKEN:
                 erased += count
                 break
     return erased
@@ -55,11 +55,11 @@ def _rules(reading: Reading) -> BitMap:
 
 def _old(reading: Reading) -> tuple[BitMap, BitMap]:
     """Return what is older than its rule allows, and those of its events that go even while they hold."""
-    store, view, ledger = reading.store, reading.view, reading.store.ledger
+    snapshot, view, ledger = reading.snapshot, reading.view, reading.snapshot.ledger
     rules = {stored.entry.home or 0: stored.content().metadata for stored in ledger.nodes(list(_rules(reading)))}
     old, events, governed = BitMap(), BitMap(), view.erased() | view.tagged(Tag.KIND.of(Kind.ENTITY))
     # Innermost first, since the nearest rule decides.
-    for world in sorted(rules, key=lambda home: -len(store.worlds.at(ledger, home).lineage)):
+    for world in sorted(rules, key=lambda home: -len(snapshot.worlds.at(ledger, home).lineage)):
         nodes = view.tagged(Tag.MEMBER.of(world)) - governed
         governed |= nodes
         if (max_age_us := rules[world]["max_age_us"]) is not None:
@@ -76,20 +76,20 @@ def _old(reading: Reading) -> tuple[BitMap, BitMap]:
 
 def _ended(root: Reading, nodes: BitMap) -> BitMap:
     """A fact that has ended in the root may hold in a world that sees less of its timeline."""
-    store, view, ledger = root.store, root.view, root.store.ledger
+    snapshot, view, ledger = root.snapshot, root.view, root.snapshot.ledger
     hidden, authority = nodes & root.withdrawn.hidden, Authority(root)
     facts = (nodes & view.tagged(Tag.KIND.of(Kind.FACT))) - hidden
     facts &= authority.stale(facts)
     seen_from: dict[int, BitMap] = defaultdict(BitMap)
     is_placed, worlds = len(view.columns["placements"]) > 0, view.tagged(Tag.KIND.of(Kind.WORLD))
     for fact, stored in zip(facts, courteously(ledger.each_node(facts)), strict=True):
-        around = store.worlds.at(ledger, stored.entry.home or 0).lineage
-        for world in set(containers(ledger, root.graph, store.worlds, fact, stored) if is_placed else around):
+        around = snapshot.worlds.at(ledger, stored.entry.home or 0).lineage
+        for world in set(containers(ledger, root.graph, snapshot.worlds, fact, stored) if is_placed else around):
             if world and world in worlds:
                 seen_from[world].add(fact)
     for world, theirs in seen_from.items():
-        wanted = Filter(store.worlds.at(ledger, world).path, valid_at=root.filter.valid_at)
-        facts -= theirs - Authority(Reading(store, wanted, view)).stale(theirs)
+        wanted = Filter(snapshot.worlds.at(ledger, world).path, valid_at=root.filter.valid_at)
+        facts -= theirs - Authority(Reading(snapshot, wanted)).stale(theirs)
     return hidden | facts
 
 
@@ -114,13 +114,13 @@ def _unneeded(reading: Reading, due: BitMap) -> BitMap:
     return due - BitMap(closure([node for node in grounds if node not in going], lambda node: grounds.get(node, ())))
 
 
-def _erase(reading: Reading, nodes: BitMap, draft: Draft) -> int:
+def _erase(store: Store, reading: Reading, nodes: BitMap, draft: Draft) -> int:
     since = (
         entry for commit in draft.commits(reading.known.tx, draft.previous.tx) for entry in commit.decode_entries()
     )
     if any(_could_save(entry, nodes) for entry in since):
         return _OVERTAKEN
-    return Erasure(Writer(reading.store, draft, ()), Cause.TIDIED).run(nodes)
+    return Erasure(Writer(store, draft, ()), Cause.TIDIED).run(nodes)
 
 
 def _could_save(entry: Entry, nodes: BitMap) -> bool:

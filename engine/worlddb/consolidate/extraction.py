@@ -18,6 +18,7 @@ from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading
 from worlddb.requests import Filter
 from worlddb.results import Node
+from worlddb.snapshot import Snapshot
 from worlddb.store import Store
 from worlddb.text.passages import split_passages
 from worlddb.text.tokens import estimate_tokens
@@ -81,10 +82,10 @@ class Extraction:
     def _extract(self, home: int, events: list[int]) -> None:
         store, run = self._store, self._run
         path = store.worlds.at(store.ledger, home).path
-        reading, proposals, dropped = Reading(store, Filter(path, type="fact")), list[list[Write]](), 0
+        reading, proposals, dropped = Reading(store.snapshot(), Filter(path, type="fact")), list[list[Write]](), 0
         for briefing, outcome in run.workers.map("extract", ((b, tuple(b)) for b in _briefings(reading, home, events))):
             proposed, run.outages[_WORK] = result_of(outcome), 0
-            briefing = _unchanged(reading, briefing)
+            briefing = _unchanged(reading, store.snapshot(), briefing)
             for proposal in proposed:
                 try:
                     proposals.append(writes_for(store, path, briefing, proposal))
@@ -95,10 +96,10 @@ class Extraction:
         run.count("extracted", len(events))
 
 
-def _unchanged(before: Reading, briefing: Briefing) -> Briefing:
+def _unchanged(before: Reading, now: Snapshot, briefing: Briefing) -> Briefing:
     """Without the turns that were taken back while the model worked, so that no proposal can rest on them."""
-    ledger = before.store.ledger
-    gone = Reading(before.store, before.filter).withdrawn.hidden - before.withdrawn.hidden
+    ledger = before.snapshot.ledger
+    gone = Reading(now, before.filter).withdrawn.hidden - before.withdrawn.hidden
     if not gone:
         return briefing
     return briefing._replace(
@@ -129,12 +130,12 @@ def _batches(store: Store, events: Iterable[int], most_tokens: float) -> Iterato
 
 def _briefings(reading: Reading, home: int, events: list[int]) -> Iterator[Briefing]:
     """One for a batch, several for a long turn, and none if no fact could come of it."""
-    store = reading.store
-    live = [event for event in events if reading.believes(event) and store.ledger.node(event).body is not None]
+    snapshot = reading.snapshot
+    live = [event for event in events if reading.believes(event) and snapshot.ledger.node(event).body is not None]
     turns = load_nodes(Authority(reading), live)
     if not any(map(is_testimony, turns)):
         return
-    entry = store.ledger.node(home).entry
+    entry = snapshot.ledger.node(home).entry
     world = (entry.home or 0) if entry.kind is Kind.SESSION else home
     context, predicates = earlier_turns(reading, home, live[0]), predicates_in_use(reading, world)
     for part in [turns] if len(turns) > 1 else _parts(turns[0]):

@@ -55,7 +55,7 @@ def run_passes(run: Run) -> Consolidation:
     if not run.is_dry:
         write_cursor(store.ledger, cursor)
         store.uses.save()
-        compose_again(store)
+        compose_again(store.snapshot())
     return Consolidation(**run.counts)
 
 

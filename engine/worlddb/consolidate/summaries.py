@@ -70,7 +70,7 @@ class Summaries:
             fresh = (made - before) | (made & touched) | BitMap(old for job in jobs for old in job.replaces)
 
     def _look(self) -> None:
-        self._reading = Reading(self._store, Filter(self._world.path))
+        self._reading = Reading(self._store.snapshot(), Filter(self._world.path))
         self._authority = Authority(self._reading)
 
     def _level(self, level: int) -> BitMap:
@@ -186,7 +186,7 @@ class Summaries:
                 self.waiting.append(Waiting(BitMap(job.sources), 0))
             else:
                 store, holds = self._store, NodeStatus.HOLDS
-                nodes = (Node(*node_fields(store, store.ledger, each, holds)) for each in courteously(found))
+                nodes = (Node(*node_fields(store.worlds, store.ledger, each, holds)) for each in courteously(found))
                 yield job, [replace(node, text=node.text[:_SOURCE_CHARACTERS]) for node in nodes]
 
     def _put_off(self, job: Job) -> None:
@@ -199,7 +199,7 @@ class Summaries:
     def _commit(self, write: StoreSummaries) -> None:
         if write.jobs:
             self._run.check()
-            write.drop_changed(Authority(Reading(self._store, Filter(self._world.path))))
+            write.drop_changed(Authority(Reading(self._store.snapshot(), Filter(self._world.path))))
             tx = commit(self._store, [write]).tx
             self.commits += [tx] if write.stored else []
         dropped = [*write.dropped, *(job for job, _ in write.jobs if job not in write.stored)]

@@ -52,7 +52,7 @@ def _candidates(store: Store, expires: dict[str, float]) -> BitMap:
     if not (documents := view.tagged(Tag.KIND.of(Kind.DOCUMENT))):
         return documents
     wanted = Filter((), where={"langgraph": "item", "expires": expires}, type="document")
-    return Reading(store, wanted, view).eligible().bitmap & documents
+    return Reading(store.snapshot_of(view), wanted).eligible().bitmap & documents
 
 
 def _erase(store: Store, due: BitMap, draft: Draft) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pyroaring import BitMap
 
+from worlddb.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.read.clashes import Claim, clash
 from worlddb.read.identities import Identity, identity_of, merged_with
@@ -48,10 +49,13 @@ class _Holding(NamedTuple):
     facts: dict[int, Period]
 
 
+_HOLDING, _COVERED = Slot[tuple[_Holding, ShelfLife]](), Slot[_Covered]()
+
+
 class Authority:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        self._ledger = reading.store.ledger
+        self._ledger = reading.snapshot.ledger
         self._timelines: dict[int, Timeline] = {}
         self._subjects: dict[tuple[int, ...], Identity] = {}
         self._periods: dict[tuple[int, ...], list[Period]] = {}
@@ -187,7 +191,7 @@ class Authority:
         is_erased = reading.view.tip.erased and home in reading.view.erased()
         if is_erased and Graph(ledger, reading.view.tip.tx).state(part, Link.TWIN, part):
             return True
-        return is_single(ledger, reading.store.worlds, home, predicate, reading.known.node_count)
+        return is_single(ledger, reading.snapshot.worlds, home, predicate, reading.known.node_count)
 
     def _add_lost_parts(self, subject: Identity, predicate: str, parts: BitMap) -> dict[int, Tip]:
         """Add the parts that erasure took out of sight, since they still end others. Return those that are veiled."""
@@ -214,7 +218,7 @@ class Authority:
         if not BitMap(pair) <= reading.view.tagged(Tag.KIND.of(Kind.FACT)) or clash(*map(self.claim, pair)):
             return False
         tx = max(reading.graph.linked_at(a, Link.CONTRADICTS, b) for a, b in (pair, pair[::-1]))
-        then = Authority(Reading(reading.store, Filter(reading.filter.world, known_at=tx), reading.view))
+        then = Authority(Reading(reading.snapshot, Filter(reading.filter.world, known_at=tx)))
         return clash(*map(then.claim, pair))
 
     def _stands(self, node: int) -> bool:
@@ -230,8 +234,8 @@ class Authority:
     def _holding_on(self, timeline: Timeline) -> _Holding:
         parts, reading = tuple(timeline.parts), self.reading
         if parts not in self._holding:
-            key = ("holding", parts, reading.scope.key)
-            holding, life = reading.store.selections.get(key) or (None, None)
+            key = (parts, reading.scope.key)
+            holding, life = reading.snapshot.caches.get(_HOLDING, key) or (None, None)
             if holding is not None and life is not None and life.covers(reading):
                 self._holding[parts] = holding
             else:
@@ -239,7 +243,9 @@ class Authority:
                 facts = {fact: period for period in periods for fact in self.facts_of([period])}
                 self._holding[parts] = holding = _Holding(periods, facts)
                 if len(facts) >= _CROWDED:
-                    reading.store.selections.put(key, (holding, self._life_of(timeline)), _FACT_BYTES * len(facts))
+                    reading.snapshot.caches.put(
+                        _HOLDING, key, (holding, self._life_of(timeline)), _FACT_BYTES * len(facts)
+                    )
         return self._holding[parts]
 
     def _life_of(self, timeline: Timeline) -> ShelfLife:
@@ -251,9 +257,9 @@ class Authority:
 
     def _covered(self, summary: int) -> _Covered | None:
         """Worked out by the read, so that no way of changing a source can be missed."""
-        reading, cache = self.reading, self.reading.store.selections
-        key = ("covered", summary, reading.scope.key)
-        known: _Covered | None = cache.get(key)
+        reading, cache = self.reading, self.reading.snapshot.caches
+        key = (summary, reading.scope.key)
+        known = cache.get(_COVERED, key)
         if known is not None and known.life.covers(reading):
             return known
         nodes, withdrawn = BitMap(reading.graph.targets(summary, Link.DERIVED_FROM)), reading.withdrawn
@@ -270,7 +276,7 @@ class Authority:
             nodes |= inner.nodes
             lives.append(inner.life)
         covered = _Covered(nodes, ShelfLife.of(reading, withdrawn.since, withdrawn.until).within(lives))
-        cache.put(key, covered, 2 * (len(nodes) + len(covered.life.subjects)))
+        cache.put(_COVERED, key, covered, 2 * (len(nodes) + len(covered.life.subjects)))
         return covered
 
     def _identify(self, value_key: bytes) -> Hashable:

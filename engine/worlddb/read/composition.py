@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 from pyroaring import BitMap
 
+from worlddb.cache import Slot
 from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.space import Space
 from worlddb.index.tags import Tag
@@ -14,7 +15,7 @@ from worlddb.index.withdrawals import last_of_each
 from worlddb.read.pooling import Family, Pooler
 from worlddb.read.selection import Reading
 from worlddb.requests import Filter
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind
 
 # A larger composition would drive all else out of the cache, so it is not kept.
@@ -42,12 +43,16 @@ class Composition:
     placements: int = 0
 
 
+# The second has how many placements it was made from, those in force, and their containers.
+_COMPOSED, _CONTAINED = Slot[Composition](), Slot[tuple[int, Array, BitMap]]()
+
+
 def compose(reading: Reading, space: Space, temperature: float | None) -> Composition:
     """Return the composition of just what the read may see. The space must have vectors."""
-    view, cache = reading.view, reading.store.selections
+    view, cache = reading.view, reading.snapshot.caches
     # Any earlier composition is a sound start. The past has its own only so that it does not displace the present.
-    key = ("composed", space.record, reading.filter.world, temperature, reading.filter.known_at is None)
-    earlier: Composition = cache.get(key) or Composition()
+    key = (space.record, reading.filter.world, temperature, reading.filter.known_at is None)
+    earlier = cache.get(_COMPOSED, key) or Composition()
     members = reading.known_only(reading.scope.members)
     leaves = members - reading.withdrawn.hidden - view.tagged(Tag.KIND.of(Kind.ENTITY))
     structure = reading.known_only(reading.scope.structure)
@@ -68,28 +73,26 @@ def compose(reading: Reading, space: Space, temperature: float | None) -> Compos
         _pool_again(reading, space, composition, _above(view, composition, changed), temperature)
     size = vectors.nbytes + 4 * len(leaves) + _GROUP_BYTES * (len(by_home) + len(placed))
     if size <= KEPT_BYTES_MAX:
-        cache.put(key, composition, size)
+        cache.put(_COMPOSED, key, composition, size)
     return composition
 
 
-def compose_again(store: Store) -> None:
+def compose_again(snapshot: Snapshot) -> None:
     """Bring the compositions that were read lately up to date, so that the next read finds nothing to pool."""
-    for key in store.selections.keys():  # noqa: SIM118 (a copy)
-        if isinstance(key, tuple) and key[0] == "composed" and key[4]:
-            reading = Reading(store, Filter(key[2]))
-            if (space := reading.view.spaces.by_name.get(key[1].name)) and len(space.vectors):
-                compose(reading, space, key[3])
+    for record, world, temperature, is_present in snapshot.caches.keys(_COMPOSED):
+        if is_present and (space := snapshot.view.spaces.by_name.get(record.name)) and len(space.vectors):
+            compose(Reading(snapshot, Filter(world)), space, temperature)
 
 
 def _placed(reading: Reading, earlier: Composition, rows: int, inside: BitMap) -> dict[int, BitMap]:
     if not rows:
         return {}
-    known_rows, links, containers = reading.store.selections.get("contains") or (0, None, _NOTHING)
+    known_rows, links, containers = reading.snapshot.caches.get(_CONTAINED) or (0, None, _NOTHING)
     if links is None or known_rows != rows:
         links = reading.view.columns["placements"].whole()[:rows]
         links = links[links["linked"] & last_of_each(links["container"], links["child"])]
         containers = to_bitmap(links["container"])
-        reading.store.selections.put("contains", (rows, links, containers), links.nbytes)
+        reading.snapshot.caches.put(_CONTAINED, None, (rows, links, containers), links.nbytes)
     containers = containers & inside
     if rows == earlier.placements and containers == BitMap(earlier.placed):
         return earlier.placed
@@ -150,7 +153,7 @@ def _pool_again(
             children.discard(content)
         families[parent] = Family(parent, content, to_ordinals(children))
         order.add(parent, *(children & dirty))
-    pooler = Pooler(reading.store.device, space, to_ordinals(parents), composition.vectors, temperature)
+    pooler = Pooler(reading.snapshot.device, space, to_ordinals(parents), composition.vectors, temperature)
     order.prepare()
     while level := order.get_ready():
         pooler.pool([families[parent] for parent in level])

@@ -12,20 +12,20 @@ from worlddb.read.nodes import node_fields
 from worlddb.read.selection import Reading
 from worlddb.requests import GetDocument, GetVersions
 from worlddb.results import Document
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.errors import NotFound
 
 
-def get_document(store: Store, request: GetDocument) -> Document:
-    reading = Reading(store, request.filter)
+def get_document(snapshot: Snapshot, request: GetDocument) -> Document:
+    reading = Reading(snapshot, request.filter)
     latest = next((each for each in _versions(reading, request.name) if each not in reading.withdrawn.hidden), None)
     if latest is None:
         raise NotFound(f"This very world has no active version of {request.name!r}. Put one, or look in versions.")
     return _load(Authority(reading), latest)
 
 
-def get_versions(store: Store, request: GetVersions) -> list[Document]:
-    authority = Authority(Reading(store, request.filter))
+def get_versions(snapshot: Snapshot, request: GetVersions) -> list[Document]:
+    authority = Authority(Reading(snapshot, request.filter))
     numbers = _versions(authority.reading, request.name)
     return [_load(authority, number) for number in islice(numbers, request.limit)]
 
@@ -33,18 +33,18 @@ def get_versions(store: Store, request: GetVersions) -> list[Document]:
 def _versions(reading: Reading, name: str) -> Iterator[int]:
     """Newest first."""
     if reading.world is not None:
-        numbers = reading.store.ledger.group(reading.world.marks.document(name), newest_first=True)
+        numbers = reading.snapshot.ledger.group(reading.world.marks.document(name), newest_first=True)
         yield from filter(reading.believes, numbers)
 
 
 def _load(authority: Authority, number: int) -> Document:
-    store = authority.reading.store
-    stored = store.ledger.node(number)
+    snapshot = authority.reading.snapshot
+    stored = snapshot.ledger.node(number)
     content = stored.content()
     form, apart = content.value or ("text", content.text)
     value = msgspec.json.decode(content.text) if form == "json" else apart
     fields: tuple[Any, ...] = (
-        *node_fields(store, store.ledger, stored, status_of(authority, number, stored)),
+        *node_fields(snapshot.worlds, snapshot.ledger, stored, status_of(authority, number, stored)),
         content.subject,
         value,
     )

@@ -8,7 +8,7 @@ from worlddb.read.nodes import locate
 from worlddb.read.selection import Reading
 from worlddb.requests import Direction, GetEdges
 from worlddb.results import Edge
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.graph import Graph
 from worlddb_ledger.reader import Reader
 
@@ -16,9 +16,9 @@ from worlddb_ledger.reader import Reader
 SIDES: dict[Direction, tuple[bool, ...]] = {"out": (True,), "in": (False,), "both": (True, False)}
 
 
-def list_edges(store: Store, request: GetEdges) -> list[Edge]:
-    reading = Reading(store, request.filter)
-    return stored_edges(store.ledger, reading.graph, reading.sees, locate(reading, request.id), request)
+def list_edges(snapshot: Snapshot, request: GetEdges) -> list[Edge]:
+    reading = Reading(snapshot, request.filter)
+    return stored_edges(snapshot.ledger, reading.graph, reading.sees, locate(reading, request.id), request)
 
 
 def stored_edges(reader: Reader, graph: Graph, sees: Callable[[int], bool], node: int, request: GetEdges) -> list[Edge]:

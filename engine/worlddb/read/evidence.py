@@ -61,7 +61,7 @@ class EvidenceSets:
         rivals = authority.contradictions(node)
         for drawn in (other for link, other in incoming if link == Link.DERIVED_FROM):
             timeline = authority.timeline_of(drawn)
-            if timeline and not authority.holds(drawn) and reading.store.ledger.node(drawn).start <= reading.time:
+            if timeline and not authority.holds(drawn) and reading.snapshot.ledger.node(drawn).start <= reading.time:
                 piece.outdated = True
                 successors += self._current(timeline)
             elif timeline and timeline.single and authority.holds(drawn):
@@ -77,7 +77,7 @@ class EvidenceSets:
         authority, time = self._authority, self._reading.time
         holds = (period := authority.held(timeline).get(node)) is not None
         if period is None:
-            start = self._reading.store.ledger.node(node).start
+            start = self._reading.snapshot.ledger.node(node).start
             periods = authority.during(timeline, start, start + 1)
             period = next((each for each in periods if node in authority.facts_of([each])), None)
         if period is None:

@@ -17,7 +17,7 @@ from worlddb_ledger.values import entity_in
 
 def entities_of(authority: Authority, node: int) -> list[int]:
     """A fact's subject, and its value if that is an entity."""
-    ledger = authority.reading.store.ledger
+    ledger = authority.reading.snapshot.ledger
     stored = ledger.node(node)
     if not isinstance(stored.entry, FactEntry):
         return []
@@ -52,7 +52,7 @@ def superseded_by(authority: Authority, fact: int) -> list[int]:
     timeline = authority.timeline_of(fact)
     if timeline is None or not timeline.single or not authority.reading.believes(fact):
         return []
-    return _ended_at(authority, timeline, authority.reading.store.ledger.node(fact).start)
+    return _ended_at(authority, timeline, authority.reading.snapshot.ledger.node(fact).start)
 
 
 def successors(authority: Authority, fact: int) -> list[int]:
@@ -64,7 +64,7 @@ def successors(authority: Authority, fact: int) -> list[int]:
     def has_ended(start: tuple[int, int]) -> bool:
         return fact not in authority.facts_of(timeline.holding(start[0]))
 
-    after = authority.reading.store.ledger.node(fact).start
+    after = authority.reading.snapshot.ledger.node(fact).start
     later = _starts_from(authority, timeline, after + 1)
     starts: list[tuple[int, int]] = []
     while more := list(islice(later, len(starts) + 1)):
@@ -87,7 +87,7 @@ def _ended_at(authority: Authority, timeline: Timeline, start: int) -> list[int]
 def _starts_from(authority: Authority, timeline: Timeline, time: int) -> Iterator[tuple[int, int]]:
     """Yield (start, fact), earliest first."""
     reading = authority.reading
-    source = reading.store.ledger.source
+    source = reading.snapshot.ledger.source
     runs = (source.scan(Family.TABLES, STARTS + pack(part), pack_time(time)) for part in timeline.parts)
     for suffix, _ in heapq.merge(*runs):
         fact = unpack(suffix[8:])

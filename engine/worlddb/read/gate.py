@@ -101,7 +101,7 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals, ruled_out: Array | N
 
 def cosine_scale(pool: Pool) -> Scale | None:
     """None if the pool has no cosines that mean something by themselves."""
-    embedding = pool.reading.store.embedding_of(pool.reading.view)
+    embedding = pool.reading.snapshot.embedding
     is_embedded = "vectors" in pool.lanes and embedding.has_model and pool.question.is_in_text_space
     return scale_of(embedding) if is_embedded else None
 
@@ -141,7 +141,5 @@ def _other_speaker(pool: Pool, fused: Scores) -> float:
 
 def _cosines_without(pool: Pool, names: set[str]) -> Scores:
     reading, question = pool.reading, pool.question
-    (vector,) = reading.store.embedding_of(reading.view).queries(
-        [without_names(names | set(question.speakers), question.text)]
-    )
-    return score_vectors(reading.store.kernels, question.space, pool.layout.nodes, vector)
+    (vector,) = reading.snapshot.embedding.queries([without_names(names | set(question.speakers), question.text)])
+    return score_vectors(reading.snapshot.kernels, question.space, pool.layout.nodes, vector)

@@ -40,7 +40,7 @@ def nearest_saved(wanted: Wanted) -> tuple[Ordinals, Array] | None:
 
 
 def _search(batch: Sequence[Wanted]) -> list[tuple[Ordinals, Array]] | None:
-    device, space = batch[0].reading.store.device, batch[0].space
+    device, space = batch[0].reading.snapshot.device, batch[0].space
     searched = sum(len(each.eligible.bitmap) for each in batch)
     # Only for unit rows does half precision have a known error.
     if not space.saved_rows or space.record.metric != "cosine":

@@ -71,7 +71,7 @@ class Hops:
         for each in self.closure([node], lambda old: () if self.shows(old) else self._versions(old, later=True)):
             if self.shows(each):
                 found.append(each)
-            elif isinstance(entry := reading.store.ledger.node(each).entry, FactEntry):
+            elif isinstance(entry := reading.snapshot.ledger.node(each).entry, FactEntry):
                 timeline = authority.timeline_with(entry.timeline)
                 if timeline.single and each not in reading.withdrawn.retracted:
                     found += authority.facts_of(authority.holding(timeline))
@@ -184,7 +184,7 @@ class Hops:
             return [other] if self.shows(other) else []
         # A handler is never given an erased node.
         others = [other] if reading.sees(other) else self.standing_for(other)
-        if name not in LINKS and (handler := reading.store.edge_types.find(reading.filter.world, name)):
+        if name not in LINKS and (handler := reading.snapshot.edge_types.find(reading.filter.world, name)):
             edges = (((node, each) if outgoing else (each, node), each) for each in others)
             others = [end for edge, reached in edges for end in handler.rewrite(reading, *edge, reached)]
         return [end for each in others for end in self.standing_for(each)]
@@ -192,7 +192,7 @@ class Hops:
     def _abroad(self, node: int) -> list[int]:
         """Nothing stands in for a foreign node: that would show what was never referred to."""
         is_withdrawn = node in self.reading.withdrawn.hidden and not self._shows_all
-        is_erased = self.reading.store.ledger.node(node).body is None
+        is_erased = self.reading.snapshot.ledger.node(node).body is None
         return [node] if self._has_happened(node) and not is_withdrawn and not is_erased else []
 
     def _voices(self, node: int) -> Iterable[int]:

@@ -37,7 +37,7 @@ def identities_keyed(reading: Reading, key: str, folded_name: str | None = None)
     numbers = list((bearers & reading.scope.members) | (bearers & reading.scope.structure)) if bearers else []
     entities = {
         stored.entry.about or number
-        for number, stored in zip(numbers, reading.store.ledger.nodes(numbers), strict=True)
+        for number, stored in zip(numbers, reading.snapshot.ledger.nodes(numbers), strict=True)
         if number < reading.known.node_count and stored.body is not None
         if folded_name is None or fold_name(stored.content().text) == folded_name
     }
@@ -45,14 +45,14 @@ def identities_keyed(reading: Reading, key: str, folded_name: str | None = None)
 
 
 def names_of(reading: Reading, entity: int) -> list[str]:
-    ledger = reading.store.ledger
+    ledger = reading.snapshot.ledger
     stored = ledger.node(entity)
-    home = reading.store.worlds.at(ledger, stored.entry.home or 0)
+    home = reading.snapshot.worlds.at(ledger, stored.entry.home or 0)
     return [stored.content().text, *(each.text for each in aliases_of(ledger, home, entity, reading.known.node_count))]
 
 
 def load_entity(reading: Reading, entity: int) -> Entity:
-    ledger = reading.store.ledger
+    ledger = reading.snapshot.ledger
     stored = ledger.node(entity)
-    home = reading.store.worlds.at(ledger, stored.entry.home or 0)
+    home = reading.snapshot.worlds.at(ledger, stored.entry.home or 0)
     return Entity(stored.entry.id.hex(), stored.content().text, kind_of(ledger, home, entity, reading.known.node_count))

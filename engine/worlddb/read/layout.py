@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
+from worlddb.cache import Slot
 from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.space import Space
 from worlddb.index.traits import Voice
@@ -107,19 +108,21 @@ class Layout:
         return vectors
 
 
+_LAYOUTS = Slot[tuple[Eligible, Layout]]()
+
+
 def scope_layout(reading: Reading, eligible: Eligible, whole: bool) -> Layout:
     """All of a small scope, or an even sample of a large one."""
-    key, view = ("layout", id(eligible), reading.view.generation), reading.view
-    _, layout = reading.store.selections.get(key) or (None, None)
+    key, view = (id(eligible), reading.view.generation), reading.view
+    _, layout = reading.snapshot.caches.get(_LAYOUTS, key) or (None, None)
     if layout is None:
         nodes = eligible.nodes if whole else eligible.nodes[:: max(len(eligible.nodes) // _SAMPLE, 1)].copy()
         layout = Layout(view, nodes, Conversations(reading, eligible.bitmap))
-        dimensions = reading.store.embedding_of(view).record.dimensions or 0
+        dimensions = reading.snapshot.embedding.record.dimensions or 0
         # The set is kept beside it, so that its id cannot pass to another.
         size_bytes = len(nodes) * (8 * dimensions + 160) + 10 * len(eligible.nodes)
-        reading.store.selections.put(key, (eligible, layout), size_bytes)
-    found: Layout = layout
-    return found
+        reading.snapshot.caches.put(_LAYOUTS, key, (eligible, layout), size_bytes)
+    return layout
 
 
 def partial_layout(

@@ -10,13 +10,13 @@ from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading
 from worlddb.requests import Count, List, ListWorlds
 from worlddb.results import Page
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 
 
-def count(store: Store, request: Count) -> int:
-    reading = Reading(store, request.filter)
+def count(snapshot: Snapshot, request: Count) -> int:
+    reading = Reading(snapshot, request.filter)
     nodes = reading.eligible().bitmap
     if request.filter.include_superseded:
         return len(nodes)
@@ -24,11 +24,11 @@ def count(store: Store, request: Count) -> int:
     return len(nodes - Authority(reading).stale(nodes & doubtful))
 
 
-def list_page(store: Store, request: List) -> Page:
+def list_page(snapshot: Snapshot, request: List) -> Page:
     """The cursor is the id of the last node shown, so writes between pages skip nothing and repeat nothing."""
-    reading = Reading(store, request.filter)
+    reading = Reading(snapshot, request.filter)
     nodes, authority = reading.eligible().bitmap, Authority(reading)
-    last = None if request.cursor is None else store.ledger.number_of(bytes.fromhex(request.cursor))
+    last = None if request.cursor is None else snapshot.ledger.number_of(bytes.fromhex(request.cursor))
     if request.cursor is not None and (last is None or not reading.latest().has_seen(last)):
         raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
     numbers: list[int] = []
@@ -55,16 +55,16 @@ def _next(reading: Reading, request: List, nodes: BitMap, last: int | None) -> l
     return [nodes[place] for place in places[:count]]
 
 
-def list_worlds(store: Store, request: ListWorlds) -> list[str]:
-    reading = Reading(store, request.filter)
+def list_worlds(snapshot: Snapshot, request: ListWorlds) -> list[str]:
+    reading = Reading(snapshot, request.filter)
     if reading.world is None:
         return []
     numbers = to_ordinals(reading.known_only(reading.scope.structure) & reading.view.tagged(Tag.KIND.of(Kind.WORLD)))
     numbers = numbers[reading.view.columns["traits"].take(numbers)["home"] == reading.world.number]
     if request.name is not None:
         if (
-            last := store.worlds.find(store.ledger, (*reading.world.path, request.name), reading.known.node_count)
+            last := snapshot.worlds.find(snapshot.ledger, (*reading.world.path, request.name), reading.known.node_count)
         ) is None:
             raise InvalidInput("The cursor names no world in this one. Start again without it.")
         numbers = numbers[numbers > last.number]
-    return [stored.content().text for stored in store.ledger.nodes(numbers[: request.limit].tolist())]
+    return [stored.content().text for stored in snapshot.ledger.nodes(numbers[: request.limit].tolist())]

@@ -5,27 +5,27 @@ from worlddb.read.identities import load_entity
 from worlddb.read.selection import Reading
 from worlddb.requests import ListMerges
 from worlddb.results import Merge, MergeStatus
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind, Link
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
 
 
-def list_merges(store: Store, request: ListMerges) -> list[Merge]:
-    reading = Reading(store, request.filter)
+def list_merges(snapshot: Snapshot, request: ListMerges) -> list[Merge]:
+    reading = Reading(snapshot, request.filter)
     numbers = reading.known_only(reading.view.tagged(Tag.KIND.of(Kind.PROPOSAL)) & reading.scope.structure)
     if request.cursor is not None:
-        if (last := store.ledger.number_of(bytes.fromhex(request.cursor))) is None or last not in numbers:
+        if (last := snapshot.ledger.number_of(bytes.fromhex(request.cursor))) is None or last not in numbers:
             raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
         numbers = numbers[numbers.rank(last) :]
     merges: list[Merge] = []
-    for stored in store.ledger.each_node(numbers):
+    for stored in snapshot.ledger.each_node(numbers):
         if len(merges) == request.limit:
             break
         if stored.body is None:
             continue
         about = stored.content().metadata
-        source, target = (store.ledger.number_of(bytes.fromhex(about[end])) or 0 for end in ("source", "target"))
+        source, target = (snapshot.ledger.number_of(bytes.fromhex(about[end])) or 0 for end in ("source", "target"))
         status = _status(reading.graph, source, target)
         if request.status in (None, status) and reading.believes(source) and reading.believes(target):
             ends = load_entity(reading, source), load_entity(reading, target)

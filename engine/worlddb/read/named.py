@@ -56,7 +56,7 @@ def facts_about(reading: Reading, identities: Sequence[Identity]) -> BitMap:
 
 def timelines_asked(authority: Authority, named: list[Named], text: str) -> list[Timeline]:
     """Those whose subject the question names, with every word of the predicate. The fullest match wins."""
-    ledger, asked = authority.reading.store.ledger, set(terms(text))
+    ledger, asked = authority.reading.snapshot.ledger, set(terms(text))
     timelines = []
     for subject in (each.identities[0] for each in named if len(each.identities) == 1):
         stored = ledger.nodes(list(authority.timeline_parts(subject)))

@@ -8,7 +8,7 @@ from worlddb_ledger.records import Stored, could_correct
 
 def status_of(authority: Authority, number: int, stored: Stored) -> NodeStatus:
     reading, entry = authority.reading, stored.entry
-    withdrawn, ledger = reading.withdrawn, reading.store.ledger
+    withdrawn, ledger = reading.withdrawn, reading.snapshot.ledger
     if number not in withdrawn.hidden and (entry.kind not in (Kind.FACT, Kind.SUMMARY) or authority.holds(number)):
         return NodeStatus.HOLDS
     successors = ledger.nodes(list(reading.graph.sources(number, Link.SUPERSEDES)))
@@ -30,7 +30,7 @@ def _fact_status(authority: Authority, number: int, stored: Stored, entry: FactE
     """From a few rows, since a timeline may be too long to read for one fact."""
     reading, timeline = authority.reading, authority.timeline_with(entry.timeline)
     until = reading.time if entry.valid_to is None else min(reading.time, entry.valid_to)
-    if any(stored.start < at.us <= until for at in reading.store.ledger.retirements(number, reading.known.tx)):
+    if any(stored.start < at.us <= until for at in reading.snapshot.ledger.retirements(number, reading.known.tx)):
         return NodeStatus.RETIRED
     last = timeline.last_start(until) if timeline.single and entry.valid_to is None else None
     is_followed = last is not None and last.start > stored.start

@@ -13,7 +13,7 @@ from worlddb.read.node_status import status_of
 from worlddb.read.selection import Reading
 from worlddb.requests import Get, GetByKey, GetByPrefix, Vectors
 from worlddb.results import Entity, Fact, FactValue, Node, NodeStatus, NodeWithVectors
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Link
 from worlddb_ledger.errors import InvalidInput, NotFound
 from worlddb_ledger.identities import kind_of
@@ -22,10 +22,11 @@ from worlddb_ledger.reader import Reader
 from worlddb_ledger.records import Content, Stored, could_correct
 from worlddb_ledger.values import Value, entity_in
 from worlddb_ledger.vectors import read_attachments, served_spaces
+from worlddb_ledger.worlds import Worlds
 
 
 def node_fields(
-    store: Store, reader: Reader, stored: Stored, status: NodeStatus, node_count: int = FOREVER
+    worlds: Worlds, reader: Reader, stored: Stored, status: NodeStatus, node_count: int = FOREVER
 ) -> tuple[Any, ...]:
     """The fields of `Node`, in order, as they were when the store had `node_count` nodes."""
     content, entry = stored.content(), stored.entry
@@ -34,7 +35,7 @@ def node_fields(
         entry.id.hex(),
         content.type,
         content.text,
-        show_path(store.worlds.at(reader, entry.home or 0).path),
+        show_path(worlds.at(reader, entry.home or 0).path),
         content.session,
         content.speaker,
         content.role,
@@ -42,15 +43,17 @@ def node_fields(
         Moment(stored.recorded_at).to_datetime(),
         content.key,
         content.metadata,
-        None if content.predicate is None else _fact(store, reader, stored, content, node_count),
+        None if content.predicate is None else _fact(worlds, reader, stored, content, node_count),
         status,
     )
 
 
 def load_fields(authority: Authority, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
-    store, known = authority.reading.store, authority.reading.known
-    for number, stored in zip(numbers, store.ledger.each_node(numbers), strict=True):
-        yield node_fields(store, store.ledger, stored, status_of(authority, number, stored), known.node_count)
+    snapshot, known = authority.reading.snapshot, authority.reading.known
+    for number, stored in zip(numbers, snapshot.ledger.each_node(numbers), strict=True):
+        yield node_fields(
+            snapshot.worlds, snapshot.ledger, stored, status_of(authority, number, stored), known.node_count
+        )
 
 
 def load_nodes(authority: Authority, numbers: Sequence[int]) -> list[Node]:
@@ -59,23 +62,23 @@ def load_nodes(authority: Authority, numbers: Sequence[int]) -> list[Node]:
 
 def locate(reading: Reading, node_id: str) -> int:
     """A foreign node is `NotFound`, just as a missing one is."""
-    number = reading.store.ledger.number_of(bytes.fromhex(node_id))
+    number = reading.snapshot.ledger.number_of(bytes.fromhex(node_id))
     if number is None or not reading.sees(number):
         raise NotFound(f"There is no node {node_id} in this world. Check the id and the world's path.")
     return number
 
 
-def get(store: Store, request: Get) -> Node:
-    reading = Reading(store, request.filter)
+def get(snapshot: Snapshot, request: Get) -> Node:
+    reading = Reading(snapshot, request.filter)
     return _used(reading, locate(reading, request.id), request.with_vectors)
 
 
-def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
+def get_by_prefix(snapshot: Snapshot, request: GetByPrefix) -> Node:
     """Only this world's ids count, so another's cannot make a prefix ambiguous."""
-    reading = Reading(store, request.filter)
+    reading = Reading(snapshot, request.filter)
     if not re.fullmatch("[0-9a-f]{4,64}", prefix := request.prefix.lower()):
         raise InvalidInput(f"An id's prefix is 4 to 64 hexadecimal digits, not {request.prefix[:80]!r}.")
-    numbers = [number for number in store.ledger.numbers_by_prefix(prefix) if reading.sees(number)]
+    numbers = [number for number in snapshot.ledger.numbers_by_prefix(prefix) if reading.sees(number)]
     if len(numbers) > 1:
         raise InvalidInput(f"{len(numbers)} memories have ids that begin {prefix}. Give more of the id.")
     if not numbers:
@@ -83,9 +86,9 @@ def get_by_prefix(store: Store, request: GetByPrefix) -> Node:
     return _used(reading, numbers[0], request.with_vectors)
 
 
-def get_by_key(store: Store, request: GetByKey) -> Node:
-    reading = Reading(store, request.filter)
-    number = reading.world and store.ledger.find(reading.world.marks.key(request.key, 0))
+def get_by_key(snapshot: Snapshot, request: GetByKey) -> Node:
+    reading = Reading(snapshot, request.filter)
+    number = reading.world and snapshot.ledger.find(reading.world.marks.key(request.key, 0))
     if not isinstance(number, int) or number >= reading.known.node_count:
         raise NotFound(f"This very world has no key {request.key!r}. Look in the world that it was written to.")
     if not reading.sees(number := _current_version(reading, number)):
@@ -95,7 +98,7 @@ def get_by_key(store: Store, request: GetByKey) -> Node:
 
 def _current_version(reading: Reading, number: int) -> int:
     """A retracted amendment has given its place back, and so is no longer linked to what it replaced."""
-    ledger = reading.store.ledger
+    ledger = reading.snapshot.ledger
     while number in reading.withdrawn.amended or number in reading.withdrawn.retracted:
         old = ledger.node(number)
         later = [each for each in reading.graph.sources(number, Link.SUPERSEDES) if each > number]
@@ -106,9 +109,9 @@ def _current_version(reading: Reading, number: int) -> int:
 
 
 def _used(reading: Reading, number: int, with_vectors: bool) -> Node:
-    reading.store.uses.note([number])
+    reading.snapshot.uses.note([number])
     # Before the node, which raises if it is erased by now. Its vectors would be zeros.
-    vectors = _vectors(reading.store.ledger, number) if with_vectors else None
+    vectors = _vectors(reading.snapshot.ledger, number) if with_vectors else None
     (fields,) = load_fields(Authority(reading), [number])
     node = Node(*fields)
     return node if vectors is None else NodeWithVectors(**asdict(node), vectors=vectors)
@@ -124,11 +127,11 @@ def _vectors(reader: Reader, number: int) -> dict[str, Vectors]:
             return {name: own[0] if len(own) == 1 else own for name, own in rows.items()}
 
 
-def _fact(store: Store, reader: Reader, stored: Stored, content: Content, node_count: int) -> Fact:
+def _fact(worlds: Worlds, reader: Reader, stored: Stored, content: Content, node_count: int) -> Fact:
     value: FactValue
     if (number := entity_in(stored.value_key)) is not None:
         entity = reader.node(number)
-        home = store.worlds.at(reader, entity.entry.home or 0)
+        home = worlds.at(reader, entity.entry.home or 0)
         value = Entity(entity.entry.id.hex(), entity.content().text, kind_of(reader, home, number, node_count))
     else:
         value = Value(*content.value or ("plain", "")).literal()

@@ -31,7 +31,7 @@ def check_meant_for_metadata(reading: "Reading", where: dict[str, Any]) -> None:
     for field, operand in _clauses(where):
         if field in _INSTEAD and (nodes := reading.known_only(reading.scope.members)):
             is_meant = _has_own(reading, nodes, field, list(_names(operand)))
-            if is_meant and not Indexed(reading.store.ledger, reading.view).within([field_range(field)], nodes):
+            if is_meant and not Indexed(reading.snapshot.ledger, reading.view).within([field_range(field)], nodes):
                 raise InvalidInput(
                     f"where selects by metadata, and no node in this world has {field!r} there. "
                     f"For a node's own {field}, use {_INSTEAD[field]}."
@@ -40,7 +40,7 @@ def check_meant_for_metadata(reading: "Reading", where: dict[str, Any]) -> None:
 
 def _has_own(reading: "Reading", nodes: BitMap, field: str, names: list[str]) -> bool:
     """Metadata often has these names too, and a filter on it must not fail just because none is stored yet."""
-    ledger, world = reading.store.ledger, reading.world
+    ledger, world = reading.snapshot.ledger, reading.world
     if field in _TAGS:
         tags = reading.view.tags_in_use([_TAGS[field].named(name) for name in names])
         return any(reading.view.tagged(tag).intersect(nodes) for tag in tags)

@@ -119,7 +119,7 @@ class Packer:
             return None
         if (first := self._stands_for.get(piece.node)) is None:
             return node.recorded_at
-        return Moment(self._reading.store.ledger.node(first).recorded_at).to_datetime()
+        return Moment(self._reading.snapshot.ledger.node(first).recorded_at).to_datetime()
 
     def _laid_out(self) -> str:
         def place(line: _Line) -> tuple[bool, datetime, int]:

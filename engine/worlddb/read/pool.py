@@ -48,7 +48,7 @@ class Pool:
     @cached_property
     def counts(self) -> Array:
         """How often each term is in each node, a row for each term."""
-        return self.reading.store.kernels.count_terms(self.postings, self.layout.nodes, len(self.question.terms))
+        return self.reading.snapshot.kernels.count_terms(self.postings, self.layout.nodes, len(self.question.terms))
 
     @cached_property
     def rarity(self) -> Array:
@@ -66,7 +66,7 @@ class Pool:
 def gather(
     reading: Reading, eligible: Eligible, question: Question, signs: dict[str, Signs], k: int, plan: str
 ) -> Pool:
-    kernels, view, nodes, vector = reading.store.kernels, reading.view, eligible.nodes, question.vector
+    kernels, view, nodes, vector = reading.snapshot.kernels, reading.view, eligible.nodes, question.vector
     space = question.space
     postings = find_postings(view, eligible, question.terms) if question.terms else []
     positions, scores, frequencies = score_words(reading, eligible, postings, len(question.terms))

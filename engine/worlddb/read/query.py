@@ -30,7 +30,7 @@ from worlddb.requests import (
     Traverse,
 )
 from worlddb.results import Edge, Subgraph
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind, Link
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import ABOUT, LINKS
@@ -38,17 +38,15 @@ from worlddb_ledger.graph import ABOUT, LINKS
 _DEEPENING = 4
 
 
-def run_query(store: Store, request: RunQuery) -> Subgraph:
-    return _Run(store, request).run()
+def run_query(snapshot: Snapshot, request: RunQuery) -> Subgraph:
+    return _Run(snapshot, request).run()
 
 
 class _Run:
-    def __init__(self, store: Store, request: RunQuery) -> None:
-        self._store, self._request, self._effort = store, request, Effort()
-        reading = Reading(store, request.filter)
-        self._outer = (
-            Reading(store, replace(request.filter, world=request.within), reading.view) if request.within else None
-        )
+    def __init__(self, snapshot: Snapshot, request: RunQuery) -> None:
+        self._snapshot, self._request, self._effort = snapshot, request, Effort()
+        reading = Reading(snapshot, request.filter)
+        self._outer = Reading(snapshot, replace(request.filter, world=request.within)) if request.within else None
         self._hops = Hops(reading, self._effort, self._outer)
         self._edges: dict[Triple, None] = {}
         self._ways: list[tuple[Hops, Traverse]] = []
@@ -146,8 +144,8 @@ class _Run:
                 self._hops = self._entered(hops, step)
                 return filter(self._hops.reading.sees, nodes)
             case EnterNodes():
-                view, tx = hops.reading.view, hops.reading.known.tx
-                insides = (Scope(self._store, view, node, tx).members for node in filter(hops.reading.sees, nodes))
+                tx = hops.reading.known.tx
+                insides = (Scope(self._snapshot, node, tx).members for node in filter(hops.reading.sees, nodes))
                 return filter(hops.shows, _distinct(chain.from_iterable(insides)))
             case PreferSummaries():
                 self._summaries_stand_alone = True
@@ -157,7 +155,7 @@ class _Run:
                 return self._first(list(islice(nodes, max(step.count + 1, self._request.max_nodes))), step.count)
 
     def _entered(self, hops: Hops, step: EnterWorld) -> Hops:
-        inner = Reading(self._store, replace(hops.reading.filter, world=step.world), hops.reading.view)
+        inner = Reading(self._snapshot, replace(hops.reading.filter, world=step.world))
         return Hops(inner, self._effort, self._outer)
 
     def _first(self, nodes: Iterable[int], count: int) -> list[int]:
@@ -189,7 +187,7 @@ class _Run:
     def _check_types(self, reading: Reading, step: Traverse) -> None:
         """A misspelt type would otherwise look like a node with no such edges."""
         for name in set(step.types or ()) - {*LINKS, ABOUT} - self._effort.types_met:
-            if self._store.edge_types.find(reading.filter.world, name) is None:
+            if self._snapshot.edge_types.find(reading.filter.world, name) is None:
                 stored = reading.view.tagged(Tag.KIND.of(Kind.EDGE_TYPE)) & reading.scope.structure
                 if name not in map(reading.graph.type_named_by, stored):
                     known = ", ".join([*LINKS, ABOUT])

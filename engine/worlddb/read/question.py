@@ -66,13 +66,13 @@ def check_lanes(lanes: tuple[str, ...] | None) -> tuple[str, ...]:
 
 def space_asked(reading: Reading, name: str, vectors: Vectors | None) -> Space:
     """Raises unless there is such a space, and the vectors fit it."""
-    embedding, space = reading.store.embedding_of(reading.view), reading.view.spaces.by_name.get(name)
+    embedding, space = reading.snapshot.embedding, reading.view.spaces.by_name.get(name)
     if name == DEFAULT:
         space = space or Space.empty(embedding.record.space)
     elif vectors is None:
         raise InvalidInput(f"The embedder makes no vectors for the space {name!r}. Give one, or leave space out.")
     elif space is None:
-        if (record := read_spaces(reading.store.ledger).get(name)) is None:
+        if (record := read_spaces(reading.snapshot.ledger).get(name)) is None:
             raise InvalidInput(f"There is no vector space {name!r}. Check its name, or call db.define_space first.")
         space = Space.empty(record)
     if vectors is not None:
@@ -106,7 +106,7 @@ def read_questions(
         for question, vector in zip(questions, vectors, strict=True):
             question.vector, question.is_vector_given = vector, True
     elif "vectors" in lanes and embed:
-        embed_questions(reading.store.embedding_of(reading.view), questions)
+        embed_questions(reading.snapshot.embedding, questions)
     return questions
 
 

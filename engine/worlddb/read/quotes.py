@@ -40,7 +40,7 @@ def _passages(reading: Reading, node: int, text: str) -> tuple[list[tuple[int, i
     """As they were embedded, with their vectors, where they were."""
     space = reading.view.spaces.default
     if space is not None and space.spans.take(np.array([node]))[0, 1] > 1:
-        (found,) = read_attachments(reading.store.ledger, space.record, [node])
+        (found,) = read_attachments(reading.snapshot.ledger, space.record, [node])
         if found is not None:
             return list(map(tuple, found.passages.tolist())), found.vectors
     return split_passages(text), None

@@ -46,13 +46,13 @@ def rank(
 ) -> Ranking:
     """A single lane keeps its own scores, unless the caller needs the `pooled` candidates."""
     reading = authority.reading
-    kernels, view, plan = reading.store.kernels, reading.view, plan_of(order, question.space)
+    kernels, view, plan = reading.snapshot.kernels, reading.view, plan_of(order, question.space)
     signs = find_signs(authority, eligible, question) if question.text else {}
     in_context = (
         order.fusion == "context" and question.is_fused and view.tagged(Tag.TURN.of(0)).intersect(eligible.bitmap)
     )
-    reranker = reading.store.reranker if order.rerank and question.text else None
-    half_life_us = order.half_life_us or reading.store.half_life_us
+    reranker = reading.snapshot.reranker if order.rerank and question.text else None
+    half_life_us = order.half_life_us or reading.snapshot.half_life_us
     if not (pooled or signs or in_context or reranker or half_life_us):
         if not question.terms and question.vector is not None:
             return Ranking(*nearest(Wanted(reading, eligible, question.space, question.vector, k), plan))
@@ -118,10 +118,10 @@ def _by_rank(pool: Pool) -> Scores:
 def _rerank(pool: Pool, fused: Scores, reranker: Reranker, unit: float) -> None:
     """Raise the best scores in place, so that they stay above all that the reranker did not read."""
     reading, question = pool.reading, pool.question
-    if not len(best := reading.store.kernels.top_k(fused, _RERANKED)):
+    if not len(best := reading.snapshot.kernels.top_k(fused, _RERANKED)):
         return
     numbers, passages = pool.layout.nodes[best].tolist(), []
-    for number, stored in zip(numbers, reading.store.ledger.nodes(numbers), strict=True):
+    for number, stored in zip(numbers, reading.snapshot.ledger.nodes(numbers), strict=True):
         content = stored.content()
         quote = best_passage(reading, question, number, content.text)
         passages.append(f"{content.speaker}: {quote}" if content.speaker else quote)
@@ -131,12 +131,12 @@ def _rerank(pool: Pool, fused: Scores, reranker: Reranker, unit: float) -> None:
 
 def _prefer_recent(pool: Pool, fused: Scores, half_life_us: int, k: int, unit: float) -> None:
     """Halve the odds of the best candidates for each half-life of their age, in place, and drop the rest."""
-    store = pool.reading.store
-    if not len(best := store.kernels.top_k(fused, max(k, _AGED))):
+    snapshot = pool.reading.snapshot
+    if not len(best := snapshot.kernels.top_k(fused, max(k, _AGED))):
         return
     numbers = pool.layout.nodes[best].tolist()
-    uses, last_used = np.array(store.uses.of(numbers)).T
-    starts = np.maximum([stored.start for stored in store.ledger.nodes(numbers)], last_used)
+    uses, last_used = np.array(snapshot.uses.of(numbers)).T
+    starts = np.maximum([stored.start for stored in snapshot.ledger.nodes(numbers)], last_used)
     # A use makes a memory young again, and each doubling of its uses adds to its half-life.
     ages = np.maximum(pool.question.asked_at - starts, 0) / (half_life_us * (1 + np.log2(1 + uses)))
     scores = fused[best] + unit * math.log(2) * (ages.min() - ages)

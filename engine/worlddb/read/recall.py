@@ -22,7 +22,7 @@ from worlddb.read.stated import conflict_on_dates, stated_facts
 from worlddb.read.trace import Trace
 from worlddb.requests import Ask
 from worlddb.results import Evidence, Reason, Recall, Status
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb.text.names import mentions
 from worlddb.text.tokens import estimate_tokens
 
@@ -47,8 +47,8 @@ class _Refusal(Exception):
         self.reason, self.conflicts, self.omitted = reason, conflicts or [], omitted
 
 
-def recall(store: Store, request: Ask) -> Recall:
-    reading = Reading(store, request.filter)
+def recall(snapshot: Snapshot, request: Ask) -> Recall:
+    reading = Reading(snapshot, request.filter)
     trace, count = Trace(reading), request.count_tokens or estimate_tokens
     try:
         (evidence, text, tokens), omitted = _answer(Authority(reading), request, trace, count)
@@ -105,7 +105,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
     omitted = _fill(packer, EvidenceSets(authority), asked, relevant, ranking, ranking.pool, trace)
     if not (pack := packer.finish()).evidence:
         raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
-    reading.store.uses.note(asked[:_USED])
+    reading.snapshot.uses.note(asked[:_USED])
     return pack, omitted
 
 

@@ -9,15 +9,15 @@ from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.selection import Reading
 from worlddb.requests import GetIdentity
 from worlddb.results import Entity, Identity, Reason
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb.text.names import name_key
 from worlddb_ledger.entries import Kind, Link
 from worlddb_ledger.errors import InvalidInput, NotFound
 
 
-def identity(store: Store, request: GetIdentity) -> Identity:
+def identity(snapshot: Snapshot, request: GetIdentity) -> Identity:
     """The cursor is the id of the last node shown, so writes between pages skip nothing and repeat nothing."""
-    reading = Reading(store, request.filter)
+    reading = Reading(snapshot, request.filter)
     view, entities = reading.view, _entities(reading, request.subject)
     names = list(dict.fromkeys(name for entity in entities for name in names_of(reading, entity)))
     nodes = BitMap().union(
@@ -57,7 +57,7 @@ def _entities(reading: Reading, subject: str | Entity) -> tuple[int, ...]:
 
 
 def _cursor(reading: Reading, cursor: str) -> int:
-    number = reading.store.ledger.number_of(bytes.fromhex(cursor))
+    number = reading.snapshot.ledger.number_of(bytes.fromhex(cursor))
     if number is None or not reading.latest().has_seen(number):
         raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
     return number

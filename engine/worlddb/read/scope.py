@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from pyroaring import BitMap
 
+from worlddb.cache import Slot
 from worlddb.index.arrays import Array, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.view import View
 from worlddb.index.withdrawals import last_of_each
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind
 
 
@@ -26,14 +26,19 @@ class _Placed(NamedTuple):
 _NOTHING_PLACED = _Placed(0, [], BitMap(), 0)
 
 
+_PLACED = Slot[_Placed]()
+# Each with the bitmaps that it was made from, which stay the same objects for as long as it holds.
+_GATHERED, _UNERASED = Slot[tuple[list[BitMap], BitMap]](), Slot[tuple[BitMap, int, BitMap]]()
+
+
 class Scope:
     """Its bitmaps may hold nodes from after `tx`, and stay the same objects until they grow. Never change them."""
 
-    def __init__(self, store: Store, view: View, world: int | None, tx: int, outside: tuple[int, ...] = ()) -> None:
+    def __init__(self, snapshot: Snapshot, world: int | None, tx: int, outside: tuple[int, ...] = ()) -> None:
         """`outside` are inner worlds to leave out."""
-        self._store, self._view, self._world, self._outside = store, view, world, outside
+        self._snapshot, self._view, self._world, self._outside = snapshot, snapshot.view, world, outside
         self.key = (world, outside)
-        self._placed = None if world is None else self._find_placed(world, view.rows_until("placements", tx))
+        self._placed = None if world is None else self._find_placed(world, self._view.rows_until("placements", tx))
         self.members = self._without_erased(Tag.MEMBER)
 
     @property
@@ -46,11 +51,11 @@ class Scope:
         nodes = self._gather(tag)
         if not self._view.tip.erased or not (count := nodes.intersection_cardinality(erased := self._view.erased())):
             return nodes
-        key = ("unerased", tag, self.key)
-        earlier, earlier_count, rest = self._store.selections.get(key) or (None, 0, None)
+        key = (tag, self.key)
+        earlier, earlier_count, rest = self._snapshot.caches.get(_UNERASED, key) or (None, 0, None)
         if rest is None or earlier is not nodes or earlier_count != count:
             rest = nodes - erased
-            self._store.selections.put(key, (nodes, count, rest), 2 * len(nodes))
+            self._snapshot.caches.put(_UNERASED, key, (nodes, count, rest), 2 * len(nodes))
         return rest
 
     def _gather(self, tag: Tag) -> BitMap:
@@ -61,18 +66,18 @@ class Scope:
         placed = self._placed or _NOTHING_PLACED._replace(worlds=[self._world])
         inside, outside = ([self._view.tagged(tag.of(each)) for each in own] for own in (placed.worlds, self._outside))
         key, parts = (tag, self.key), [*inside, *outside, placed.nodes]
-        earlier, nodes = self._store.selections.get(key) or ([], None)
+        earlier, nodes = self._snapshot.caches.get(_GATHERED, key) or ([], None)
         if nodes is None or list(map(id, earlier)) != list(map(id, parts)):
             nodes = BitMap.union(*inside, placed.nodes if tag is Tag.MEMBER else BitMap(placed.worlds[1:]))
             nodes -= BitMap(self._outside).union(*outside)
-            self._store.selections.put(key, (parts, nodes), 2 * len(nodes))
+            self._snapshot.caches.put(_GATHERED, key, (parts, nodes), 2 * len(nodes))
         return nodes
 
     def _find_placed(self, world: int, rows: int) -> _Placed | None:
         if not rows:
             return None
-        key, column = ("placed", world), self._view.columns["placements"]
-        placed: _Placed | None = self._store.selections.get(key)
+        column = self._view.columns["placements"]
+        placed = self._snapshot.caches.get(_PLACED, world)
         if placed is not None and placed.erased != self._view.tip.erased:
             placed = None
         if placed is None or placed.rows != rows:
@@ -84,7 +89,7 @@ class Scope:
                 placed = placed._replace(rows=rows)
             else:
                 placed = self._follow(world, rows)
-            self._store.selections.put(key, placed, 2 * len(placed.nodes))
+            self._snapshot.caches.put(_PLACED, world, placed, 2 * len(placed.nodes))
         return placed if placed.nodes or len(placed.worlds) > 1 else None
 
     def _concerns(self, placed: _Placed, placements: Array) -> bool:

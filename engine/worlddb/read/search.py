@@ -12,11 +12,11 @@ from worlddb.read.nodes import load_fields
 from worlddb.read.pool import CANDIDATES, WHOLE_SCOPE_NODES
 from worlddb.read.question import Question, check_lanes, embed_questions, read_questions
 from worlddb.read.ranking import Ranking, rank
-from worlddb.read.selection import Eligible, Reading, view_for
+from worlddb.read.selection import Eligible, Reading
 from worlddb.read.vector_lane import Scores
 from worlddb.requests import Order, Search, SearchAcross
 from worlddb.results import Hit
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 
@@ -33,7 +33,7 @@ class _Job(NamedTuple):
     def wanted(self) -> Wanted | None:
         """What `run` will ask of the vector lane, if a GPU could answer it."""
         order, question, k = self.request.order, self.question, self.request.k
-        is_pooled = bool(question.text or order.half_life_us or self.authority.reading.store.half_life_us)
+        is_pooled = bool(question.text or order.half_life_us or self.authority.reading.snapshot.half_life_us)
         too_few = WHOLE_SCOPE_NODES if is_pooled else 0
         if question.vector is None or order.plan not in GPU_PLANS or len(self.eligible.bitmap) <= too_few:
             return None
@@ -47,18 +47,17 @@ class _Job(NamedTuple):
         return load_hits(self.authority, ranking)
 
 
-def search(store: Store, request: Search) -> list[list[Hit]]:
-    return search_across(store, SearchAcross([request]))
+def search(snapshot: Snapshot, request: Search) -> list[list[Hit]]:
+    return search_across(snapshot, SearchAcross([request]))
 
 
-def search_across(store: Store, request: SearchAcross) -> list[list[Hit]]:
+def search_across(snapshot: Snapshot, request: SearchAcross) -> list[list[Hit]]:
     """Every query's hits, in order. All are embedded in one call, and large scans share the cores."""
-    view = view_for(store, [each.filter for each in request.searches])
-    embedding = store.embedding_of(view)
+    embedding = snapshot.embedding
     jobs: list[_Job] = []
     unembedded: list[Question] = []
     for each in request.searches:
-        reading, lanes = Reading(store, each.filter, view), check_lanes(each.lanes)
+        reading, lanes = Reading(snapshot, each.filter), check_lanes(each.lanes)
         _check_queries(embedding, each, lanes)
         authority, eligible = Authority(reading), reading.eligible(entities=False)
         questions = read_questions(
@@ -68,7 +67,7 @@ def search_across(store: Store, request: SearchAcross) -> list[list[Hit]]:
         if "vectors" in lanes and eligible.bitmap:
             unembedded += questions
     embed_questions(embedding, unembedded)
-    if len(jobs) > 1 and store.device.problem is None:
+    if len(jobs) > 1 and snapshot.device.problem is None:
         search_ahead([wanted for job in jobs if (wanted := job.wanted())])
     if len(jobs) > 1 and sum(len(job.eligible.bitmap) for job in jobs) >= _THREADS_FROM_NODES * len(jobs):
         with ThreadPoolExecutor(min(len(jobs), usable_cores()), "worlddb-search") as threads:

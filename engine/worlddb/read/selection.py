@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
+from worlddb.cache import Slot
 from worlddb.index.arrays import Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.times import dated_within
@@ -18,13 +19,13 @@ from worlddb.read.own_fields import check_meant_for_metadata
 from worlddb.read.scope import Scope
 from worlddb.read.where import Indexed, parse_where
 from worlddb.requests import Filter
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_kernels import Scope as NodeSet
 from worlddb_ledger.containment import containers
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.graph import Graph
-from worlddb_ledger.moments import BEGINNING, Moment
+from worlddb_ledger.moments import Moment
 from worlddb_ledger.records import Tip
 from worlddb_ledger.worlds import Place
 
@@ -58,17 +59,21 @@ class Eligible:
         return self._lengths
 
 
-class Reading:
-    """One read's fixed point of view: a world, a view of the projections, and a moment on each time axis."""
+# A set is kept with the members that it was chosen from, and those that were taken out.
+_ELIGIBLE, _WITHDRAWN = Slot[tuple[BitMap, BitMap, Eligible]](), Slot[Withdrawn]()
 
-    def __init__(self, store: Store, wanted: Filter, view: View | None = None) -> None:
-        self.store, self.filter = store, wanted
+
+class Reading:
+    """One read's fixed point of view: a world in a snapshot, and a moment on each time axis."""
+
+    def __init__(self, snapshot: Snapshot, wanted: Filter) -> None:
+        self.snapshot, self.filter = snapshot, wanted
         self._condition = None if wanted.where is None else parse_where(wanted.where)
-        self.view = view or view_for(store, [wanted])
-        self.known = _known_tip(store, self.view.tip, wanted.known_at)
-        self.world: Place | None = store.worlds.find(store.ledger, wanted.world, self.known.node_count)
-        self.scope = Scope(store, self.view, self.world and self.world.number, self.known.tx, self._outside())
-        self.graph = Graph(store.ledger, self.known.tx)
+        self.view = snapshot.view
+        self.known = _known_tip(snapshot, self.view.tip, wanted.known_at)
+        self.world: Place | None = snapshot.worlds.find(snapshot.ledger, wanted.world, self.known.node_count)
+        self.scope = Scope(snapshot, self.world and self.world.number, self.known.tx, self._outside())
+        self.graph = Graph(snapshot.ledger, self.known.tx)
         self.identities: dict[int, tuple[int, ...]] = {}
         # What a GPU found for this read as part of a batch, by the ids of the eligible set and the query.
         self.found_ahead: dict[tuple[int, int], Any] = {}
@@ -78,14 +83,14 @@ class Reading:
     def latest(self) -> "Reading":
         """The same world, with all that is known now."""
         wanted = Filter(self.filter.world, outside=self.filter.outside)
-        return self if self.filter.known_at is None else Reading(self.store, wanted, self.view)
+        return self if self.filter.known_at is None else Reading(self.snapshot, wanted)
 
     def has_seen(self, number: int) -> bool:
         """Whether the node is in sight, or was until it was erased."""
         if number not in self.view.erased():
             return self.sees(number)
-        ledger = self.store.ledger
-        around = containers(ledger, self.graph, self.store.worlds, number, ledger.node(number))
+        ledger = self.snapshot.ledger
+        around = containers(ledger, self.graph, self.snapshot.worlds, number, ledger.node(number))
         return self.world is not None and self.world.number in around
 
     def sees(self, number: int) -> bool:
@@ -97,7 +102,7 @@ class Reading:
 
     def mentioning(self, tags: Iterable[int], among: BitMap) -> BitMap:
         """Those of the nodes whose text mentions any of these names or dates."""
-        return self.view.mentions.find(self.store.ledger, tags, among)
+        return self.view.mentions.find(self.snapshot.ledger, tags, among)
 
     def named_by(self, keys: Iterable[str], among: BitMap) -> BitMap:
         """Those of the nodes that are said by someone of one of these names, or mention one."""
@@ -120,10 +125,12 @@ class Reading:
         key = (self.scope.key, cutoff, where, wanted.valid_at, wanted.since, wanted.until, named, entities, summaries)
         hidden = self.withdrawn.hidden
         removed = hidden & members if hidden and not wanted.include_superseded else _NOTHING_WITHDRAWN.hidden
-        earlier_members, earlier_removed, eligible = self.store.selections.get(key) or (None, None, None)
+        earlier_members, earlier_removed, eligible = self.snapshot.caches.get(_ELIGIBLE, key) or (None, None, None)
         if eligible is None or earlier_members is not members or earlier_removed != removed:
             eligible = Eligible(self._narrowed(members - removed if removed else members, entities, summaries))
-            self.store.selections.put(key, (members, removed, eligible), 10 * len(eligible.bitmap) + len(where or b""))
+            self.snapshot.caches.put(
+                _ELIGIBLE, key, (members, removed, eligible), 10 * len(eligible.bitmap) + len(where or b"")
+            )
         return eligible
 
     def passing(
@@ -134,7 +141,7 @@ class Reading:
             nodes = dated_within(self.view, nodes, since and since.us, until and until.us)
         if where is not None:
             condition = self._condition if where is self.filter.where else None
-            nodes = (condition or parse_where(where))(Indexed(self.store.ledger, self.view), nodes)
+            nodes = (condition or parse_where(where))(Indexed(self.snapshot.ledger, self.view), nodes)
             check_meant_for_metadata(self, where)
         return nodes
 
@@ -155,8 +162,8 @@ class Reading:
         return nodes
 
     def _outside(self) -> tuple[int, ...]:
-        store, paths = self.store, ((*self.filter.world, name) for name in self.filter.outside)
-        found = (store.worlds.find(store.ledger, path, self.view.tip.node_count) for path in paths)
+        snapshot, paths = self.snapshot, ((*self.filter.world, name) for name in self.filter.outside)
+        found = (snapshot.worlds.find(snapshot.ledger, path, self.view.tip.node_count) for path in paths)
         return tuple(world.number for world in found if world is not None)
 
     def _valid_time(self) -> int:
@@ -166,14 +173,14 @@ class Reading:
         if isinstance(known_at, Moment):
             return known_at.us
         recorded_at = self.known.recorded_at or 0
-        return recorded_at if known_at is not None else max(recorded_at, self.store.ledger.clock_us())
+        return recorded_at if known_at is not None else max(recorded_at, self.snapshot.ledger.clock_us())
 
     def _withdrawn(self) -> Withdrawn:
         rows = self.view.rows_until("endings", self.known.tx)
         if not rows:
             return _NOTHING_WITHDRAWN
-        key, column = ("withdrawn", self.filter.known_at, self.filter.valid_at), self.view.columns["endings"]
-        earlier: Withdrawn = self.store.selections.get(key) or _NOTHING_WITHDRAWN
+        key, column = (self.filter.known_at, self.filter.valid_at), self.view.columns["endings"]
+        earlier = self.snapshot.caches.get(_WITHDRAWN, key) or _NOTHING_WITHDRAWN
         if earlier.rows > rows or not earlier.since <= self.time < earlier.until:
             earlier = _NOTHING_WITHDRAWN
         if earlier.rows == rows:
@@ -181,23 +188,15 @@ class Reading:
         if (column.take(np.arange(earlier.rows, rows))["kind"] == Ending.END_WITHDRAWN).any():
             earlier = _NOTHING_WITHDRAWN
         withdrawn = fold_endings(earlier, column.take(np.arange(earlier.rows, rows)), self.time)
-        self.store.selections.put(key, withdrawn, 2 * len(withdrawn.hidden))
+        self.snapshot.caches.put(_WITHDRAWN, key, withdrawn, 2 * len(withdrawn.hidden))
         return withdrawn
 
 
-def view_for(store: Store, filters: list[Filter]) -> View:
-    """A commit under way may be recorded before a `known_at` that is just past, so such a read waits for it."""
-    times = [each.known_at.us for each in filters if isinstance(each.known_at, Moment)]
-    if times and not store.ledger.read_only and max(times) > (store.tip().recorded_at or BEGINNING):
-        store.commit(lambda _: None)
-    return store.view()
-
-
-def _known_tip(store: Store, latest: Tip, known_at: int | Moment | None) -> Tip:
+def _known_tip(snapshot: Snapshot, latest: Tip, known_at: int | Moment | None) -> Tip:
     if known_at is None:
         return latest
     if isinstance(known_at, Moment):
-        return store.ledger.tip_at(known_at.us, latest.tx)
+        return snapshot.ledger.tip_at(known_at.us, latest.tx)
     if known_at > latest.tx:
         raise InvalidInput(f"known_at is tx {known_at}, and the last commit is {latest.tx}. Use a past tx, or a time.")
-    return store.ledger.tip(known_at)
+    return snapshot.ledger.tip(known_at)

@@ -12,7 +12,7 @@ from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.selection import Reading
 from worlddb.requests import GetHistory, GetState
 from worlddb.results import Entity, Evidence, FactValue, Period, Reason, State, Status
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger import periods
 from worlddb_ledger.errors import InvalidInput
 from worlddb_ledger.moments import FOREVER, Moment
@@ -20,8 +20,8 @@ from worlddb_ledger.records import Stored
 from worlddb_ledger.values import Value
 
 
-def state(store: Store, request: GetState) -> State:
-    reading = Reading(store, request.filter)
+def state(snapshot: Snapshot, request: GetState) -> State:
+    reading = Reading(snapshot, request.filter)
     subjects = _subjects(reading, request.subject)
     if len(subjects) != 1:
         return _refuse(Reason.AMBIGUOUS_ENTITY if subjects else Reason.NO_EVIDENCE)
@@ -42,8 +42,8 @@ def state(store: Store, request: GetState) -> State:
     return State(Status.SUPPORTED, None, [value for _, value, _ in held], as_evidence(authority, evidence), [])
 
 
-def history(store: Store, request: GetHistory) -> list[Period]:
-    reading = Reading(store, request.filter)
+def history(snapshot: Snapshot, request: GetHistory) -> list[Period]:
+    reading = Reading(snapshot, request.filter)
     subjects = _subjects(reading, request.subject)
     if len(subjects) > 1:
         raise InvalidInput(
@@ -55,15 +55,15 @@ def history(store: Store, request: GetHistory) -> list[Period]:
 
 
 def describe_periods(reading: Reading, found: list[periods.Period]) -> list[Period]:
-    store = reading.store
-    facts = [store.ledger.nodes([stretch.assertion.fact for stretch in period.stretches]) for period in found]
+    snapshot = reading.snapshot
+    facts = [snapshot.ledger.nodes([stretch.assertion.fact for stretch in period.stretches]) for period in found]
     offsets = _offsets(chain.from_iterable(facts))
     shown = []
     for period, own in zip(found, facts, strict=True):
         given = ChainMap(_offsets(own), offsets)
         if period.end != FOREVER and period.end not in given:
             for each in period.stretches:
-                given.update(store.ledger.retirements(each.assertion.fact, reading.known.tx))
+                given.update(snapshot.ledger.retirements(each.assertion.fact, reading.known.tx))
         start = Moment(period.start, given.get(period.start, 0)).to_datetime()
         end = None if period.end == FOREVER else Moment(period.end, given.get(period.end, 0)).to_datetime()
         shown.append(Period(_value(reading, period), start, end, [stored.entry.id.hex() for stored in own]))
@@ -85,7 +85,7 @@ def _subjects(reading: Reading, subject: str | Entity) -> list[Identity]:
 
 def _value(reading: Reading, period: periods.Period) -> FactValue:
     """Of equal values written differently, such as 1 and 1.0, the same one is shown whatever order they came in."""
-    ledger = reading.store.ledger
+    ledger = reading.snapshot.ledger
     first = [stretch.assertion.fact for stretch in period.stretches if stretch.assertion.start == period.start]
     value = min((Value(*stored.content().value or ("plain", "")) for stored in ledger.nodes(first)), key=repr)
     return (

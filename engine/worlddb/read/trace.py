@@ -24,7 +24,7 @@ class Trace:
 
     def note_lanes(self, pool: Pool) -> None:
         for lane, scores in pool.lanes.items():
-            best = self._reading.store.kernels.top_k(scores, _SHOWN_BY_LANE)
+            best = self._reading.snapshot.kernels.top_k(scores, _SHOWN_BY_LANE)
             best = best if lane == "vectors" else best[scores[best] > 0]
             self.parts["lanes"][lane] = self.scored(pool.layout.nodes[best], scores[best])
 
@@ -36,5 +36,5 @@ class Trace:
 
     def _id(self, node: int) -> str:
         if node not in self._ids:
-            self._ids[node] = self._reading.store.ledger.node(node).entry.id.hex()
+            self._ids[node] = self._reading.snapshot.ledger.node(node).entry.id.hex()
         return self._ids[node]

@@ -61,7 +61,7 @@ def nearest(wanted: Wanted, plan: str) -> tuple[Ordinals, Scores]:
     if covered < len(nodes):
         newer, newer_scores = _nearest_unindexed(wanted, nodes[covered:], plan)
         found, scores = np.concatenate([found, newer]), np.concatenate([scores, newer_scores])
-    best = wanted.reading.store.kernels.top_k(scores, wanted.k)
+    best = wanted.reading.snapshot.kernels.top_k(scores, wanted.k)
     return found[best], scores[best]
 
 
@@ -81,7 +81,7 @@ def plan_of(order: Order, space: Space) -> str:
 
 def _index_for(reading: Reading, space: Space, plan: str) -> Ann | None:
     if plan in _INDEX_PLANS:
-        return reading.store.index.forced_ann(space, "ivf" if plan == "ivf" else "hnsw")
+        return reading.snapshot.forced_ann(space, "ivf" if plan == "ivf" else "hnsw")
     return space.anns.get("ivf") if plan == "auto" else None
 
 
@@ -91,7 +91,7 @@ def _proposed(wanted: Wanted, ann: Ann, nodes: Ordinals, plan: str) -> tuple[Ord
     The search is widened until the proposals themselves show that little can have been missed.
     """
     reading, _, space, query, k = wanted
-    setting, device = choose_setting(plan, ann.coverage, len(nodes), k), reading.store.device
+    setting, device = choose_setting(plan, ann.coverage, len(nodes), k), reading.snapshot.device
     if setting is None or not has_faiss():
         return None
     if plan == "ivf" and device.choice == "cuda" and ann is space.anns.get("ivf") and device.for_faiss():
@@ -107,7 +107,7 @@ def _proposed(wanted: Wanted, ann: Ann, nodes: Ordinals, plan: str) -> tuple[Ord
         found, places = found[is_kept], places[is_kept]
         if not is_enough(setting, len(found), k):
             return None
-        scores = score_vectors(reading.store.kernels, space, found, query)
+        scores = score_vectors(reading.snapshot.kernels, space, found, query)
         best, order = np.sort(scores)[-max(k, JUDGED_MIN) :].tolist(), places.argsort()
         is_deep = owners[-1] < 0 or is_deep_enough(scores[order], estimates[places[order]], estimates[-1], best[0])
         needed = proposer.effort_needed(query, best[-k])
@@ -121,7 +121,7 @@ def _proposed(wanted: Wanted, ann: Ann, nodes: Ordinals, plan: str) -> tuple[Ord
 
 def _nearest_unindexed(wanted: Wanted, nodes: Ordinals, plan: str) -> tuple[Ordinals, Scores]:
     reading, _, space, query, k = wanted
-    kernels, (saved, recent) = reading.store.kernels, _split(space, nodes)
+    kernels, (saved, recent) = reading.snapshot.kernels, _split(space, nodes)
     if space.codes is None or not uses_codes(plan, len(saved), len(query), k):
         scores = score_vectors(kernels, space, nodes, query)
         best = kernels.top_k(scores, k)
@@ -141,7 +141,7 @@ def _with_recent(wanted: Wanted, found: Ordinals, scores: Scores, recent: Ordina
     """The best of the saved nodes that were found, and of those in the tail."""
     if not len(recent):
         return found, scores
-    kernels = wanted.reading.store.kernels
+    kernels = wanted.reading.snapshot.kernels
     scores = np.concatenate([scores, score_vectors(kernels, wanted.space, recent, wanted.query)])
     best = kernels.top_k(scores, wanted.k)
     return np.concatenate([found, recent])[best], scores[best]

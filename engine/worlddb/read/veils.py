@@ -10,7 +10,7 @@ from worlddb_ledger.records import Tip
 
 def has_veils(reading: Reading) -> bool:
     """Whether an erased container was in the world."""
-    view, cache = reading.view, reading.store.selections
+    view, cache = reading.view, reading.snapshot.selections
     if not view.tip.erased or not (rows := view.rows_until("placements", reading.known.tx)):
         return False
     key, state = ("veils", reading.scope.key), (rows, view.tip.erased)
@@ -26,7 +26,7 @@ def last_shown(reading: Reading, number: int) -> Tip | None:
     """The commit that erased the last container to show the node here. What was written after it never showed."""
     if reading.world is None or not has_veils(reading):
         return None
-    ledger, worlds, world = reading.store.ledger, reading.store.worlds, reading.world.number
+    ledger, worlds, world = reading.snapshot.ledger, reading.snapshot.worlds, reading.world.number
     now, stored = Graph(ledger, reading.view.tip.tx), ledger.node(number)
 
     def erased_at(container: int) -> int:

@@ -20,4 +20,4 @@ def find_postings(view: View, eligible: Eligible, terms: list[str]) -> list[Post
 
 def score_words(reading: Reading, eligible: Eligible, postings: list[Postings], terms: int) -> Matches:
     lengths, mean_length = eligible.lengths(reading.view)
-    return reading.store.kernels.bm25(postings, eligible.nodes, lengths, mean_length, np.ones(terms, np.float32))
+    return reading.snapshot.kernels.bm25(postings, eligible.nodes, lengths, mean_length, np.ones(terms, np.float32))

@@ -10,13 +10,13 @@ from worlddb.read.question import read_questions, space_asked
 from worlddb.read.selection import Eligible, Reading
 from worlddb.requests import SearchWorlds
 from worlddb.results import WorldHit
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 
 
-def search_worlds(store: Store, request: SearchWorlds) -> list[WorldHit]:
-    reading = Reading(store, request.filter)
+def search_worlds(snapshot: Snapshot, request: SearchWorlds) -> list[WorldHit]:
+    reading = Reading(snapshot, request.filter)
     space = space_asked(reading, request.space, request.vector)
     if space.record.metric != "cosine":
         raise InvalidInput(
@@ -24,7 +24,7 @@ def search_worlds(store: Store, request: SearchWorlds) -> list[WorldHit]:
         )
     if request.vector is None and request.query is None:
         raise InvalidInput("There is nothing to search for. Give a query or a vector.")
-    if request.vector is None and not store.embedding_of(reading.view).has_model:
+    if request.vector is None and not snapshot.embedding.has_model:
         raise InvalidInput("This store has no embedder, so search_worlds needs a vector from you.")
     if not len(space.vectors):
         return []
@@ -39,14 +39,14 @@ def search_worlds(store: Store, request: SearchWorlds) -> list[WorldHit]:
     places = to_ordinals(composition.places)
     rows = to_ordinals(composition.parents).searchsorted(places)
     spans = np.stack([rows, np.take(composition.vectors.any(axis=1), rows)], axis=1).astype(np.uint32)
-    scores = store.kernels.scan(composition.vectors, spans, np.arange(len(rows), dtype=np.uint32), question.vector)
-    best = store.kernels.top_k(scores, request.k)
-    return [_hit(store, *each) for each in zip(places[best].tolist(), scores[best].tolist(), strict=True)]
+    scores = snapshot.kernels.scan(composition.vectors, spans, np.arange(len(rows), dtype=np.uint32), question.vector)
+    best = snapshot.kernels.top_k(scores, request.k)
+    return [_hit(snapshot, *each) for each in zip(places[best].tolist(), scores[best].tolist(), strict=True)]
 
 
-def _hit(store: Store, place: int, score: float) -> WorldHit:
-    stored = store.ledger.node(place)
+def _hit(snapshot: Snapshot, place: int, score: float) -> WorldHit:
+    stored = snapshot.ledger.node(place)
     # Read for a world too: if it was erased meanwhile, this raises and the read begins again.
     name = stored.content().text
-    path = show_path(store.worlds.at(store.ledger, place).path)
+    path = show_path(snapshot.worlds.at(snapshot.ledger, place).path)
     return WorldHit(path, name if stored.entry.kind is Kind.SESSION else None, score)

@@ -11,10 +11,10 @@ from worlddb.consolidate.workers import LocalWorkers, Models, Workers
 from worlddb.jobs.scheduler import Stopped
 from worlddb.models.embedders import Embedder, make_embedder, pin_of
 from worlddb.models.objects import name_of
-from worlddb.read.status import stats
 from worlddb.requests import Consolidate, GetStats
 from worlddb.store import Store
 from worlddb.upkeep.reembed import is_embedded_by, reembed_with
+from worlddb.upkeep.stats import stats
 from worlddb_ledger.errors import Unavailable
 
 

@@ -13,7 +13,7 @@ from worlddb.read.nodes import load_nodes
 from worlddb.read.selection import Reading
 from worlddb.requests import Filter, GetChanges, InspectCommits
 from worlddb.results import Node
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import (
     MEMORIES,
     REGISTERED_LINKS,
@@ -63,14 +63,14 @@ class Commit(Struct, frozen=True):
     changes: list[Change]
 
 
-def changes(store: Store, request: GetChanges) -> list[Commit]:
-    authority = Authority(Reading(store, Filter(())))
+def changes(snapshot: Snapshot, request: GetChanges) -> list[Commit]:
+    authority = Authority(Reading(snapshot, Filter(())))
     last = authority.reading.known.tx
     if request.since > last:
         raise InvalidInput(f"since is {request.since}, and the last commit is {last}. Pass a tx of this store.")
     page: list[Commit] = []
     count = characters = 0
-    for commit in store.ledger.commits(request.since, min(last, request.since + _PAGE_COMMITS)):
+    for commit in snapshot.ledger.commits(request.since, min(last, request.since + _PAGE_COMMITS)):
         found = [change for entry in commit.decode_entries() if (change := _describe(authority, entry)) is not None]
         page.append(Commit(commit.tx, Moment(commit.recorded_at).to_datetime(), found))
         count += len(found)
@@ -80,13 +80,13 @@ def changes(store: Store, request: GetChanges) -> list[Commit]:
     return page
 
 
-def inspect_commits(store: Store, request: InspectCommits) -> list[dict[str, Any]]:
+def inspect_commits(snapshot: Snapshot, request: InspectCommits) -> list[dict[str, Any]]:
     """Newest first, each with its head, what it added, and its first few changes."""
-    authority = Authority(Reading(store, Filter(())))
+    authority = Authority(Reading(snapshot, Filter(())))
     last = min(authority.reading.known.tx, FOREVER if request.tx is None else request.tx)
     page, read = [], 0
     for tx in range(last, max(0, last - _INSPECTED_COMMITS), -1):
-        commit = store.ledger.commit(tx)
+        commit = snapshot.ledger.commit(tx)
         entries = commit.decode_entries()
         added = Counter(each.kind for each in entries if isinstance(each, NodeEntry) and each.kind in MEMORIES)
         first = list(islice(filter(None, (_describe(authority, entry) for entry in entries)), _INSPECTED_CHANGES + 1))
@@ -94,7 +94,7 @@ def inspect_commits(store: Store, request: InspectCommits) -> list[dict[str, Any
             {
                 "commit": Commit(tx, Moment(commit.recorded_at).to_datetime(), first[:_INSPECTED_CHANGES]),
                 "is_cut": len(first) > _INSPECTED_CHANGES,
-                "root": store.ledger.root(tx).hex(),
+                "root": snapshot.ledger.root(tx).hex(),
                 "added": {kind.name.lower(): count for kind, count in added.items()},
             }
         )
@@ -105,7 +105,7 @@ def inspect_commits(store: Store, request: InspectCommits) -> list[dict[str, Any
 
 def _describe(authority: Authority, entry: Entry) -> Change | None:
     """The end that a `supersedes` edge brings is told by the edge, and work owed to an extractor is not told."""
-    ledger = authority.reading.store.ledger
+    ledger = authority.reading.snapshot.ledger
     match entry:
         case NodeEntry():
             return _change(authority, "added", ledger.number_of(entry.id) or 0, None)
@@ -124,24 +124,24 @@ def _describe(authority: Authority, entry: Entry) -> Change | None:
 
 
 def _change(authority: Authority, kind: str, number: int, details: dict[str, Any] | None) -> Change | None:
-    store = authority.reading.store
-    stored = store.ledger.node(number)
+    snapshot = authority.reading.snapshot
+    stored = snapshot.ledger.node(number)
     entry = stored.entry
     if entry.kind in _UNSHOWN:
         return None
     node = load_nodes(authority, [number])[0] if entry.kind in MEMORIES and stored.body is not None else None
-    details = _details(store, stored) if details is None else details
-    return Change(kind, entry.kind.name.lower(), entry.id.hex(), _world(store, number, stored), node, details)
+    details = _details(snapshot, stored) if details is None else details
+    return Change(kind, entry.kind.name.lower(), entry.id.hex(), _world(snapshot, number, stored), node, details)
 
 
-def _world(store: Store, number: int, stored: Stored) -> str | tuple[str, ...] | None:
+def _world(snapshot: Snapshot, number: int, stored: Stored) -> str | tuple[str, ...] | None:
     while stored.entry.kind is not Kind.WORLD:
         number = stored.entry.home or 0
-        stored = store.ledger.node(number)
-    return None if stored.body is None else show_path(store.worlds.at(store.ledger, number).path)
+        stored = snapshot.ledger.node(number)
+    return None if stored.body is None else show_path(snapshot.worlds.at(snapshot.ledger, number).path)
 
 
-def _details(store: Store, stored: Stored) -> dict[str, Any]:
+def _details(snapshot: Snapshot, stored: Stored) -> dict[str, Any]:
     """What a new node says that no `Node` holds."""
     if stored.body is None or stored.entry.kind in (Kind.EVENT, Kind.FACT, Kind.SUMMARY, Kind.WORLD):
         return {}
@@ -154,7 +154,7 @@ def _details(store: Store, stored: Stored) -> dict[str, Any]:
         case Kind.ENTITY:
             return {"kind": content.kind}
         case Kind.ALIAS:
-            entity = store.ledger.node(stored.entry.about or 0).entry.id.hex()
+            entity = snapshot.ledger.node(stored.entry.about or 0).entry.id.hex()
             return {"entity": entity, "name": content.text, "kind": content.kind}
         case Kind.DEFINITION:
             return {"predicate": content.text, "single": content.value == ("plain", True)}

@@ -70,7 +70,7 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
 
     @lru_cache(maxsize=2)
     def authority_at(tx: int | None) -> Authority:
-        return Authority(Reading(store, Filter(request.world, known_at=tx), view))
+        return Authority(Reading(store.snapshot_of(view), Filter(request.world, known_at=tx)))
 
     def is_supported(node: int, tx: int | None) -> bool:
         return not authority_at(tx).reading.sees(node) or authority_at(tx).support(node).is_complete

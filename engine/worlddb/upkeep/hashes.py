@@ -31,7 +31,7 @@ def world_hash(store: Store, request: GetWorldHash) -> str:
             if world is None:
                 return TREE.fold([]).hex()
             if (root := seal.root(world.number, tip.tx)) is not None:
-                outer = [] if view is None else outer_definitions(store, view, world.number)
+                outer = [] if view is None else outer_definitions(store.snapshot_of(view), world.number)
                 return blake3(b"\x02" + root + b"".join(outer)).hexdigest()
     raise Unavailable("The owner saved its hashes during each attempt to read them. Try again.")
 

@@ -7,27 +7,33 @@ from collections import defaultdict
 
 from pyroaring import BitMap
 
+from worlddb.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
 from worlddb.read.scope import Scope
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import FactEntry, Kind
 
 # By predicate, then by home: the number and the id of the latest definition.
 _Definitions = dict[str, dict[int, tuple[int, bytes]]]
 
 
-def outer_definitions(store: Store, view: View, world: int) -> list[bytes]:
+# Each with the nodes that it was made from.
+_DEFINITIONS, _PLACED_TIMELINES = Slot[tuple[BitMap, _Definitions]](), Slot[tuple[BitMap, BitMap]]()
+
+
+def outer_definitions(snapshot: Snapshot, world: int) -> list[bytes]:
     """Their ids, in order."""
+    view = snapshot.view
     if not (numbers := _of_kind(view, view.tagged(Tag.KIND.of(Kind.DEFINITION)) - view.erased(), Kind.DEFINITION)):
         return []
-    scope = Scope(store, view, world, view.tip.tx)
+    scope = Scope(snapshot, world, view.tip.tx)
     structure = scope.structure
     if numbers <= structure:
         return []
-    timelines = _of_kind(view, structure, Kind.TIMELINE) | _placed_timelines(store, view, world, scope)
+    timelines = _of_kind(view, structure, Kind.TIMELINE) | _placed_timelines(snapshot, view, world, scope)
     found = []
-    for predicate, homes in _read_definitions(store, numbers).items() if timelines else ():
+    for predicate, homes in _read_definitions(snapshot, numbers).items() if timelines else ():
         ungoverned = timelines & view.tagged(Tag.PREDICATE.named(predicate))
         # A world is numbered after those around it, so the nearest definition comes first.
         for home in sorted(homes, reverse=True) if ungoverned else ():
@@ -44,29 +50,29 @@ def _of_kind(view: View, nodes: BitMap, kind: Kind) -> BitMap:
     return chosen
 
 
-def _placed_timelines(store: Store, view: View, world: int, scope: Scope) -> BitMap:
+def _placed_timelines(snapshot: Snapshot, view: View, world: int, scope: Scope) -> BitMap:
     """Those of the facts that were placed here without their worlds."""
     facts = _of_kind(view, scope.members, Kind.FACT) - view.tagged(Tag.MEMBER.of(world))
     for placed in _of_kind(view, scope.structure - view.tagged(Tag.STRUCTURE.of(world)), Kind.WORLD):
         if not facts:
             break
         facts -= view.tagged(Tag.MEMBER.of(placed))
-    earlier, timelines = store.selections.get(("placed timelines", world)) or (BitMap(), BitMap())
+    earlier, timelines = snapshot.caches.get(_PLACED_TIMELINES, world) or (BitMap(), BitMap())
     if earlier != facts:
         kept, fresh = (timelines, facts - earlier) if earlier <= facts else (BitMap(), facts)
-        entries = (store.ledger.node(number).entry for number in fresh)
+        entries = (snapshot.ledger.node(number).entry for number in fresh)
         timelines = kept | BitMap(entry.timeline for entry in entries if isinstance(entry, FactEntry))
-        store.selections.put(("placed timelines", world), (facts, timelines), 4 * len(facts))
+        snapshot.caches.put(_PLACED_TIMELINES, world, (facts, timelines), 4 * len(facts))
     return BitMap(timelines)
 
 
-def _read_definitions(store: Store, numbers: BitMap) -> _Definitions:
-    earlier, remembered = store.selections.get(("definitions",)) or (None, {})
+def _read_definitions(snapshot: Snapshot, numbers: BitMap) -> _Definitions:
+    earlier, remembered = snapshot.caches.get(_DEFINITIONS) or (None, {})
     definitions: _Definitions = remembered
     if earlier != numbers:
         definitions = defaultdict(dict)
         for number in numbers:
-            stored = store.ledger.node(number)
+            stored = snapshot.ledger.node(number)
             definitions[stored.content().text][stored.entry.home or 0] = (number, stored.entry.id)
-        store.selections.put(("definitions",), (numbers, definitions), 256 * len(numbers))
+        snapshot.caches.put(_DEFINITIONS, None, (numbers, definitions), 256 * len(numbers))
     return definitions

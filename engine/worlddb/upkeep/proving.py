@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from worlddb.cache import Slot
 from worlddb.read.nodes import locate
 from worlddb.read.recall import recall
 from worlddb.read.selection import Reading
 from worlddb.requests import Ask, Filter, Prove, ProveConsistency
 from worlddb.results import Head, Recall
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import NodeEntry
 from worlddb_ledger.errors import InvalidInput, NotFound, StoreCorrupt
 from worlddb_ledger.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
@@ -27,40 +28,43 @@ class _CommitTree(NamedTuple):
     positions: "array[int]"
 
 
-def prove(store: Store, request: Prove) -> Proof:
+_COMMIT_TREES = Slot[_CommitTree]()
+
+
+def prove(snapshot: Snapshot, request: Prove) -> Proof:
     if request.within:
-        locate(Reading(store, Filter(request.within)), request.id)
-    head = _find_head(store, request.head)
-    number, stored = _find_node(store, request.id, head)
+        locate(Reading(snapshot, Filter(request.within)), request.id)
+    head = _find_head(snapshot, request.head)
+    number, stored = _find_node(snapshot, request.id, head)
     if stored.body is None:
         raise _not_found(request.id, head)
-    return _prove_node(store, number, stored, head)
+    return _prove_node(snapshot, number, stored, head)
 
 
-def prove_consistency(store: Store, request: ProveConsistency) -> Proof:
-    earlier, head = _find_head(store, request.earlier), _find_head(store, request.head)
+def prove_consistency(snapshot: Snapshot, request: ProveConsistency) -> Proof:
+    earlier, head = _find_head(snapshot, request.earlier), _find_head(snapshot, request.head)
     if earlier.tx > head.tx:
         raise InvalidInput(f"The earlier head, of commit {earlier.tx}, is after that of commit {head.tx}. Swap them.")
-    path = TREE.consistency_path(store.ledger.subtree, earlier.tx, head.tx) if earlier.tx else []
+    path = TREE.consistency_path(snapshot.ledger.subtree, earlier.tx, head.tx) if earlier.tx else []
     return _checked(Proof(PROOF_VERSION, head, tuple(digest.hex() for digest in path), earlier))
 
 
-def recall_with_proofs(store: Store, request: Ask) -> Recall:
-    answer = recall(store, request)
+def recall_with_proofs(snapshot: Snapshot, request: Ask) -> Recall:
+    answer = recall(snapshot, request)
     if not request.proofs:
         return answer
-    head = _find_head(store, None)
+    head = _find_head(snapshot, None)
     # In the log's order, so that each commit's tree is built once. A node erased meanwhile makes the read begin again.
-    found = dict(_find_node(store, item.id, head) for item in answer.evidence)
-    proofs = {found[n].entry.id.hex(): _prove_node(store, n, found[n], head) for n in sorted(found)}
+    found = dict(_find_node(snapshot, item.id, head) for item in answer.evidence)
+    proofs = {found[n].entry.id.hex(): _prove_node(snapshot, n, found[n], head) for n in sorted(found)}
     return replace(answer, proofs=[proofs[item.id] for item in answer.evidence])
 
 
-def _find_head(store: Store, wanted: Head | None) -> Head:
-    last = store.tip().tx
+def _find_head(snapshot: Snapshot, wanted: Head | None) -> Head:
+    last = snapshot.view.tip.tx
     if wanted is None:
-        return Head(last, store.ledger.root(last).hex())
-    if wanted.tx > last or store.ledger.root(wanted.tx).hex() != wanted.root:
+        return Head(last, snapshot.ledger.root(last).hex())
+    if wanted.tx > last or snapshot.ledger.root(wanted.tx).hex() != wanted.root:
         raise InvalidInput(
             f"This store's log, of {last} commits, does not extend the head given for commit {wanted.tx}. "
             "Check that the head is from this store: if it is, the log was cut short or rewritten."
@@ -68,9 +72,9 @@ def _find_head(store: Store, wanted: Head | None) -> Head:
     return wanted
 
 
-def _find_node(store: Store, node_id: str, head: Head) -> tuple[int, Stored]:
-    number = store.ledger.number_of(bytes.fromhex(node_id))
-    if number is None or (stored := store.ledger.node(number)).tx > head.tx:
+def _find_node(snapshot: Snapshot, node_id: str, head: Head) -> tuple[int, Stored]:
+    number = snapshot.ledger.number_of(bytes.fromhex(node_id))
+    if number is None or (stored := snapshot.ledger.node(number)).tx > head.tx:
         raise _not_found(node_id, head)
     return number, stored
 
@@ -79,8 +83,8 @@ def _not_found(node_id: str, head: Head) -> NotFound:
     return NotFound(f"There is no node {node_id} at commit {head.tx}, or it was erased. Check the id and the head.")
 
 
-def _prove_node(store: Store, number: int, stored: Stored, head: Head) -> Proof:
-    tree = _commit_tree(store, stored.tx)
+def _prove_node(snapshot: Snapshot, number: int, stored: Stored, head: Head) -> Proof:
+    tree = _commit_tree(snapshot, stored.tx)
     if not 0 <= number - tree.first_node < len(tree.positions):
         raise _damaged()
     index = tree.positions[number - tree.first_node]
@@ -89,7 +93,7 @@ def _prove_node(store: Store, number: int, stored: Stored, head: Head) -> Proof:
     proof = Proof(
         PROOF_VERSION,
         head,
-        tuple(digest.hex() for digest in TREE.inclusion_path(store.ledger.subtree, stored.tx - 1, head.tx)),
+        tuple(digest.hex() for digest in TREE.inclusion_path(snapshot.ledger.subtree, stored.tx - 1, head.tx)),
         id=stored.entry.id.hex(),
         tx=stored.tx,
         recorded_at=Moment(stored.recorded_at).to_datetime(),
@@ -101,14 +105,14 @@ def _prove_node(store: Store, number: int, stored: Stored, head: Head) -> Proof:
     return _checked(proof)
 
 
-def _commit_tree(store: Store, tx: int) -> _CommitTree:
-    tree: _CommitTree | None = store.selections.get(("commit tree", tx))
+def _commit_tree(snapshot: Snapshot, tx: int) -> _CommitTree:
+    tree = snapshot.caches.get(_COMMIT_TREES, tx)
     if tree is None:
-        entries = store.ledger.commit(tx).entries
+        entries = snapshot.ledger.commit(tx).entries
         positions = array("I", (i for i, raw in enumerate(entries) if isinstance(decode(raw, ENTRY), NodeEntry)))
         subtrees = TREE.subtrees_of(TREE.leaf(bytes(raw)) for raw in entries)
-        tree = _CommitTree(len(entries), subtrees, store.ledger.tip(tx - 1).node_count, positions)
-        store.selections.put(("commit tree", tx), tree, (2 * HASH_BYTES + positions.itemsize) * len(entries))
+        tree = _CommitTree(len(entries), subtrees, snapshot.ledger.tip(tx - 1).node_count, positions)
+        snapshot.caches.put(_COMMIT_TREES, tx, tree, (2 * HASH_BYTES + positions.itemsize) * len(entries))
     return tree
 
 

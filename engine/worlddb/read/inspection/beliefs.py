@@ -13,7 +13,7 @@ from worlddb.read.inspection.subjects import subject_of
 from worlddb.read.selection import Reading
 from worlddb.read.state import describe_periods
 from worlddb.requests import Filter, InspectBeliefs
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Link
 from worlddb_ledger.moments import FOREVER, Moment
 
@@ -23,23 +23,23 @@ _ASSERTIONS = 40
 _STEPS = 48
 
 
-def inspect_beliefs(store: Store, request: InspectBeliefs) -> dict[str, Any]:
+def inspect_beliefs(snapshot: Snapshot, request: InspectBeliefs) -> dict[str, Any]:
     """The last beliefs up to `known_at`, newest first, each of the last assertions that start by `valid_at`."""
     wanted = request.filter
-    top = Reading(store, wanted)
+    top = Reading(snapshot, wanted)
     entity = subject_of(top.latest(), request.id)
     until = FOREVER if wanted.valid_at is None else wanted.valid_at.us
 
     @cache
     def read(tx: int) -> tuple[dict[str, Any], int]:
         """The belief, and the last commit by then that added a fact or decided a merge."""
-        reading = Reading(store, Filter(wanted.world, known_at=tx), top.view)
+        reading = Reading(snapshot, Filter(wanted.world, known_at=tx))
         identity = identity_of(reading, entity) if reading.believes(entity) else ()
         timeline = Authority(reading).timeline(identity, request.predicate)
         periods, since = timeline.last_periods(_ASSERTIONS, until)
         facts = BitMap.union(BitMap(), *(top.view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
         known = facts.rank(reading.known.node_count - 1) if facts else 0
-        marks = [store.ledger.node(facts[known - 1]).tx] if known else []
+        marks = [snapshot.ledger.node(facts[known - 1]).tx] if known else []
         marks += (reading.graph.last_changed(each, Link.MERGED) for each in identity)
         belief = {"periods": describe_periods(reading, periods), "single": timeline.single and len(periods) > 1}
         return belief | {"since": None if since is None else Moment(since).to_datetime()}, max(marks, default=0)
@@ -67,7 +67,7 @@ def inspect_beliefs(store: Store, request: InspectBeliefs) -> dict[str, Any]:
             found.append(mark)
         end = found[-1] - 1 if len(found) >= _BELIEFS else max(mark - 1, 0)
     beliefs = [
-        {"tx": tx, "recorded_at": Moment(store.ledger.tip(tx).recorded_at or 0).to_datetime()} | read(tx)[0]
+        {"tx": tx, "recorded_at": Moment(snapshot.ledger.tip(tx).recorded_at or 0).to_datetime()} | read(tx)[0]
         for tx in found
     ]
     return {"beliefs": beliefs, "earlier": end if end and read(end)[1] else None}

@@ -10,7 +10,7 @@ from worlddb.read.inspection.standing import describe_nodes
 from worlddb.read.inspection.suspects import suspect_timelines
 from worlddb.read.selection import Reading
 from worlddb.requests import InspectConflicts
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Link
 from worlddb_ledger.errors import InvalidInput
 
@@ -19,15 +19,15 @@ _SUSPECTS = 1000
 _SIDES = 20
 
 
-def inspect_conflicts(store: Store, request: InspectConflicts) -> dict[str, Any]:
-    reading = Reading(store, request.filter)
+def inspect_conflicts(snapshot: Snapshot, request: InspectConflicts) -> dict[str, Any]:
+    reading = Reading(snapshot, request.filter)
     leads, authority = leads_for(reading), Authority(reading)
     timelines = suspect_timelines(reading, leads)
     suspects = timelines | reading.known_only(leads.disputing & reading.scope.members)
     left = len(suspects)
     if request.cursor is not None:
         # Settling a conflict may have cleared the cursor's own node, so it need not be a suspect still.
-        last = store.ledger.number_of(bytes.fromhex(request.cursor))
+        last = snapshot.ledger.number_of(bytes.fromhex(request.cursor))
         if last is None or not (reading.sees(last) or last in reading.scope.structure):
             raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
         left = suspects.rank(last) - (last in suspects)
@@ -39,7 +39,7 @@ def inspect_conflicts(store: Store, request: InspectConflicts) -> dict[str, Any]
             found.append({"sides": describe_nodes(authority, sides[:_SIDES]), "count": len(sides), "is_edge": is_edge})
             if len(found) == request.limit:
                 break
-    cursor = store.ledger.node(suspects[left]).entry.id.hex() if left else None
+    cursor = snapshot.ledger.node(suspects[left]).entry.id.hex() if left else None
     return {"conflicts": found, "left": left, "cursor": cursor}
 
 

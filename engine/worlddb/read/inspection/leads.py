@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 from pyroaring import BitMap
 
+from worlddb.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.read.selection import Reading
 from worlddb_ledger.courtesy import LIGHT, courteously
@@ -14,7 +15,6 @@ from worlddb_ledger.families import Family
 from worlddb_ledger.records import Tip, decode
 from worlddb_ledger.tables import INTERVALS, OUTGOING, pack, unpack
 
-_KEY = "leads"
 # Further behind than this, the tables are quicker to read than the log.
 _FOLLOWED_NODES = 50_000
 _CONTRADICTS, _MERGED = pack(Link.CONTRADICTS), pack(Link.MERGED)
@@ -36,20 +36,28 @@ class Leads(NamedTuple):
     single: set[int]
 
 
+_LEADS = Slot[Leads]()
+
+
 def leads_for(reading: Reading) -> Leads:
     """Never change what this returns: other reads share it."""
-    cache, tip = reading.store.selections, reading.view.tip
-    leads: Leads | None = cache.get(_KEY)
+    cache, tip = reading.snapshot.caches, reading.view.tip
+    leads = cache.get(_LEADS)
     if leads is None or leads.since > reading.time or tip.node_count - leads.tip.node_count > _FOLLOWED_NODES:
         leads = _from_tables(reading)
     elif leads.tip.tx < tip.tx:
         leads = _from_log(reading, leads)
-    cache.put(_KEY, leads, 2 * (len(leads.disputing) + len(leads.merged) + len(leads.bounded)) + 64 * len(leads.single))
+    cache.put(
+        _LEADS,
+        None,
+        leads,
+        2 * (len(leads.disputing) + len(leads.merged) + len(leads.bounded)) + 64 * len(leads.single),
+    )
     return leads
 
 
 def _from_tables(reading: Reading) -> Leads:
-    source = reading.store.ledger.source
+    source = reading.snapshot.ledger.source
     leads = Leads(reading.view.tip, reading.time, BitMap(), BitMap(), BitMap(), set(_single(reading, 0)))
     for suffix, _ in courteously(source.scan(Family.TABLES, OUTGOING), LIGHT):
         if (link := suffix[8:16]) == _CONTRADICTS:
@@ -65,7 +73,7 @@ def _from_tables(reading: Reading) -> Leads:
 def _from_log(reading: Reading, before: Leads) -> Leads:
     tip, single = reading.view.tip, before.single.union(_single(reading, before.tip.node_count))
     leads = Leads(tip, before.since, before.disputing.copy(), before.merged.copy(), before.bounded.copy(), single)
-    for commit in reading.store.ledger.commits(before.tip.tx, tip.tx):
+    for commit in reading.snapshot.ledger.commits(before.tip.tx, tip.tx):
         for entry in courteously(commit.decode_entries(), LIGHT):
             match entry:
                 case EdgeEntry(type=Link.CONTRADICTS):
@@ -79,6 +87,6 @@ def _from_log(reading: Reading, before: Leads) -> Leads:
 
 def _single(reading: Reading, first: int) -> Iterator[int]:
     definitions = reading.view.tagged(Tag.KIND.of(Kind.DEFINITION)).iter_equal_or_larger(first)
-    for stored in courteously(reading.store.ledger.each_node(definitions)):
+    for stored in courteously(reading.snapshot.ledger.each_node(definitions)):
         if stored.body is not None and (content := stored.content()).value == ("plain", True):
             yield Tag.PREDICATE.named(content.text)

@@ -50,7 +50,7 @@ def neighbours_of(reading: Reading, entity: int, request: InspectNeighbours) -> 
         "steps": steps,
         "count": facts.union_cardinality(counted),
         "is_count_whole": len(counted) <= _COUNTED_EDGES,
-        "cursor": reading.store.ledger.node(page[-1]).entry.id.hex() if len(near) > request.limit else None,
+        "cursor": reading.snapshot.ledger.node(page[-1]).entry.id.hex() if len(near) > request.limit else None,
     }
 
 
@@ -71,7 +71,7 @@ def _linked(reading: Reading, identity: Identity, before: int) -> Iterator[tuple
 def _types(reading: Reading, prefix: bytes) -> Iterator[tuple[int, str]]:
     """The types of edge under the prefix that callers can name, by one seek for each."""
     link = -1
-    while row := next(reading.store.ledger.source.scan(Family.TABLES, prefix, pack(link + 1)), None):
+    while row := next(reading.snapshot.ledger.source.scan(Family.TABLES, prefix, pack(link + 1)), None):
         link = unpack(row[0][:8])
         is_built_in = link < REGISTERED_LINKS
         name = Link(link).name.lower() if is_built_in else reading.graph.type_named_by(link - REGISTERED_LINKS)
@@ -82,7 +82,7 @@ def _types(reading: Reading, prefix: bytes) -> Iterator[tuple[int, str]]:
 def _edges(reading: Reading, prefix: bytes, link: int, name: str, before: int) -> Iterator[_Edge]:
     """Read backward, an edge's first row that is known is its last state."""
     settled = None
-    for suffix, linked in reading.store.ledger.source.scan(Family.TABLES, prefix, pack(link) + pack(before), True):
+    for suffix, linked in reading.snapshot.ledger.source.scan(Family.TABLES, prefix, pack(link) + pack(before), True):
         found, other, tx = THREE_NUMBERS.unpack(suffix)
         if found != link:
             return
@@ -95,7 +95,7 @@ def _edges(reading: Reading, prefix: bytes, link: int, name: str, before: int) -
 def _through_fact(authority: Authority, identity: Identity, fact: int) -> dict[str, Any]:
     reading, named = authority.reading, entities_of(authority, fact)
     other = next((each for each in named if each not in identity and reading.sees(each)), fact)
-    return _step(authority, fact, other, reading.store.ledger.node(fact).content().predicate, named[0] in identity)
+    return _step(authority, fact, other, reading.snapshot.ledger.node(fact).content().predicate, named[0] in identity)
 
 
 def _step(authority: Authority, through: int, other: int, label: str | None, outgoing: bool) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def state_at_point(reading: Reading, entity: int, predicate: str) -> dict[str, A
     if len(held := authority.held(authority.timeline(identity, predicate))) > _JUDGED:
         newest = load_nodes(authority, sorted(held, reverse=True)[:_SHOWN])
         return {"status": None, "reason": None, "values": [], "nodes": newest, "count": len(held)}
-    said = state(reading.store, GetState(reading.filter, load_entity(reading.latest(), entity), predicate))
+    said = state(reading.snapshot, GetState(reading.filter, load_entity(reading.latest(), entity), predicate))
     nodes = [*said.evidence, *said.conflicts]
     return {
         "status": said.status,

@@ -6,13 +6,13 @@ from worlddb.read.authority import Authority
 from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.selection import Reading
 from worlddb.requests import InspectNodes
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 
 _SOURCES = 5
 
 
-def inspect_nodes(store: Store, request: InspectNodes) -> list[dict[str, Any]]:
-    reading = Reading(store, request.filter)
+def inspect_nodes(snapshot: Snapshot, request: InspectNodes) -> list[dict[str, Any]]:
+    reading = Reading(snapshot, request.filter)
     return describe_nodes(Authority(reading), [locate(reading, each) for each in request.ids])
 
 

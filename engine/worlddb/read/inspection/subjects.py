@@ -11,7 +11,7 @@ from worlddb.read.inspection.point import state_at_point
 from worlddb.read.nodes import locate
 from worlddb.read.selection import Reading
 from worlddb.requests import InspectNeighbours, InspectSubject
-from worlddb.store import Store
+from worlddb.snapshot import Snapshot
 from worlddb_ledger.entries import Kind
 from worlddb_ledger.errors import InvalidInput
 
@@ -27,12 +27,12 @@ def subject_of(reading: Reading, node_id: str) -> int:
     return entity
 
 
-def inspect_subject(store: Store, request: InspectSubject) -> dict[str, Any]:
-    reading = Reading(store, request.filter)
+def inspect_subject(snapshot: Snapshot, request: InspectSubject) -> dict[str, Any]:
+    reading = Reading(snapshot, request.filter)
     if request.predicate is not None:
         return state_at_point(reading, subject_of(reading.latest(), request.id), request.predicate)
     identity = identity_of(reading, entity := subject_of(reading, request.id))
-    parts = store.ledger.nodes(list(Authority(reading).timeline_parts(identity)[:_PREDICATES]))
+    parts = snapshot.ledger.nodes(list(Authority(reading).timeline_parts(identity)[:_PREDICATES]))
     return {
         "entity": load_entity(reading, entity),
         "names": list(dict.fromkeys(name for each in identity for name in names_of(reading, each))),
@@ -40,6 +40,6 @@ def inspect_subject(store: Store, request: InspectSubject) -> dict[str, Any]:
     }
 
 
-def inspect_neighbours(store: Store, request: InspectNeighbours) -> dict[str, Any]:
-    reading = Reading(store, request.filter)
+def inspect_neighbours(snapshot: Snapshot, request: InspectNeighbours) -> dict[str, Any]:
+    reading = Reading(snapshot, request.filter)
     return neighbours_of(reading, subject_of(reading, request.id), request)

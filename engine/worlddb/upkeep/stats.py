@@ -25,7 +25,7 @@ def head(store: Store, request: GetHead) -> Head:
 
 def stats(store: Store, request: GetStats) -> Stats:
     view = store.view()
-    tip, embedder, folder = view.tip, store.embedding_of(view).record, store.ledger.folder
+    tip, embedder, folder = view.tip, store.snapshot_of(view).embedding.record, store.ledger.folder
     erased = view.erased()
     extractions = Counter(progress for _, progress in store.ledger.unfinished(Task.EXTRACT))
     return Stats(
