@@ -7,7 +7,7 @@ import sys
 
 from worlddb.models.embedders import DEFAULT_MODEL, make_embedder
 from worlddb.text.similarity import differ_in_number, fuzzy_score, parse_name, phonetic_score
-from worlddb.write.blocks import bands
+from worlddb.write.identity.blocks import bands
 
 SAME = """
 Acme Corp = Acme Corporation; Dr. Orla Venn = Orla Venn; Bob Hartley = Robert Hartley; Liz Marlowe = Elizabeth Marlowe

@@ -8,7 +8,7 @@ from base64 import b64decode
 from pathlib import Path
 from typing import Any
 
-from worlddb_ledger.merkle import Tree
+from worlddb_ledger.log.merkle import Tree
 
 
 def accepts(kind: str, case: dict[str, Any]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 import worlddb
 from worlddb.models.embedders import DEFAULT_MODEL
-from worlddb.read.question import without_names
+from worlddb.read.lanes.question import without_names
 from worlddb.surfaces.evaluation.cached import CachedEmbedder
 from worlddb.surfaces.evaluation.sets import History, read_set
 from worlddb.text.words import query_terms, terms

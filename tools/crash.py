@@ -26,9 +26,9 @@ from typing import NoReturn
 from crash_worker import Journal, check_files, check_store, work
 
 import worlddb
+from worlddb.core.store import PROFILES
 from worlddb.index import index
-from worlddb.store import PROFILES
-from worlddb_ledger import tuning
+from worlddb_ledger.rocks import tuning
 from worlddb_ledger.segments import nodes, sealing
 
 CRASHES_PER_STORE = 10

@@ -15,8 +15,8 @@ from tuning.fitting import FOLDS, Ranked, cross_validate, fit_gate, fit_ranking
 
 import worlddb
 from worlddb.models.embedders import DEFAULT_MODEL
-from worlddb.read.gate import STRICTNESS_RANGE
-from worlddb.read.weights import GATE, RANKING
+from worlddb.read.evidence.gate import STRICTNESS_RANGE
+from worlddb.read.rank.weights import GATE, RANKING
 from worlddb.surfaces.evaluation.cached import CachedEmbedder
 from worlddb.surfaces.evaluation.sets import read_set
 

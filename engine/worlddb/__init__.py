@@ -8,7 +8,7 @@ from worlddb.api.proofs import check_proof
 from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
-from worlddb.consolidate.passes import Consolidation
+from worlddb.jobs.consolidation.passes import Consolidation
 from worlddb.models.extractors import LLMExtractor
 from worlddb.models.summarizers import LLMSummarizer
 from worlddb.results import (
@@ -41,17 +41,17 @@ from worlddb.results import (
     WorldHit,
 )
 from worlddb.upkeep.changes import Change, Commit
-from worlddb_ledger.errors import (
+from worlddb_ledger import (
     Error,
     InvalidInput,
     NotFound,
     OutcomeUnknown,
+    Proof,
     Rejected,
     StoreCorrupt,
     StoreLocked,
     Unavailable,
 )
-from worlddb_ledger.proofs import Proof
 
 __all__ = [
     "AsyncDatabase",

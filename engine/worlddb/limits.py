@@ -1,6 +1,6 @@
 """The bounds on what one call may carry. Each is refused with `InvalidInput` before any work is done."""
 
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 TEXT_CHARACTERS = 1_000_000
 QUERY_CHARACTERS = 100_000

@@ -8,9 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from worlddb.results import Edge, Entity, Head, MergeStatus
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.values import Value
-from worlddb_ledger.vectors import DEFAULT, Dtype, Metric
+from worlddb_ledger import DEFAULT, Dtype, Metric, Moment, Value
 
 # Marked, so that a server finds every world that a request names.
 Path = Annotated[tuple[str, ...], "a world's path"]

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from worlddb_ledger.proofs import Head as Head
-from worlddb_ledger.proofs import Proof
+from worlddb_ledger import Head as Head
+from worlddb_ledger import Proof
 
 
 class Status(StrEnum):

@@ -8,16 +8,16 @@ from functools import partial
 
 from pyroaring import BitMap
 
-from worlddb_ledger.courtesy import LIGHT, courteously
-from worlddb_ledger.draft import UNPURGED, Draft
 from worlddb_ledger.errors import StoreCorrupt
-from worlddb_ledger.families import Family, Row
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.reader import PURGED, Reader, vector_key
+from worlddb_ledger.log.draft import UNPURGED, Draft
+from worlddb_ledger.log.reader import PURGED, Reader, vector_key
+from worlddb_ledger.rocks.families import Family, Row
 from worlddb_ledger.segments import manifest
 from worlddb_ledger.segments.sealing import is_stub
-from worlddb_ledger.tables import pack
-from worlddb_ledger.vectors import spaces_of
+from worlddb_ledger.state.tables import pack
+from worlddb_ledger.state.vectors import spaces_of
+from worlddb_ledger.system.gil import LIGHT, sharing_gil
 
 # rocksdict holds the GIL for a whole batch. What is sealed does not pass through it.
 _BATCH_BYTES, _SEALED_BATCH_BYTES = 256 << 10, 8 << 20
@@ -32,7 +32,7 @@ def copy_ledger(source: Reader, target: Ledger, on_copied: Callable[[int], objec
     for family, rows in rows_to_copy(source):
         batch, size = dict[bytes, bytes](), 0
         limit = _SEALED_BATCH_BYTES if family in (Family.NODES, Family.VECTORS) else _BATCH_BYTES
-        for key, value in courteously(rows, LIGHT):
+        for key, value in sharing_gil(rows, LIGHT):
             batch[key] = value
             if (size := size + len(key) + len(value)) >= limit:
                 target.maintain(partial(_put, family, batch), sync=False)

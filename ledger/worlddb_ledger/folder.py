@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from worlddb_ledger.errors import InvalidInput, StoreCorrupt, StoreLocked, Unavailable
-from worlddb_ledger.files import replacing, sync_path
+from worlddb_ledger.system.files import replacing, sync_path
 
 FORMAT_VERSION = 2
 _OLDEST_VERSION = 1

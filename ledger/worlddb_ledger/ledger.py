@@ -9,21 +9,21 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from worlddb_ledger.draft import Draft
 from worlddb_ledger.errors import Error, OutcomeUnknown, Unavailable
-from worlddb_ledger.families import Family
-from worlddb_ledger.files import sync_logs, sync_path
 from worlddb_ledger.folder import Folder
-from worlddb_ledger.guards import Translation, translate
-from worlddb_ledger.merkle import TREE, peaks_of
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Commit, Tip, encode
+from worlddb_ledger.log.draft import Draft
+from worlddb_ledger.log.merkle import TREE, peaks_of
+from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.log.records import Commit, Tip, encode
+from worlddb_ledger.rocks.families import Family
+from worlddb_ledger.rocks.guards import Translation, translate
+from worlddb_ledger.rocks.storage import Storage
+from worlddb_ledger.rocks.tuning import Buffers
 from worlddb_ledger.segments import sealing
 from worlddb_ledger.segments.layers import Layers
 from worlddb_ledger.segments.manifest import Manifest
-from worlddb_ledger.storage import Storage
-from worlddb_ledger.tables import pack
-from worlddb_ledger.tuning import Buffers
+from worlddb_ledger.state.tables import pack
+from worlddb_ledger.system.files import sync_logs, sync_path
 
 T = TypeVar("T")
 

@@ -5,14 +5,14 @@ import shutil
 from contextlib import closing
 from itertools import zip_longest
 
-from worlddb_ledger.audit import OnProgress
 from worlddb_ledger.copying import copy_ledger, rows_to_copy
 from worlddb_ledger.errors import Unavailable
-from worlddb_ledger.files import folder_bytes
 from worlddb_ledger.folder import Folder
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.snapshot import snapshot
+from worlddb_ledger.log.frozen import frozen_reader
+from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.proofs.log_audit import OnProgress
+from worlddb_ledger.system.files import folder_bytes
 
 _SPARE_BYTES = 16 << 20
 
@@ -31,12 +31,12 @@ def migrate(folder: Folder, progress: OnProgress) -> None:
         )
     _log.warning("Converting %s to the current format, once. It has %d MiB.", folder.path, total >> 20)
     try:
-        with snapshot(folder.ledger) as old:
+        with frozen_reader(folder.ledger) as old:
             with closing(Ledger(Folder(scratch, read_only=False), clock_us=lambda: 0)) as new:
                 copy_ledger(old, new, lambda done: progress("converting", min(done, total), total))
                 made = new.folder.ledger
             progress("converting", total, total)
-            with snapshot(made) as copy:
+            with frozen_reader(made) as copy:
                 _compare(old, copy, total, progress)
         made.rename(folder.next_ledger)
     finally:

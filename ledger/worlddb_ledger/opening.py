@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from worlddb_ledger.audit import OnProgress
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.folder import FORMAT_VERSION, Folder
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.migrations import migrate
-from worlddb_ledger.tuning import Buffers
+from worlddb_ledger.proofs.log_audit import OnProgress
+from worlddb_ledger.rocks.tuning import Buffers
 
 
 def open_ledger(

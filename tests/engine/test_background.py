@@ -9,7 +9,7 @@ import pytest
 import worlddb
 from stores import Clock, wait_until
 from worlddb.jobs import consolidating
-from worlddb.read import composition
+from worlddb.read.composed import composition
 
 
 @pytest.fixture(autouse=True)

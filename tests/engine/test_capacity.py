@@ -4,7 +4,8 @@ import pytest
 
 import worlddb
 from stores import HashedWords
-from worlddb import InvalidInput, capacity
+from worlddb import InvalidInput
+from worlddb.core import capacity
 
 
 def test_the_last_node_that_fits_is_stored_and_erasing_still_works(db, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 
 import worlddb
 from stores import HashedWords
-from worlddb.read import pooling
+from worlddb.read.composed import pooling
 
 AXES = np.eye(4, dtype=np.float32)
 

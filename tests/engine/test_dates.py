@@ -6,7 +6,7 @@ from datetime import date, datetime
 import pytest
 
 from worlddb.text.dates import date_ranges, scan
-from worlddb_ledger.moments import BEGINNING, FOREVER, Moment
+from worlddb_ledger.log.moments import BEGINNING, FOREVER, Moment
 
 
 def moment(text):

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import cuda_shim
 import worlddb
 from stores import in_threads
-from worlddb import device
+from worlddb.core import device
 from worlddb.surfaces.cli import app
 from worlddb_kernels.ann import faiss_problem
 

@@ -8,8 +8,8 @@ import pytest
 
 import worlddb
 from worlddb.text.similarity import differ_in_number, fuzzy_score, parse_name, phonetic_score
-from worlddb.write.blocks import BLOCK_READ_MAX
-from worlddb.write.resolver import PROPOSALS_MAX
+from worlddb.write.identity.blocks import BLOCK_READ_MAX
+from worlddb.write.identity.resolver import PROPOSALS_MAX
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from stores import every_node, files_holding, in_threads, texts
 from worlddb import NotFound
 from worlddb.index.fields import field_key
 from worlddb.text.words import term_hashes, terms
-from worlddb_ledger.storage import Storage
-from worlddb_ledger.values import Value
+from worlddb_ledger.log.values import Value
+from worlddb_ledger.rocks.storage import Storage
 
 MARKER = "Zibbleworth"
 

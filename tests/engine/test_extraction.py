@@ -9,7 +9,7 @@ import pytest
 
 import worlddb
 from stores import HashedWords, every_node, in_threads, python_command, texts
-from worlddb.consolidate import briefing, extraction
+from worlddb.jobs.consolidation import briefing, extraction
 
 
 class Scripted:

@@ -10,7 +10,7 @@ import pytest
 from blake3 import blake3
 
 import worlddb
-from worlddb_ledger.values import Value
+from worlddb_ledger.log.values import Value
 
 OFFSETS = [timedelta(), timedelta(hours=5), timedelta(microseconds=500_000), timedelta(days=1, minutes=-1)]
 TIMES = [

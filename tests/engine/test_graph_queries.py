@@ -6,7 +6,7 @@ import pytest
 
 from stores import texts
 from worlddb import Edge, EdgeType, InvalidInput, NotFound, Rejected
-from worlddb_ledger.periods import Assertion, find_periods
+from worlddb_ledger.state.periods import Assertion, find_periods
 
 
 @pytest.fixture

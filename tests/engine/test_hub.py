@@ -17,7 +17,7 @@ import worlddb
 from worlddb.models import embedding
 from worlddb.models.files import DEFAULT_MODEL, Pin, hub_files
 from worlddb.models.hub import fetch
-from worlddb_ledger.vectors import read_embedder
+from worlddb_ledger.state.vectors import read_embedder
 
 NAME, FIRST, SECOND = "acme/small", "1" * 40, "2" * 40
 NOTES = ["The spare key is in the shed.", "Tungsten melts at 3,422 degrees."]

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import worlddb
-from worlddb.write import closure
+from worlddb.write.graph import inferred_edges
 
 
 def inferred(world, nodes, kind="causes"):
@@ -80,9 +80,9 @@ def test_it_is_bounded_keeps_to_dates_and_never_passes_through_another_world(db)
     ]
     root.link_many([(a, "causes", b) for a, b in edges])
     db.consolidate()
-    assert max(b - a for a, b in inferred(root, long)) == closure.STEPS_MAX
+    assert max(b - a for a, b in inferred(root, long)) == inferred_edges.STEPS_MAX
     assert (inferred(root, dated), root.edges(first, "inferred_causes")) == (set(), [])
-    assert len(root.edges(hub, "inferred_causes")) == closure.EDGES_MAX
+    assert len(root.edges(hub, "inferred_causes")) == inferred_edges.EDGES_MAX
 
 
 def test_an_export_keeps_inferred_edges_and_they_still_go_with_their_premises(db, tmp_path):

@@ -11,7 +11,7 @@ import worlddb
 from stores import files_holding, run_python, wait_until
 from worlddb.jobs import consolidating, purging, roster, scheduler
 from worlddb.jobs.scheduler import Wait, Work
-from worlddb_ledger.storage import Storage
+from worlddb_ledger.rocks.storage import Storage
 
 SECRET = "Zibbleworth"
 

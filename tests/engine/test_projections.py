@@ -15,7 +15,7 @@ from worlddb.index.arrays import Checked
 from worlddb.index.fields import FIELD_KEY
 from worlddb.index.postings import Table
 from worlddb.index.segments import Segment, merged, save_merged
-from worlddb_ledger.reader import Reader
+from worlddb_ledger.log.reader import Reader
 
 _draw = np.random.default_rng(0)
 VECTORS = (_draw.normal(size=(50, 64))[np.arange(9000) % 50] + _draw.normal(0, 0.5, (9000, 64))).astype(np.float32)

@@ -11,7 +11,7 @@ import worlddb
 from stores import HashedWords, texts
 from worlddb import InvalidInput
 from worlddb.models.calibration import DEFAULT_MEANS, probe
-from worlddb.read import pool
+from worlddb.read.rank import candidates
 from worlddb.text.tokens import estimate_tokens
 
 TALK = [
@@ -78,13 +78,13 @@ def test_a_large_scope_finds_the_same_best_turn_as_if_it_were_weighed_whole(path
     seeded, vocabulary = random.Random(0), [f"word{n}" for n in range(4000)]
     turns = [
         {"content": " ".join(seeded.sample(vocabulary, 6)), "speaker": "AB"[n % 2], "session": str(n // 30)}
-        for n in range(pool.WHOLE_SCOPE_NODES + 500)
+        for n in range(candidates.WHOLE_SCOPE_NODES + 500)
     ]
     questions = [f"what of {' '.join(turn['content'].split()[:3])}?" for turn in seeded.sample(turns, 25)]
     with worlddb.open(path, embedder=HashedWords(dimensions=256), sync=False) as db:
         db.world("a").add(turns)
         partial = db.world("a").search_many(questions, k=3)
-    monkeypatch.setattr(pool, "WHOLE_SCOPE_NODES", 10_000)
+    monkeypatch.setattr(candidates, "WHOLE_SCOPE_NODES", 10_000)
     with worlddb.open(path, embedder=HashedWords(dimensions=256)) as db:
         whole = db.world("a").search_many(questions, k=3)
     assert [hits[0].id for hits in partial] == [hits[0].id for hits in whole]

@@ -12,8 +12,8 @@ import pytest
 import worlddb
 from stores import HashedWords, in_threads, python_command
 from worlddb.models.embedders import DEFAULT_MODEL
-from worlddb_ledger.families import Family
 from worlddb_ledger.opening import open_ledger
+from worlddb_ledger.rocks.families import Family
 
 NOTES = [f"crate{n} on shelf{n % 17} in bay{n % 5}" for n in range(600)]
 

@@ -7,15 +7,15 @@ import pytest
 
 import worlddb
 from stores import HashedWords
-from worlddb.cache import Cache
-from worlddb.consolidate import summaries
+from worlddb.index.cache import Caches
+from worlddb.jobs.consolidation import summaries
 from worlddb.models.summarizers import ExtractiveSummarizer
-from worlddb.read import authority
-from worlddb.read.selection import Reading
+from worlddb.read.facts import authority
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb.text.digest import MOST_CHARACTERS, Said, digest
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.timelines import Timeline
+from worlddb_ledger.log.moments import Moment
+from worlddb_ledger.state.timelines import Timeline
 
 
 def chat(world, session, month, count=3):
@@ -216,10 +216,10 @@ def test_what_is_remembered_is_what_a_fresh_read_finds(db, nia, seed, monkeypatc
     for _ in range(120):
         draw.choice(changes)()
         times = [str(draw.randint(2001, 2024)), None]
-        remembered, cache = seen(1, times), store.selections
-        store.selections = Cache(0)
+        remembered, cache = seen(1, times), store._caches
+        store._caches = Caches(0)
         assert seen(10**6, times) == remembered
-        store.selections = cache
+        store._caches = cache
 
 
 def test_sources_are_not_read_again_after_a_write_that_cannot_end_them(db, nia, monkeypatch):

@@ -9,7 +9,8 @@ import pytest
 
 import worlddb
 from stores import flip_bit, texts
-from worlddb.index import ann_builder, index
+from worlddb.index import index
+from worlddb.index.vectors import ann_builder
 from worlddb.jobs.purging import purge
 from worlddb_kernels.ann import NOBODY, Proposer
 

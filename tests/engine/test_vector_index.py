@@ -8,11 +8,11 @@ import pytest
 
 import worlddb
 from stores import HashedWords, flip_bit, in_threads, run_python, wait_until
-from worlddb.index import ann_builder
-from worlddb.index.ann import Coverage
+from worlddb.index.vectors import ann_builder
+from worlddb.index.vectors.ann import Coverage
 from worlddb.jobs import indexing
-from worlddb.read import packing
-from worlddb.read.planner import choose_setting
+from worlddb.read.lanes import code_copies
+from worlddb.read.lanes.planner import choose_setting
 from worlddb_kernels import Packed
 from worlddb_kernels.ann import Proposer
 from worlddb_kernels.calibration import Setting
@@ -260,7 +260,7 @@ def test_the_planner_wants_a_broad_filter_and_a_cheap_setting_that_keeps_recall(
 
 def test_a_busy_scope_is_packed_and_still_gives_the_same_hits_after_it_changes(large, monkeypatch):
     world, where, packs = large.world("a"), {"topic": {"$in": list(range(0, TOPICS, 4))}}, []
-    monkeypatch.setattr(packing, "Packed", lambda *parts: packs.append(parts) or Packed(*parts))
+    monkeypatch.setattr(code_copies, "Packed", lambda *parts: packs.append(parts) or Packed(*parts))
 
     def search():
         return world.search(vector=QUERIES[0], where=where, plan="codes")

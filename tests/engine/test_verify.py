@@ -15,16 +15,16 @@ from golden.story import answers, clock, tell
 from stores import flip_bit
 from worlddb.index.arrays import Checked
 from worlddb.index.columns import Column
-from worlddb.index.spaces import Spaces
+from worlddb.index.vectors.spaces import Spaces
 from worlddb.upkeep.verify import PROBLEMS_MAX
-from worlddb_ledger import table_audit
-from worlddb_ledger.entries import Kind, Progress, Task, TaskEntry
-from worlddb_ledger.families import Family
-from worlddb_ledger.reader import vector_key
-from worlddb_ledger.records import encode
-from worlddb_ledger.snapshot import snapshot
-from worlddb_ledger.storage import Storage
-from worlddb_ledger.tables import pack
+from worlddb_ledger.log.entries import Kind, Progress, Task, TaskEntry
+from worlddb_ledger.log.frozen import frozen_reader
+from worlddb_ledger.log.reader import vector_key
+from worlddb_ledger.log.records import encode
+from worlddb_ledger.proofs import table_audit
+from worlddb_ledger.rocks.families import Family
+from worlddb_ledger.rocks.storage import Storage
+from worlddb_ledger.state.tables import pack
 
 
 @pytest.fixture(scope="module")
@@ -241,7 +241,7 @@ def test_a_repair_does_not_undo_what_was_committed_since_its_snapshot(db, path, 
     ids = [*nia.add("dated", at="2026").ids, *nia.assert_fact("Nia", "likes", "figs").ids]
     put(db, Family.TABLES, {key: None for key in rows_of(db) if key[:1] in b"agt"})
     monkeypatch.setattr(table_audit, "_BATCH_ROWS", 7)
-    with snapshot(path / "ledger") as earlier:
+    with frozen_reader(path / "ledger") as earlier:
         nia.erase(ids)
         store.commit(lambda draft: draft.record(TaskEntry(Task.EXTRACT, 5, Progress.DONE)))
         table_audit.repair_tables(store.ledger, earlier)

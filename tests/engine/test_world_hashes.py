@@ -9,10 +9,10 @@ import pytest
 from blake3 import blake3
 
 import worlddb
-from worlddb_ledger import seal
-from worlddb_ledger.entries import EdgeEntry, EraseEntry, FactEntry, Kind, Link, NodeEntry, TaskEntry
-from worlddb_ledger.families import Family
-from worlddb_ledger.merkle import TREE
+from worlddb_ledger.log.entries import EdgeEntry, EraseEntry, FactEntry, Kind, Link, NodeEntry, TaskEntry
+from worlddb_ledger.log.merkle import TREE
+from worlddb_ledger.proofs import world_hashes
+from worlddb_ledger.rocks.families import Family
 
 PATHS = ["", "a", "a/x", "a/y", "b", "b/x", "c"]
 EMPTY = blake3(b"").hexdigest()
@@ -136,7 +136,7 @@ def act(db, draw, ids):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_hashes_are_the_plain_ones_however_they_are_read(seed, path, tmp_path, monkeypatch):
-    monkeypatch.setattr(seal, "_SAVE_AFTER", 60)
+    monkeypatch.setattr(world_hashes, "_SAVE_AFTER", 60)
     draw = random.Random(seed)
     with worlddb.open(path, embedder=None, sync=False) as db, worlddb.open(path, read_only=True) as follower:
         ids, store = list(db.world("a").add("first").ids), store_of(db)
@@ -205,7 +205,7 @@ def test_the_deepest_world_reaches_the_root(db):
 
 
 def test_only_a_read_seals_and_verify_finds_a_rewritten_row(db, monkeypatch):
-    monkeypatch.setattr(seal, "_SAVE_AFTER", 1)
+    monkeypatch.setattr(world_hashes, "_SAVE_AFTER", 1)
     db.world("a").add("one")
     ledger = store_of(db).ledger
     assert list(ledger.source.scan(Family.TABLES, b"H")) == []
@@ -221,7 +221,7 @@ def test_a_save_that_fails_does_not_fail_the_read(db, monkeypatch):
     def refuse(build):
         raise worlddb.Unavailable("The disk is full.")
 
-    monkeypatch.setattr(seal, "_SAVE_AFTER", 1)
+    monkeypatch.setattr(world_hashes, "_SAVE_AFTER", 1)
     db.world("a").add("one")
     with monkeypatch.context() as patch:
         patch.setattr(store_of(db).ledger, "maintain", refuse)

@@ -15,11 +15,11 @@ from worlddb.index.tagging import Tagger
 from worlddb.index.traits import _has_digit
 from worlddb.inputs.values import as_json, as_metadata, as_name, clean_text
 from worlddb.text.dates import date_ranges, scan
-from worlddb.write import links
-from worlddb_ledger import courtesy
+from worlddb.write.graph import links
+from worlddb_ledger.log.records import NONCE_BYTES, nonces
 from worlddb_ledger.opening import open_ledger
-from worlddb_ledger.records import NONCE_BYTES, nonces
-from worlddb_ledger.worlds import Worlds
+from worlddb_ledger.state.worlds import Worlds
+from worlddb_ledger.system import gil
 
 TEXTS = ["", "east", "é", "a\0b", "a\ud800", "two\nlines", "long " * 20]
 SCALARS = [None, True, False, 0, 1, 1.0, -0.0, 2**64 - 1, -(2**63), *TEXTS]
@@ -97,11 +97,11 @@ def test_a_tagger_gives_each_node_what_a_fresh_one_does(db, path):
 
 @pytest.mark.parametrize("count", [0, 1, 15, 16, 17, 32, 100])
 def test_courtesy_keeps_the_items_and_fetches_none_ahead(count, monkeypatch):
-    monkeypatch.setattr(courtesy, "callers", {threading.get_ident() + 1})
+    monkeypatch.setattr(gil, "callers", {threading.get_ident() + 1})
     message = {}
     reused = (message.update(number=number) or message for number in range(count))
-    assert [each["number"] for each in courtesy.courteously(reused)] == list(range(count))
-    assert list(courtesy.courteously(list(range(count)))) == list(range(count))
+    assert [each["number"] for each in gil.sharing_gil(reused)] == list(range(count))
+    assert list(gil.sharing_gil(list(range(count)))) == list(range(count))
 
 
 def linking_story(db, seed):

@@ -11,7 +11,7 @@ import pytest
 
 import worlddb
 from stores import every_node, python_command, run_python, texts
-from worlddb_ledger.storage import Storage
+from worlddb_ledger.rocks.storage import Storage
 
 WRITER = """
     import itertools, os, sys, threading, worlddb

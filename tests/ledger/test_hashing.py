@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from worlddb_ledger import hashing, merkle
-from worlddb_ledger.merkle import TREE, Leaves
+from worlddb_ledger.log import hashing, merkle
+from worlddb_ledger.log.merkle import TREE, Leaves
 
 
 def test_a_leaf_of_every_length_up_to_a_chunk():

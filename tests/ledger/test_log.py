@@ -9,10 +9,10 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 import worlddb
-from worlddb_ledger.entries import Kind, NodeEntry
-from worlddb_ledger.merkle import Tree
+from worlddb_ledger.log.entries import Kind, NodeEntry
+from worlddb_ledger.log.merkle import Tree
+from worlddb_ledger.log.records import Body, Content, Stored
 from worlddb_ledger.opening import open_ledger
-from worlddb_ledger.records import Body, Content, Stored
 
 
 def plain_root(leaves, hasher=blake3):

@@ -6,12 +6,12 @@ from itertools import permutations
 
 import pytest
 
-from worlddb.read.authority import Authority
-from worlddb.read.identities import identities_named
-from worlddb.read.selection import Reading
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import identities_named
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
-from worlddb_ledger.moments import FOREVER, Moment
-from worlddb_ledger.periods import Assertion, Retirement, find_periods
+from worlddb_ledger.log.moments import FOREVER, Moment
+from worlddb_ledger.state.periods import Assertion, Retirement, find_periods
 
 
 def said(value, start, end=None, erased=False):

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 from blake3 import blake3
 
-from worlddb_ledger.merkle import Tree
+from worlddb_ledger.log.merkle import Tree
 
 
 def split(leaves):

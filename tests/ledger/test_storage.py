@@ -8,9 +8,9 @@ import pytest
 
 from stores import contents, flip_bit
 from worlddb_ledger.errors import StoreCorrupt, Unavailable
-from worlddb_ledger.families import Family
-from worlddb_ledger.overlay import Overlay
-from worlddb_ledger.storage import Storage
+from worlddb_ledger.log.overlay import Overlay
+from worlddb_ledger.rocks.families import Family
+from worlddb_ledger.rocks.storage import Storage
 
 ROWS = {number.to_bytes(4): b"%0100d" % number for number in range(5000)}
 

@@ -14,10 +14,10 @@ import worlddb
 from servers import command, send, serving
 from stores import in_threads
 from worlddb import limits, requests
-from worlddb.gathering import Gatherer
+from worlddb.models.batching import Batcher
 from worlddb.remote import client
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.values import Value
+from worlddb_ledger.log.moments import Moment
+from worlddb_ledger.log.values import Value
 
 
 @pytest.fixture(scope="module")
@@ -213,7 +213,7 @@ def test_jobs_that_arrive_together_are_one_batch_and_a_bad_one_fails_alone():
         except ZeroDivisionError:
             return None
 
-    gatherer = Gatherer(run, 1)
+    gatherer = Batcher(run, 1)
     assert in_threads(8, ask) == [1 / (number - 7) for number in range(7)] + [None]
     assert batches[:2] == [1, 7]
 

@@ -12,18 +12,18 @@ import pytest
 import worlddb
 from servers import command, send, serving
 from worlddb import requests
+from worlddb.dispatch.verbs import VERBS
 from worlddb.remote.access import Access, Forbidden, allowed
 from worlddb.surfaces.mcp import tools
 from worlddb.surfaces.mcp.server import make_server
-from worlddb.verbs import VERBS
 
 ROOT = Path(__file__).parents[2]
 MODULE = """
 from msgspec import Struct
 
-from worlddb.read.listing import count
+from worlddb.read.select.listing import count
 from worlddb.requests import Count, Filter, Path, Request
-from worlddb.store import Store
+from worlddb.core.store import Store
 
 
 class Weigh(Request, frozen=True):
@@ -74,7 +74,7 @@ def package(tmp_path, monkeypatch):
     package = tmp_path / "engine/worlddb"
     shutil.copytree(ROOT / "engine/worlddb", package)
     (package / "read/weighing.py").write_text(MODULE)
-    edit(package / "verbs.py", "\n_TABLE = [", ROW)
+    edit(package / "dispatch/verbs.py", "\n_TABLE = [", ROW)
     edit(package / "api/world.py", "\n    def _without(", METHOD)
     edit(package / "api/world.py", "\n\nclass ", "\nfrom worlddb.read.weighing import Weigh, Weight\n\nclass ")
     monkeypatch.setenv("PYTHONPATH", str(package.parent), prepend=os.pathsep)
@@ -103,8 +103,8 @@ def test_a_verb_in_three_files_reaches_every_surface(package, tmp_path, path):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("verbs.py", '"weigh", ', "", "World.weigh has no verb"),
-        ("verbs.py", '"grams": as_count', "", "Nothing checks Weigh.grams"),
+        ("dispatch/verbs.py", '"weigh", ', "", "World.weigh has no verb"),
+        ("dispatch/verbs.py", '"grams": as_count', "", "Nothing checks Weigh.grams"),
         ("api/world.py", "grams: int", "grams: complex", "JSON has no <class 'complex'> for the argument 'grams'"),
         ("read/weighing.py", "world: Path", "world: list[Path]", "no token could be checked against"),
     ],

@@ -3,13 +3,13 @@
 import numpy as np
 
 from worlddb.inputs.values import as_optional_moment
-from worlddb.read.authority import Authority
-from worlddb.read.features import find_features
-from worlddb.read.gate import find_signals
-from worlddb.read.question import LANES, read_questions
-from worlddb.read.ranking import rank
-from worlddb.read.selection import Reading
-from worlddb.read.weights import RANKING
+from worlddb.read.evidence.gate import find_signals
+from worlddb.read.facts.authority import Authority
+from worlddb.read.lanes.question import LANES, read_questions
+from worlddb.read.rank.features import find_features
+from worlddb.read.rank.ranking import rank
+from worlddb.read.rank.weights import RANKING
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter, Order
 
 CANDIDATES = 100

@@ -24,8 +24,7 @@ from worlddb.inputs.values import (
 )
 from worlddb.requests import Cluster, Filter, Order, Path
 from worlddb.results import Head
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import Moment
+from worlddb_ledger import InvalidInput, Moment
 
 Where = Mapping[str, Any]
 KnownAt = int | Time

@@ -9,17 +9,15 @@ from worlddb.api.arguments import as_cluster, as_file_path, as_head, as_model, c
 from worlddb.api.searches import as_search
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
-from worlddb.consolidate.passes import Consolidation
-from worlddb.executor import Executor
+from worlddb.dispatch.executor import Executor
 from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import WorldPath, as_count, as_id, as_name, as_path
+from worlddb.jobs.consolidation.passes import Consolidation
 from worlddb.models.extractors import Extractor
 from worlddb.models.summarizers import Summarizer
 from worlddb.results import Head, Hit, Report, Stats
 from worlddb.upkeep.changes import Commit
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.proofs import Proof
-from worlddb_ledger.vectors import Dtype, Metric
+from worlddb_ledger import Dtype, InvalidInput, Metric, Proof
 
 
 class Database:

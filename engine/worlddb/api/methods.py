@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from worlddb.api.database import Database
 from worlddb.api.query import Query
 from worlddb.api.world import Addressed, World
+from worlddb.dispatch.verbs import VERBS, Sender, Verb
 from worlddb.results import Entity, Head, Node
-from worlddb.verbs import VERBS, Sender, Verb
 
 # The public members that send no request of their own.
 _NOT_VERBS = {World: {"path", "world"}, Database: {"world", "transaction", "close"}}

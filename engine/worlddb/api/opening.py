@@ -10,8 +10,9 @@ from typing import Any, cast
 
 from worlddb.api.arguments import as_duration_us, as_file_path, as_model, check_models
 from worlddb.api.database import Database
-from worlddb.device import BUDGET_MIN_BYTES, CHOICES, Device
-from worlddb.executor import LocalExecutor
+from worlddb.core.device import BUDGET_MIN_BYTES, CHOICES, Device
+from worlddb.core.store import PROFILES, Store
+from worlddb.dispatch.executor import LocalExecutor
 from worlddb.inputs.values import as_count
 from worlddb.jobs.roster import start_jobs
 from worlddb.models.embedders import make_embedder
@@ -23,9 +24,7 @@ from worlddb.remote.client import RemoteExecutor
 from worlddb.remote.over_http import HttpTransport
 from worlddb.remote.sharing import SharedTransport, ask_to_leave
 from worlddb.requests import OnProgress
-from worlddb.store import PROFILES, Store
-from worlddb_ledger.errors import InvalidInput, StoreLocked
-from worlddb_ledger.moments import Moment
+from worlddb_ledger import InvalidInput, Moment, StoreLocked
 
 # For an idle server to save its projections and let go.
 _LEAVING_S = 60.0

@@ -6,8 +6,7 @@ import msgspec
 
 from worlddb.api.arguments import as_head
 from worlddb.results import Head
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.proofs import Proof, holds
+from worlddb_ledger import InvalidInput, Proof, holds
 
 
 def check_proof(proof: Proof | str | bytes | dict[str, Any], head: Head, *, earlier: Head | None = None) -> bool:

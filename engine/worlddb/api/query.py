@@ -11,7 +11,7 @@ from worlddb.api.arguments import KnownAt, Where, as_filter, as_known_at, as_que
 from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import Time, WorldPath, as_count, as_id, as_name, as_one_vector, as_optional_moment, as_path
 from worlddb.results import Entity, Node, Subgraph
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 Id = str | Node | Entity
 

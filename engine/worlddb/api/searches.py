@@ -7,7 +7,7 @@ from typing import cast
 from worlddb import requests
 from worlddb.api.world import World
 from worlddb.inputs.values import as_path
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _SEARCH_FIELDS = {"world", *inspect.signature(World.search).parameters} - {"self"}
 

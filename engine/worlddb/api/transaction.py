@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from worlddb import requests
 from worlddb.api.world import World
-from worlddb.executor import Executor
+from worlddb.dispatch.executor import Executor
 from worlddb.inputs.values import WorldPath, as_path
 from worlddb.results import Receipt
-from worlddb_ledger.errors import Error, InvalidInput
+from worlddb_ledger import Error, InvalidInput
 
 
 class Transaction:

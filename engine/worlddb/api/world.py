@@ -64,9 +64,7 @@ from worlddb.results import (
     State,
     WorldHit,
 )
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.values import Scalar
-from worlddb_ledger.vectors import DEFAULT
+from worlddb_ledger import DEFAULT, InvalidInput, Scalar
 
 
 class Addressed:

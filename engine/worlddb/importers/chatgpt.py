@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from worlddb.importers.dates import read_time
 from worlddb.importers.records import Changed, Record, Settings, of_messages, shaped
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _UNSAID = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from worlddb.importers.dates import read_time
 from worlddb.importers.records import Record, Settings, folded, of_messages
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _KEYWORDS = ("speaker", "at", "session", "key", "metadata", "type")
 _OPTIONAL = {*_KEYWORDS, "role", "name"}

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from worlddb.importers.records import NeedsOption
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _ADVICE = "Write it as ISO 8601, such as 2026-06-08 or 2026-06-08T09:00+02:00."
 _MONTHS = "january february march april may june july august september october november december"

@@ -22,7 +22,7 @@ from worlddb.importers.sources import needing_room
 from worlddb.importers.storing import Destination, Run
 from worlddb.requests import Count, Filter, OnProgress, Path
 from worlddb.results import Imported
-from worlddb_ledger.errors import Error, InvalidInput, Rejected
+from worlddb_ledger import Error, InvalidInput, Rejected
 
 COMMIT_ITEMS = 1_000
 # Embedding takes time in step with the text, so this keeps a commit to seconds.

@@ -7,8 +7,7 @@ from worlddb.importers.dates import end_of, read_time
 from worlddb.importers.records import NeedsOption, Record, Settings, folded
 from worlddb.inputs.facts import as_claim
 from worlddb.inputs.values import as_metadata, as_optional_moment
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import Moment
+from worlddb_ledger import InvalidInput, Moment
 
 _NO_TIME = {"", "-", "n/a", "na", "null", "none"}
 _NO_END = _NO_TIME | {"present", "now", "ongoing", "current"}

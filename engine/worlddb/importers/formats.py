@@ -15,7 +15,7 @@ from worlddb.importers.lines import NOT_TEXT
 from worlddb.importers.prose import read_prose
 from worlddb.importers.records import TITLE, Record, Settings, attempt
 from worlddb.importers.tables import read_table
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 FORMATS = ("json", "table", "text")
 

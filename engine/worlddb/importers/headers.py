@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 FACT_FIELDS = ("subject", "predicate", "value", "valid_from", "valid_to", "key")
 MESSAGE_FIELDS = ("content", "speaker", "role", "at", "session", "key", "type")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from worlddb.importers.records import Changed, Record, literal_of
 from worlddb.requests import Claim, Event
-from worlddb_ledger.errors import Rejected
+from worlddb_ledger import Rejected
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
 

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from worlddb import limits
 from worlddb.importers.lines import check_text, lines_of
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _CHUNK = 2**18
 _SPACE = re.compile(r"\s*")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TextIO
 
 from worlddb import limits
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 NOT_TEXT = "This is not UTF-8 text. Save it as UTF-8, or unpack it if it is an archive other than ZIP."
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from worlddb.inputs.messages import read_items
 from worlddb.requests import Claim, Event, Path
 from worlddb.results import Entity
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from worlddb.importers.headers import FACT_FIELDS, MESSAGE_FIELDS, fold
 from worlddb.importers.records import Settings
 from worlddb.inputs.messages import read_items
 from worlddb.upkeep.exports.reading import is_header
-from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, Unavailable
 
 _HEADER_BYTES = 2**20
 

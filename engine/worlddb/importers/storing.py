@@ -11,7 +11,7 @@ from worlddb.importers.records import Record, literal_of
 from worlddb.requests import Add, AssertFacts, ChangeLinks, CheckKeys, Claim, End, EnsureEntity, Path, Request
 from worlddb.results import Entity, Receipt
 from worlddb.text.names import fold_name
-from worlddb_ledger.errors import InvalidInput, NotFound, Rejected
+from worlddb_ledger import InvalidInput, NotFound, Rejected
 
 Run = Callable[[Request], Any]
 

@@ -12,7 +12,7 @@ from worlddb.importers.facts import read_fact
 from worlddb.importers.headers import FACT_FIELDS, Header, fold
 from worlddb.importers.lines import check_text, lines_of
 from worlddb.importers.records import TITLE, Record, Settings, attempt
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _DATE = re.compile(r"\d{4}(?:-\d\d){0,2}|\d\d?[/.]\d\d?[/.]\d{4}")
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
 from pyroaring import BitMap
 
-from worlddb_ledger.courtesy import courteously
+from worlddb_ledger import sharing_gil
 
 Array = NDArray[Any]
 Ordinals = NDArray[np.uint32]
@@ -97,7 +97,7 @@ class Checked:
     def _sum_blocks(self, blocks: Array) -> list[int]:
         raw, size = _raw(self.data), self._block_rows * self.data.strides[0]
         starts = (blocks.astype(np.int64) * size).tolist()
-        return [_checksum(raw[start : start + size]) for start in courteously(starts, _BLOCKS_PER_TURN)]
+        return [_checksum(raw[start : start + size]) for start in sharing_gil(starts, _BLOCKS_PER_TURN)]
 
     def _check_blocks(self, blocks: Array) -> None:
         if self._sum_blocks(blocks) != self._checksums[blocks].tolist():
@@ -117,7 +117,7 @@ def extend_checksums(checksums: bytes, rows_before: int, rows: Array) -> bytes:
     raw, per_block, row_bytes = _raw(rows), block_rows(rows), rows.nbytes // len(rows)
     size, filling = per_block * row_bytes, -rows_before % per_block * row_bytes
     starts = range(filling, len(raw), size)
-    sums = [_checksum(raw[start : start + size]) for start in courteously(starts, _BLOCKS_PER_TURN)]
+    sums = [_checksum(raw[start : start + size]) for start in sharing_gil(starts, _BLOCKS_PER_TURN)]
     if filling:
         sums.insert(0, zlib.crc32(raw[:filling], int.from_bytes(checksums[-4:], "little")))
         checksums = checksums[:-4]

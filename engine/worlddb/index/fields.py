@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from worlddb_ledger.moments import Moment
+from worlddb_ledger import Moment
 
 Scalar = str | int | float | bool | None
 

@@ -9,20 +9,16 @@ from dataclasses import replace
 
 from pyroaring import BitMap
 
-from worlddb.index.ann import Ann, Built
-from worlddb.index.ann_builder import AnnBuilder
 from worlddb.index.arrays import Damaged, to_ordinals
 from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, purge_files, save_files, write_manifest
-from worlddb.index.space import Space
+from worlddb.index.vectors.ann import Ann, Built
+from worlddb.index.vectors.ann_builder import AnnBuilder
+from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb.jobs.scheduler import Scheduler
 from worlddb_kernels.ann import ROWS_MIN, Method
-from worlddb_ledger.batches import Batch
-from worlddb_ledger.errors import Unavailable
-from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.records import Tip
-from worlddb_ledger.worlds import Worlds
+from worlddb_ledger import Batch, Ledger, Tip, Unavailable, Worlds
 
 _log = logging.getLogger("worlddb")
 

@@ -21,10 +21,7 @@ from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged,
 from worlddb.index.tags import Tag
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.names import mentions
-from worlddb_ledger.courtesy import courteously
-from worlddb_ledger.entries import MEMORIES, Kind
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content
+from worlddb_ledger import MEMORIES, Content, Kind, Reader, sharing_gil
 
 _DAYS_MAX = 14
 _MONTHS_MAX = 13
@@ -110,7 +107,7 @@ class Mentions:
 def read_mentions(reader: Reader, nodes: BitMap) -> Segment:
     pairs = [
         (tag, number)
-        for number, stored in zip(nodes, courteously(reader.each_node(nodes)), strict=True)
+        for number, stored in zip(nodes, sharing_gil(reader.each_node(nodes)), strict=True)
         if stored.entry.kind in _WRITTEN and stored.body is not None
         for tag in _tags_of(stored.content())
     ]

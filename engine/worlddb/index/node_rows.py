@@ -14,12 +14,7 @@ from worlddb.index.tagging import Tagger
 from worlddb.index.times import start_tags
 from worlddb.index.traits import likeness_of, traits_of
 from worlddb.text.words import count_terms
-from worlddb_ledger.courtesy import LIGHT, courteously
-from worlddb_ledger.entries import MEMORIES, Kind
-from worlddb_ledger.moments import BEGINNING
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content, Stored
-from worlddb_ledger.worlds import Worlds
+from worlddb_ledger import BEGINNING, LIGHT, MEMORIES, Content, Kind, Reader, Stored, Worlds, sharing_gil
 
 H = TypeVar("H", bound=Hashable)
 
@@ -42,7 +37,7 @@ def project_nodes(
     words = count_terms([f"{each.speaker} {each.text}" if each.speaker else each.text for each in said])
 
     tagger = Tagger(reader, worlds)
-    distinct, alike = _numbered(map(likeness_of, entries, courteously(contents, LIGHT)))
+    distinct, alike = _numbered(map(likeness_of, entries, sharing_gil(contents, LIGHT)))
     shared = [tagger.shared_tags(likeness) for likeness in distinct]
     sizes = np.array(list(map(len, shared)))
     tags = np.fromiter(chain.from_iterable(shared), np.uint64)[
@@ -71,7 +66,7 @@ def project_nodes(
 
 def _fields(numbers: Array, contents: Sequence[Content]) -> Table:
     keys, counts = list[bytes](), list[int]()
-    for content in courteously(contents, LIGHT):
+    for content in sharing_gil(contents, LIGHT):
         keys += (own := metadata_keys(content.metadata) if content.metadata else ())
         counts.append(len(own))
     docs = numbers.repeat(counts)

@@ -12,22 +12,25 @@ from worlddb.index.node_rows import project_nodes
 from worlddb.index.segments import merged, small_groups
 from worlddb.index.view import COLUMNS, View
 from worlddb.index.withdrawals import Ending
-from worlddb_ledger.batches import Batch, read_batch
-from worlddb_ledger.entries import (
+from worlddb_ledger import (
     MEMORIES,
     PLACES,
+    Batch,
     Change,
+    Content,
     EdgeEntry,
     EndEntry,
     EraseEntry,
     Kind,
     Link,
+    Reader,
     RetractEntry,
+    Stored,
     TaskEntry,
+    Tip,
+    Worlds,
+    read_batch,
 )
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content, Stored, Tip
-from worlddb_ledger.worlds import Worlds
 
 # A run ends at whichever comes first.
 _RUN_NODES, _RUN_CHARACTERS = 16_384, 4_000_000

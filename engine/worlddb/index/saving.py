@@ -12,15 +12,13 @@ from worlddb.index.arrays import Damaged, to_bitmap
 from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, small_groups
-from worlddb.index.space import SavedSpace
-from worlddb.index.spaces import Spaces
 from worlddb.index.traits import TRAITS
+from worlddb.index.vectors.space import SavedSpace
+from worlddb.index.vectors.spaces import Spaces
 from worlddb.index.view import COLUMNS, View
 from worlddb.text.names import EXTRACTION_VERSION
 from worlddb.text.words import ANALYZER_VERSION
-from worlddb_ledger.files import replacing, sync_path
-from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.records import Tip
+from worlddb_ledger import Ledger, Tip, replacing, sync_path
 
 MANIFEST = "MANIFEST"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.

@@ -13,7 +13,7 @@ from worlddb.index.arrays import Array, Checked, Extent, Ordinals, extend_checks
 from worlddb.index.fields import FIELD_KEY
 from worlddb.index.postings import Table, merge_tables, merged_in_pieces
 from worlddb.index.tags import Tag
-from worlddb_ledger.files import replacing
+from worlddb_ledger import replacing
 
 # A merge rewrites its segments and holds their keys in memory, so they stop growing here.
 _MERGED_BYTES_MAX = 64 << 20

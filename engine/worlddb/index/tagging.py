@@ -6,11 +6,7 @@ from worlddb.index.tags import Tag
 from worlddb.index.traits import Likeness, likeness_of, voice_of
 from worlddb.text.names import name_key
 from worlddb.text.words import terms
-from worlddb_ledger.entries import MEMORIES, FactEntry, Kind
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content, Stored
-from worlddb_ledger.values import entity_in
-from worlddb_ledger.worlds import Worlds
+from worlddb_ledger import MEMORIES, Content, FactEntry, Kind, Reader, Stored, Worlds, entity_in
 
 
 class Tagger:

@@ -6,7 +6,7 @@ from pyroaring import BitMap
 from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
-from worlddb_ledger.moments import BEGINNING, FOREVER
+from worlddb_ledger import BEGINNING, FOREVER
 
 _TICK_BITS = 20
 _WIDENING = 8

@@ -8,9 +8,7 @@ import numpy as np
 
 from worlddb.index.arrays import Array
 from worlddb.index.tags import name_hash
-from worlddb_ledger.courtesy import courteously
-from worlddb_ledger.entries import Kind, NodeEntry
-from worlddb_ledger.records import Content
+from worlddb_ledger import Content, Kind, NodeEntry, sharing_gil
 
 
 class Voice(IntEnum):
@@ -60,7 +58,7 @@ def traits_of(distinct: Sequence[Likeness], alike: Array, contents: Sequence[Con
     traits = np.array(list(map(_shared_traits, distinct)), TRAITS)[alike]
     traits["style"] = np.array([_has_digit(each.text) for each in contents]) * int(Style.HAS_DIGIT)
     if len(turns := np.flatnonzero(traits["voice"])):
-        asks, person = zip(*(_manner(contents[turn].text) for turn in courteously(turns.tolist(), 64)), strict=True)
+        asks, person = zip(*(_manner(contents[turn].text) for turn in sharing_gil(turns.tolist(), 64)), strict=True)
         traits["style"][turns] |= np.array(asks, np.uint8) * np.uint8(Style.ASKS)
         traits["person"][turns] = person
     return traits

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 from pyroaring import BitMap
 
-from worlddb.cache import Cache
 from worlddb.index.arrays import to_bitmap
+from worlddb.index.cache import Cache
 from worlddb.index.columns import Column
 from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.segments import Segment
-from worlddb.index.spaces import Spaces
 from worlddb.index.traits import TRAITS
-from worlddb_ledger.records import Tip
+from worlddb.index.vectors.spaces import Spaces
+from worlddb_ledger import Tip
 
 ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")])
 PLACEMENT = np.dtype([("tx", "<u8"), ("container", "<u4"), ("child", "<u4"), ("linked", "?")])

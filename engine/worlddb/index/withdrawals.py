@@ -7,7 +7,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, to_bitmap
-from worlddb_ledger.moments import BEGINNING, FOREVER
+from worlddb_ledger import BEGINNING, FOREVER
 
 
 class Ending(IntEnum):

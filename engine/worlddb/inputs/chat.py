@@ -8,7 +8,7 @@ from msgspec import Struct
 from worlddb.inputs.parts import Content, Fields, as_fields
 from worlddb.inputs.tables import is_array, is_missing
 from worlddb.inputs.values import as_name
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 OWN_FIELDS = frozenset(["content", "speaker", "role", "at", "session", "key", "metadata", "type"])
 UNSTORED_ROLES = ("system", "developer")

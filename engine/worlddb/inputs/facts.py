@@ -20,8 +20,7 @@ from worlddb.inputs.values import (
 from worlddb.limits import check_limit
 from worlddb.requests import Claim
 from worlddb.results import Entity
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.values import Value
+from worlddb_ledger import InvalidInput, Value
 
 _REQUIRED = ("subject", "predicate", "value")
 _FIELDS = (*_REQUIRED, "valid_from", "valid_to", "sources", "key", "metadata")

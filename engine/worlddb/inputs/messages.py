@@ -14,9 +14,7 @@ from worlddb.inputs.tables import plain_row, plain_rows
 from worlddb.inputs.values import as_metadata, as_moment, as_name, as_text
 from worlddb.limits import check_limit
 from worlddb.requests import Event
-from worlddb_ledger.courtesy import courteously
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import Moment
+from worlddb_ledger import InvalidInput, Moment, sharing_gil
 
 
 class Parsed(Struct, frozen=True):
@@ -78,7 +76,7 @@ def _read_many(items: Iterable[object], shared: Event, read: Callable[[object, E
     events: list[Event] = []
     origins: list[int] = []
     count = skipped = characters = 0
-    for item in courteously(rows):
+    for item in sharing_gil(rows):
         try:
             made = read(item, shared)
         except InvalidInput as error:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from worlddb import limits
 from worlddb.inputs.values import as_name
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 Fields = Mapping[str, Any]
 

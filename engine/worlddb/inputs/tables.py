@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 def is_missing(value: object) -> bool:

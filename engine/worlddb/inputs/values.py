@@ -13,9 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from worlddb import limits
 from worlddb.inputs.tables import is_array, is_missing, plain_rows
 from worlddb.limits import check_limit
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.vectors import DEFAULT
+from worlddb_ledger import DEFAULT, InvalidInput, Moment
 
 Time = datetime | date | str
 WorldPath = str | tuple[str, ...]

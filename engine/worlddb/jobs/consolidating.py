@@ -3,13 +3,12 @@
 import time
 from functools import partial
 
-from worlddb.consolidate.passes import run_passes
-from worlddb.consolidate.run import Run
-from worlddb.consolidate.workers import LocalWorkers, Models
+from worlddb.core.store import Store
+from worlddb.jobs.consolidation.passes import run_passes
+from worlddb.jobs.consolidation.run import Run
+from worlddb.jobs.consolidation.workers import LocalWorkers, Models
 from worlddb.jobs.scheduler import Steps, Wait, Work
-from worlddb.store import Store
-from worlddb_ledger.cursor import Cursor, read_cursor
-from worlddb_ledger.entries import Task
+from worlddb_ledger import Cursor, Task, read_cursor
 
 _PAUSE_LEAST_S, _PAUSE_MOST_S = 1.0, 60.0
 # A model that fails on an event is likely to again, and each try may cost money.

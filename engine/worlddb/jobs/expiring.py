@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from worlddb.consolidate.expiry import expire
+from worlddb.core.store import Store
 from worlddb.index.tags import Tag
+from worlddb.jobs.retention import expire
 from worlddb.jobs.scheduler import Steps, Stopped, Wait, Work
 from worlddb.jobs.ttl import has_ttls, sweep_ttls
-from worlddb.store import Store
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import Kind
+from worlddb_ledger import Draft, Kind
 
 _log = logging.getLogger("worlddb")
 

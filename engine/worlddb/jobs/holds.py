@@ -5,9 +5,7 @@ import threading
 import time
 from functools import partial
 
-from worlddb_ledger.courtesy import callers
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.ledger import Ledger
+from worlddb_ledger import Draft, Ledger, callers
 
 # A setting that `backup` gives its copy, so that looking into an old backup erases nothing from it.
 UNWRITTEN_BACKUP = "unwritten backup"

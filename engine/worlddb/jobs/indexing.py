@@ -1,8 +1,8 @@
 """The jobs that look after the projections: saving them, mentions, the vector index, and following the owner."""
 
+from worlddb.core.store import Store
 from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb.models.runtime import usable_cores
-from worlddb.store import Store
 from worlddb_kernels.ann import build_with_threads, has_faiss
 
 # A bulk load would outgrow one index after another, so a build waits for it to slow, though not for ever.

@@ -2,11 +2,9 @@
 
 import time
 
+from worlddb.core.store import Store
 from worlddb.jobs.scheduler import Steps, Wait, Work
-from worlddb.store import Store
-from worlddb_ledger.reader import PURGED
-from worlddb_ledger.segments.purging import purge_ledger
-from worlddb_ledger.tables import pack
+from worlddb_ledger import PURGED, pack, purge_ledger
 
 # One purge serves a whole burst of erasures, but does not wait for ever for its end.
 _QUIET_S, _GATHERING_MOST_S = 3.0, 27.0

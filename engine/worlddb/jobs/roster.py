@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
+from worlddb.core.store import Store
 from worlddb.index.arrays import Damaged
 from worlddb.jobs.consolidating import consolidate_regularly
 from worlddb.jobs.expiring import apply_retention, apply_ttls
 from worlddb.jobs.indexing import build_vector_index, find_mentions, follow_owner, save_projections
 from worlddb.jobs.purging import purge, purge_after_erasures
 from worlddb.jobs.scheduler import Steps, Wait, Work
-from worlddb.store import Store
-from worlddb_ledger.records import Erased
+from worlddb_ledger import Erased
 
 _Job = Callable[[Store], Steps]
 

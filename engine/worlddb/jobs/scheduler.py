@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from worlddb.results import JobStatus
-from worlddb_ledger.threads import Seats, start_thread
+from worlddb_ledger import Seats, start_thread
 
 _log = logging.getLogger("worlddb")
 

@@ -8,15 +8,13 @@ from typing import Literal
 import msgspec
 from pyroaring import BitMap
 
+from worlddb.core.store import Store
 from worlddb.index.tags import Tag
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
-from worlddb.store import Store
-from worlddb.write.cascade import Erasure
+from worlddb.write.erase.cascade import Erasure
 from worlddb.write.writer import Writer
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import Cause, Kind
-from worlddb_ledger.records import Stored
+from worlddb_ledger import Cause, Draft, Kind, Stored
 
 # Other writers wait for one commit at a time.
 _ITEMS_PER_COMMIT = 256

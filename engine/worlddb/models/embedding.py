@@ -8,14 +8,21 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from worlddb.gathering import Gatherer
+from worlddb.models.batching import Batcher
 from worlddb.models.embedders import DEFAULT_MODEL, Embedder, make_embedder, pin_of, pinned
 from worlddb.models.files import Pin
 from worlddb.models.runtime import usable_cores
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.errors import InvalidInput, Unavailable
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.vectors import Dtype, EmbedderRecord, SpaceRecord, read_embedder, write_embedder
+from worlddb_ledger import (
+    Draft,
+    Dtype,
+    EmbedderRecord,
+    InvalidInput,
+    Reader,
+    SpaceRecord,
+    Unavailable,
+    read_embedder,
+    write_embedder,
+)
 
 # A model's vectors have length 1, so rounding them moves a cosine by less than 0.0005.
 EMBEDDED_DTYPE: Dtype = "float16"
@@ -42,7 +49,7 @@ class Embedding:
         self.is_replaced = False
         self._reader, self._device = reader, device
         self._chosen = chosen
-        self.gatherers: dict[bool, Gatherer[Sequence[str], NDArray[np.float32]]] = {}
+        self.batchers: dict[bool, Batcher[Sequence[str], NDArray[np.float32]]] = {}
         # Of the model as it was found here, once that has been checked against the record.
         self._pin: Pin | None = None
         self._model = make_embedder(DEFAULT_MODEL) if isinstance(chosen, Default) else chosen
@@ -71,7 +78,7 @@ class Embedding:
 
     def gather(self) -> None:
         """From now on, the small calls of threads that arrive together reach the model as one."""
-        self.gatherers = {asks: Gatherer(partial(self._embed_all, asks), usable_cores()) for asks in (False, True)}
+        self.batchers = {asks: Batcher(partial(self._embed_all, asks), usable_cores()) for asks in (False, True)}
 
     def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._embed(False, texts)
@@ -129,8 +136,8 @@ class Embedding:
         return self._model
 
     def _embed(self, asks: bool, texts: Sequence[str]) -> NDArray[np.float32]:
-        if self.gatherers and len(texts) <= _GATHERED_TEXTS:
-            return self.gatherers[asks](texts)
+        if self.batchers and len(texts) <= _GATHERED_TEXTS:
+            return self.batchers[asks](texts)
         return self._embed_all(asks, [texts])[0]
 
     def _embed_all(self, asks: bool, calls: list[Sequence[str]]) -> list[NDArray[np.float32]]:

@@ -11,7 +11,7 @@ from urllib.parse import SplitResult
 
 import msgspec
 
-from worlddb_ledger.errors import Error, Unavailable
+from worlddb_ledger import Error, Unavailable
 
 REPLY_BYTES = 4 << 20
 

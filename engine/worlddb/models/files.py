@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from blake3 import blake3
 
 from worlddb.models import hub
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_DIMENSIONS = 384

@@ -15,7 +15,7 @@ from worlddb import limits
 from worlddb.inputs.values import as_count, as_json, as_name
 from worlddb.models.endpoint import BadRequest, Endpoint, TooLong, Unanswered, Unusable
 from worlddb.models.prompts import LEAST_TOKENS, as_prompt, tokens_of, was_cut
-from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, Unavailable
 
 Json = dict[str, Any]
 

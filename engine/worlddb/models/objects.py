@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worlddb.inputs.values import as_array, as_vectors, check_directions
-from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, Unavailable
 
 _Embed = Callable[[list[str]], Any]
 

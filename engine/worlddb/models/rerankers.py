@@ -12,7 +12,7 @@ from worlddb.models.files import ModelFiles, locate, model_files
 from worlddb.models.objects import name_of
 from worlddb.models.runtime import LoadedModel, fill_rows, loading, running
 from worlddb.models.torch_models import PREFIX, TorchCrossEncoder
-from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, Unavailable
 
 __all__ = ["Reranker", "make_reranker"]
 

@@ -12,7 +12,7 @@ import numpy as np
 from worlddb.inputs.values import clean_text
 from worlddb.models.conversion import converted
 from worlddb.models.files import ModelFiles, digest_of
-from worlddb_ledger.errors import Unavailable
+from worlddb_ledger import Unavailable
 
 
 class LoadedModel:

@@ -6,11 +6,11 @@ from numpy.typing import NDArray
 
 from worlddb import limits
 from worlddb.inputs.values import check_directions
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.vectors import (
+from worlddb_ledger import (
     DEFAULT,
+    Draft,
+    InvalidInput,
+    Reader,
     SpaceRecord,
     pack_attachment,
     read_spaces,

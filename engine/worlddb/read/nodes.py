@@ -7,22 +7,30 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.inputs.values import show_path
-from worlddb.read.authority import Authority
-from worlddb.read.node_status import status_of
-from worlddb.read.selection import Reading
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.node_status import status_of
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Get, GetByKey, GetByPrefix, Vectors
 from worlddb.results import Entity, Fact, FactValue, Node, NodeStatus, NodeWithVectors
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import Link
-from worlddb_ledger.errors import InvalidInput, NotFound
-from worlddb_ledger.identities import kind_of
-from worlddb_ledger.moments import FOREVER, Moment
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content, Stored, could_correct
-from worlddb_ledger.values import Value, entity_in
-from worlddb_ledger.vectors import read_attachments, served_spaces
-from worlddb_ledger.worlds import Worlds
+from worlddb_ledger import (
+    FOREVER,
+    Content,
+    InvalidInput,
+    Link,
+    Moment,
+    NotFound,
+    Reader,
+    Stored,
+    Value,
+    Worlds,
+    could_correct,
+    entity_in,
+    kind_of,
+    read_attachments,
+    served_spaces,
+)
 
 
 def node_fields(

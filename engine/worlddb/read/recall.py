@@ -4,25 +4,25 @@ from collections.abc import Callable
 
 import numpy as np
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Array, to_ordinals
 from worlddb.index.traits import Style, Voice
-from worlddb.read.authority import Authority
-from worlddb.read.evidence import EvidenceSets, Piece
-from worlddb.read.gate import cosine_scale, judge
-from worlddb.read.identities import load_entity
-from worlddb.read.named import facts_about
-from worlddb.read.packer import Pack, Packer
-from worlddb.read.pool import Pool
-from worlddb.read.question import read_questions, space_asked
-from worlddb.read.ranking import Ranking
+from worlddb.read.evidence.asked_facts import conflict_on_dates, stated_facts
+from worlddb.read.evidence.gate import cosine_scale, judge
+from worlddb.read.evidence.packer import Pack, Packer
+from worlddb.read.evidence.sets import EvidenceSets, Piece
+from worlddb.read.evidence.trace import Trace
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import load_entity
+from worlddb.read.facts.timeline_reads import as_evidence
+from worlddb.read.lanes.question import read_questions, space_asked
+from worlddb.read.lanes.question_names import facts_about
+from worlddb.read.rank.candidates import Pool
+from worlddb.read.rank.ranking import Ranking
 from worlddb.read.search import rank_holding
-from worlddb.read.selection import Reading
-from worlddb.read.state import as_evidence
-from worlddb.read.stated import conflict_on_dates, stated_facts
-from worlddb.read.trace import Trace
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Ask
 from worlddb.results import Evidence, Reason, Recall, Status
-from worlddb.snapshot import Snapshot
 from worlddb.text.names import mentions
 from worlddb.text.tokens import estimate_tokens
 

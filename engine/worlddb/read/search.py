@@ -3,22 +3,21 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
 from worlddb.models.runtime import usable_cores
-from worlddb.read.authority import Authority
-from worlddb.read.gpu_lane import GPU_PLANS, Wanted, search_ahead
+from worlddb.read.facts.authority import Authority
+from worlddb.read.lanes.gpu_lane import GPU_PLANS, Wanted, search_ahead
+from worlddb.read.lanes.question import Question, check_lanes, embed_questions, read_questions
+from worlddb.read.lanes.vector_lane import Scores
 from worlddb.read.nodes import load_fields
-from worlddb.read.pool import CANDIDATES, WHOLE_SCOPE_NODES
-from worlddb.read.question import Question, check_lanes, embed_questions, read_questions
-from worlddb.read.ranking import Ranking, rank
-from worlddb.read.selection import Eligible, Reading
-from worlddb.read.vector_lane import Scores
+from worlddb.read.rank.candidates import CANDIDATES, WHOLE_SCOPE_NODES
+from worlddb.read.rank.ranking import Ranking, rank
+from worlddb.read.select.selection import Eligible, Reading
 from worlddb.requests import Order, Search, SearchAcross
 from worlddb.results import Hit
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import Kind
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput, Kind
 
 # Below this many eligible nodes a query is mostly Python, and a second thread would only wait for the GIL.
 _THREADS_FROM_NODES = 20_000

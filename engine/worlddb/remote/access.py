@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 from msgspec import Struct
 from msgspec.structs import replace
 
+from worlddb.dispatch.verbs import VERBS, Effect, Sender, verb_of
 from worlddb.inputs.values import show_path
 from worlddb.requests import Path, Request
-from worlddb.verbs import VERBS, Effect, Sender, verb_of
-from worlddb_ledger.errors import InvalidInput, Rejected
+from worlddb_ledger import InvalidInput, Rejected
 
 
 class Forbidden(Rejected):

@@ -10,9 +10,7 @@ from worlddb import limits
 from worlddb.inputs import facts, values
 from worlddb.remote import wire
 from worlddb.results import Entity
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import FOREVER, Moment
-from worlddb_ledger.values import Value
+from worlddb_ledger import FOREVER, InvalidInput, Moment, Value
 
 S = TypeVar("S", bound=Struct)
 Rule = Callable[[Any, str], Any]

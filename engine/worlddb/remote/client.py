@@ -6,11 +6,10 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from worlddb import requests
+from worlddb.dispatch.verbs import Sender, verb_of
 from worlddb.remote import wire
 from worlddb.results import Receipt
-from worlddb.verbs import Sender, verb_of
-from worlddb_ledger.errors import Error, InvalidInput, OutcomeUnknown, Unavailable
-from worlddb_ledger.threads import Seats
+from worlddb_ledger import Error, InvalidInput, OutcomeUnknown, Seats, Unavailable
 
 # Long enough for a supervisor to start a server again.
 RETRY_S = 30.0

@@ -9,14 +9,14 @@ from typing import Any
 from blake3 import blake3
 
 from worlddb import limits, requests
-from worlddb.executor import Batch, LocalExecutor
-from worlddb.gathering import Gatherer
+from worlddb.dispatch.executor import Batch, LocalExecutor
+from worlddb.models.batching import Batcher
 from worlddb.models.runtime import usable_cores
 from worlddb.remote import wire
 from worlddb.remote.access import Access, allowed
 from worlddb.remote.checking import checked
 from worlddb.results import Hit
-from worlddb_ledger.errors import Error, InvalidInput, OutcomeUnknown, Unavailable
+from worlddb_ledger import Error, InvalidInput, OutcomeUnknown, Unavailable
 
 _log = logging.getLogger("worlddb")
 
@@ -37,7 +37,7 @@ class _Transaction:
 class Gateway:
     def __init__(self, executor: LocalExecutor, *, batches: bool = True) -> None:
         self._executor = executor
-        self._searches = Gatherer(self._search_all, usable_cores()) if batches else None
+        self._searches = Batcher(self._search_all, usable_cores()) if batches else None
         self._transactions: dict[bytes, _Transaction] = {}
         self._lock = threading.Lock()
         # How many searches were gathered, and into how many batches.

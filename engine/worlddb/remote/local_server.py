@@ -10,7 +10,7 @@ from worlddb.remote import wire
 from worlddb.remote.access import Access
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.local_socket import FOLDER, Frames, socket_name
-from worlddb_ledger.errors import Unavailable
+from worlddb_ledger import Unavailable
 
 _OWNER = Access(is_local=True)
 _LEAVE = wire.encode_call("leave")

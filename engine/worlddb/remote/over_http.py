@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from worlddb import limits
 from worlddb.limits import check_limit
 from worlddb.remote.client import Busy
-from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, Unavailable
 
 ROUTE, MEDIA_TYPE = "/v1/call", "application/vnd.worlddb+msgpack"
 

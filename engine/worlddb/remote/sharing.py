@@ -11,8 +11,7 @@ import msgspec
 
 from worlddb.remote import wire
 from worlddb.remote.local_socket import Frames, taking_turns
-from worlddb_ledger.errors import InvalidInput, Unavailable
-from worlddb_ledger.threads import uninterrupted
+from worlddb_ledger import InvalidInput, Unavailable, uninterrupted
 
 
 class SharedTransport:

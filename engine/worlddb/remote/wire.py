@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+import worlddb_ledger
 from worlddb import requests, results
-from worlddb.verbs import VERBS, Sender
-from worlddb_ledger import errors
-from worlddb_ledger.errors import Error, InvalidInput
+from worlddb.dispatch.verbs import VERBS, Sender
+from worlddb_ledger import Error, InvalidInput
 
 # Raised when a client and a server of different releases could misread one another.
 PROTOCOL = 2
@@ -37,7 +37,9 @@ _RESULTS = {
     for reply in (*vars(results).values(), *(verb.reply for verb in SENT))
     for kind in classes_in(reply)
 }
-_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, Error)}
+_ERRORS = {
+    name: kind for name, kind in vars(worlddb_ledger).items() if isinstance(kind, type) and kind.__base__ is Error
+} | {"Error": Error}
 
 
 class Call(Struct, frozen=True, omit_defaults=True):

@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 
 from worlddb.api.opening import open_local
-from worlddb.executor import LocalExecutor
+from worlddb.dispatch.executor import LocalExecutor
 from worlddb.remote import wire
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.local_server import LocalServer
 from worlddb.remote.local_socket import FOLDER, taking_turns
-from worlddb_ledger.errors import Error, StoreLocked
+from worlddb_ledger import Error, StoreLocked
 
 _IDLE_S = 30.0
 # A server that was killed, or is leaving, lets go of its socket before its lock.

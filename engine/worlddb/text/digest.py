@@ -11,7 +11,7 @@ from typing import NamedTuple
 from worlddb.text.passages import split_passages, split_sentences
 from worlddb.text.stop_words import STOP_WORDS
 from worlddb.text.words import distinct_terms
-from worlddb_ledger.courtesy import LIGHT, courteously, give_way
+from worlddb_ledger import LIGHT, sharing_gil, yield_gil
 
 LEAST_CHARACTERS, MOST_CHARACTERS = 300, 1200
 
@@ -44,12 +44,12 @@ class _Sentence(NamedTuple):
 
 def digest(sources: Sequence[Said]) -> str:
     """Return whole sentences in their order, a line each, after who said them. The same input gives the same text."""
-    sentences = [sentence for place, said in enumerate(courteously(sources, 1)) for sentence in _sentences(place, said)]
-    spread = Counter(chain.from_iterable(sentence.words for sentence in courteously(sentences, LIGHT)))
+    sentences = [sentence for place, said in enumerate(sharing_gil(sources, 1)) for sentence in _sentences(place, said)]
+    spread = Counter(chain.from_iterable(sentence.words for sentence in sharing_gil(sentences, LIGHT)))
     # A word that recurs is a topic, but one that is everywhere tells nothing apart.
     weights = {
         word: math.log1p(len(sentences) / count) * min(count, 2) ** 0.5
-        for word, count in courteously(spread.items(), 4 * LIGHT)
+        for word, count in sharing_gil(spread.items(), 4 * LIGHT)
     }
     room = min(max(int(_SHARE_KEPT * sum(len(said.text) for said in sources)), LEAST_CHARACTERS), MOST_CHARACTERS)
     quoted, chosen = Counter[int](), list[int]()
@@ -59,7 +59,7 @@ def digest(sources: Sequence[Said]) -> str:
         return told * sentence.worth * _TEXT_AGAIN ** quoted[sentence.source]
 
     # Gains only fall, so one that still leads once it is worked out afresh is the best.
-    waiting = sorted((-gain(sentence), place) for place, sentence in enumerate(courteously(sentences, LIGHT)))
+    waiting = sorted((-gain(sentence), place) for place, sentence in enumerate(sharing_gil(sentences, LIGHT)))
     while waiting and room > 0:
         _, place = heapq.heappop(waiting)
         sentence = sentences[place]
@@ -68,7 +68,7 @@ def digest(sources: Sequence[Said]) -> str:
         if waiting and (fresh := (-gain(sentence), place)) > waiting[0]:
             heapq.heappush(waiting, fresh)
         elif all(sentence.line != sentences[other].line for other in chosen):
-            give_way()
+            yield_gil()
             chosen.append(place)
             room -= len(sentence.line) + 1
             quoted[sentence.source] += 1

@@ -14,7 +14,7 @@ import Stemmer
 from numpy.typing import NDArray
 
 from worlddb.text.stop_words import stop_words_of
-from worlddb_ledger.courtesy import LIGHT, courteously
+from worlddb_ledger import LIGHT, sharing_gil
 
 # Raise this when any text would give other terms or hashes, so that stored postings are rebuilt.
 ANALYZER_VERSION = 1
@@ -98,14 +98,14 @@ def count_terms_compiled(texts: Sequence[str]) -> TermCounts:
     joined = b" ".join([*encoded, b""]).translate(_ASCII_FOLD)
     pieces, piece_ends, spans = tokens.split(joined, (np.fromiter(map(len, encoded), np.int64) + 1).cumsum())
     distinct = map(joined.__getitem__, map(slice, *spans.T.tolist()))
-    packed = list(map(_piece_hashes.__getitem__, courteously(distinct, LIGHT)))
+    packed = list(map(_piece_hashes.__getitem__, sharing_gil(distinct, LIGHT)))
     hashes, terms = np.unique(np.frombuffer(b"".join(packed), "<u8"), return_inverse=True)
     term_ends = np.append(0, np.fromiter(map(len, packed), np.int64).cumsum() // 8)
     return TermCounts(hashes, *tokens.invert(pieces, piece_ends, term_ends, terms, len(hashes)))
 
 
 def count_terms_plainly(texts: Sequence[str]) -> TermCounts:
-    packed = list(map(_hash_text, courteously(texts, _TEXTS_PER_TURN)))
+    packed = list(map(_hash_text, sharing_gil(texts, _TEXTS_PER_TURN)))
     lengths = np.fromiter(map(len, packed), np.uint32, len(packed)) // 8
     hashes = np.frombuffer(b"".join(packed), "<u8")
     order = hashes.argsort(kind="stable")

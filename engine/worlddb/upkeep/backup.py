@@ -8,16 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from worlddb.core.store import Store
 from worlddb.jobs.holds import UNWRITTEN_BACKUP
 from worlddb.requests import Backup
 from worlddb.results import Head
-from worlddb.store import Store
-from worlddb_ledger.copying import copy_ledger
-from worlddb_ledger.errors import InvalidInput, StoreCorrupt, Unavailable
-from worlddb_ledger.files import sync_logs, sync_path
-from worlddb_ledger.folder import FORMAT_VERSION, Folder
-from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.snapshot import snapshot
+from worlddb_ledger import (
+    FORMAT_VERSION,
+    Folder,
+    InvalidInput,
+    Ledger,
+    StoreCorrupt,
+    Unavailable,
+    copy_ledger,
+    frozen_reader,
+    sync_logs,
+    sync_path,
+)
 
 T = TypeVar("T")
 
@@ -61,7 +67,7 @@ def _copy_to(target: Path, source: Path, make_copy: Callable[[Path], T]) -> T:
 
 def _copy_ledger(store: Store, copy: Path) -> Head:
     folder, least_tx = store.ledger.folder.ledger, store.tip().tx
-    with snapshot(folder) as reader, closing(Ledger(Folder(copy, read_only=False), clock_us=lambda: 0)) as ledger:
+    with frozen_reader(folder) as reader, closing(Ledger(Folder(copy, read_only=False), clock_us=lambda: 0)) as ledger:
         sync_logs(folder)
         tip = reader.last_tip()
         if tip.tx < least_tx:

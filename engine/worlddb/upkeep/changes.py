@@ -7,29 +7,30 @@ from typing import Any
 
 from msgspec import Struct
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.inputs.values import show_path
-from worlddb.read.authority import Authority
+from worlddb.read.facts.authority import Authority
 from worlddb.read.nodes import load_nodes
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter, GetChanges, InspectCommits
 from worlddb.results import Node
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import (
+from worlddb_ledger import (
+    FOREVER,
     MEMORIES,
     REGISTERED_LINKS,
     EdgeEntry,
     EndEntry,
     Entry,
     EraseEntry,
+    Graph,
+    InvalidInput,
     Kind,
     Link,
+    Moment,
     NodeEntry,
     RetractEntry,
+    Stored,
 )
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.graph import Graph
-from worlddb_ledger.moments import FOREVER, Moment
-from worlddb_ledger.records import Stored
 
 # A page ends with the commit that reaches one of these. A commit is never split.
 _PAGE_COMMITS = 256

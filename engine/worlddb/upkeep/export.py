@@ -8,19 +8,25 @@ from typing import BinaryIO
 
 import msgspec
 
+from worlddb.core.store import Store
 from worlddb.inputs.values import show_path
-from worlddb.read.authority import Authority
-from worlddb.read.selection import Reading
+from worlddb.read.facts.authority import Authority
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Export, Filter
-from worlddb.store import Store
 from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header, Model, SpaceLine
 from worlddb.upkeep.exports.writing import WorldLines
-from worlddb_ledger.entries import EraseEntry
-from worlddb_ledger.errors import InvalidInput, NotFound, Unavailable
-from worlddb_ledger.files import replacing
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.records import Tip
-from worlddb_ledger.vectors import EmbedderRecord, read_embedder, read_spaces
+from worlddb_ledger import (
+    EmbedderRecord,
+    EraseEntry,
+    InvalidInput,
+    Moment,
+    NotFound,
+    Tip,
+    Unavailable,
+    read_embedder,
+    read_spaces,
+    replacing,
+)
 
 _ATTEMPTS = 5
 _COMMITS_PER_REPORT = 256

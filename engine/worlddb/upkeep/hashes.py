@@ -6,22 +6,18 @@ from weakref import WeakKeyDictionary
 
 from blake3 import blake3
 
+from worlddb.core.store import Store
 from worlddb.requests import GetWorldHash, OnProgress
-from worlddb.store import Store
 from worlddb.upkeep.outer_definitions import outer_definitions
-from worlddb_ledger.errors import Unavailable
-from worlddb_ledger.merkle import TREE
-from worlddb_ledger.seal import Seal
-from worlddb_ledger.seal_audit import find_seal_problem
-from worlddb_ledger.snapshot import snapshot
+from worlddb_ledger import TREE, Unavailable, WorldHashes, find_hash_problem, frozen_reader
 
 _ATTEMPTS = 100
 
-_seals: WeakKeyDictionary[Store, tuple[threading.Lock, Seal]] = WeakKeyDictionary()
+_hashes: WeakKeyDictionary[Store, tuple[threading.Lock, WorldHashes]] = WeakKeyDictionary()
 
 
 def world_hash(store: Store, request: GetWorldHash) -> str:
-    lock, seal = _seal_of(store)
+    lock, seal = _hashes_of(store)
     with lock:
         for _ in range(_ATTEMPTS):
             # Nothing is outside the root, so it needs no projections.
@@ -37,17 +33,17 @@ def world_hash(store: Store, request: GetWorldHash) -> str:
 
 
 def check_hashes(store: Store, progress: OnProgress) -> Iterator[str]:
-    with snapshot(store.ledger.folder.ledger) as reader:
-        problem = find_seal_problem(reader, progress)
+    with frozen_reader(store.ledger.folder.ledger) as reader:
+        problem = find_hash_problem(reader, progress)
     if problem is not None:
         yield f"{problem} rebuild() repairs this."
 
 
 def forget_hashes(store: Store) -> None:
-    lock, seal = _seal_of(store)
+    lock, seal = _hashes_of(store)
     with lock:
         seal.forget()
 
 
-def _seal_of(store: Store) -> tuple[threading.Lock, Seal]:
-    return _seals.get(store) or _seals.setdefault(store, (threading.Lock(), Seal(store.ledger)))
+def _hashes_of(store: Store) -> tuple[threading.Lock, WorldHashes]:
+    return _hashes.get(store) or _hashes.setdefault(store, (threading.Lock(), WorldHashes(store.ledger)))

@@ -1,9 +1,9 @@
 """`optimize`: does at once what the jobs would do in time, and merges the projections."""
 
+from worlddb.core.store import Store
 from worlddb.jobs.expiring import expire_now
 from worlddb.jobs.purging import purge
 from worlddb.requests import Optimize, Request
-from worlddb.store import Store
 
 
 class FinishIndexes(Request, frozen=True):

@@ -7,12 +7,12 @@ from collections import defaultdict
 
 from pyroaring import BitMap
 
-from worlddb.cache import Slot
+from worlddb.core.snapshot import Snapshot
+from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
-from worlddb.read.scope import Scope
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import FactEntry, Kind
+from worlddb.read.select.scope import Scope
+from worlddb_ledger import FactEntry, Kind
 
 # By predicate, then by home: the number and the id of the latest definition.
 _Definitions = dict[str, dict[int, tuple[int, bytes]]]

@@ -5,19 +5,32 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from worlddb.cache import Slot
+from worlddb.core.snapshot import Snapshot
+from worlddb.index.cache import Slot
 from worlddb.read.nodes import locate
 from worlddb.read.recall import recall
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Ask, Filter, Prove, ProveConsistency
 from worlddb.results import Head, Recall
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import NodeEntry
-from worlddb_ledger.errors import InvalidInput, NotFound, StoreCorrupt
-from worlddb_ledger.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.proofs import PROOF_VERSION, Proof, Step, holds
-from worlddb_ledger.records import ENTRY, Stored, decode, encode
+from worlddb_ledger import (
+    ENTRY,
+    HASH_BYTES,
+    PROOF_VERSION,
+    TREE,
+    InvalidInput,
+    Moment,
+    NodeEntry,
+    NotFound,
+    Proof,
+    Step,
+    StoreCorrupt,
+    Stored,
+    Subtrees,
+    decode,
+    encode,
+    holds,
+    sibling_spans,
+)
 
 
 class _CommitTree(NamedTuple):

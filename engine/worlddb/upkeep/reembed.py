@@ -8,22 +8,29 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from worlddb.capacity import check_capacity
-from worlddb.consolidate.workers import Workers, result_of
+from worlddb.core.capacity import check_capacity
+from worlddb.core.store import Store
 from worlddb.index.view import View
+from worlddb.jobs.consolidation.workers import Workers, result_of
 from worlddb.models.embedders import Embedder, make_embedder
 from worlddb.models.embedding import EMBEDDED_DTYPE, Embedding, record_of
 from worlddb.models.spaces import in_type_of, keep_as_original
 from worlddb.requests import OnProgress, Reembed
-from worlddb.store import Store
 from worlddb.write.items import attachments
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import MEMORIES
-from worlddb_ledger.errors import InvalidInput, Rejected
-from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Tip
-from worlddb_ledger.vectors import Spare, read_embedder, read_spare, write_embedder, write_spare
+from worlddb_ledger import (
+    MEMORIES,
+    Draft,
+    InvalidInput,
+    Ledger,
+    Reader,
+    Rejected,
+    Spare,
+    Tip,
+    read_embedder,
+    read_spare,
+    write_embedder,
+    write_spare,
+)
 
 # A batch ends at whichever comes first. It is the most that a crash makes us embed twice.
 _BATCH_NODES = 256

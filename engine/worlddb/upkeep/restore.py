@@ -8,11 +8,11 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from worlddb import limits
+from worlddb.core.store import Store
 from worlddb.index.tags import Tag
 from worlddb.models.spaces import in_type_of
 from worlddb.requests import Restore
 from worlddb.results import Imported
-from worlddb.store import Store
 from worlddb.upkeep.exports.erased import find_erased
 from worlddb.upkeep.exports.lines import Model, NodeLine
 from worlddb.upkeep.exports.nodes import Vectors
@@ -21,10 +21,18 @@ from worlddb.upkeep.exports.rehearsal import rehearsing
 from worlddb.upkeep.exports.replay import Replay
 from worlddb.upkeep.exports.vectors import NamedSpaces, checked_attachment
 from worlddb.write.items import Item, embed
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import MEMORIES, Kind
-from worlddb_ledger.errors import InvalidInput, Unavailable
-from worlddb_ledger.vectors import DEFAULT, EmbedderRecord, SpaceRecord, read_embedder, write_embedder
+from worlddb_ledger import (
+    DEFAULT,
+    MEMORIES,
+    Draft,
+    EmbedderRecord,
+    InvalidInput,
+    Kind,
+    SpaceRecord,
+    Unavailable,
+    read_embedder,
+    write_embedder,
+)
 
 _MEMORY_KINDS = {kind.name.lower() for kind in MEMORIES}
 

@@ -4,18 +4,23 @@ from collections import Counter
 
 from pyroaring import BitMap
 
+from worlddb.core.store import Store
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
 from worlddb.requests import GetHead, GetStats
 from worlddb.results import Head, SpaceStats, Stats
-from worlddb.store import Store
-from worlddb_ledger.cursor import read_cursor
-from worlddb_ledger.entries import Kind, Progress, Task
-from worlddb_ledger.files import folder_bytes
-from worlddb_ledger.folder import FORMAT_VERSION
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.vectors import SpaceRecord, read_spaces
-from worlddb_ledger.worlds import ROOT
+from worlddb_ledger import (
+    FORMAT_VERSION,
+    ROOT,
+    Kind,
+    Moment,
+    Progress,
+    SpaceRecord,
+    Task,
+    folder_bytes,
+    read_cursor,
+    read_spaces,
+)
 
 
 def head(store: Store, request: GetHead) -> Head:

@@ -6,21 +6,25 @@ from itertools import islice
 
 from pyroaring import BitMap
 
+from worlddb.core.store import Store
 from worlddb.index.arrays import Damaged
 from worlddb.index.view import View
 from worlddb.requests import OnProgress, Rebuild, Verify
 from worlddb.results import Head, Report
-from worlddb.store import Store
 from worlddb.upkeep import hashes
-from worlddb.upkeep.check_marks import MarkCheck
-from worlddb.upkeep.check_projections import ProjectionCheck, check_checksums
-from worlddb.upkeep.check_vectors import check_vectors
-from worlddb_ledger.audit import LogAudit
-from worlddb_ledger.errors import StoreCorrupt, Unavailable
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.snapshot import snapshot
-from worlddb_ledger.table_audit import find_differences, repair_tables
-from worlddb_ledger.vectors import read_generation
+from worlddb.upkeep.checks.marks import MarkCheck
+from worlddb.upkeep.checks.projections import ProjectionCheck, check_checksums
+from worlddb.upkeep.checks.vectors import check_vectors
+from worlddb_ledger import (
+    LogAudit,
+    Reader,
+    StoreCorrupt,
+    Unavailable,
+    find_differences,
+    frozen_reader,
+    read_generation,
+    repair_tables,
+)
 
 PROBLEMS_MAX = 100
 
@@ -50,7 +54,7 @@ def _report(store: Store, since: Head | None, progress: OnProgress) -> Report:
 
 def rebuild(store: Store, request: Rebuild) -> None:
     store.check_writable()
-    with snapshot(store.ledger.folder.ledger) as reader:
+    with frozen_reader(store.ledger.folder.ledger) as reader:
         # Rows derived from a damaged node would spread the damage.
         if problem := next(LogAudit(reader, MarkCheck(reader)).run(_no_progress), None):
             raise StoreCorrupt(f"Nothing was rebuilt, since the ledger is damaged: restore a backup. {problem}")
@@ -70,7 +74,7 @@ def _find_problems(store: Store, since: Head | None, progress: OnProgress) -> It
         yield f"The projections cannot be brought up to date. {damage}{_REBUILD}"
     # Taken before the snapshot, which must therefore hold all that they were made from.
     view, seen = store.index.view, store.shown
-    with snapshot(store.ledger.folder.ledger) as reader:
+    with frozen_reader(store.ledger.folder.ledger) as reader:
         audit, is_sound = LogAudit(reader, MarkCheck(reader)), True
         for problem in audit.run(progress):
             is_sound = False

@@ -6,21 +6,34 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
+from worlddb.core.store import Store
 from worlddb.requests import Amend, Claim, Vectors
-from worlddb.store import Store
 from worlddb.text.passages import split_passages
 from worlddb.write.facts import fact_item, store_fact
+from worlddb.write.graph.programs import link, withdraw_inferred
 from worlddb.write.items import Item, embed
-from worlddb.write.programs import link, withdraw_inferred
 from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.entries import EndEntry, FactEntry, Kind, Link, NodeEntry, Progress, RetractEntry, Task, TaskEntry
-from worlddb_ledger.errors import InvalidInput, Rejected
-from worlddb_ledger.moments import BEGINNING
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Stored
-from worlddb_ledger.timelines import retired_at
-from worlddb_ledger.vectors import DEFAULT, read_attachments, served_spaces
+from worlddb_ledger import (
+    BEGINNING,
+    DEFAULT,
+    EndEntry,
+    FactEntry,
+    InvalidInput,
+    Kind,
+    Link,
+    NodeEntry,
+    Progress,
+    Reader,
+    Rejected,
+    RetractEntry,
+    Stored,
+    Task,
+    TaskEntry,
+    read_attachments,
+    retired_at,
+    served_spaces,
+)
 
 # A model gives one text nearly the same vector each time: rounding depends on what else is in the batch.
 _SAME_COSINE = 0.9

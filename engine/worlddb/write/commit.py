@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
+from worlddb.core.store import Store
 from worlddb.results import Receipt
-from worlddb.store import Store
 from worlddb.write.items import embed
-from worlddb.write.once import earlier_receipt, keep_receipt
+from worlddb.write.receipts import earlier_receipt, keep_receipt
 from worlddb.write.writer import Expired, Notes, Outcome, Unprepared, Write, Writer
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.errors import Unavailable
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.records import Stored
-from worlddb_ledger.vectors import read_generation
+from worlddb_ledger import Draft, Moment, Stored, Unavailable, read_generation
 
 _ATTEMPTS = 8
 

@@ -3,14 +3,13 @@
 import msgspec
 
 from worlddb import limits
+from worlddb.core.store import Store
 from worlddb.limits import check_limit
 from worlddb.requests import Put
-from worlddb.store import Store
+from worlddb.write.graph.programs import link
 from worlddb.write.items import Item, embed_unmatched, expected_ids
-from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.entries import Kind, Link, NodeEntry
-from worlddb_ledger.records import Content
+from worlddb_ledger import Content, Kind, Link, NodeEntry
 
 
 class PutDocument(Write):

@@ -1,13 +1,11 @@
 """Two ways to take something back: `retire` and `retract`."""
 
+from worlddb.core.store import Store
 from worlddb.requests import Retire, Retract
-from worlddb.store import Store
-from worlddb.write.programs import link, unlink, withdraw_inferred
-from worlddb.write.versions import Versions
+from worlddb.write.erase.versions import Versions
+from worlddb.write.graph.programs import link, unlink, withdraw_inferred
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.entries import EndEntry, Kind, Link, RetractEntry
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import BEGINNING, Moment
+from worlddb_ledger import BEGINNING, EndEntry, InvalidInput, Kind, Link, Moment, RetractEntry
 
 
 class RetireNode(Write):

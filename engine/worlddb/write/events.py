@@ -1,16 +1,28 @@
 """Stores events, links each tool result to its call, and notes what the extractor is owed."""
 
+from worlddb.core.store import Store
 from worlddb.requests import Add, CheckKeys, Event
-from worlddb.store import Store
 from worlddb.write.facts import fact_item
+from worlddb.write.graph.programs import link
 from worlddb.write.items import Item, attach_each, embed_unmatched, expected_ids, marks_of, stored_matches
-from worlddb.write.programs import link
 from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.courtesy import LIGHT, courteously, give_way
-from worlddb_ledger.entries import Kind, Link, NodeEntry, Progress, Task, TaskEntry
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.records import Body, Content, Stored, nonces
+from worlddb_ledger import (
+    LIGHT,
+    Body,
+    Content,
+    InvalidInput,
+    Kind,
+    Link,
+    NodeEntry,
+    Progress,
+    Stored,
+    Task,
+    TaskEntry,
+    nonces,
+    sharing_gil,
+    yield_gil,
+)
 
 _EVENT, _SUMMARY = Kind.EVENT, Kind.SUMMARY
 # About a millisecond of work, after which other calls get their turn.
@@ -69,7 +81,7 @@ class AddEvents(Write):
             others = [None if entry.key else mark for entry, mark in zip(entries, own, strict=True)]
             attach_each(writer, writer.draft.add_events(entries, [item.body for item in items], others), items)
             outcome += [entry.id for entry in entries]
-            give_way()
+            yield_gil()
         return outcome
 
     def _store_one(
@@ -144,7 +156,7 @@ def _items(events: list[Event]) -> list[Item]:
         )
         for e in events
     ]
-    bodies = map(Body.of, courteously(contents, LIGHT), nonces(len(events)))
+    bodies = map(Body.of, sharing_gil(contents, LIGHT), nonces(len(events)))
     return [
         Item(content, body, occurrence=event.occurrence if event.key is None and event.at else None)
         for event, content, body in zip(events, contents, bodies, strict=True)

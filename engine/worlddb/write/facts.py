@@ -4,24 +4,33 @@ from datetime import date
 
 from msgspec.structs import replace
 
+from worlddb.core.store import Store
 from worlddb.requests import AssertFacts, Claim, Define
 from worlddb.results import Entity
-from worlddb.store import Store
 from worlddb.text.names import fold_name
-from worlddb.write.entities import embed_unknown, entity_item, resolve
+from worlddb.write.graph.programs import link
+from worlddb.write.identity.entities import embed_unknown, entity_item, resolve
 from worlddb.write.items import Item, embed_unmatched, expected_ids, key_reused
-from worlddb.write.programs import link
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger.courtesy import courteously
-from worlddb_ledger.definitions import is_single, own_definition
-from worlddb_ledger.entries import FactEntry, Kind, Link, NodeEntry
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.graph import Graph
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Body, Content, Stored
-from worlddb_ledger.values import Value, entity_key
-from worlddb_ledger.worlds import Place
+from worlddb_ledger import (
+    Body,
+    Content,
+    FactEntry,
+    Graph,
+    InvalidInput,
+    Kind,
+    Link,
+    Moment,
+    NodeEntry,
+    Place,
+    Reader,
+    Stored,
+    Value,
+    entity_key,
+    is_single,
+    own_definition,
+    sharing_gil,
+)
 
 
 class DefinePredicate(Write):
@@ -80,7 +89,7 @@ class AssertClaims(Write):
     def apply(self, writer: Writer) -> Outcome:
         subjects: dict[str | Entity, int] = {}
         outcome: Outcome = []
-        for claim, item in courteously(zip(self._claims, self._items, strict=True)):
+        for claim, item in sharing_gil(zip(self._claims, self._items, strict=True)):
             promised, mark = item.body.id, item.mark(writer.world)
             if (erased := _erased_match(writer, item, mark)) is not None:
                 item.pass_over(writer, erased, self._skips_erased)

@@ -7,19 +7,26 @@ from itertools import chain
 
 from msgspec import Struct
 
+from worlddb.core.store import Store
 from worlddb.models.embedding import Embedding
 from worlddb.requests import Path, Vectors
-from worlddb.store import Store
 from worlddb.text.passages import split_passages
 from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Writer, will_be_erased
-from worlddb_ledger.courtesy import LIGHT, courteously
-from worlddb_ledger.entries import Cause, NodeEntry
-from worlddb_ledger.errors import Rejected
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Body, Content, Stored
-from worlddb_ledger.vectors import DEFAULT, pack_attachment
-from worlddb_ledger.worlds import Place
+from worlddb_ledger import (
+    DEFAULT,
+    LIGHT,
+    Body,
+    Cause,
+    Content,
+    NodeEntry,
+    Place,
+    Reader,
+    Rejected,
+    Stored,
+    pack_attachment,
+    sharing_gil,
+)
 
 _UNMADE = Body(b"", b"", b"")
 
@@ -144,7 +151,7 @@ def marks_of(items: Sequence[Item], world: Place) -> list[bytes | None]:
         marks.key(content.key, content.part[0] if content.part else 0)
         if (content := item.content).key is not None
         else content.at and marks.fingerprint(item.body.fingerprint, item.occurrence or 0)
-        for item in courteously(items, LIGHT)
+        for item in sharing_gil(items, LIGHT)
     ]
 
 

@@ -4,14 +4,22 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from worlddb.core.store import Store
 from worlddb.models.spaces import as_stored, check_vectors_fit, enter_space, kept_name, redefined
 from worlddb.requests import DefineSpace, Path, Vectors
-from worlddb.store import Store
 from worlddb.write.writer import Writer
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.errors import InvalidInput, Rejected
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.vectors import DEFAULT, SpaceRecord, pack_each, read_embedder, read_spaces, write_embedder
+from worlddb_ledger import (
+    DEFAULT,
+    Draft,
+    InvalidInput,
+    Reader,
+    Rejected,
+    SpaceRecord,
+    pack_each,
+    read_embedder,
+    read_spaces,
+    write_embedder,
+)
 
 
 class GivenVectors:

@@ -6,18 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from worlddb.core.store import Store
 from worlddb.models.spaces import in_type_of
 from worlddb.requests import EraseAll, Path
 from worlddb.results import Receipt
-from worlddb.store import Store
-from worlddb_ledger.containment import containers
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.draft_graph import DraftGraph
-from worlddb_ledger.entries import MEMORIES, Kind
-from worlddb_ledger.errors import NotFound, Rejected
-from worlddb_ledger.records import Stored
-from worlddb_ledger.vectors import SpaceRecord
-from worlddb_ledger.worlds import Place
+from worlddb_ledger import MEMORIES, Draft, DraftGraph, Kind, NotFound, Place, Rejected, SpaceRecord, Stored, containers
 
 # For each item: the id of the node that was stored, or the node that it matched.
 Outcome = list[bytes | Stored]

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from worlddb_ledger.errors import StoreCorrupt, Unavailable
-from worlddb_ledger.families import Family, Row
-from worlddb_ledger.reader import vector_key
+from worlddb_ledger.log.reader import vector_key
+from worlddb_ledger.rocks.families import Family, Row
+from worlddb_ledger.rocks.storage import Storage
 from worlddb_ledger.segments.manifest import STAMP, Manifest
 from worlddb_ledger.segments.vectors import SealedVectors
-from worlddb_ledger.storage import Storage
 
 FOLDER = "segments"
 _ATTEMPTS = 100

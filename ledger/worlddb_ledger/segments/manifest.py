@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from worlddb_ledger.families import Family, Source
-from worlddb_ledger.records import decode, encode
+from worlddb_ledger.log.records import decode, encode
+from worlddb_ledger.rocks.families import Family, Source
 from worlddb_ledger.segments.nodes import NodeFile, SealedNodes
 from worlddb_ledger.segments.vectors import SealedVectors, VectorFile
-from worlddb_ledger.tables import pack
+from worlddb_ledger.state.tables import pack
 
 PREFIX = b"segment "
 # Random, and new with each change.

@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb_ledger.draft import UNPURGED, Draft
 from worlddb_ledger.errors import Unavailable
-from worlddb_ledger.families import Family
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.records import decode
+from worlddb_ledger.log.draft import UNPURGED, Draft
+from worlddb_ledger.log.records import decode
+from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.segments.manifest import Manifest
-from worlddb_ledger.tables import pack, unpack
+from worlddb_ledger.state.tables import pack, unpack
 
 _KEYS = msgspec.msgpack.Decoder(list[bytes])
 # With more rows than this to drop from the lookup tables, all their files are rewritten.

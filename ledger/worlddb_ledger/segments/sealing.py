@@ -5,16 +5,16 @@ from typing import cast
 
 import numpy as np
 
-from worlddb_ledger.families import Family
-from worlddb_ledger.overlay import Overlay
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import STORED, decode
+from worlddb_ledger.log.overlay import Overlay
+from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.log.records import STORED, decode
+from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.segments.manifest import Manifest
 from worlddb_ledger.segments.mapping import damaged
 from worlddb_ledger.segments.nodes import SealedNodes
 from worlddb_ledger.segments.vectors import Array, SealedVectors
-from worlddb_ledger.tables import pack
-from worlddb_ledger.vectors import SPAN_BYTES, vector_bytes
+from worlddb_ledger.state.tables import pack
+from worlddb_ledger.state.vectors import SPAN_BYTES, vector_bytes
 
 # A batch seals once this much waits, its own rows included. Less would not be worth the syncs.
 NODES_MIN, BYTES_MIN = 1024, 1 << 20

@@ -13,9 +13,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from worlddb_ledger.courtesy import LIGHT, courteously
 from worlddb_ledger.segments.mapping import ALIGNMENT, Region, damaged
 from worlddb_ledger.segments.writing import new_name, write_at, write_sparse
+from worlddb_ledger.system.gil import LIGHT, sharing_gil
 
 Array = NDArray[Any]
 
@@ -171,7 +171,7 @@ def _checksums(passages: Array, data: Array) -> Array:
         + passages["span"][:, 1] * np.uint32(0x85EBCA6B)
     )
     return np.fromiter(
-        map(zlib.crc32, courteously(np.ascontiguousarray(data), LIGHT), starts.tolist()), np.uint32, len(data)
+        map(zlib.crc32, sharing_gil(np.ascontiguousarray(data), LIGHT), starts.tolist()), np.uint32, len(data)
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb_ledger.files import sync_path
+from worlddb_ledger.system.files import sync_path
 
 _PAGE_BYTES = 4096
 

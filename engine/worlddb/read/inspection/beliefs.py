@@ -6,16 +6,15 @@ from typing import Any
 
 from pyroaring import BitMap
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
-from worlddb.read.authority import Authority
-from worlddb.read.identities import identity_of
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import identity_of
+from worlddb.read.facts.timeline_reads import describe_periods
 from worlddb.read.inspection.subjects import subject_of
-from worlddb.read.selection import Reading
-from worlddb.read.state import describe_periods
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter, InspectBeliefs
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import Link
-from worlddb_ledger.moments import FOREVER, Moment
+from worlddb_ledger import FOREVER, Link, Moment
 
 _BELIEFS = 12
 _ASSERTIONS = 40

@@ -4,15 +4,14 @@ from typing import Any
 
 from pyroaring import BitMap
 
-from worlddb.read.authority import Authority
+from worlddb.core.snapshot import Snapshot
+from worlddb.read.facts.authority import Authority
 from worlddb.read.inspection.leads import leads_for
 from worlddb.read.inspection.standing import describe_nodes
 from worlddb.read.inspection.suspects import suspect_timelines
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import InspectConflicts
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import Link
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput, Link
 
 # Conflicts are worked out by reads and never stored, so one call looks at this many suspects, newest first.
 _SUSPECTS = 1000

@@ -6,14 +6,24 @@ from typing import NamedTuple
 import msgspec
 from pyroaring import BitMap
 
-from worlddb.cache import Slot
+from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
-from worlddb.read.selection import Reading
-from worlddb_ledger.courtesy import LIGHT, courteously
-from worlddb_ledger.entries import EdgeEntry, FactEntry, Kind, Link
-from worlddb_ledger.families import Family
-from worlddb_ledger.records import Tip, decode
-from worlddb_ledger.tables import INTERVALS, OUTGOING, pack, unpack
+from worlddb.read.select.selection import Reading
+from worlddb_ledger import (
+    INTERVALS,
+    LIGHT,
+    OUTGOING,
+    EdgeEntry,
+    FactEntry,
+    Family,
+    Kind,
+    Link,
+    Tip,
+    decode,
+    pack,
+    sharing_gil,
+    unpack,
+)
 
 # Further behind than this, the tables are quicker to read than the log.
 _FOLLOWED_NODES = 50_000
@@ -59,12 +69,12 @@ def leads_for(reading: Reading) -> Leads:
 def _from_tables(reading: Reading) -> Leads:
     source = reading.snapshot.ledger.source
     leads = Leads(reading.view.tip, reading.time, BitMap(), BitMap(), BitMap(), set(_single(reading, 0)))
-    for suffix, _ in courteously(source.scan(Family.TABLES, OUTGOING), LIGHT):
+    for suffix, _ in sharing_gil(source.scan(Family.TABLES, OUTGOING), LIGHT):
         if (link := suffix[8:16]) == _CONTRADICTS:
             leads.disputing.add(unpack(suffix[:8]))
         elif link == _MERGED:
             leads.merged.update((unpack(suffix[:8]), unpack(suffix[16:24])))
-    for suffix, row in courteously(source.scan(Family.TABLES, INTERVALS), LIGHT):
+    for suffix, row in sharing_gil(source.scan(Family.TABLES, INTERVALS), LIGHT):
         if decode(row, _INTERVAL)[0] > leads.since:
             leads.bounded.add(unpack(suffix[:8]))
     return leads
@@ -74,7 +84,7 @@ def _from_log(reading: Reading, before: Leads) -> Leads:
     tip, single = reading.view.tip, before.single.union(_single(reading, before.tip.node_count))
     leads = Leads(tip, before.since, before.disputing.copy(), before.merged.copy(), before.bounded.copy(), single)
     for commit in reading.snapshot.ledger.commits(before.tip.tx, tip.tx):
-        for entry in courteously(commit.decode_entries(), LIGHT):
+        for entry in sharing_gil(commit.decode_entries(), LIGHT):
             match entry:
                 case EdgeEntry(type=Link.CONTRADICTS):
                     leads.disputing.add(entry.source)
@@ -87,6 +97,6 @@ def _from_log(reading: Reading, before: Leads) -> Leads:
 
 def _single(reading: Reading, first: int) -> Iterator[int]:
     definitions = reading.view.tagged(Tag.KIND.of(Kind.DEFINITION)).iter_equal_or_larger(first)
-    for stored in courteously(reading.snapshot.ledger.each_node(definitions)):
+    for stored in sharing_gil(reading.snapshot.ledger.each_node(definitions)):
         if stored.body is not None and (content := stored.content()).value == ("plain", True):
             yield Tag.PREDICATE.named(content.text)

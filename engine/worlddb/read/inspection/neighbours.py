@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
-from worlddb.read.authority import Authority
-from worlddb.read.fact_edges import entities_of
-from worlddb.read.identities import Identity, identity_of
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import Identity, identity_of
+from worlddb.read.graph.fact_edges import entities_of
 from worlddb.read.inspection.standing import standing_of
 from worlddb.read.nodes import load_nodes, locate
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import InspectNeighbours
-from worlddb_ledger.entries import REGISTERED_LINKS, Link
-from worlddb_ledger.families import Family
-from worlddb_ledger.tables import INCOMING, OUTGOING, THREE_NUMBERS, pack, unpack
+from worlddb_ledger import INCOMING, OUTGOING, REGISTERED_LINKS, THREE_NUMBERS, Family, Link, pack, unpack
 
 # Edges can be counted only by reading them, so the count stops here.
 _COUNTED_EDGES = 1000

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from worlddb.read.authority import Authority
-from worlddb.read.identities import identity_of, load_entity
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import identity_of, load_entity
+from worlddb.read.facts.timeline_reads import state
 from worlddb.read.nodes import load_nodes
-from worlddb.read.selection import Reading
-from worlddb.read.state import state
+from worlddb.read.select.selection import Reading
 from worlddb.requests import GetState
 
 _SHOWN = 20

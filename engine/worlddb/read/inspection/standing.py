@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from worlddb.read.authority import Authority
+from worlddb.core.snapshot import Snapshot
+from worlddb.read.facts.authority import Authority
 from worlddb.read.nodes import load_nodes, locate
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import InspectNodes
-from worlddb.snapshot import Snapshot
 
 _SOURCES = 5
 

@@ -2,18 +2,17 @@
 
 from typing import Any
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
-from worlddb.read.authority import Authority
-from worlddb.read.fact_edges import entities_of
-from worlddb.read.identities import identity_of, load_entity, names_of
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import identity_of, load_entity, names_of
+from worlddb.read.graph.fact_edges import entities_of
 from worlddb.read.inspection.neighbours import neighbours_of
 from worlddb.read.inspection.point import state_at_point
 from worlddb.read.nodes import locate
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import InspectNeighbours, InspectSubject
-from worlddb.snapshot import Snapshot
-from worlddb_ledger.entries import Kind
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput, Kind
 
 _PREDICATES = 1000
 

@@ -11,7 +11,7 @@ from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
 from worlddb.read.inspection.leads import Leads
-from worlddb.read.selection import Reading
+from worlddb.read.select.selection import Reading
 
 
 def suspect_timelines(reading: Reading, leads: Leads) -> BitMap:

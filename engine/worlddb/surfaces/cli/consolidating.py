@@ -16,7 +16,7 @@ from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, hint, print_json
 from worlddb.surfaces.cli.stores import open_to_change
 from worlddb.surfaces.cli.upkeep import showing_progress
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _FORMS = "openai:MODEL, anthropic:MODEL or python:MODULE:NAME"
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from typer import Argument
 
 import worlddb
-from worlddb.device import Device
+from worlddb.core.device import Device
 from worlddb.models.files import DEFAULT_MODEL, is_default_cached
 from worlddb.models.runtime import usable_cores
 from worlddb.surfaces.cli import options

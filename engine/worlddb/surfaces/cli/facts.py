@@ -15,7 +15,7 @@ from worlddb.surfaces.cli import options, views
 from worlddb.surfaces.cli.output import console, hint, label, print_json
 from worlddb.surfaces.cli.stores import open_to_change, open_to_read, open_to_write
 from worlddb.surfaces.cli.timeline import show_history, show_state, show_value
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 Subject = Annotated[str, Argument(metavar="SUBJECT", help="An entity's name or id.", show_default=False)]
 Predicate = Annotated[str, Argument(metavar="PREDICATE", help="Such as lives_in.", show_default=False)]

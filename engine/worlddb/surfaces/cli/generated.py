@@ -13,13 +13,13 @@ from typer import Argument, Option
 
 from worlddb.api.methods import Method, members
 from worlddb.api.world import Addressed, World
+from worlddb.dispatch.verbs import Effect
 from worlddb.results import Entity, Head
 from worlddb.surfaces.cli import options, views
 from worlddb.surfaces.cli.facts import read_subject
 from worlddb.surfaces.cli.output import console, print_json
 from worlddb.surfaces.cli.stores import open_beside, open_to_change, open_to_write
-from worlddb.verbs import Effect
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 # Makes the library's value from what was typed. The world resolves the start of an id.
 _Reader = Callable[[Any, World], Any]
@@ -52,7 +52,7 @@ def command_for(method: Method) -> Callable[..., None] | None:
     place = options.WorldName if method.owner is World else options.WholeStore
     parameters += [
         *[_parameter("is_json", _Parse, False)] * bool(free),
-        _parameter("world", options.Reach, None) if effect is Effect.ERASE else _parameter("world", place, ""),
+        _parameter("world", options.AffectedWorlds, None) if effect is Effect.ERASE else _parameter("world", place, ""),
         *[_parameter("embedder", options.Embedder, None)] * creates,
         _parameter("as_json", options.AsJson, False),
     ]

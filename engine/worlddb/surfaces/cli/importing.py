@@ -20,7 +20,7 @@ from worlddb.surfaces.cli.stores import open_to_write
 from worlddb.surfaces.cli.writing import message_keywords
 from worlddb.upkeep.exports.reading import ExportReader
 from worlddb.upkeep.optimize import FinishIndexes
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 # Below this, the indexes need no merging.
 _LARGE_IMPORT = 10_000

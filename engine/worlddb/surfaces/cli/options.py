@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from worlddb.results import Head
 from worlddb.surfaces.cli.output import hint
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,7 +38,7 @@ WholeStore = Annotated[
     str, Option("--world", metavar="PATH", callback=_on_the_whole_store, help="No effect: this acts on all worlds.")
 ]
 NoWorld = Annotated[str, Option("--world", hidden=True)]
-Reach = Annotated[str | None, _text("--world", "PATH", "The world. Left out, the whole store.")]
+AffectedWorlds = Annotated[str | None, _text("--world", "PATH", "The world. Left out, the whole store.")]
 Id = Annotated[str, Argument(metavar="ID", help="An id, or its first four or more digits.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 Embedder = Annotated[

@@ -23,7 +23,7 @@ from worlddb.surfaces.cli.consolidating import load_extractor, load_summarizer
 from worlddb.surfaces.cli.output import hint, print_json
 from worlddb.surfaces.cli.stores import check_exists
 from worlddb.surfaces.http.tokens import Tokens, issue_token
-from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, Unavailable
 
 Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any that is free.")]
 
@@ -90,7 +90,7 @@ def ui(
 
 def token(
     file: Annotated[Path, Argument(metavar="FILE", help="The file of tokens, for serve.", show_default=False)],
-    world: options.Reach = None,
+    world: options.AffectedWorlds = None,
     write: Annotated[bool, Option("--write", help="Let it write too.")] = False,
     as_json: options.AsJson = False,
 ) -> None:

@@ -17,7 +17,7 @@ from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, counted, hint, label, print_json, progress_bar
 from worlddb.surfaces.cli.stores import check_exists, open_to_change
 from worlddb.upkeep.backup import backup_unconverted
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 def verify(
@@ -59,7 +59,7 @@ def erase(
     nodes: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Whole ids.", show_default=False)] = None,
     everything: Annotated[bool, Option("--all", help="Erase the world, and all inside it.")] = False,
     yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
-    reach: options.Reach = None,
+    reach: options.AffectedWorlds = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Destroy memories for good, with what was made from them, and remove their bytes from every file."""

@@ -12,7 +12,7 @@ from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, print_json
 from worlddb.surfaces.cli.stores import open_to_write
 from worlddb.surfaces.cli.views import show_time
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 def add(

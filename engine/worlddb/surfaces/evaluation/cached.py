@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worlddb.models.embedders import make_embedder
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 class CachedEmbedder:

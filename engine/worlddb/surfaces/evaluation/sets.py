@@ -9,7 +9,7 @@ import msgspec
 from worlddb.api.world import World
 from worlddb.importers.dates import read_time
 from worlddb.inputs.values import as_optional_moment
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 class Labelled(msgspec.Struct, frozen=True):

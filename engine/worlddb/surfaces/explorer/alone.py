@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from worlddb import requests
 from worlddb.api.opening import open_local
-from worlddb.executor import Executor
+from worlddb.dispatch.executor import Executor
 from worlddb.remote.access import allowed
 from worlddb.remote.client import RemoteExecutor
 from worlddb.remote.gateway import Gateway
@@ -19,7 +19,7 @@ from worlddb.surfaces.explorer.calls import Setting
 from worlddb.surfaces.explorer.site import mount
 from worlddb.surfaces.http.routes import Routes
 from worlddb.surfaces.http.verbs import ROUTES
-from worlddb_ledger.errors import StoreLocked
+from worlddb_ledger import StoreLocked
 
 # The public routes that the page calls. The others, `erase` among them, are not served.
 _VERBS = (

@@ -16,7 +16,7 @@ from worlddb.surfaces.http.metrics import Metrics
 from worlddb.surfaces.http.routes import JSON, Refused, Routes, as_json
 from worlddb.surfaces.http.tokens import Tokens
 from worlddb.surfaces.http.verbs import ROUTES
-from worlddb_ledger.errors import Error
+from worlddb_ledger import Error
 
 
 class Server:

@@ -17,12 +17,12 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 
 from worlddb import limits, requests
-from worlddb.executor import Batch
+from worlddb.dispatch.executor import Batch
 from worlddb.remote import wire
 from worlddb.remote.access import Access, Forbidden
 from worlddb.remote.gateway import as_error
 from worlddb.surfaces.http.tokens import Tokens
-from worlddb_ledger.errors import Error, InvalidInput, NotFound, Unavailable
+from worlddb_ledger import Error, InvalidInput, NotFound, Unavailable
 
 _log = logging.getLogger("worlddb")
 

@@ -9,7 +9,7 @@ import msgspec
 
 from worlddb.inputs.values import as_path
 from worlddb.remote.access import Access
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 class _Line(msgspec.Struct, forbid_unknown_fields=True):

@@ -9,10 +9,10 @@ import numpy as np
 from worlddb.api.database import Database
 from worlddb.api.methods import METHODS, Method
 from worlddb.api.world import World
-from worlddb.executor import Executor
+from worlddb.dispatch.executor import Executor
+from worlddb.dispatch.verbs import Effect
 from worlddb.results import Page
-from worlddb.verbs import Effect
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 
 class Route(NamedTuple):

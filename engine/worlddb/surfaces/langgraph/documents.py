@@ -5,7 +5,7 @@ from typing import Any
 
 from worlddb.api.world import World
 from worlddb.results import Document, Node
-from worlddb_ledger.errors import NotFound
+from worlddb_ledger import NotFound
 
 
 def each_document(world: World, where: dict[str, Any] | None = None, **options: Any) -> Iterator[Node]:

@@ -7,7 +7,7 @@ from langgraph.store.base import MatchCondition
 
 from worlddb import limits
 from worlddb.inputs.values import as_json
-from worlddb.read.where import parse_where, passes
+from worlddb.read.select.where import parse_where, passes
 
 Test = Callable[[Any], bool]
 

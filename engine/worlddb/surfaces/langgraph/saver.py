@@ -27,7 +27,7 @@ from worlddb.api.world import World
 from worlddb.inputs.values import WorldPath, as_path
 from worlddb.results import Node
 from worlddb.surfaces.langgraph.documents import document, each_document, erase
-from worlddb_ledger.errors import InvalidInput
+from worlddb_ledger import InvalidInput
 
 _CHECKPOINTS = {"part": "checkpoint"}
 # The longest text that a filter can order by.

@@ -11,7 +11,7 @@ from worlddb.api.world import World
 from worlddb.inputs.scopes import SCOPES, scope_paths
 from worlddb.requests import Path
 from worlddb.results import Node, Period, Reason, Receipt, State, Status
-from worlddb_ledger.errors import InvalidInput, NotFound
+from worlddb_ledger import InvalidInput, NotFound
 
 _KINDS = tuple(name.removesuffix("_id") for name in SCOPES)
 

@@ -13,15 +13,15 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from worlddb.api.database import Database
-from worlddb.executor import Batch, Executor
+from worlddb.dispatch.executor import Batch, Executor
+from worlddb.dispatch.verbs import VERBS, Effect
 from worlddb.inputs.scopes import SCOPES
 from worlddb.remote.access import Access, Forbidden, allowed
 from worlddb.requests import Path, Request
 from worlddb.surfaces.mcp import tools
 from worlddb.surfaces.mcp.scopes import Scoped
 from worlddb.surfaces.mcp.shapes import Hinted
-from worlddb.verbs import VERBS, Effect
-from worlddb_ledger.errors import Error
+from worlddb_ledger import Error
 
 _INSTRUCTIONS = (
     "A long-term memory. Store what is said with memory_write, and the facts that you draw from it with memory_assert. "

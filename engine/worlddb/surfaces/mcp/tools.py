@@ -10,7 +10,7 @@ from worlddb.api.world import World
 from worlddb.surfaces.mcp import shapes
 from worlddb.surfaces.mcp.scopes import Scoped
 from worlddb.surfaces.mcp.shapes import Memory, Written, show_time, show_value
-from worlddb_ledger.errors import NotFound
+from worlddb_ledger import NotFound
 
 Time = Annotated[str | None, Field(description="ISO 8601, such as 2026-06-08 or 2026-06-08T09:00+02:00.")]
 KnownAt = Annotated[str | int | None, Field(description="A past time in ISO 8601, or the tx of a write.")]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from worlddb.text.dates import absolute, other_languages, relative
 from worlddb.text.dates.days import Days
 from worlddb.text.dates.rules import DIGITS, Phrase, Rule
-from worlddb_ledger.moments import Moment
+from worlddb_ledger import Moment
 
 _DAY_US = 86_400_000_000
 _EPOCH_DAY = date(1970, 1, 1).toordinal()

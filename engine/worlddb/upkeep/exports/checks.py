@@ -3,11 +3,7 @@
 from worlddb import limits
 from worlddb.inputs.values import as_id, as_json, as_name
 from worlddb.upkeep.exports.lines import NodeLine, to_us
-from worlddb_ledger.entries import MEMORIES, Kind
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.records import Body, Content
-from worlddb_ledger.values import Value
+from worlddb_ledger import MEMORIES, Body, Content, InvalidInput, Kind, Moment, Value
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
 _ABOUT_AN_ENTITY = (Kind.TIMELINE, Kind.ALIAS, Kind.PROPOSAL)

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from worlddb.core.store import Store
 from worlddb.requests import Path
-from worlddb.store import Store
 from worlddb.upkeep.exports.lines import EdgeLine, EndLine, EntryLine, NodeLine
-from worlddb_ledger.entries import Cause
-from worlddb_ledger.moments import BEGINNING
+from worlddb_ledger import BEGINNING, Cause
 
 
 class Erased(NamedTuple):

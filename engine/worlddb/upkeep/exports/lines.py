@@ -5,9 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from worlddb_ledger.moments import BEGINNING, FOREVER, Moment
-from worlddb_ledger.records import Content
-from worlddb_ledger.vectors import Dtype, Metric
+from worlddb_ledger import BEGINNING, FOREVER, Content, Dtype, Metric, Moment
 
 VERSION = 1
 

@@ -3,13 +3,11 @@
 They are not carried in the file: some hold node numbers, and the world that is restored into may have another salt.
 """
 
-from worlddb.store import Store
+from worlddb.core.store import Store
 from worlddb.text.names import fold_name
-from worlddb.write.blocks import Vector
-from worlddb.write.resolver import Probe
-from worlddb_ledger.entries import FactEntry, Kind, NodeEntry
-from worlddb_ledger.records import Content
-from worlddb_ledger.worlds import Place
+from worlddb.write.identity.blocks import Vector
+from worlddb.write.identity.resolver import Probe
+from worlddb_ledger import Content, FactEntry, Kind, NodeEntry, Place
 
 
 def rule_mark(world: Place, kind: Kind, content: Content) -> bytes:

@@ -16,13 +16,22 @@ from worlddb.upkeep.exports.lines import NodeLine, to_us
 from worlddb.upkeep.exports.marks import groups_of, structure_mark
 from worlddb.write.items import Item
 from worlddb.write.writer import Writer
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import PLACES, Cause, FactEntry, Kind, NodeEntry
-from worlddb_ledger.errors import Rejected
-from worlddb_ledger.records import NONCE_BYTES, Body, Content
-from worlddb_ledger.values import Value, entity_key
-from worlddb_ledger.vectors import unpack_attachments
-from worlddb_ledger.worlds import Place
+from worlddb_ledger import (
+    NONCE_BYTES,
+    PLACES,
+    Body,
+    Cause,
+    Content,
+    Draft,
+    FactEntry,
+    Kind,
+    NodeEntry,
+    Place,
+    Rejected,
+    Value,
+    entity_key,
+    unpack_attachments,
+)
 
 _IN_SESSIONS = (Kind.EVENT, Kind.SUMMARY)
 _ELSEWHERE = "Restore into a path that does not exist yet, or into a new store."

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from worlddb.upkeep.exports.lines import VERSION, CommitLine, EntryLine, Footer, Header, Line
-from worlddb_ledger.errors import InvalidInput, Rejected
+from worlddb_ledger import InvalidInput, Rejected
 
 # Room for the longest text, with a vector of the largest size for each of its passages.
 LINE_BYTES = 256 * 2**20

@@ -7,12 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from worlddb.store import Store
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.families import Family, Row, Source
-from worlddb_ledger.records import Tip
-from worlddb_ledger.storage import Storage
-from worlddb_ledger.worlds import Worlds
+from worlddb.core.store import Store
+from worlddb_ledger import Draft, Family, Row, Source, Storage, Tip, Worlds
 
 
 class Rehearsal:

@@ -4,29 +4,29 @@ from collections.abc import Container, Mapping
 
 from blake3 import blake3
 
+from worlddb.core.store import Store
 from worlddb.requests import Path
-from worlddb.store import Store
 from worlddb.upkeep.exports.checks import damaged
 from worlddb.upkeep.exports.erased import Erased
 from worlddb.upkeep.exports.lines import EdgeLine, EndLine, EntryLine, NodeLine, RetractLine, to_us
 from worlddb.upkeep.exports.nodes import RestoredNodes, Vectors
 from worlddb.upkeep.exports.reading import Batch, naming
-from worlddb.write.programs import BUILT_IN, Program, link, unlink
+from worlddb.write.graph.programs import BUILT_IN, Program, link, unlink
 from worlddb.write.writer import Writer
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.entries import (
+from worlddb_ledger import (
+    MARK_BYTES,
     MEMORIES,
     REGISTERED_LINKS,
+    Draft,
     EndEntry,
     Kind,
     Link,
+    Moment,
     Progress,
     RetractEntry,
     Task,
     TaskEntry,
 )
-from worlddb_ledger.moments import Moment
-from worlddb_ledger.records import MARK_BYTES
 
 _LINKS = {code.name.lower(): code for code in Link}
 _OTHER_ENDS: dict[Link | None, set[Kind]] = {Link.CONTAINS: {Kind.WORLD}, Link.TWIN: {Kind.TIMELINE, Kind.WORLD}}

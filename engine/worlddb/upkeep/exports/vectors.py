@@ -9,11 +9,18 @@ from worlddb.inputs.values import as_name, as_vectors
 from worlddb.models.spaces import as_stored, check_vectors_fit, enter_space, redefined
 from worlddb.upkeep.exports.checks import damaged
 from worlddb.upkeep.exports.lines import NodeLine, Passage, SpaceLine
-from worlddb_ledger.draft import Draft
-from worlddb_ledger.errors import InvalidInput
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import Content
-from worlddb_ledger.vectors import DEFAULT, SpaceRecord, pack_attachment, pack_each, read_attachments, read_spaces
+from worlddb_ledger import (
+    DEFAULT,
+    Content,
+    Draft,
+    InvalidInput,
+    Reader,
+    SpaceRecord,
+    pack_attachment,
+    pack_each,
+    read_attachments,
+    read_spaces,
+)
 
 
 def with_vectors(line: NodeLine, reader: Reader, spaces: list[SpaceRecord], number: int) -> NodeLine:

@@ -17,29 +17,32 @@ from worlddb.upkeep.exports.lines import (
 )
 from worlddb.upkeep.exports.marks import rule_mark
 from worlddb.upkeep.exports.vectors import with_vectors
-from worlddb_ledger import tables
-from worlddb_ledger.entries import (
+from worlddb_ledger import (
     MEMORIES,
+    NONCE_BYTES,
     PLACES,
     REGISTERED_LINKS,
+    Body,
     Cause,
     EdgeEntry,
     EndEntry,
     Entry,
     FactEntry,
+    Family,
     Kind,
     Link,
     NodeEntry,
+    Place,
+    Reader,
     RetractEntry,
+    SpaceRecord,
+    StoreCorrupt,
+    Stored,
     TaskEntry,
+    Worlds,
+    entity_in,
+    tables,
 )
-from worlddb_ledger.errors import StoreCorrupt
-from worlddb_ledger.families import Family
-from worlddb_ledger.reader import Reader
-from worlddb_ledger.records import NONCE_BYTES, Body, Stored
-from worlddb_ledger.values import entity_in
-from worlddb_ledger.vectors import SpaceRecord
-from worlddb_ledger.worlds import Place, Worlds
 
 _RULES = (Kind.DEFINITION, Kind.RETENTION)
 # An erased assertion still ends others, and these are what it hangs from.

@@ -1,0 +1,1 @@
+"""An open store, and the snapshot of it that a read gets."""

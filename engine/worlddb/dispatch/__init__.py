@@ -1,0 +1,1 @@
+"""Takes a request to its handler, by the table of verbs."""

@@ -1,0 +1,145 @@
+"""One vector space as of one commit: whose each row is, and all that is derived from the rows."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from worlddb.index.arrays import Array, Checked, Damaged, Ordinals, expand_ranges
+from worlddb.index.columns import Column, SavedColumn
+from worlddb.index.vectors.ann import Ann, SavedAnn
+from worlddb.index.vectors.codes import FROM_ROWS, Codes, SavedCodes, save_codes
+from worlddb.index.vectors.ledger_rows import LedgerRows, mapped
+from worlddb_kernels.ann import NOBODY, Method
+from worlddb_ledger import Reader, SealedVectors, SpaceRecord, read_rows
+
+
+class SavedSpace(Struct, frozen=True):
+    record: SpaceRecord
+    spans: SavedColumn
+    rows: int
+    codes: SavedCodes | None
+    anns: list[SavedAnn]
+    purges: int
+
+
+@dataclass(frozen=True)
+class Space:
+    """Never changes. A node's rows are either all in the ledger's segments, or all in the tail of `vectors`."""
+
+    record: SpaceRecord
+    # For each node, its first row and how many it has.
+    spans: Column
+    vectors: Column
+    # The rows of the nodes whose spans are saved. Only they have codes.
+    saved_rows: int = 0
+    codes: Codes | None = None
+    anns: dict[Method, Ann] = field(default_factory=dict)
+    purges: int = 0
+
+    @classmethod
+    def empty(cls, record: SpaceRecord) -> "Space":
+        return cls(record, Column.over(Checked(np.empty((0, 2), np.uint32))), Column.over(LedgerRows(record)))
+
+    @classmethod
+    def load(cls, folder: Path, saved: SavedSpace, sealed: SealedVectors | None) -> "Space":
+        spans = Column.load(folder, saved.spans, np.uint32)
+        # A backup leaves out the rows of erased nodes, so its rows have other numbers.
+        if saved.rows != (sealed.passages["node"].searchsorted(np.uint32(len(spans))) if sealed else 0):
+            raise Damaged("The ledger does not have the vectors that the projections count.")
+        vectors = Column.over(LedgerRows(saved.record, sealed, saved.rows))
+        codes = Codes.load(folder, saved.codes) if saved.codes else None
+        anns = {each.coverage.method: Ann(folder, each) for each in saved.anns}
+        return cls(saved.record, spans, vectors, saved.rows, codes, anns, saved.purges)
+
+    @property
+    def saved(self) -> SavedSpace:
+        codes, anns = self.codes.saved if self.codes else None, [each.saved for each in self.anns.values()]
+        return SavedSpace(self.record, self.spans.stored, self.saved_rows, codes, anns, self.purges)
+
+    @property
+    def unsaved_rows(self) -> int:
+        return max(len(self.spans.tail), len(self.vectors) - self.saved_rows)
+
+    @property
+    def identity(self) -> Hashable:
+        """Changes with a rebuild, a purge or another model, and a copy of the rows must then start afresh."""
+        return self.spans.stored.file, self.purges
+
+    @cached_property
+    def saved_vectors(self) -> Array:
+        """Rows may be read once `vectors.sealed` has checked them."""
+        return self.vectors.sealed.data[: self.saved_rows]
+
+    def columns(self) -> Iterator[Column]:
+        """All that have a file in the index."""
+        codes = [self.codes.column] if self.codes else []
+        own = (self.spans, *codes, *(column for ann in self.anns.values() for column in ann.columns()))
+        return (column for column in own if column.saved)
+
+    def is_continued_by(self, later: "Space | None") -> bool:
+        """Whether both are saved in one file, which a rebuild or another model replaces."""
+        ours, theirs = self.spans.saved, later.spans.saved if later else None
+        return ours is not None and theirs is not None and ours.file == theirs.file
+
+    def rows_of(self, nodes: Ordinals) -> tuple[Array, Array]:
+        """Return the rows of the sorted nodes, and how many each has."""
+        firsts, counts = self.spans.take(nodes).T
+        return expand_ranges(firsts, counts), counts
+
+    def saved_rows_of(self, nodes: Ordinals) -> Array:
+        return self.rows_of(nodes[nodes < self.spans.sealed_rows])[0]
+
+    def owners(self, erased: Ordinals) -> Ordinals:
+        """The node of each saved row, or `NOBODY`."""
+        owners = np.repeat(np.arange(self.spans.sealed_rows, dtype=np.uint32), self.spans.sealed.whole()[:, 1])
+        owners[self.saved_rows_of(erased)] = NOBODY
+        return owners
+
+    def extended(self, reader: Reader, node_count: int) -> "Space":
+        first, vectors = len(self.spans), self.vectors
+        if first >= node_count:
+            return self
+        rows = read_rows(reader, self.record, range(first, node_count))
+        counts = np.bincount(rows.nodes - np.uint32(first), minlength=node_count - first)
+        spans = np.stack([len(vectors) + counts.cumsum() - counts, counts], axis=1)
+        if rows.sealed is not None:
+            if rows.sealed_rows.start != len(vectors):
+                raise Damaged("The ledger does not have the vectors that the projections count.")
+            vectors = mapped(self.record, vectors, rows.sealed, rows.sealed_rows.stop)
+        return replace(self, spans=self.spans.extended(spans), vectors=vectors.extended(rows.unsealed))
+
+    def save(self, folder: Path, sealed: SealedVectors | None, erased: Ordinals) -> "Space":
+        """`sealed` has all the rows. Nothing is derived from those of the `erased` nodes."""
+        count, codes = len(self.vectors), self.codes
+        if sealed is None and count:
+            raise Damaged("The ledger no longer has the vectors that the projections count.")
+        vectors = self.vectors if sealed is None else mapped(self.record, self.vectors, sealed, count)
+        space = replace(self, spans=self.spans.save(folder, "spans"), vectors=vectors, saved_rows=count)
+        codes = None if codes is None or codes.is_outdated(count) else codes
+        if count < FROM_ROWS or (codes is not None and len(codes.column) == count):
+            return space
+        codes = save_codes(codes, vectors.sealed, self.record.metric, space.saved_rows_of(erased), folder)
+        return replace(space, codes=codes)
+
+    def rebased(self, saved: "Space") -> "Space":
+        """This space, on top of an earlier state of it that has since been saved."""
+        vectors = self.vectors if self.vectors.sealed_rows > saved.saved_rows else self.vectors.rebased(saved.vectors)
+        return replace(saved, spans=self.spans.rebased(saved.spans), vectors=vectors)
+
+    def remapped(self, sealed: SealedVectors | None) -> "Space":
+        """Let go of the segments that a purge has replaced."""
+        rows, count = self.vectors.sealed, self.vectors.sealed_rows
+        if sealed is None or not isinstance(rows, LedgerRows) or not rows.sealed or sealed.extends(rows.sealed):
+            return self
+        return replace(self, vectors=mapped(self.record, self.vectors, sealed, count))
+
+    def purged(self, folder: Path, nodes: Ordinals) -> "Space":
+        """Wipe from the files what was derived from the sorted nodes' vectors."""
+        if not len(rows := self.saved_rows_of(nodes)):
+            return self
+        anns = {method: left for method, ann in self.anns.items() if (left := ann.without(folder, rows))}
+        return replace(self, codes=self.codes and self.codes.without(folder, rows), anns=anns, purges=self.purges + 1)

@@ -1,0 +1,1 @@
+"""Consolidation: extraction, inference, contradictions, summaries and merge proposals."""

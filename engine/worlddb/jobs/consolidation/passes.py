@@ -1,0 +1,127 @@
+"""`consolidate`: the passes in order, and their report."""
+
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from msgspec import Struct
+from pyroaring import BitMap
+
+from worlddb.index.tags import Tag
+from worlddb.jobs.consolidation.backlog import by_world, read_backlog
+from worlddb.jobs.consolidation.contradictions import sweep
+from worlddb.jobs.consolidation.extraction import Extraction
+from worlddb.jobs.consolidation.inference import infer
+from worlddb.jobs.consolidation.merge_proposals import propose_merges
+from worlddb.jobs.consolidation.run import Run
+from worlddb.jobs.consolidation.summaries import Summaries, Waiting
+from worlddb.read.composed.composition import compose_again
+from worlddb_ledger import Cursor, Erased, Kind, Place, Task, read_cursor, write_cursor
+
+# The second round reads what was written during the first, and so lets the cursor pass it.
+_ROUNDS = 3
+
+
+class Consolidation(Struct, frozen=True, kw_only=True):
+    """What one call of `consolidate` did or, in a dry run, would begin with."""
+
+    # Events.
+    extracted: int = 0
+    extractions_failed: int = 0
+    summaries: int = 0
+    summaries_withdrawn: int = 0
+    summaries_failed: int = 0
+    # Facts and summaries that were unusable, or whose sources changed while a model worked.
+    proposals_dropped: int = 0
+    edges_inferred: int = 0
+    contradictions: int = 0
+    merges_proposed: int = 0
+    # Memories that retention erased.
+    expired: int = 0
+    embedded: int = 0
+
+
+def run_passes(run: Run) -> Consolidation:
+    store = run.store
+    if run.extracts and run.workers.models.extractor is not None:
+        _extract(run)
+    cursor = read_cursor(store.ledger)
+    for turn in range(1 if run.is_dry else _ROUNDS):
+        cursor = _digest(run, cursor, is_first=not turn)
+        if cursor.tx == store.tip().tx and cursor.due_us != 0:
+            break
+    if not run.is_dry:
+        write_cursor(store.ledger, cursor)
+        store.uses.save()
+        compose_again(store.snapshot())
+    return Consolidation(**run.counts)
+
+
+def _extract(run: Run) -> None:
+    """In the order of arrival within a world, so that each batch sees the facts of those before it."""
+    view = run.store.view()
+    events = BitMap(event for event, _ in run.store.ledger.unfinished(Task.EXTRACT) if event < view.tip.node_count)
+    if run.is_dry:
+        run.count("extracted", len(events))
+    else:
+        _each_world(run, "extracting", by_world(run.store, view, events), lambda _, own: Extraction(run, True).run(own))
+
+
+def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
+    """One round over all that is new. Return the cursor that it has earned."""
+    store, view = run.store, run.store.view()
+    news, waiting = read_backlog(store, view, cursor.tx, run.finished), list[Waiting]()
+    if cursor.due_us is not None:
+        if (is_first and run.age_us is None) or cursor.due_us <= store.ledger.clock_us():
+            news.touched |= BitMap.deserialize(cursor.waiting)
+        else:
+            waiting.append(Waiting(BitMap.deserialize(cursor.waiting), cursor.due_us))
+    if run.summarizes_again and is_first:
+        news.touched.add_range(0, view.tip.node_count)
+    for stated, changed in news.linked.items():
+        infer(run, stated, changed)
+    digested = store.ledger.tip(cursor.tx).node_count
+
+    def digest_world(world: Place, touched: BitMap) -> None:
+        summaries = Summaries(run, world, digested)
+        try:
+            sweep(run, world, touched & view.tagged(Tag.KIND.of(Kind.FACT)))
+            summaries.update(touched)
+            run.finished.update(summaries.commits)
+        except Erased:
+            if not store.erased_since(view.tip):
+                raise
+            waiting.append(Waiting(touched, 0))
+        waiting.extend(summaries.waiting)
+
+    _each_world(run, "summarizing", by_world(store, view, news.touched), digest_world)
+    run.count("merges_proposed", propose_merges(store, view, cursor.tx, run.commit))
+    nodes = BitMap().union(*(each.nodes for each in waiting))
+    return Cursor(
+        view.tip.tx, nodes.serialize() if nodes else b"", min((each.due_us for each in waiting), default=None)
+    )
+
+
+def _each_world(run: Run, step: str, groups: dict[int, BitMap], work: Callable[[Place, BitMap], None]) -> None:
+    """With a cluster, several worlds are under way at once. Their threads mostly wait, and take turns to commit."""
+    store, done, total = run.store, 0, sum(map(len, groups.values()))
+
+    def work_on(world: int) -> int:
+        run.check()
+        work(store.worlds.at(store.ledger, world), groups[world])
+        return len(groups[world])
+
+    if run.workers.lanes == 1:
+        for world in groups:
+            run.progress(step, done := done + work_on(world), total)
+        return
+    with ThreadPoolExecutor(run.workers.lanes, "worlddb-consolidate") as threads:
+        worlds, running = list(groups)[::-1], set[Future[int]]()
+        try:
+            while worlds or running:
+                while worlds and len(running) < run.workers.lanes:
+                    running.add(threads.submit(work_on, worlds.pop()))
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                run.progress(step, done := done + sum(future.result() for future in finished), total)
+        except BaseException:
+            run.stop.set()
+            raise

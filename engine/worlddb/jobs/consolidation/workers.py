@@ -1,0 +1,103 @@
+"""The slow part of consolidation, as pure functions of a slice of history, and the way to run them in this process."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from worlddb import limits
+from worlddb.inputs.values import as_text
+from worlddb.models.embedders import Embedder, make_embedder, pinned
+from worlddb.models.endpoint import Unusable
+from worlddb.models.extractors import Extractor
+from worlddb.models.files import UNPINNED, Pin
+from worlddb.models.summarizers import Summarizer
+from worlddb.results import Node
+from worlddb.write.items import attachments
+from worlddb_ledger import InvalidInput, Unavailable
+
+T = TypeVar("T")
+
+PROPOSALS = 500
+
+# Packed vectors, and their dimensions.
+Attachment = tuple[bytes, int]
+
+
+class Models(NamedTuple):
+    """All that a worker is given once. `embedder` is an embedder, or the name of one to load."""
+
+    extractor: Extractor | None
+    summarizer: Summarizer
+    embedder: object = None
+    # The weights that the store expects.
+    pin: Pin = UNPINNED
+    device: str = "auto"
+
+
+class Worker:
+    """It never sees the store, so it may run anywhere, and twice."""
+
+    def __init__(self, models: Models) -> None:
+        self._models = models
+        self._embedder: Embedder | None = None
+        # A worker lasts for one run, in which a service that has turned us away is not asked again.
+        self._unusable: dict[str, Unusable] = {}
+
+    def do(self, task: str, argument: Any) -> Any:
+        """Return the task's result, or the exception that it raised."""
+        try:
+            return self._unusable.get(task) or getattr(self, task)(argument)
+        except Unusable as error:
+            return self._unusable.setdefault(task, error)
+        except Exception as error:
+            return error
+
+    def extract(self, briefing: tuple[Any, ...]) -> list[object]:
+        if (extractor := self._models.extractor) is None:
+            return []
+        turns, context, facts, predicates = briefing
+        reply = extractor(list(turns), list(context), list(facts), predicates)
+        if not isinstance(reply, Iterable) or isinstance(reply, str | bytes | Mapping):
+            raise InvalidInput(f"The extractor returned {type(reply).__name__}. It must return a list of dicts.")
+        if len(proposed := list[object](islice(reply, PROPOSALS + 1))) > PROPOSALS:
+            raise InvalidInput(f"The extractor made over {PROPOSALS} proposals in one call. Have it make fewer.")
+        return proposed
+
+    def summarize(self, sources: list[Node]) -> tuple[str, Attachment | None]:
+        text = as_text(self._models.summarizer(sources), "What the summarizer returns", limits.TEXT_CHARACTERS)
+        if not text.strip():
+            raise InvalidInput("The summarizer returned no text. It must return a summary.")
+        return text, None if self._models.embedder is None else self.embed([text])[0]
+
+    def embed(self, texts: list[str]) -> list[Attachment]:
+        if self._embedder is None and self._models.embedder is not None:
+            embedder = pinned(make_embedder(self._models.embedder, self._models.device), self._models.pin)
+            if self._models.pin.digest not in (None, embedder.digest()):
+                raise Unavailable(f"A worker has other weights for {embedder.name} than the store. Give it the same.")
+            self._embedder = embedder
+        return list(attachments(self._embedder.embed_passages, texts)) if texts and self._embedder else []
+
+
+class Workers(Protocol):
+    models: Models
+    # How many worlds are worth working on at once.
+    lanes: int
+
+    def map(self, task: str, jobs: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
+        """For each label and argument, yield in order that label and what `Worker.do` gave. Few are read ahead."""
+
+
+class LocalWorkers:
+    lanes = 1
+
+    def __init__(self, models: Models) -> None:
+        self.models, self._worker = models, Worker(models)
+
+    def map(self, task: str, jobs: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
+        return ((label, self._worker.do(task, argument)) for label, argument in jobs)
+
+
+def result_of(outcome: Any) -> Any:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

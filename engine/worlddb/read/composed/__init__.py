@@ -1,0 +1,1 @@
+"""The embeddings of worlds and sessions, composed from what they hold."""

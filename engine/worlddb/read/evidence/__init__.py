@@ -1,0 +1,1 @@
+"""Decides whether the best candidates are evidence, and packs them for a prompt."""

@@ -1,0 +1,46 @@
+"""Chooses the part of a long text to show."""
+
+import numpy as np
+
+from worlddb.index.arrays import Array
+from worlddb.read.lanes.question import Question
+from worlddb.read.select.selection import Reading
+from worlddb.text.passages import split_passages, split_sentences
+from worlddb.text.words import count_terms, term_hashes
+from worlddb_kernels import unit_rows
+from worlddb_ledger import read_attachments
+
+# What holding every word of the question is worth, as a cosine.
+_WORDS_WEIGHT = 0.5
+
+
+def best_passage(reading: Reading, question: Question, node: int, text: str) -> str:
+    """The passage that holds most of the question's words and meaning."""
+    if len(text) <= 160:
+        return text
+    spans, vectors = _passages(reading, node, text)
+    if len(spans) == 1:
+        return text
+    found = count_terms([text[start:end] for start, end in spans])
+    held = found.docs[np.isin(found.hashes, term_hashes(question.terms)).repeat(np.diff(found.offsets))]
+    scores = _WORDS_WEIGHT * np.bincount(held, minlength=len(spans)) / max(len(question.terms), 1)
+    if question.vector is not None and vectors is not None and question.is_in_text_space:
+        scores += unit_rows(vectors) @ question.vector
+    start, end = spans[int(scores.argmax())]
+    return text[start:end].strip()
+
+
+def closing_words(text: str, limit_characters: int = 240) -> str:
+    """The last sentence, which is where a turn asks what the next one answers."""
+    tail = text.rstrip()[-limit_characters:]
+    return tail[max((start for start, _ in split_sentences(tail)), default=0) :].strip()
+
+
+def _passages(reading: Reading, node: int, text: str) -> tuple[list[tuple[int, int]], Array | None]:
+    """As they were embedded, with their vectors, where they were."""
+    space = reading.view.spaces.default
+    if space is not None and space.spans.take(np.array([node]))[0, 1] > 1:
+        (found,) = read_attachments(reading.snapshot.ledger, space.record, [node])
+        if found is not None:
+            return list(map(tuple, found.passages.tolist())), found.vectors
+    return split_passages(text), None

@@ -1,0 +1,110 @@
+"""Turns each candidate into the set of nodes that must be shown with it, for it to be read rightly."""
+
+from dataclasses import dataclass, field
+
+from worlddb.read.facts.authority import Authority
+from worlddb_ledger import FOREVER, Link, Timeline
+
+# Of more than this many, only the earliest and the latest are shown, with a count.
+_SOURCES_SHOWN = 3
+
+
+@dataclass(slots=True)
+class Piece:
+    """A node in a pack, and what is said beside it."""
+
+    node: int
+    # For a fact: the period that it is part of.
+    period: tuple[int, int] | None = None
+    outdated: bool = False
+    source_count: int = 0
+    # Whether it is there only as the turn that asked for another.
+    only_asks: bool = False
+    # The other nodes of its set, under the words that introduce them.
+    related: dict[str, list[int]] = field(default_factory=dict)
+
+
+class EvidenceSets:
+    def __init__(self, authority: Authority) -> None:
+        self._authority, self._reading = authority, authority.reading
+        self._has_edges = self._reading.graph.has_edges()
+        self._pieces: dict[int, Piece | None] = {}
+
+    def of(self, node: int) -> list[Piece]:
+        """Return the node's set, itself first; or nothing if its provenance is incomplete."""
+        found: dict[int, Piece] = {}
+        waiting = [node]
+        while waiting:
+            number = waiting.pop(0)
+            if number not in found and (piece := self._piece(number)) is not None:
+                found[number] = piece
+                waiting += (other for others in piece.related.values() for other in others)
+        return list(found.values())
+
+    def _piece(self, node: int) -> Piece | None:
+        if node not in self._pieces:
+            timeline = self._authority.timeline_of(node)
+            self._pieces[node] = self._plain(node) if timeline is None else self._fact(node, timeline)
+        return self._pieces[node]
+
+    def _plain(self, node: int) -> Piece | None:
+        authority, reading = self._authority, self._reading
+        piece = Piece(node, outdated=node in reading.withdrawn.hidden)
+        if not self._has_edges:
+            return piece
+        incoming = [
+            (link, other) for link, other in reading.graph.edges(node, outgoing=False) if reading.believes(other)
+        ]
+        successors = [other for link, other in incoming if link == Link.SUPERSEDES and piece.outdated]
+        rivals = authority.contradictions(node)
+        for drawn in (other for link, other in incoming if link == Link.DERIVED_FROM):
+            timeline = authority.timeline_of(drawn)
+            if timeline and not authority.holds(drawn) and reading.snapshot.ledger.node(drawn).start <= reading.time:
+                piece.outdated = True
+                successors += self._current(timeline)
+            elif timeline and timeline.single and authority.holds(drawn):
+                own = authority.held(timeline)[drawn]
+                rivals += (
+                    f for each in authority.holding(timeline) if each is not own for f in authority.facts_of([each])[:1]
+                )
+        piece.related = {"see": _ends(successors), "contradicts": list(dict.fromkeys(rivals))}
+        return self._with_sources(piece, [node])
+
+    def _fact(self, node: int, timeline: Timeline) -> Piece | None:
+        """The other facts of its period say the same, so their sources are counted as its own."""
+        authority, time = self._authority, self._reading.time
+        holds = (period := authority.held(timeline).get(node)) is not None
+        if period is None:
+            start = self._reading.snapshot.ledger.node(node).start
+            periods = authority.during(timeline, start, start + 1)
+            period = next((each for each in periods if node in authority.facts_of([each])), None)
+        if period is None:
+            return None
+        piece = Piece(node, (period.start, period.end), outdated=not holds and period.end <= time)
+        rivals = (
+            [each for each in authority.holding(timeline) if each is not period] if timeline.single and holds else []
+        )
+        piece.related = {
+            "see": self._current(timeline) if piece.outdated and period.end != FOREVER else [],
+            "contradicts": [
+                *(fact for each in rivals for fact in authority.facts_of([each])[:1]),
+                *authority.contradictions(node),
+            ],
+        }
+        return self._with_sources(piece, authority.facts_of([period]))
+
+    def _current(self, timeline: Timeline) -> list[int]:
+        """The other end of a change: what holds instead, where one value replaces another."""
+        periods = self._authority.holding(timeline) if timeline.single else []
+        return [fact for period in periods for fact in self._authority.facts_of([period])[:1]]
+
+    def _with_sources(self, piece: Piece, nodes: list[int]) -> Piece | None:
+        supports = [self._authority.support(node) for node in nodes]
+        sources = list(dict.fromkeys(source for support in supports for source in support.sources))
+        piece.source_count, piece.related["from"] = len(sources), _ends(sources)
+        return piece if any(support.is_complete for support in supports) else None
+
+
+def _ends(nodes: list[int]) -> list[int]:
+    nodes = list(dict.fromkeys(nodes))
+    return nodes if len(nodes) <= _SOURCES_SHOWN else [nodes[0], nodes[-1]]

@@ -1,0 +1,1 @@
+"""What holds, and of whom: timelines, identities and versions."""

@@ -1,0 +1,294 @@
+"""The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from pyroaring import BitMap
+
+from worlddb.index.cache import Slot
+from worlddb.index.tags import Tag
+from worlddb.read.facts.clashes import Claim, clash
+from worlddb.read.facts.identities import Identity, identity_of, merged_with
+from worlddb.read.facts.veils import has_veils, last_shown
+from worlddb.read.select.selection import Reading
+from worlddb.read.select.shelf_life import ShelfLife
+from worlddb.requests import Filter
+from worlddb_ledger import (
+    INCOMING,
+    OUTGOING,
+    FactEntry,
+    Family,
+    Graph,
+    Kind,
+    Link,
+    Period,
+    Timeline,
+    Tip,
+    closure,
+    entity_in,
+    is_single,
+    pack,
+)
+
+# A timeline on which this many facts hold is kept for later reads, since to judge one of them means reading them all.
+_CROWDED = 256
+_FACT_BYTES = 600
+
+
+class Support(NamedTuple):
+    """`is_complete` is False if the node was given sources and none of them is left."""
+
+    sources: list[int]
+    is_complete: bool
+
+
+class _Covered(NamedTuple):
+    """All that lies beneath a summary, and holds."""
+
+    nodes: BitMap
+    life: ShelfLife
+
+
+class _Holding(NamedTuple):
+    periods: list[Period]
+    # Each fact in sight, with its period.
+    facts: dict[int, Period]
+
+
+_HOLDING, _COVERED = Slot[tuple[_Holding, ShelfLife]](), Slot[_Covered]()
+
+
+class Authority:
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self._ledger = reading.snapshot.ledger
+        self._timelines: dict[int, Timeline] = {}
+        self._subjects: dict[tuple[int, ...], Identity] = {}
+        self._periods: dict[tuple[int, ...], list[Period]] = {}
+        self._holding: dict[tuple[int, ...], _Holding] = {}
+        self._lives: dict[tuple[int, ...], ShelfLife] = {}
+
+    @cached_property
+    def _summaries(self) -> BitMap:
+        return self.reading.view.tagged(Tag.SUMMARY.of(0))
+
+    def timeline_parts(self, subject: Identity) -> BitMap:
+        """The subject's stored timelines in the scope, whatever their predicate."""
+        view = self.reading.view
+        parts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE_OF.of(entity)) for entity in subject))
+        return self.reading.known_only(parts & self.reading.scope.structure)
+
+    def timeline(self, subject: Identity, predicate: str, also: Iterable[int] = ()) -> Timeline:
+        reading = self.reading
+        parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
+        veiled = self._add_lost_parts(subject, predicate, parts) if reading.view.tip.erased else {}
+        self._subjects[tuple(parts)] = subject
+        return Timeline(
+            self._ledger,
+            tuple(parts),
+            single=any(self._is_single(part, predicate) for part in parts),
+            known=reading.known,
+            is_retracted=reading.withdrawn.retracted.__contains__,
+            identify=self._identify,
+            veiled=veiled,
+        )
+
+    def timeline_with(self, part: int) -> Timeline:
+        """The timeline that a stored one is part of."""
+        if part not in self._timelines:
+            stored = self._ledger.node(part)
+            subject = identity_of(self.reading, stored.entry.about or 0)
+            self._timelines[part] = self.timeline(subject, "" if stored.body is None else stored.content().text, [part])
+        return self._timelines[part]
+
+    def timeline_of(self, node: int) -> Timeline | None:
+        """None unless the node is a fact."""
+        if node not in self.reading.view.tagged(Tag.KIND.of(Kind.FACT)):
+            return None
+        entry = self._ledger.node(node).entry
+        return self.timeline_with(entry.timeline) if isinstance(entry, FactEntry) else None
+
+    def holding(self, timeline: Timeline) -> list[Period]:
+        """The periods that cover the read's valid time."""
+        return self._holding_on(timeline).periods
+
+    def held(self, timeline: Timeline) -> dict[int, Period]:
+        """Each fact in sight that holds, with its period."""
+        return self._holding_on(timeline).facts
+
+    def during(self, timeline: Timeline, start: int, end: int) -> list[Period]:
+        """The periods that overlap an interval, each to its very end. This reads the whole timeline."""
+        key = tuple(timeline.parts)
+        if key not in self._periods:
+            self._periods[key] = timeline.periods()
+        return [period for period in self._periods[key] if period.start < end and period.end > start]
+
+    def facts_of(self, periods: Iterable[Period]) -> list[int]:
+        """A fact placed here from elsewhere does not bring the rest of its timeline into sight."""
+        facts = (stretch.assertion.fact for period in periods for stretch in period.stretches)
+        return list(filter(self.reading.sees, facts))
+
+    def holds(self, node: int) -> bool:
+        """Whether a node in sight holds at the read's valid time."""
+        if (timeline := self.timeline_of(node)) is not None:
+            return node in self.held(timeline)
+        return self._stands(node) and (node not in self._summaries or self.covered_by(node) is not None)
+
+    def stands_as_source(self, node: int) -> bool:
+        """As `holds`, without looking beneath a summary."""
+        return self._stands(node) if node in self._summaries else self.holds(node)
+
+    def covered_by(self, summary: int) -> BitMap | None:
+        """Return all that lies beneath one of consolidation's summaries, or None if any of it no longer holds."""
+        covered = self._covered(summary)
+        return covered and covered.nodes
+
+    def stale(self, candidates: Iterable[int]) -> BitMap:
+        """Return the stale summaries, and all that does not hold on each timeline where a candidate does not."""
+        stale, view = BitMap(), self.reading.view
+        for node in candidates:
+            if node in self._summaries and not self.holds(node):
+                stale.add(node)
+            if node not in stale and (timeline := self.timeline_of(node)) and node not in self.held(timeline):
+                facts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
+                stale |= facts - BitMap(self.held(timeline))
+        return stale
+
+    def contradictions(self, node: int) -> list[int]:
+        """The nodes that hold, and that an explicit edge sets against this one."""
+        others = filter(self.reading.sees, self.reading.graph.neighbours(node, Link.CONTRADICTS))
+        return [other for other in others if self.holds(other) and not self.has_lapsed(node, other)]
+
+    def claim(self, fact: int) -> Claim:
+        stored = self._ledger.node(fact)
+        part = stored.entry.timeline if isinstance(stored.entry, FactEntry) else 0
+        timeline, predicate = self.timeline_with(part), stored.content().predicate or ""
+        subject = self._subjects[tuple(timeline.parts)][0]
+        return Claim(subject, predicate, timeline.single, self._identify(stored.value_key or b""))
+
+    def conflict(self, timeline: Timeline) -> list[int]:
+        """Every side of what is disputed on the timeline, or nothing."""
+        facts = list(self.held(timeline))
+        if timeline.single and len(self.holding(timeline)) > 1:
+            return facts
+        disputed = self._disputed(facts) if len(facts) >= _CROWDED else facts
+        sides = (side for fact in disputed for other in self.contradictions(fact) for side in (fact, other))
+        return list(dict.fromkeys(sides))
+
+    def support(self, node: int) -> Support:
+        """Support is fetched subject only to scope and `known_at`."""
+        graph = self.reading.graph
+        cited = list(graph.targets(node, Link.DERIVED_FROM, past=True))
+        sources = [*graph.targets(node, Link.DERIVED_FROM)] if cited else []
+        sources = list(filter(self.can_support, {*sources, *graph.sources(node, Link.IMPLIES)}))
+        starts = {source: stored.start for source, stored in zip(sources, self._ledger.nodes(sources), strict=True)}
+        return Support(sorted(sources, key=lambda source: (starts[source], source)), bool(sources) or not cited)
+
+    def can_support(self, node: int) -> bool:
+        """It may have ended, but not have been put wrongly. A summary is as good as what it was made from."""
+        reading = self.reading
+        if not reading.believes(node) or node in reading.withdrawn.amended:
+            return False
+        return node not in self._summaries or all(map(self.can_support, reading.graph.targets(node, Link.DERIVED_FROM)))
+
+    def _is_single(self, part: int, predicate: str) -> bool:
+        reading, ledger = self.reading, self._ledger
+        home = ledger.node(part).entry.home or 0
+        is_erased = reading.view.tip.erased and home in reading.view.erased()
+        if is_erased and Graph(ledger, reading.view.tip.tx).state(part, Link.TWIN, part):
+            return True
+        return is_single(ledger, reading.snapshot.worlds, home, predicate, reading.known.node_count)
+
+    def _add_lost_parts(self, subject: Identity, predicate: str, parts: BitMap) -> dict[int, Tip]:
+        """Add the parts that erasure took out of sight, since they still end others. Return those that are veiled."""
+        reading, view = self.reading, self.reading.view
+        others, veiled = BitMap(), {}
+        if has_veils(reading):
+            others = others.union(*(view.tagged(Tag.TIMELINE_OF.of(each)) for each in merged_with(reading, subject[0])))
+            others &= view.tagged(Tag.PREDICATE.named(predicate))
+        # Erasure holds at every `known_at`, so the edges that it leaves are read as of now.
+        graph = Graph(self._ledger, view.tip.tx)
+        lost = reading.known_only(BitMap(closure(parts | others, lambda part: graph.sources(part, Link.TWIN))) - parts)
+        entities = merged_with(reading, subject[0]) if lost else []
+        for part in (each for each in lost if self._ledger.node(each).entry.about in entities):
+            if part in reading.scope.structure or reading.has_seen(part):
+                parts.add(part)
+            elif (tip := last_shown(reading, part)) is not None:
+                parts.add(part)
+                veiled[part] = tip
+        return veiled
+
+    def has_lapsed(self, one: int, other: int) -> bool:
+        """Whether the edge only said what followed from merges and definitions that have changed since."""
+        reading, pair = self.reading, (one, other)
+        if not BitMap(pair) <= reading.view.tagged(Tag.KIND.of(Kind.FACT)) or clash(*map(self.claim, pair)):
+            return False
+        tx = max(reading.graph.linked_at(a, Link.CONTRADICTS, b) for a, b in (pair, pair[::-1]))
+        then = Authority(Reading(reading.snapshot, Filter(reading.filter.world, known_at=tx)))
+        return clash(*map(then.claim, pair))
+
+    def _stands(self, node: int) -> bool:
+        return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
+
+    def _disputed(self, facts: list[int]) -> list[int]:
+        """Those that have ever had a `contradicts` edge."""
+        link = pack(Link.CONTRADICTS)
+        prefixes = {table + pack(fact) + link: fact for fact in facts for table in (OUTGOING, INCOMING)}
+        disputed = {prefixes[used] for used in self._ledger.storage.used_prefixes(Family.TABLES, prefixes)}
+        return [fact for fact in facts if fact in disputed]
+
+    def _holding_on(self, timeline: Timeline) -> _Holding:
+        parts, reading = tuple(timeline.parts), self.reading
+        if parts not in self._holding:
+            key = (parts, reading.scope.key)
+            holding, life = reading.snapshot.caches.get(_HOLDING, key) or (None, None)
+            if holding is not None and life is not None and life.covers(reading):
+                self._holding[parts] = holding
+            else:
+                periods = timeline.holding(reading.time)
+                facts = {fact: period for period in periods for fact in self.facts_of([period])}
+                self._holding[parts] = holding = _Holding(periods, facts)
+                if len(facts) >= _CROWDED:
+                    reading.snapshot.caches.put(
+                        _HOLDING, key, (holding, self._life_of(timeline)), _FACT_BYTES * len(facts)
+                    )
+        return self._holding[parts]
+
+    def _life_of(self, timeline: Timeline) -> ShelfLife:
+        parts, time = tuple(timeline.parts), self.reading.time
+        if parts not in self._lives:
+            until = min([timeline.next_change(time), *(period.end for period in self.holding(timeline))])
+            self._lives[parts] = ShelfLife.of(self.reading, time, until, self._subjects[parts])
+        return self._lives[parts]
+
+    def _covered(self, summary: int) -> _Covered | None:
+        """Worked out by the read, so that no way of changing a source can be missed."""
+        reading, cache = self.reading, self.reading.snapshot.caches
+        key = (summary, reading.scope.key)
+        known = cache.get(_COVERED, key)
+        if known is not None and known.life.covers(reading):
+            return known
+        nodes, withdrawn = BitMap(reading.graph.targets(summary, Link.DERIVED_FROM)), reading.withdrawn
+        if not nodes or not nodes <= reading.scope.members or nodes.intersect(withdrawn.hidden):
+            return None
+        lives = []
+        for fact in nodes & reading.view.tagged(Tag.KIND.of(Kind.FACT)):
+            if (timeline := self.timeline_of(fact)) is None or fact not in self.held(timeline):
+                return None
+            lives.append(self._life_of(timeline))
+        for source in nodes & self._summaries:
+            if (inner := self._covered(source)) is None:
+                return None
+            nodes |= inner.nodes
+            lives.append(inner.life)
+        covered = _Covered(nodes, ShelfLife.of(reading, withdrawn.since, withdrawn.until).within(lives))
+        cache.put(_COVERED, key, covered, 2 * (len(nodes) + len(covered.life.subjects)))
+        return covered
+
+    def _identify(self, value_key: bytes) -> Hashable:
+        entity = entity_in(value_key)
+        if entity is None:
+            return value_key
+        identity = identity_of(self.reading, entity)
+        return next(filter(self.reading.sees, identity), identity[0])

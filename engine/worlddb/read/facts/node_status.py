@@ -1,0 +1,39 @@
+"""Says whether a node holds and, if it does not, why."""
+
+from worlddb.read.facts.authority import Authority
+from worlddb.results import NodeStatus
+from worlddb_ledger import FactEntry, Kind, Link, Stored, could_correct
+
+
+def status_of(authority: Authority, number: int, stored: Stored) -> NodeStatus:
+    reading, entry = authority.reading, stored.entry
+    withdrawn, ledger = reading.withdrawn, reading.snapshot.ledger
+    if number not in withdrawn.hidden and (entry.kind not in (Kind.FACT, Kind.SUMMARY) or authority.holds(number)):
+        return NodeStatus.HOLDS
+    successors = ledger.nodes(list(reading.graph.sources(number, Link.SUPERSEDES)))
+    if number in withdrawn.retracted:
+        is_amended = entry.kind is Kind.FACT and any(could_correct(successor, stored) for successor in successors)
+        return NodeStatus.AMENDED if is_amended else NodeStatus.RETRACTED
+    if number in withdrawn.amended:
+        return NodeStatus.AMENDED
+    if entry.kind is Kind.SUMMARY and stored.content().implied:
+        return NodeStatus.ENDED
+    if isinstance(entry, FactEntry) and stored.start > reading.time:
+        return NodeStatus.FUTURE
+    if any(successor.start <= reading.time for successor in successors):
+        return NodeStatus.SUPERSEDED
+    return _fact_status(authority, number, stored, entry) if isinstance(entry, FactEntry) else NodeStatus.RETIRED
+
+
+def _fact_status(authority: Authority, number: int, stored: Stored, entry: FactEntry) -> NodeStatus:
+    """From a few rows, since a timeline may be too long to read for one fact."""
+    reading, timeline = authority.reading, authority.timeline_with(entry.timeline)
+    until = reading.time if entry.valid_to is None else min(reading.time, entry.valid_to)
+    if any(stored.start < at.us <= until for at in reading.snapshot.ledger.retirements(number, reading.known.tx)):
+        return NodeStatus.RETIRED
+    last = timeline.last_start(until) if timeline.single and entry.valid_to is None else None
+    is_followed = last is not None and last.start > stored.start
+    if last and is_followed and (last.token != (entry.timeline, entry.value) or authority.holding(timeline)):
+        return NodeStatus.SUPERSEDED
+    is_retired = until != entry.valid_to and timeline.has_retirement(stored.start + 1, until)
+    return NodeStatus.RETIRED if is_retired else NodeStatus.ENDED

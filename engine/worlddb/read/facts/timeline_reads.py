@@ -1,0 +1,106 @@
+"""`state` and `history`: what a subject's timeline says."""
+
+from collections import ChainMap
+from collections.abc import Iterable
+from itertools import chain
+
+from msgspec.structs import asdict
+
+from worlddb.core.snapshot import Snapshot
+from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import Identity, identities_named, identity_of, load_entity
+from worlddb.read.nodes import load_nodes, locate
+from worlddb.read.select.selection import Reading
+from worlddb.requests import GetHistory, GetState
+from worlddb.results import Entity, Evidence, FactValue, Period, Reason, State, Status
+from worlddb_ledger import FOREVER, InvalidInput, Moment, Stored, Value, periods
+
+
+def state(snapshot: Snapshot, request: GetState) -> State:
+    reading = Reading(snapshot, request.filter)
+    subjects = _subjects(reading, request.subject)
+    if len(subjects) != 1:
+        return _refuse(Reason.AMBIGUOUS_ENTITY if subjects else Reason.NO_EVIDENCE)
+    authority = Authority(reading)
+    timeline = authority.timeline(subjects[0], request.predicate)
+    if sides := authority.conflict(timeline):
+        return _refuse(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
+    held: list[tuple[int, FactValue, list[int]]] = []
+    for period in (holding := authority.holding(timeline)):
+        support = {fact: authority.support(fact) for fact in authority.facts_of([period])}
+        if supported := [fact for fact in support if support[fact].is_complete]:
+            sources = [source for fact in supported for source in support[fact].sources]
+            held.append((period.start, _value(reading, period), supported + sources))
+    if not held:
+        return _refuse(Reason.INCOMPLETE_PROVENANCE if holding else Reason.NO_EVIDENCE)
+    held.sort(key=lambda each: (each[0], _order(each[1])))
+    evidence = list(dict.fromkeys(node for _, _, nodes in held for node in nodes))
+    return State(Status.SUPPORTED, None, [value for _, value, _ in held], as_evidence(authority, evidence), [])
+
+
+def history(snapshot: Snapshot, request: GetHistory) -> list[Period]:
+    reading = Reading(snapshot, request.filter)
+    subjects = _subjects(reading, request.subject)
+    if len(subjects) > 1:
+        raise InvalidInput(
+            f"{Reason.AMBIGUOUS_ENTITY}: the name {request.subject!r} fits {len(subjects)} entities. "
+            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
+        )
+    timelines = [Authority(reading).timeline(subject, request.predicate) for subject in subjects]
+    return describe_periods(reading, [period for timeline in timelines for period in timeline.periods()])
+
+
+def describe_periods(reading: Reading, found: list[periods.Period]) -> list[Period]:
+    snapshot = reading.snapshot
+    facts = [snapshot.ledger.nodes([stretch.assertion.fact for stretch in period.stretches]) for period in found]
+    offsets = _offsets(chain.from_iterable(facts))
+    shown = []
+    for period, own in zip(found, facts, strict=True):
+        given = ChainMap(_offsets(own), offsets)
+        if period.end != FOREVER and period.end not in given:
+            for each in period.stretches:
+                given.update(snapshot.ledger.retirements(each.assertion.fact, reading.known.tx))
+        start = Moment(period.start, given.get(period.start, 0)).to_datetime()
+        end = None if period.end == FOREVER else Moment(period.end, given.get(period.end, 0)).to_datetime()
+        shown.append(Period(_value(reading, period), start, end, [stored.entry.id.hex() for stored in own]))
+    return sorted(shown, key=lambda period: (period.valid_from, _order(period.value)))
+
+
+def as_evidence(authority: Authority, numbers: list[int]) -> list[Evidence]:
+    nodes = enumerate(load_nodes(authority, numbers), 1)
+    return [Evidence(**asdict(node), score=1.0, citation=citation, quote=node.text) for citation, node in nodes]
+
+
+def _subjects(reading: Reading, subject: str | Entity) -> list[Identity]:
+    if isinstance(subject, str):
+        return identities_named(reading, subject)
+    # Found as of now: asking what was known of it before it existed is no error.
+    number = locate(reading.latest(), subject.id)
+    return [identity_of(reading, number)] if reading.believes(number) else []
+
+
+def _value(reading: Reading, period: periods.Period) -> FactValue:
+    """Of equal values written differently, such as 1 and 1.0, the same one is shown whatever order they came in."""
+    ledger = reading.snapshot.ledger
+    first = [stretch.assertion.fact for stretch in period.stretches if stretch.assertion.start == period.start]
+    value = min((Value(*stored.content().value or ("plain", "")) for stored in ledger.nodes(first)), key=repr)
+    return (
+        load_entity(reading, ledger.number_of(bytes.fromhex(value.data)) or 0)
+        if value.form == "entity"
+        else value.literal()
+    )
+
+
+def _order(value: FactValue) -> str:
+    """Orders values that start together, so that the order of their arrival does not show."""
+    return repr((value.name, value.kind) if isinstance(value, Entity) else value)
+
+
+def _offsets(facts: Iterable[Stored]) -> dict[int, int]:
+    """The offset that each of the facts' times was given in: of several, the greatest."""
+    contents = (stored.content() for stored in facts)
+    return dict(sorted(moment for content in contents for moment in (content.at, content.valid_to) if moment))
+
+
+def _refuse(reason: Reason, conflicts: list[Evidence] | None = None) -> State:
+    return State(Status.INSUFFICIENT_EVIDENCE, reason, [], [], conflicts or [])

@@ -1,0 +1,90 @@
+"""The edges that facts have without being linked: to their entities, and to their neighbours on a timeline."""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import islice
+
+from worlddb.index.tags import Tag
+from worlddb.read.facts.authority import Authority
+from worlddb_ledger import FOREVER, STARTS, TIME_BIAS, FactEntry, Family, Timeline, entity_in, pack, pack_time, unpack
+
+
+def entities_of(authority: Authority, node: int) -> list[int]:
+    """A fact's subject, and its value if that is an entity."""
+    ledger = authority.reading.snapshot.ledger
+    stored = ledger.node(node)
+    if not isinstance(stored.entry, FactEntry):
+        return []
+    named = (ledger.node(stored.entry.timeline).entry.about, entity_in(stored.value_key))
+    return [entity for entity in named if entity is not None]
+
+
+def facts_about(authority: Authority, entity: int) -> Iterator[int]:
+    """Newest first. A timeline's past is dropped in one step, so its length costs little."""
+    reading = authority.reading
+    facts = reading.known_only(reading.view.tagged(Tag.ABOUT.of(entity)) & reading.scope.members)
+    while facts:
+        fact = facts.max()
+        facts.remove(fact)
+        if reading.filter.include_superseded or not (stale := authority.stale([fact])):
+            yield fact
+        else:
+            facts -= stale
+
+
+def rivals(authority: Authority, fact: int) -> list[int]:
+    """The facts of another value that hold together with this one, where only one value may."""
+    timeline = authority.timeline_of(fact)
+    if timeline is None or not timeline.single or len(periods := authority.holding(timeline)) < 2:
+        return []
+    others = [period for period in periods if fact not in authority.facts_of([period])]
+    return authority.facts_of(others) if len(others) < len(periods) else []
+
+
+def superseded_by(authority: Authority, fact: int) -> list[int]:
+    """The facts of each open period that this one's start brought to an end."""
+    timeline = authority.timeline_of(fact)
+    if timeline is None or not timeline.single or not authority.reading.believes(fact):
+        return []
+    return _ended_at(authority, timeline, authority.reading.snapshot.ledger.node(fact).start)
+
+
+def successors(authority: Authority, fact: int) -> list[int]:
+    """The reverse of `superseded_by`. It reads only as far as the fact's own period goes."""
+    timeline = authority.timeline_of(fact)
+    if timeline is None or not timeline.single:
+        return []
+
+    def has_ended(start: tuple[int, int]) -> bool:
+        return fact not in authority.facts_of(timeline.holding(start[0]))
+
+    after = authority.reading.snapshot.ledger.node(fact).start
+    later = _starts_from(authority, timeline, after + 1)
+    starts: list[tuple[int, int]] = []
+    while more := list(islice(later, len(starts) + 1)):
+        starts += more
+        if has_ended(starts[-1]):
+            end = starts[bisect_left(starts, True, key=has_ended)][0]
+            if fact not in _ended_at(authority, timeline, end):
+                return []
+            stretches = (stretch for period in timeline.holding(end) for stretch in period.stretches)
+            return [stretch.assertion.fact for stretch in stretches if stretch.assertion.start == end]
+    return []
+
+
+def _ended_at(authority: Authority, timeline: Timeline, start: int) -> list[int]:
+    going_on = {period.value for period in timeline.holding(start)}
+    before = timeline.holding(start - 1)
+    return authority.facts_of(period for period in before if period.end == FOREVER and period.value not in going_on)
+
+
+def _starts_from(authority: Authority, timeline: Timeline, time: int) -> Iterator[tuple[int, int]]:
+    """Yield (start, fact), earliest first."""
+    reading = authority.reading
+    source = reading.snapshot.ledger.source
+    runs = (source.scan(Family.TABLES, STARTS + pack(part), pack_time(time)) for part in timeline.parts)
+    for suffix, _ in heapq.merge(*runs):
+        fact = unpack(suffix[8:])
+        if fact < reading.known.node_count and fact not in reading.withdrawn.retracted:
+            yield unpack(suffix[:8]) - TIME_BIAS, fact

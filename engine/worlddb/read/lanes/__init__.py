@@ -1,0 +1,1 @@
+"""The ways to find candidates for a question: words, vectors, names, state and dates."""

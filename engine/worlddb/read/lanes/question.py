@@ -1,0 +1,151 @@
+"""Turns the text of a question into what each lane searches for."""
+
+import re
+from dataclasses import dataclass, field
+
+from pyroaring import BitMap
+
+from worlddb.index.tags import Tag
+from worlddb.index.vectors.space import Space
+from worlddb.models.embedding import Embedding
+from worlddb.models.spaces import check_vectors_fit
+from worlddb.read.facts.authority import Authority
+from worlddb.read.lanes.question_names import Named, find_named, timelines_asked
+from worlddb.read.lanes.vector_lane import Scores
+from worlddb.read.select.selection import Eligible, Reading
+from worlddb.requests import Vectors
+from worlddb.text.dates import DateRange, date_ranges
+from worlddb.text.words import query_terms, terms
+from worlddb_kernels import unit_rows
+from worlddb_ledger import DEFAULT, InvalidInput, Moment, Timeline, read_spaces
+
+LANES = ("words", "vectors", "entities", "state", "dates")
+
+_WORD = re.compile(r"\w+(['’]s\b)?")
+# What a name of two words leaves.
+_REPEATED = re.compile(r"\bI (?=(?:I|my)\b)")
+
+
+@dataclass(slots=True)
+class Question:
+    """A lane that is not in use has nothing here."""
+
+    space: Space
+    text: str = ""
+    terms: list[str] = field(default_factory=list)
+    vector: Scores | None = None
+    is_vector_given: bool = False
+    named: list[Named] = field(default_factory=list)
+    timelines: list[Timeline] = field(default_factory=list)
+    dates: list[DateRange] = field(default_factory=list)
+    # The terms that name a speaker in the scope, each with that speaker's turns.
+    speakers: dict[str, BitMap] = field(default_factory=dict)
+    asked_at: int = 0
+    # Whether more than one lane was asked for.
+    is_fused: bool = False
+
+    @property
+    def is_in_text_space(self) -> bool:
+        """Whether its vector is compared as the meanings of texts are."""
+        return self.space.record.name == DEFAULT and self.space.record.metric == "cosine"
+
+    @property
+    def is_keywords(self) -> bool:
+        """Whether it has none of the small words of a sentence."""
+        return set(terms(self.text)) <= set(self.terms)
+
+
+def check_lanes(lanes: tuple[str, ...] | None) -> tuple[str, ...]:
+    if lanes is not None and (not lanes or set(lanes) - set(LANES)):
+        raise InvalidInput(f"lanes is {list(lanes)}. Choose one or more of {', '.join(LANES)}.")
+    return lanes or LANES
+
+
+def space_asked(reading: Reading, name: str, vectors: Vectors | None) -> Space:
+    """Raises unless there is such a space, and the vectors fit it."""
+    embedding, space = reading.snapshot.embedding, reading.view.spaces.by_name.get(name)
+    if name == DEFAULT:
+        space = space or Space.empty(embedding.record.space)
+    elif vectors is None:
+        raise InvalidInput(f"The embedder makes no vectors for the space {name!r}. Give one, or leave space out.")
+    elif space is None:
+        if (record := read_spaces(reading.snapshot.ledger).get(name)) is None:
+            raise InvalidInput(f"There is no vector space {name!r}. Check its name, or call db.define_space first.")
+        space = Space.empty(record)
+    if vectors is not None:
+        if name == DEFAULT:
+            embedding.check_dimensions(vectors.shape[1])
+        check_vectors_fit(space.record, vectors, "vector" if len(vectors) == 1 else "vectors")
+    return space
+
+
+def read_questions(
+    authority: Authority,
+    eligible: Eligible,
+    texts: list[str] | None,
+    vectors: Vectors | None,
+    lanes: tuple[str, ...] = LANES,
+    asked_at: Moment | None = None,
+    *,
+    embed: bool = True,
+    space_name: str = DEFAULT,
+) -> list[Question]:
+    """A vector that the caller gives stands in for the text's own. Without `embed`, call `embed_questions` later."""
+    reading = authority.reading
+    asked_at = asked_at or Moment(reading.time)
+    space = space_asked(reading, space_name, vectors)
+    if vectors is not None and space.record.metric == "cosine":
+        vectors = unit_rows(vectors)
+    if texts is None:
+        return [Question(space, vector=vector, asked_at=asked_at.us) for vector in (() if vectors is None else vectors)]
+    questions = [_read(authority, eligible, space, text, lanes, asked_at) for text in texts]
+    if "vectors" in lanes and vectors is not None:
+        for question, vector in zip(questions, vectors, strict=True):
+            question.vector, question.is_vector_given = vector, True
+    elif "vectors" in lanes and embed:
+        embed_questions(reading.snapshot.embedding, questions)
+    return questions
+
+
+def embed_questions(embedding: Embedding, questions: list[Question]) -> None:
+    """One call to the model, if there is one, for all that have no vector."""
+    if embedding.has_model and (waiting := [each for each in questions if each.vector is None]):
+        vectors = embedding.queries([without_names(set(each.speakers), each.text) for each in waiting])
+        for question, vector in zip(waiting, vectors, strict=True):
+            question.vector = vector
+
+
+def _read(
+    authority: Authority, eligible: Eligible, space: Space, text: str, lanes: tuple[str, ...], asked_at: Moment
+) -> Question:
+    reading, wanted = authority.reading, query_terms(text)
+    question = Question(space, text, wanted if "words" in lanes else [], asked_at=asked_at.us, is_fused=len(lanes) > 1)
+    if lanes != ("words",):
+        question.speakers = _speakers(reading, eligible, wanted)
+    named = find_named(reading, text) if "entities" in lanes or "state" in lanes else []
+    if "entities" in lanes:
+        question.named = named
+    if "state" in lanes and any(each.identities for each in named):
+        question.timelines = timelines_asked(authority, named, text)
+    if "dates" in lanes:
+        question.dates = date_ranges(text, asked_at)
+    return question
+
+
+def _speakers(reading: Reading, eligible: Eligible, wanted: list[str]) -> dict[str, BitMap]:
+    tags = {Tag.SPEAKER_TERM.named(term): term for term in wanted}
+    turns = {tags[tag]: reading.view.tagged(tag) for tag in reading.view.tags_in_use(list(tags))}
+    return {term: theirs for term, theirs in turns.items() if theirs.intersect(eligible.bitmap)}
+
+
+def without_names(names: set[str], text: str) -> str:
+    """People say "I" of themselves. Their name would draw the search to the turns that address them instead."""
+    if not names:
+        return text
+
+    def replace(word: re.Match[str]) -> str:
+        own = terms(word[0])
+        return word[0] if not own or not names.issuperset(own) else "my" if word[1] else "I"
+
+    rest = _REPEATED.sub("", _WORD.sub(replace, text))
+    return text if set(terms(text)) <= names else rest

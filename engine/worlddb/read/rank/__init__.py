@@ -1,0 +1,1 @@
+"""Puts the lanes' candidates in one order."""

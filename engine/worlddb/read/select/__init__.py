@@ -1,0 +1,1 @@
+"""The first step of every read: which nodes it may return."""

@@ -1,0 +1,69 @@
+"""`list`, `count` and `worlds`."""
+
+from pyroaring import BitMap
+
+from worlddb.core.snapshot import Snapshot
+from worlddb.index.arrays import to_ordinals
+from worlddb.index.tags import Tag
+from worlddb.index.times import next_by_start
+from worlddb.read.facts.authority import Authority
+from worlddb.read.nodes import load_nodes
+from worlddb.read.select.selection import Reading
+from worlddb.requests import Count, List, ListWorlds
+from worlddb.results import Page
+from worlddb_ledger import InvalidInput, Kind
+
+
+def count(snapshot: Snapshot, request: Count) -> int:
+    reading = Reading(snapshot, request.filter)
+    nodes = reading.eligible().bitmap
+    if request.filter.include_superseded:
+        return len(nodes)
+    doubtful = reading.view.tagged(Tag.KIND.of(Kind.FACT)) | reading.view.tagged(Tag.SUMMARY.of(0))
+    return len(nodes - Authority(reading).stale(nodes & doubtful))
+
+
+def list_page(snapshot: Snapshot, request: List) -> Page:
+    """The cursor is the id of the last node shown, so writes between pages skip nothing and repeat nothing."""
+    reading = Reading(snapshot, request.filter)
+    nodes, authority = reading.eligible().bitmap, Authority(reading)
+    last = None if request.cursor is None else snapshot.ledger.number_of(bytes.fromhex(request.cursor))
+    if request.cursor is not None and (last is None or not reading.latest().has_seen(last)):
+        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
+    numbers: list[int] = []
+    while len(numbers) <= request.limit:
+        if not (batch := _next(reading, request, nodes, last)):
+            break
+        if not request.filter.include_superseded and (stale := authority.stale(batch)):
+            nodes = nodes - stale
+        numbers += [number for number in batch if number in nodes]
+        last = batch[-1]
+    page = load_nodes(authority, numbers[: request.limit])
+    return Page(page, page[-1].id if len(numbers) > request.limit else None)
+
+
+def _next(reading: Reading, request: List, nodes: BitMap, last: int | None) -> list[int]:
+    """One more than a page, which tells whether there is another."""
+    count = request.limit + 1
+    if request.order_by == "at":
+        return next_by_start(reading.view, nodes, last, count, request.newest_first)
+    if request.newest_first:
+        places = range(len(nodes) if last is None else nodes.rank(last) - (last in nodes))[::-1]
+    else:
+        places = range(0 if last is None else nodes.rank(last), len(nodes))
+    return [nodes[place] for place in places[:count]]
+
+
+def list_worlds(snapshot: Snapshot, request: ListWorlds) -> list[str]:
+    reading = Reading(snapshot, request.filter)
+    if reading.world is None:
+        return []
+    numbers = to_ordinals(reading.known_only(reading.scope.structure) & reading.view.tagged(Tag.KIND.of(Kind.WORLD)))
+    numbers = numbers[reading.view.columns["traits"].take(numbers)["home"] == reading.world.number]
+    if request.name is not None:
+        if (
+            last := snapshot.worlds.find(snapshot.ledger, (*reading.world.path, request.name), reading.known.node_count)
+        ) is None:
+            raise InvalidInput("The cursor names no world in this one. Start again without it.")
+        numbers = numbers[numbers > last.number]
+    return [stored.content().text for stored in snapshot.ledger.nodes(numbers[: request.limit].tolist())]

@@ -1,0 +1,1 @@
+"""Erasure, and all that goes with an erased node."""

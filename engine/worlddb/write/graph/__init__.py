@@ -1,0 +1,1 @@
+"""Linking and unlinking, through the rules of each edge type."""

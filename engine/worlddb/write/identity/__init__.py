@@ -1,0 +1,1 @@
+"""Resolves names to entities, and proposes and decides merges."""

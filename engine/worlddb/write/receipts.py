@@ -1,0 +1,39 @@
+"""Remembers a served write's receipt in its own commit, so that a retry gets that receipt and writes nothing."""
+
+from itertools import islice
+
+import msgspec
+
+from worlddb.results import Receipt
+from worlddb_ledger import Draft, Family, decode, encode
+
+_PREFIX = b"receipt "
+_DAY_US = 86_400_000_000
+# Each write that leaves a receipt deletes more old ones than that.
+_DELETED_AT_ONCE, _DELETING_EVERY = 256, 64
+_RECEIPT = msgspec.msgpack.Decoder(Receipt)
+
+
+def earlier_receipt(draft: Draft, once: bytes) -> Receipt | None:
+    """Days are those of the last commit, so a receipt outlasts a pause, and at least a day of further writes."""
+    today = _day(draft.previous.recorded_at or 0)
+    rows = draft.source.get_many(Family.SETTINGS, [_key(day, once) for day in (today, today - 1)])
+    return next((decode(row, _RECEIPT) for row in rows if row is not None), None)
+
+
+def keep_receipt(draft: Draft, once: bytes, receipt: Receipt) -> None:
+    today, settings = _day(draft.recorded_at), draft.overlay.changes[Family.SETTINGS]
+    if not draft.tx % _DELETING_EVERY:
+        for suffix, _ in islice(draft.overlay.base.scan(Family.SETTINGS, _PREFIX), _DELETED_AT_ONCE):
+            if _PREFIX + suffix >= _key(today - 1, b""):
+                break
+            settings[_PREFIX + suffix] = None
+    settings[_key(today, once)] = encode(receipt)
+
+
+def _day(time_us: int) -> int:
+    return max(time_us // _DAY_US, 0) + 1
+
+
+def _key(day: int, once: bytes) -> bytes:
+    return _PREFIX + day.to_bytes(4) + once

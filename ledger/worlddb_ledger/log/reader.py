@@ -1,0 +1,142 @@
+"""Typed reads of the ledger. They see all that is written; callers cut off at the tip that they may show."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.log.entries import Cause, Change, EndEntry, FactEntry, Progress, Task
+from worlddb_ledger.log.merkle import TREE, peaks_of
+from worlddb_ledger.log.moments import FOREVER, Moment
+from worlddb_ledger.log.records import COMMIT, STORED, TIP, Commit, Stored, Tip, decode
+from worlddb_ledger.rocks.families import Family, Source
+from worlddb_ledger.state import tables
+from worlddb_ledger.state.tables import pack, unpack
+
+PURGED = "purged"
+
+
+class Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @property
+    def places_era(self) -> int | None:
+        """Rises when a world or a session is erased. None if what is read here must not be remembered."""
+        return None
+
+    def setting(self, name: str) -> bytes | None:
+        return self.source.get(Family.SETTINGS, name.encode())
+
+    def purged(self) -> int:
+        """How many of the erased nodes have left no bytes in any file."""
+        return unpack(self.setting(PURGED) or b"")
+
+    def node(self, number: int) -> Stored:
+        return decode(_present(self.source.get(Family.NODES, pack(number)), "Node", number), STORED)
+
+    def nodes(self, numbers: Sequence[int]) -> list[Stored]:
+        return list(self.each_node(numbers))
+
+    def each_node(self, numbers: Iterable[int]) -> Iterator[Stored]:
+        """Decodes each as it is wanted. Thousands alive at once would set off full collections of garbage."""
+        waiting = iter(numbers)
+        while run := list(islice(waiting, 4096)):
+            for number, value in zip(run, self.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
+                yield decode(value or _present(value, "Node", number), STORED)
+
+    def vectors(self, generation: int, numbers: Sequence[int]) -> list[bytes | None]:
+        """An erased node keeps its rows: as they were until the purge, and then as zeros."""
+        return self.source.get_many(Family.VECTORS, [vector_key(generation, number) for number in numbers])
+
+    def number_of(self, node_id: bytes) -> int | None:
+        value = self.source.get(Family.TABLES, tables.ID + node_id)
+        return None if value is None else unpack(value[:8])
+
+    def memories(self, node_ids: Sequence[bytes]) -> list[tuple[int, int] | None]:
+        """The number and the home of each that is a memory and is not erased, without a visit to the nodes."""
+        values = self.source.get_many(Family.TABLES, [tables.ID + node_id for node_id in node_ids])
+        pair = tables.TWO_NUMBERS
+        return [pair.unpack(value) if value and len(value) == pair.size else None for value in values]
+
+    def numbers_by_prefix(self, digits: str) -> Iterator[int]:
+        whole = bytes.fromhex(digits[: len(digits) // 2 * 2])
+        rows = self.source.scan(Family.TABLES, tables.ID + whole)
+        return (unpack(value[:8]) for rest, value in rows if (whole + rest).hex().startswith(digits))
+
+    def find(self, mark: bytes) -> int | None:
+        value = self.source.get(Family.TABLES, tables.MARK + mark)
+        return None if value is None else unpack(value)
+
+    def find_each(self, marks: Iterable[bytes]) -> dict[bytes, int]:
+        """The node of each mark that has one."""
+        wanted = list(marks)
+        values = self.source.get_many(Family.TABLES, [tables.MARK + mark for mark in wanted])
+        return {mark: unpack(value) for mark, value in zip(wanted, values, strict=True) if value is not None}
+
+    def group(self, mark: bytes, *, newest_first: bool = False) -> Iterator[int]:
+        """The nodes that share a mark."""
+        rows = self.source.scan(Family.TABLES, tables.GROUP + mark, reverse=newest_first)
+        return (unpack(suffix) for suffix, _ in rows)
+
+    def is_retracted(self, number: int) -> bool:
+        return self.source.get(Family.TABLES, tables.RETRACTED + pack(number)) is not None
+
+    def cause_of(self, erased: int) -> Cause:
+        return Cause(unpack(self.source.get(Family.TABLES, tables.CAUSE + pack(erased)) or b""))
+
+    def retirements(self, number: int, tx: int = FOREVER) -> Iterator[Moment]:
+        """The times that the node was retired at, up to that commit, earliest first."""
+        rows = self.source.scan(Family.TABLES, tables.RETIRED + pack(number))
+        return (
+            Moment(unpack(at[:8]) - tables.TIME_BIAS, int.from_bytes(offset, signed=True))
+            for at, offset in rows
+            if unpack(at[8:]) <= tx
+        )
+
+    def unfinished(self, task: Task) -> Iterator[tuple[int, Progress]]:
+        rows = self.source.scan(Family.TABLES, tables.TASKS + bytes([task]))
+        return ((unpack(suffix), Progress(value[0])) for suffix, value in rows)
+
+    def progress_of(self, task: Task, number: int) -> Progress:
+        value = self.source.get(Family.TABLES, tables.TASKS + bytes([task]) + pack(number))
+        return Progress.DONE if value is None else Progress(value[0])
+
+    def dropped(self, task: Task) -> int:
+        return sum(unpack(value) for _, value in self.source.scan(Family.TABLES, tables.DROPPED + bytes([task])))
+
+    def timeline_ended_by(self, change: Change) -> int | None:
+        ended = self.node(change.node).entry if isinstance(change, EndEntry) else None
+        return ended.timeline if isinstance(ended, FactEntry) else None
+
+    def commit(self, tx: int) -> Commit:
+        return decode(_present(self.source.get(Family.LOG, pack(tx)), "Commit", tx), COMMIT)
+
+    def commits(self, after: int, until: int) -> Iterator[Commit]:
+        return map(self.commit, range(after + 1, until + 1))
+
+    def tip(self, tx: int) -> Tip:
+        return decode(_present(self.source.get(Family.HEADS, pack(tx)), "Head", tx), TIP) if tx else Tip()
+
+    def last_tip(self) -> Tip:
+        return next((decode(value, TIP) for _, value in self.source.scan(Family.HEADS, reverse=True)), Tip())
+
+    def tip_at(self, time_us: int, until: int) -> Tip:
+        """The last commit, up to `until`, that was recorded at or before the time."""
+        return self.tip(bisect_right(range(1, until + 1), time_us, key=lambda tx: self.tip(tx).recorded_at or 0))
+
+    def subtree(self, level: int, index: int) -> bytes:
+        return self.tip((index + 1) << level).subtrees[level]
+
+    def root(self, tx: int) -> bytes:
+        return TREE.fold(peaks_of(self.subtree, 0, tx))
+
+
+def vector_key(generation: int, number: int) -> bytes:
+    return generation.to_bytes(2) + pack(number)
+
+
+def _present(value: bytes | None, what: str, number: int) -> bytes:
+    if value is None:
+        raise StoreCorrupt(f"{what} {number} is missing from the ledger. Restore the store from a backup.")
+    return value

@@ -1,0 +1,1 @@
+"""Proofs, world hashes, and the audits that check the ledger against its log."""

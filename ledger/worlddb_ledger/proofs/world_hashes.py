@@ -1,0 +1,110 @@
+"""Brings the worlds' trees up to a commit when a hash is asked for, and saves them now and then."""
+
+import logging
+import os
+from collections.abc import Mapping
+from itertools import islice
+
+from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.proofs.world_trees import WorldTrees
+from worlddb_ledger.rocks.families import Family
+from worlddb_ledger.state.tables import pack, unpack
+
+PREFIX = b"H"
+# The commit that the rows reach, the log's root there, and random bytes that tell one save from another.
+STAMP = b"s"
+
+# In entries read plus rows changed. It bounds what an open replays, and how often a read pays for a sync.
+_SAVE_AFTER = 4096
+_DELETE_ROWS = 16_384
+
+_log = logging.getLogger("worlddb")
+
+
+def stamped_tx(reader: Reader, stamp: bytes | None, last_tx: int) -> int:
+    """The commit that the saved rows reach, or 0 if they are not of this log up to `last_tx`."""
+    tx = unpack((stamp or b"")[:8])
+    return tx if stamp and tx <= last_tx and stamp[8:40] == reader.root(tx) else 0
+
+
+class _Rows:
+    """What is unsaved, over what is saved."""
+
+    def __init__(self, reader: Reader, has_saved: bool) -> None:
+        self._source, self.has_saved = reader.source, has_saved
+        self.unsaved: dict[bytes, bytes | None] = {}
+        self.work = 0
+
+    def get(self, key: bytes) -> bytes | None:
+        if key in self.unsaved:
+            return self.unsaved[key]
+        return self._source.get(Family.TABLES, PREFIX + key) if self.has_saved else None
+
+    def put(self, key: bytes, value: bytes | None) -> None:
+        self.unsaved[key] = value
+        self.work += 1
+
+
+class WorldHashes:
+    """For one thread at a time. It takes the writers' lock only to save."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._stamp: bytes | None = None
+        self._rows = _Rows(ledger, False)
+        self._trees: WorldTrees | None = None
+
+    def root(self, world: int, tx: int) -> bytes | None:
+        """The root after commit `tx`, which may never fall. None if another process saved meanwhile: ask again."""
+        trees, self._trees = self._trees, None
+        stamp = self._read_stamp()
+        if trees is None or stamp != self._stamp:
+            if stamped_tx(self._ledger, stamp, self._ledger.durable.tx) > tx:
+                return None
+            self._stamp, saved_tx = stamp, stamped_tx(self._ledger, stamp, tx)
+            self._rows = _Rows(self._ledger, saved_tx > 0)
+            trees = WorldTrees(self._ledger, self._rows, saved_tx)
+        while trees.tx < tx:
+            entries = trees.advance()
+            self._rows.work += entries
+            if self._rows.work >= _SAVE_AFTER and not self._ledger.read_only:
+                self._save(trees.tx)
+        root = trees.root(world)
+        if self._rows.has_saved and self._read_stamp() != self._stamp:
+            return None
+        self._trees = trees
+        return root
+
+    def forget(self) -> None:
+        self._trees = None
+        self._delete_rows()
+
+    def _save(self, tx: int) -> None:
+        rows, stamp = self._rows, pack(tx) + self._ledger.root(tx) + os.urandom(8)
+        rows.work = 0
+        try:
+            if not rows.has_saved:
+                self._delete_rows()
+            self._write({**rows.unsaved, STAMP: stamp})
+        except Unavailable as error:
+            _log.warning("The world hashes were not saved, and are kept in memory: %s", error)
+            if self._read_stamp() != stamp:
+                return
+        self._stamp, rows.has_saved, rows.unsaved = stamp, True, {}
+
+    def _delete_rows(self) -> None:
+        """The stamp goes first, so that a crash leaves no rows that count."""
+        if self._read_stamp() is not None:
+            self._write({STAMP: None})
+        keys = (key for key, _ in self._ledger.source.scan(Family.TABLES, PREFIX))
+        while doomed := dict.fromkeys(islice(keys, _DELETE_ROWS)):
+            self._write(doomed)
+
+    def _write(self, rows: Mapping[bytes, bytes | None]) -> None:
+        prefixed = {PREFIX + key: value for key, value in rows.items()}
+        self._ledger.maintain(lambda draft: draft.overlay.put_rows(prefixed))
+
+    def _read_stamp(self) -> bytes | None:
+        return self._ledger.source.get(Family.TABLES, PREFIX + STAMP)

@@ -1,0 +1,1 @@
+"""The only code that knows RocksDB: opening, recovery, reads and atomic writes."""

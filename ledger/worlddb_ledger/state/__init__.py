@@ -1,0 +1,1 @@
+"""What follows from the log: lookup tables, worlds, timelines and edges."""

@@ -1,0 +1,153 @@
+"""Reads from the tables as much of a timeline as a question needs."""
+
+import heapq
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import islice, takewhile
+
+import msgspec
+
+from worlddb_ledger.log.entries import FactEntry, Link
+from worlddb_ledger.log.moments import BEGINNING, FOREVER
+from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.log.records import Tip, decode
+from worlddb_ledger.rocks.families import Family
+from worlddb_ledger.state.graph import Graph, closure
+from worlddb_ledger.state.periods import Assertion, Period, Retirement, find_periods
+from worlddb_ledger.state.tables import ENDS, FOUR_NUMBERS, INTERVALS, STARTS, TIME_BIAS, pack, pack_time, unpack
+
+_ROW = msgspec.msgpack.Decoder(tuple[int | None, int, bytes | None])
+
+
+class Timeline:
+    """A subject's assertions for a predicate, as known at a commit. Merged subjects bring several stored timelines."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        parts: Sequence[int],
+        *,
+        single: bool,
+        known: Tip,
+        is_retracted: Callable[[int], bool],
+        identify: Callable[[bytes], Hashable],
+        veiled: Mapping[int, Tip] | None = None,
+    ) -> None:
+        """`identify` gives one result for the keys of values that count as equal.
+
+        A `veiled` part is read as it stood at that commit, and as if its facts were erased.
+        """
+        self.parts, self.single, self._veiled = parts, single, veiled or {}
+        self._reader, self._known, self._is_retracted, self._identify = reader, known, is_retracted, identify
+
+    def periods(self) -> list[Period]:
+        return find_periods(self._backward(FOREVER), self._retirements(BEGINNING, FOREVER), self.single)
+
+    def last_periods(self, count: int, time: int) -> tuple[list[Period], int | None]:
+        """Return the periods of the last assertions that start by `time`, and their first start if others precede."""
+        window = list(islice(self._backward(time), count + 1))
+        since = window[count - 1].start if len(window) > count else None
+        return find_periods(window[:count], self._retirements(since or BEGINNING, FOREVER), self.single), since
+
+    def holding(self, time: int) -> list[Period]:
+        """Return the periods that cover `time`, as far as then: later starts and retirements are not read.
+
+        On a single-valued timeline this reads back only to where those periods begin.
+        """
+        earlier = self._backward(time)
+        window: list[Assertion] = []
+        ahead, wanted = next(earlier, None), 2
+        while ahead is not None:
+            while ahead is not None and (len(window) < wanted or not self.single or ahead.start == window[-1].start):
+                window.append(ahead)
+                ahead = next(earlier, None)
+            reaching_in = [] if ahead is None else list(self._covering(window[-1].start))
+            oldest = min(assertion.start for assertion in (window[-1], *reaching_in))
+            periods = find_periods(window + reaching_in, self._retirements(oldest, time), self.single)
+            held = [period for period in periods if period.end > time]
+            exact_from = _exact_from(window)
+            if ahead is None or (exact_from <= time and all(period.start > exact_from for period in held)):
+                return held
+            wanted = 4 * len(window)
+        return []
+
+    def next_change(self, time: int) -> int:
+        """The first start or retirement after `time`, which `holding` does not read. It may be one learnt later."""
+        runs = (
+            self._reader.source.scan(Family.TABLES, table + pack(part), pack_time(time + 1))
+            for table in (STARTS, ENDS)
+            for part in self.parts
+        )
+        return min((unpack(row[0][:8]) - TIME_BIAS for run in runs if (row := next(run, None))), default=FOREVER)
+
+    def last_start(self, time: int) -> Assertion | None:
+        return next(self._backward(time), None)
+
+    def has_retirement(self, first: int, last: int) -> bool:
+        return next(self._retirements(first, last), None) is not None
+
+    def _backward(self, time: int) -> Iterator[Assertion]:
+        """The assertions that start no later than `time`, latest first."""
+        runs = [self._scan(STARTS, part, pack_time(time) + b"\xff" * 8, reverse=True) for part in self.parts]
+        return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda each: each.start, reverse=True)
+
+    def _covering(self, time: int) -> Iterator[Assertion]:
+        """The assertions with a stated end that start before `time` and reach it."""
+        for part in self.parts:
+            prefix, size = INTERVALS + pack(part), 0
+            while row := next(self._reader.source.scan(Family.TABLES, prefix, bytes([size + 1])), None):
+                size = row[0][0]
+                first, last = bytes([size]) + pack_time(time - 4**size), bytes([size]) + pack_time(time)
+                found = self._scan(INTERVALS, part, first, before=last)
+                yield from (each for each in found if each.end is not None and each.end >= time)
+
+    def _scan(
+        self, table: bytes, part: int, first: bytes, before: bytes = b"\xff\xff", reverse: bool = False
+    ) -> Iterator[Assertion]:
+        known = self._veiled.get(part, self._known)
+        for suffix, row in self._reader.source.scan(Family.TABLES, table + pack(part), first, reverse):
+            if suffix >= before:
+                return
+            fact = unpack(suffix[-8:])
+            if fact < known.node_count and not self._is_retracted(fact):
+                end, number, key = decode(row, _ROW)
+                value = None if key is None else self._identify(key)
+                was = self._value_of_twin(fact) if key is None and end is not None else None
+                if value is not None and part in self._veiled:
+                    value, was = None, None if end is None else value
+                yield Assertion(unpack(suffix[-16:-8]) - TIME_BIAS, fact, end, value, (part, number), was)
+
+    def _retirements(self, first: int, last: int) -> Iterator[Retirement]:
+        for part in self.parts:
+            rows = self._reader.source.scan(Family.TABLES, ENDS + pack(part), pack_time(first))
+            in_force: dict[tuple[int, int, int], bool] = {}
+            for suffix, flag in takewhile(lambda row: row[0][:8] <= pack_time(last), rows):
+                at, fact, by, tx = FOUR_NUMBERS.unpack(suffix)
+                if tx <= self._veiled.get(part, self._known).tx:
+                    in_force[at - TIME_BIAS, fact, by] = flag == b"\1"
+            for at, fact, by in filter(in_force.get, in_force):
+                stored = self._reader.node(fact)
+                # Superseding what never was, as an amendment does, says nothing of others with its value.
+                if isinstance(stored.entry, FactEntry) and not (by and self._is_retracted(fact)):
+                    key = stored.value_key
+                    value = self._value_of_twin(fact) if key is None else self._identify(key)
+                    yield Retirement(at, value, (part, stored.entry.value))
+
+    def _value_of_twin(self, erased: int) -> Hashable | None:
+        """Erasure holds at every `known_at`, so the edges that it leaves are read as they are now."""
+        graph = Graph(self._reader, FOREVER)
+        twins = islice(closure([erased], lambda fact: graph.targets(fact, Link.TWIN)), 1, None)
+        keys = (self._reader.node(twin).value_key for twin in twins)
+        return next((self._identify(key) for key in keys if key is not None), None)
+
+
+def retired_at(reader: Reader, timeline: int, fact: int, start: int) -> int | None:
+    """The earliest time after its start at which this very fact was retired."""
+    rows = reader.source.scan(Family.TABLES, ENDS + pack(timeline), pack_time(start + 1))
+    ends = (FOUR_NUMBERS.unpack(suffix) for suffix, _ in rows)
+    return next((at - TIME_BIAS for at, ended, by, _ in ends if ended == fact and not by), None)
+
+
+def _exact_from(window: list[Assertion]) -> int:
+    """The time by which every open assertion from before the window has ended. `window` is latest first."""
+    ending = (each.start for each in reversed(window) if each.value is not None or each.token != window[-1].token)
+    return next(ending, FOREVER)

@@ -1,0 +1,99 @@
+"""Finds and creates the nodes that stand for worlds and sessions."""
+
+from typing import NamedTuple
+
+from worlddb_ledger.log.draft import Draft
+from worlddb_ledger.log.entries import Kind, NodeEntry
+from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.log.records import Body, Content
+from worlddb_ledger.state.marks import Marks
+
+ROOT = 0
+
+_REMEMBERED = 16_384
+
+
+class Place(NamedTuple):
+    """A world or a session that exists."""
+
+    number: int
+    salt: bytes
+    path: tuple[str, ...]
+    # Its own number, and that of each world around it.
+    lineage: tuple[int, ...]
+
+    @property
+    def marks(self) -> Marks:
+        return Marks(self.salt)
+
+
+class _Remembered(NamedTuple):
+    era: int | None
+    by_path: dict[tuple[str, ...], Place]
+    by_number: dict[int, Place]
+
+
+class Worlds:
+    """Remembers a bounded number of places, and only ones below `settled`: a draft's may never be committed."""
+
+    def __init__(self) -> None:
+        self.settled = 0
+        self._remembered = _Remembered(0, {}, {})
+
+    def find(self, reader: Reader, path: tuple[str, ...], node_count: int) -> Place | None:
+        """Return the world at `path`, if it is among the first `node_count` nodes."""
+        place = self._memory(reader).by_path.get(path)
+        if place is None and node_count:
+            parent = self.find(reader, path[:-1], node_count) if path else None
+            number = ROOT if not path else parent and reader.find(parent.marks.place(Kind.WORLD, path[-1]))
+            place = self.at(reader, number) if isinstance(number, int) else None
+        return place if place is not None and place.number < node_count else None
+
+    def find_session(self, reader: Reader, world: Place, name: str) -> int | None:
+        return reader.find(world.marks.place(Kind.SESSION, name))
+
+    def at(self, reader: Reader, number: int) -> Place:
+        """Return the place with this number. A session has the path of its world."""
+        memory = self._memory(reader)
+        if (place := memory.by_number.get(number)) is not None:
+            return place
+        stored = reader.node(number)
+        if stored.entry.home is None:
+            place = Place(number, stored.nonce, (), (number,))
+        else:
+            parent = self.at(reader, stored.entry.home)
+            named = stored.entry.kind is Kind.WORLD and stored.body is not None
+            path = (*parent.path, stored.content().text) if named else parent.path
+            place = Place(number, stored.nonce, path, (number, *parent.lineage))
+        if number < self.settled:
+            memory.by_number[number] = place
+            if stored.entry.kind is Kind.WORLD and stored.body is not None:
+                memory.by_path[place.path] = place
+        return place
+
+    def ensure(self, draft: Draft, path: tuple[str, ...]) -> Place:
+        place = self.find(draft, path, draft.node_count)
+        if place is not None:
+            return place
+        parent = self.ensure(draft, path[:-1]) if path else None
+        return self.at(draft, _create(draft, parent, Kind.WORLD, path[-1] if path else ""))
+
+    def ensure_session(self, draft: Draft, world: Place, name: str) -> int:
+        return self.find_session(draft, world, name) or _create(draft, world, Kind.SESSION, name)
+
+    def _memory(self, reader: Reader) -> _Remembered:
+        """What was remembered before a place was erased is dropped, and a read that began earlier cannot add to it."""
+        memory, era = self._remembered, reader.places_era
+        if era == memory.era and len(memory.by_number) < _REMEMBERED:
+            return memory
+        fresh = _Remembered(era, {}, {})
+        if era is not None and era >= (memory.era or 0):
+            self._remembered = fresh
+        return fresh
+
+
+def _create(draft: Draft, parent: Place | None, kind: Kind, name: str) -> int:
+    body = Body.of(Content(type=kind.name.lower(), text=name))
+    if parent is None:
+        return draft.add_node(NodeEntry(body.id, kind, None), body, [])
+    return draft.add_node(NodeEntry(body.id, kind, parent.number), body, [parent.marks.place(kind, name)])
