@@ -186,7 +186,7 @@ def test_switching_models_and_bulk_writes_beside_another_writer(path):
         assert writer.is_alive()
         stop.set()
         writer.join()
-        assert db.world("b").count() == len(stored) and db.stats().vectors == db.world().count()
+        assert db.world("b").count() == len(stored) and db.stats().spaces["default"].vectors == db.world().count()
         assert kept and db.verify().problems == []
         db.close()
     """
