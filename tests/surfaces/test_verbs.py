@@ -23,7 +23,7 @@ from msgspec import Struct
 
 from worlddb.read.select.listing import count
 from worlddb.requests import Count, Filter, Path, Request
-from worlddb.core.store import Store
+from worlddb.core.snapshot import Snapshot
 
 
 class Weigh(Request, frozen=True):
@@ -35,8 +35,8 @@ class Weight(Struct, frozen=True):
     grams: int
 
 
-def weigh(store: Store, request: Weigh) -> Weight:
-    return Weight(request.grams * count(store, Count(Filter(request.world))))
+def weigh(snapshot: Snapshot, request: Weigh) -> Weight:
+    return Weight(request.grams * count(snapshot, Count(Filter(request.world))))
 """
 ROW = """
 from worlddb.inputs.values import as_count

@@ -46,6 +46,7 @@ class Index:
         self._projector = Projector(ledger, worlds)
         # Taken in this order.
         self._saving, self._advancing = threading.RLock(), threading.Lock()
+        self._reading = threading.Lock()
         self._jobs = jobs
         self.ann_builder = AnnBuilder(self, may_use_gpu, jobs.closing)
         self._fixed_segments = 0
@@ -120,8 +121,10 @@ class Index:
         return max(0, view.tip.node_count - len(view.mentions.read))
 
     def read_mentions(self, most: int | None = None) -> None:
-        view = self.view
-        view.mentions.catch_up(self._ledger, (BitMap(range(view.tip.node_count)) - view.mentions.read)[:most])
+        """One caller at a time, or `optimize` and the job would read the same nodes."""
+        with self._reading:
+            view = self.view
+            view.mentions.catch_up(self._ledger, (BitMap(range(view.tip.node_count)) - view.mentions.read)[:most])
 
     def is_due_a_save(self) -> bool:
         return _tail_rows(self.view) >= self._save_from_rows
