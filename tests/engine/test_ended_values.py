@@ -354,3 +354,33 @@ def test_a_retracted_entitys_facts_do_not_hide_those_of_one_it_was_merged_with(w
     assert world.state("Orla Venn", "lives_in").values == ["Tarnwick"]
     assert texts(every_node(world, type="fact")) == ["Orla Venn lives in: Tarnwick"]
     assert world.count("fact") == 1
+
+
+def test_an_erased_end_outlasts_the_erasure_of_its_subject_after_a_merge(world):
+    world.assert_fact("Orla V.", "owns", "a boat", valid_from="2018")
+    world.erase(world.assert_fact("Orla V.", "owns", "a boat", valid_from="2020", valid_to="2022").ids)
+    world.assert_fact("Orla Venn", "owns", "a boat", valid_from="2019")
+    merge(world, "Orla V.", "Orla Venn")
+    assert world.state("Orla Venn", "owns").values == []
+    world.erase(world.entity("Orla V.").id)
+    assert world.state("Orla Venn", "owns").values == []
+
+
+def test_an_erasure_in_another_world_leaves_this_ones_answer(db, world):
+    root, nia = db.world(), world.entity("Nia")
+    world.define("lives_in", single=True)
+    elsewhere = db.world("b").assert_fact("N.", "lives_in", "Selk", valid_from="2010").ids
+    root.link(nia, "same_as", db.world("b").entity("N."))
+    root.accept_merge(root.merges()[0].id)
+    world.erase(world.assert_fact(nia, "lives_in", "Ostrel", valid_from="2021").ids)
+    world.assert_fact(nia, "lives_in", "Tarnwick", valid_from="2020")
+    before = world.state(nia, "lives_in").values
+    root.erase(elsewhere)
+    assert world.state(nia, "lives_in").values == before
+
+
+def test_a_source_that_has_ended_disputes_nothing_in_a_query(world):
+    (old,) = world.assert_fact("Nia", "owns", "a boat", valid_from="2018", valid_to="2020").ids
+    (new,) = world.assert_fact("Nia", "owns", "no boat", valid_from="2020", sources=[old]).ids
+    world.link(new, "contradicts", old)
+    assert [edge.type for edge in world.query(new).traverse("contradicts").run().edges] == ["derived_from"]

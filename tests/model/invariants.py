@@ -66,8 +66,9 @@ def check_disputes(episode):
         return
     found = episode.world().query(fact.id).traverse("contradicts").run()
     if any(edge.type == "contradicts" and fact.id in edge for edge in found.edges):
-        about = episode.world().query(fact.id).include_superseded().traverse("about").run().nodes
-        subjects = [n for n in about if n.type == "entity" and n.status != "RETRACTED"]
+        about = episode.world().query(fact.id).include_superseded().traverse("about").run()
+        named = {edge.target for edge in about.edges if (edge.source, edge.type) == (fact.id, "about")}
+        subjects = [n for n in about.nodes if n.id in named and n.status != "RETRACTED"]
         asked = [(worlddb.Entity(n.id, n.text, None), fact.node.fact.predicate) for n in subjects]
         states = [ask(episode, Question((), "state", each)) for each in asked]
         is_named = fact.node.fact.subject in [n.text for n in subjects]

@@ -209,10 +209,18 @@ class Authority:
             others &= view.tagged(Tag.PREDICATE.named(predicate))
         # Erasure holds at every `known_at`, so the edges that it leaves are read as of now.
         graph = Graph(self._ledger, view.tip.tx)
-        lost = reading.known_only(BitMap(closure(parts | others, lambda part: graph.sources(part, Link.TWIN))) - parts)
+
+        def was_seen(part: int) -> bool:
+            return part in reading.scope.structure or reading.has_seen(part)
+
+        def tied_to(part: int) -> Iterable[int]:
+            """Never by way of another world's part, or erasing that would change this world's answers."""
+            return (each for each in graph.sources(part, Link.TWIN) if was_seen(each) or last_shown(reading, each))
+
+        lost = reading.known_only(BitMap(closure(parts | others, tied_to)) - parts)
         entities = merged_with(reading, subject[0]) if lost else []
         for part in (each for each in lost if self._ledger.node(each).entry.about in entities):
-            if part in reading.scope.structure or reading.has_seen(part):
+            if was_seen(part):
                 parts.add(part)
             elif (tip := last_shown(reading, part)) is not None:
                 parts.add(part)

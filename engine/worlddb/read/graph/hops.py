@@ -106,6 +106,9 @@ class Hops:
                 yield (node, name, other) if outgoing else (other, name, node), other
 
     def disputes(self, node: int) -> Iterator[tuple[Triple, int]]:
+        """A source comes along though it may have ended, and then disputes nothing."""
+        if not self.shows(node):
+            return
         linked = self._both_ways(node, Link.CONTRADICTS, "contradicts")
         yield from ((edge, other) for edge, other in linked if not self.authority.has_lapsed(node, other))
         for rival in self.effort.spend(fact_edges.rivals(self.authority, node)):

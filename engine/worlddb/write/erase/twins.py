@@ -56,10 +56,8 @@ class Twins:
                 value_key,
                 *(entity_key(other) for other in (self._merged(entity) if entity else ()) if other != entity),
             ]
-            # Within one part, the log itself tells equal values.
-            is_alone = parts == [entry.timeline] and len(keys) == 1
             is_twin = next(self._graph.sources(fact, Link.TWIN), None) is not None
-            if parts and (is_twin or (not is_alone and self._ends_its_value(fact, entry))):
+            if parts and (is_twin or self._ends_its_value(fact, entry)):
                 for twin in list(islice(self._with_value(parts, keys), 1)):
                     link(self._writer, fact, Link.TWIN, twin)
         for container in self._containers:
