@@ -9,7 +9,7 @@ import pytest
 
 import worlddb
 from stores import files_holding, run_python, wait_until
-from worlddb.jobs import consolidating, purging, roster, scheduler
+from worlddb.jobs import consolidating, hashing, purging, roster, scheduler
 from worlddb.jobs.scheduler import Wait, Work
 from worlddb_ledger.rocks.storage import Storage
 
@@ -157,3 +157,18 @@ def test_a_store_that_is_never_closed_is_unlocked_and_leaves_no_thread(path):
     wait_until(lambda: set(threading.enumerate()) <= before)
     with worlddb.open(path) as db:
         assert is_purged(db, path)
+
+
+def test_the_hashes_are_kept_up_behind_a_load(path, monkeypatch):
+    monkeypatch.setattr(hashing, "_BEHIND_NODES", 2)
+    monkeypatch.setattr("worlddb_ledger.proofs.world_hashes._STEP_COMMITS", 3)
+    with worlddb.open(path, embedder=None, sync=False) as db:
+        wait_until(lambda: db.stats().jobs["hashes"].state == "waiting for more nodes")
+        store = db._executor._store
+        with store.hashing:
+            for number in range(10):
+                db.world(f"a/{number}").add(["one", "two"])
+        wait_until(lambda: (trees := store.hashes._trees) and trees.tx == 10)
+        kept_up = db.world("a").hash
+        db.rebuild()
+        assert db.world("a").hash == kept_up and db.verify().ok

@@ -21,4 +21,7 @@ def test_the_root_over_any_runs(monkeypatch, longest):
     leaves, plain = Leaves(messages), list(map(TREE.leaf, messages))
     assert leaves.root() == TREE.root_of(plain)
     for size in range(1, 40):
-        assert leaves.root([range(size), range(50, 53)]) == TREE.root_of(plain[:size] + plain[50:53])
+        assert leaves.roots([[range(size), range(50, 53)], [range(7, 8)]]) == [
+            TREE.root_of(plain[:size] + plain[50:53]),
+            plain[7],
+        ]

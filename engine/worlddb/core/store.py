@@ -24,7 +24,18 @@ from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import Reranker
 from worlddb.models.summarizers import Summarizer
 from worlddb.requests import OnProgress
-from worlddb_ledger import Batch, Buffers, Draft, Error, InvalidInput, Tip, Worlds, open_ledger, read_generation
+from worlddb_ledger import (
+    Batch,
+    Buffers,
+    Draft,
+    Error,
+    InvalidInput,
+    Tip,
+    WorldHashes,
+    Worlds,
+    open_ledger,
+    read_generation,
+)
 
 T = TypeVar("T")
 
@@ -89,6 +100,7 @@ class Store:
             )
             resources.callback(self.ledger.close)
             self.holds = Holds(self.ledger)
+            self.hashes, self.hashing = WorldHashes(self.ledger), threading.Lock()
             self.embedding = Embedding(self.ledger, embedder, device.choice)
             # A read that began before a switch of models ends with the model that it began with.
             self._embeddings = {self.embedding.record.generation: self.embedding}

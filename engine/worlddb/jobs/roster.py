@@ -7,6 +7,7 @@ from worlddb.core.store import Store
 from worlddb.index.arrays import Damaged
 from worlddb.jobs.consolidating import consolidate_regularly
 from worlddb.jobs.expiring import apply_retention, apply_ttls
+from worlddb.jobs.hashing import keep_hashes_up
 from worlddb.jobs.indexing import build_vector_index, find_mentions, follow_owner, save_projections
 from worlddb.jobs.purging import purge, purge_after_erasures
 from worlddb.jobs.scheduler import Steps, Wait, Work
@@ -17,6 +18,7 @@ _Job = Callable[[Store], Steps]
 _OF_THE_OWNER: dict[str, _Job] = {
     "save": save_projections,
     "mentions": find_mentions,
+    "hashes": keep_hashes_up,
     "vector_index": build_vector_index,
     "purge": purge_after_erasures,
     "retention": apply_retention,

@@ -1,24 +1,19 @@
 """`World.hash`, and the checking and forgetting of what is saved for it."""
 
-import threading
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 from blake3 import blake3
 
 from worlddb.core.store import Store
 from worlddb.requests import GetWorldHash, OnProgress
 from worlddb.upkeep.outer_definitions import outer_definitions
-from worlddb_ledger import TREE, Unavailable, WorldHashes, find_hash_problem, frozen_reader
+from worlddb_ledger import TREE, Unavailable, find_hash_problem, frozen_reader
 
 _ATTEMPTS = 100
 
-_hashes: WeakKeyDictionary[Store, tuple[threading.Lock, WorldHashes]] = WeakKeyDictionary()
-
 
 def world_hash(store: Store, request: GetWorldHash) -> str:
-    lock, seal = _hashes_of(store)
-    with lock:
+    with store.hashing:
         for _ in range(_ATTEMPTS):
             # Nothing is outside the root, so it needs no projections.
             view = store.view() if request.world else None
@@ -26,7 +21,7 @@ def world_hash(store: Store, request: GetWorldHash) -> str:
             world = store.worlds.find(store.ledger, request.world, tip.node_count)
             if world is None:
                 return TREE.fold([]).hex()
-            if (root := seal.root(world.number, tip.tx)) is not None:
+            if (root := store.hashes.root(world.number, tip.tx)) is not None:
                 outer = [] if view is None else outer_definitions(store.snapshot_of(view), world.number)
                 return blake3(b"\x02" + root + b"".join(outer)).hexdigest()
     raise Unavailable("The owner saved its hashes during each attempt to read them. Try again.")
@@ -40,10 +35,5 @@ def check_hashes(store: Store, progress: OnProgress) -> Iterator[str]:
 
 
 def forget_hashes(store: Store) -> None:
-    lock, seal = _hashes_of(store)
-    with lock:
-        seal.forget()
-
-
-def _hashes_of(store: Store) -> tuple[threading.Lock, WorldHashes]:
-    return _hashes.get(store) or _hashes.setdefault(store, (threading.Lock(), WorldHashes(store.ledger)))
+    with store.hashing:
+        store.hashes.forget()

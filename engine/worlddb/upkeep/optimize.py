@@ -22,3 +22,5 @@ def finish_indexes(store: Store, request: FinishIndexes) -> None:
     store.view()
     store.index.read_mentions()
     store.index.save(thoroughly=True)
+    # The write-ahead log is kept until each family has been flushed.
+    store.ledger.storage.flush()

@@ -29,11 +29,13 @@ def leaves(messages: Sequence[Any]) -> Bytes:
     return hashes.view(np.uint8)
 
 
-def root_of(hashes: Bytes) -> bytes:
-    """There is at least one."""
-    level = hashes.copy()
-    _fold(level.reshape(-1), level.view(np.uint32), np.empty(32, np.uint32))
-    return bytes(level[0])
+def roots(hashes: Bytes, selections: Sequence[Sequence[range]]) -> list[bytes]:
+    """The root over each selection of rows. None is empty."""
+    runs = np.array([(run.start, run.stop) for selection in selections for run in selection], np.int64)
+    ends = np.fromiter(map(len, selections), np.int64, len(selections)).cumsum()
+    level, found = np.empty_like(hashes), np.empty((len(selections), 8), np.uint32)
+    _roots(hashes.view(np.uint32), runs, ends, level.reshape(-1), level.view(np.uint32), found, np.empty(32, np.uint32))
+    return list(map(bytes, found))
 
 
 def _compiled(function: Callable[..., None]) -> Callable[..., None]:
@@ -54,15 +56,23 @@ def _leaves(data: Any, ends: Any, hashes: Any, words: Any) -> None:
 
 
 @_compiled
-def _fold(data: Any, hashes: Any, words: Any) -> None:
-    """`data` and `hashes` are the same memory. Each level is written over the one below."""
-    count = len(hashes)
-    while count > 1:
-        for row in range(count // 2):
-            _hash(1, data, 64 * row, 64, words, hashes, row)
-        for word in range(8 * (count & 1)):
-            hashes[count // 2, word] = hashes[count - 1, word]
-        count = (count + 1) // 2
+def _roots(hashes: Any, runs: Any, ends: Any, data: Any, level: Any, found: Any, words: Any) -> None:
+    """`data` and `level` are the same memory. Each level is written over the one below."""
+    for selection in range(len(ends)):
+        count = 0
+        for run in range(ends[selection - 1] if selection else 0, ends[selection]):
+            for row in range(runs[run, 0], runs[run, 1]):
+                for word in range(8):
+                    level[count, word] = hashes[row, word]
+                count += 1
+        while count > 1:
+            for row in range(count // 2):
+                _hash(1, data, 64 * row, 64, words, level, row)
+            for word in range(8 * (count & 1)):
+                level[count // 2, word] = level[count - 1, word]
+            count = (count + 1) // 2
+        for word in range(8):
+            found[selection, word] = level[0, word]
 
 
 @register_jitable(_nrt=False)  # type: ignore[untyped-decorator]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 from blake3 import blake3
 
 from worlddb_ledger.system.gil import LIGHT, sharing_gil
@@ -144,13 +143,17 @@ class Leaves:
             from worlddb_ledger.log import hashing
 
             if max(map(len, entries)) < hashing.CHUNK_BYTES:
-                self._hashes, self._root_of = hashing.leaves(entries), hashing.root_of
+                self._hashes, self._roots = hashing.leaves(entries), hashing.roots
                 return
         self._plain = [TREE.leaf(bytes(entry)) for entry in sharing_gil(entries, LIGHT)]
 
-    def root(self, runs: Iterable[range] | None = None) -> bytes:
-        """Over those at these rising positions, of which there is one at least; or over all."""
+    def root(self) -> bytes:
+        if self._plain is not None:
+            return TREE.root_of(self._plain)
+        return self.roots([[range(len(self._hashes))]])[0]
+
+    def roots(self, selections: Sequence[Sequence[range]]) -> list[bytes]:
+        """One for each selection of rising positions. None is empty."""
         if (plain := self._plain) is not None:
-            return TREE.root_of(plain if runs is None else (plain[at] for run in runs for at in run))
-        hashes = self._hashes
-        return self._root_of(hashes if runs is None else np.concatenate([hashes[run.start : run.stop] for run in runs]))
+            return [TREE.root_of(plain[at] for run in runs for at in run) for runs in selections]
+        return self._roots(self._hashes, selections) if selections else []

@@ -1,7 +1,8 @@
-"""Brings the worlds' trees up to a commit when a hash is asked for, and saves them now and then."""
+"""Brings the worlds' trees up to a commit, and saves them now and then."""
 
 import logging
 import os
+from bisect import bisect_left
 from collections.abc import Mapping
 from itertools import islice
 
@@ -19,6 +20,8 @@ STAMP = b"s"
 # In entries read plus rows changed. It bounds what an open replays, and how often a read pays for a sync.
 _SAVE_AFTER = 4096
 _DELETE_ROWS = 16_384
+# A step ends at whichever comes first.
+_STEP_NODES, _STEP_COMMITS = 8192, 256
 
 _log = logging.getLogger("worlddb")
 
@@ -76,6 +79,16 @@ class WorldHashes:
             return None
         self._trees = trees
         return root
+
+    def step_towards(self, tx: int) -> int:
+        """Do some of the work that `root` would, and return the commit that has been reached."""
+        ledger = self._ledger
+        reached = self._trees.tx if self._trees else stamped_tx(ledger, self._read_stamp(), ledger.durable.tx)
+        if reached < tx:
+            enough, last = ledger.tip(reached).node_count + _STEP_NODES, min(tx, reached + _STEP_COMMITS)
+            reached = bisect_left(range(last), enough, reached + 1, key=lambda each: ledger.tip(each).node_count)
+            self.root(0, reached)
+        return reached
 
     def forget(self) -> None:
         self._trees = None

@@ -40,13 +40,13 @@ class WorldTrees:
             for world in worlds:
                 groups_of[world].append(group)
         # Nested worlds mostly see the same entries, so depth does not multiply the hashing.
-        shared: dict[tuple[int, ...], bytes] = {}
+        distinct = list(dict.fromkeys(map(tuple, groups_of.values())))
+        runs = [
+            sorted(chain.from_iterable(positions[each] for each in own), key=attrgetter("start")) for own in distinct
+        ]
+        roots, time = dict(zip(distinct, leaves.roots(runs), strict=True)), struct.pack(">q", commit.recorded_at)
         for world, own in groups_of.items():
-            if (leaf := shared.get(key := tuple(own))) is None:
-                root = leaves.root(
-                    sorted(chain.from_iterable(positions[each] for each in own), key=attrgetter("start"))
-                )
-                leaf = shared[key] = TREE.leaf(struct.pack(">q", commit.recorded_at) + root)
+            leaf = TREE.leaf(time + roots[tuple(own)])
             size, peaks = self._tree(world)
             self._rows.put(_TREE + pack(world), encode((size + 1, TREE.append(peaks, size, leaf)[0])))
         self.tx += 1
