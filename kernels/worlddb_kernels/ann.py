@@ -1,5 +1,6 @@
 """FAISS indexes that propose nodes by cosine. They know nothing of scopes, and the caller rescores what they find."""
 
+import io
 import logging
 import math
 from collections.abc import Callable
@@ -95,8 +96,10 @@ class Proposer:
         return cls(method, faiss.read_index(reader), data)
 
     def to_bytes(self) -> Bytes:
-        data: Bytes = load_faiss().serialize_index(self.index)
-        return data
+        """`serialize_index` would hold two copies."""
+        faiss, file = load_faiss(), io.BytesIO()
+        faiss.write_index(self.index, faiss.PyCallbackIOWriter(file.write))
+        return np.frombuffer(file.getbuffer(), np.uint8)
 
     @property
     def rows(self) -> int:

@@ -172,3 +172,21 @@ def test_the_hashes_are_kept_up_behind_a_load(path, monkeypatch):
         kept_up = db.world("a").hash
         db.rebuild()
         assert db.world("a").hash == kept_up and db.verify().ok
+
+
+def test_a_kill_between_a_purges_changes_and_its_manifest_leaves_nothing_to_repair(path):
+    script = """if True:
+        import os, sys, worlddb
+        from worlddb.index import index
+        db = worlddb.open(sys.argv[1], embedder=None)
+        ids = db.world("a").add(["kept", "Zibbleworth"]).ids
+        db.optimize()
+        db.world("a").erase(ids[1])
+        index.write_manifest = lambda *_: os._exit(0)
+        db.optimize()
+        print("not killed")
+    """
+    assert run_python(script, path) == ""
+    with worlddb.open(path) as db:
+        assert db.verify().problems == [] and db.world("a").count() == 1
+    assert not files_holding(path, SECRET.encode())

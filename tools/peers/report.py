@@ -91,6 +91,7 @@ def _core_targets(runs):
         ("Purging one memory", f"{smallest.get('rows', 0):,} rows", "purge_s", smallest.get("purge_s"), 3),
         ("The root's first hash", "1 s", "first_hash_s", 1, 1),
         ("Memory that loading adds", "500 MB", "loading_bytes", 500e6, 1),
+        ("The same with `optimize()`", "500 MB", "optimizing_bytes", 500e6, 1),
     ):
         if figure in ours and other:
             ratio = ours[figure] / other

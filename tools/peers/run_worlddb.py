@@ -35,12 +35,13 @@ def measure(data, folder, options):
         loaded, root = np.full(data.rows, b"0", "S64"), db.world("")
         with peak_anonymous_bytes() as peak:
             add_s = timed(lambda: (load(db, data, np.arange(data.rows), loaded), search_once(root, data)))
-            hash_s = timed(lambda: root.hash)
+            hash_s, loading_bytes = timed(lambda: root.hash), peak[0]
             optimize_s = timed(db.optimize)
         yield from {"add_s": add_s, "optimize_s": optimize_s, "load_s": add_s + optimize_s}.items()
         yield from {
             "first_hash_s": hash_s,
-            "loading_bytes": peak[0],
+            "loading_bytes": loading_bytes,
+            "optimizing_bytes": peak[0],
             "disk_bytes": folder_bytes(folder / "store"),
         }.items()
         ids = [each.decode() for each in loaded.tolist()]

@@ -21,6 +21,8 @@ from worlddb.text.words import ANALYZER_VERSION
 from worlddb_ledger import Ledger, Tip, replacing, sync_path
 
 MANIFEST = "MANIFEST"
+# There while a purge changes files in place. It goes with the other unnamed files, once the manifest is written.
+_PURGING = "PURGING"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
 _VERSION = (5, ANALYZER_VERSION, EXTRACTION_VERSION)
 
@@ -40,6 +42,8 @@ def load_view(ledger: Ledger) -> View:
     """Raises `Damaged` unless the files are there, of this version, and a past state of this very ledger."""
     folder = ledger.folder.index
     try:
+        if not ledger.read_only and (folder / _PURGING).exists():
+            raise Damaged("A purge was cut short, so the files may be ahead of their checksums.")
         data = (folder / MANIFEST).read_bytes()
         if data[:4] != zlib.crc32(data[4:]).to_bytes(4):
             raise Damaged("The manifest does not match its checksum.")
@@ -82,6 +86,8 @@ def purge_files(view: View, ledger: Ledger, erasures: int) -> View:
     segments = tuple(save_merged([segment.without(nodes)], folder) for segment in view.segments)
     mentions = view.mentions.save(folder, view.tip.node_count, view.erased(), to_bitmap(nodes))
     # What is changed in place comes last, since it needs no room, and a failure after it costs a rebuild.
+    (folder / _PURGING).touch()
+    sync_path(folder)
     traits = np.zeros(len(nodes), TRAITS)
     traits["home"] = view.columns["traits"].take(nodes)["home"]
     starts = np.flatnonzero(np.diff(nodes, prepend=-2) != 1)
