@@ -25,7 +25,10 @@ def find_mentions(store: Store) -> Steps:
         yield Wait("more text", until=lambda: index.unread_count() >= _SETTLED_ROWS)
         before = store.shown.node_count
         yield Wait("the load to slow", _SETTLING_S)
-        while index.unread_count() and store.shown.node_count < before + _SETTLED_ROWS:
+        # Only what waits now, or a trickle of writes would keep it at work on a few nodes at a time.
+        for _ in range(0, index.unread_count(), _MENTIONS_A_STEP):
+            if store.shown.node_count >= before + _SETTLED_ROWS:
+                break
             before = store.shown.node_count
             yield Work("finding names and dates")
             index.read_mentions(_MENTIONS_A_STEP)

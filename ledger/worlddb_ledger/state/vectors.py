@@ -103,6 +103,8 @@ def pack_attachment(passages: Sequence[Sequence[int]], vectors: NDArray[np.float
 
 def pack_each(lengths: Sequence[int], vectors: NDArray[np.floating]) -> list[bytes]:
     """One attachment for each row, which spans a whole text of that length."""
+    if len(lengths) == 1:
+        return [pack_attachment([(0, lengths[0])], vectors)]
     rows = np.zeros(len(lengths), _row_type(vectors.dtype, vectors.shape[1]))
     rows["span"][:, 1], rows["vector"] = lengths, vectors
     attachments: list[bytes] = rows.view(f"V{rows.itemsize}").tolist()
