@@ -37,6 +37,8 @@ def main() -> None:
     shutil.rmtree(store, ignore_errors=True)
     with worlddb.open(store, embedder=None, clock=story.clock) as db:
         story.tell(db)
+        db.define_space("pose", metric="l2", dtype="float16")
+        db.world("other").add(["", "Docked."], vectors={"pose": [[0, 0.5, 3], [7, 8, 9]]})
         db.optimize()
         # So that some nodes and vectors lie in segments, and some still in RocksDB.
         db.world("other").add("Not sealed yet.", vectors=[1, 2, 3, 4])

@@ -55,6 +55,13 @@ def test_its_answers_are_those_of_its_story(expected):
     assert [period[1] for period in expected["history"]] == ["Tarnwick", "Ostrel", "Harrow Yard", "a bicycle"]
 
 
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_it_keeps_its_named_space(golden):
+    with worlddb.open(golden, clock=clock) as db:
+        nearest = db.world("other").search(vector=[0, 0, 0], space="pose")[0]
+        assert list(db.world("other").get(nearest.id, vectors=True).vectors["pose"]) == [0, 0.5, 3]
+
+
 def test_it_holds_no_erased_text_and_no_path(golden):
     data = b"".join(file for file in contents(golden).values() if file)
     assert b"I moved to Ostrel" in data
