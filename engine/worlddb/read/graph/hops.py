@@ -1,6 +1,6 @@
 """One hop of a graph query, with each edge type's rule for reading."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import filterfalse
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from worlddb.read.graph import fact_edges
 from worlddb.read.graph.edges import SIDES
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Traverse
-from worlddb_ledger import ABOUT, LINKS, FactEntry, Kind, Link
+from worlddb_ledger import ABOUT, LINKS, FactEntry, Kind, Link, closure
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ class Hops:
         reading, authority, found = self.reading, self.authority, []
         if not reading.has_seen(node) or not self._has_happened(node):
             return []
-        for each in self.closure([node], lambda old: () if self.shows(old) else self._versions(old, later=True)):
+        for each in closure([node], lambda old: () if self.shows(old) else self._versions(old, later=True)):
             if self.shows(each):
                 found.append(each)
             elif isinstance(entry := reading.snapshot.ledger.node(each).entry, FactEntry):
@@ -82,17 +82,6 @@ class Hops:
     def linked(self, node: int, link: Link, *, outgoing: bool = False) -> Iterator[int]:
         others = self._graph.targets(node, link) if outgoing else self._graph.sources(node, link)
         return self.effort.spend(filter(self.reading.sees, others))
-
-    def closure(self, nodes: Iterable[int], step: Callable[[int], Iterable[int]]) -> Iterator[int]:
-        """Yield the nodes, then all that `step` leads to, nearest first."""
-        waiting = list(dict.fromkeys(nodes))
-        seen = set(waiting)
-        for node in waiting:
-            yield node
-            for other in step(node):
-                if other not in seen:
-                    seen.add(other)
-                    waiting.append(other)
 
     def hop(self, node: int, step: Traverse) -> Iterator[tuple[Triple, int]]:
         """Yield each edge, and the node that it leads to. A node outside the scope leads nowhere."""
@@ -134,7 +123,7 @@ class Hops:
             types = self.effort.spend(kind for voice in voices for kind in self._graph.targets(voice, link))
             return [same for kind in types for now in self.standing_for(kind) for same in self.identity(now)]
 
-        return self.closure(above(self.identity(node), Link.INSTANCE_OF), lambda kind: above([kind], Link.SUBTYPE_OF))
+        return closure(above(self.identity(node), Link.INSTANCE_OF), lambda kind: above([kind], Link.SUBTYPE_OF))
 
     def _both_ways(self, node: int, link: Link, name: str) -> Iterator[tuple[Triple, int]]:
         for outgoing in (True, False):
@@ -170,7 +159,7 @@ class Hops:
             facts = (fact_edges.superseded_by if outgoing else fact_edges.successors)(authority, node)
             yield from (("supersedes", fact) for fact in facts)
         if names is not None and "instance_of" in names and not outgoing:
-            for subtype in self.closure([node], self._subtypes):
+            for subtype in closure([node], self._subtypes):
                 if subtype != node:
                     yield from (("instance_of", each) for each in self._graph.sources(subtype, Link.INSTANCE_OF))
 
@@ -202,7 +191,7 @@ class Hops:
         if not self.is_kind(node, Kind.EVENT):
             return [node]
         is_itself = self.reading.sees if self._shows_all else self.shows
-        return self.closure([node], lambda new: filterfalse(is_itself, self._versions(new, later=False)))
+        return closure([node], lambda new: filterfalse(is_itself, self._versions(new, later=False)))
 
     def _versions(self, node: int, *, later: bool) -> Iterator[int]:
         """With the erased ones, which still join those before them to those after."""

@@ -31,7 +31,7 @@ from worlddb.requests import (
     Traverse,
 )
 from worlddb.results import Edge, Subgraph
-from worlddb_ledger import ABOUT, LINKS, InvalidInput, Kind, Link
+from worlddb_ledger import ABOUT, LINKS, InvalidInput, Kind, Link, closure
 
 _DEEPENING = 4
 
@@ -58,7 +58,7 @@ class _Run:
         for step in steps[len(leading) :]:
             nodes = self._apply(step, nodes)
         numbers = self._first(nodes, self._request.max_nodes)
-        numbers = self._first(self._hops.closure(numbers, self._companions), self._request.max_nodes)
+        numbers = self._first(closure(numbers, self._companions), self._request.max_nodes)
         for hops, way in self._ways:
             self._check_types(hops.reading, way)
         loaded = load_nodes(self._hops.authority, numbers)
