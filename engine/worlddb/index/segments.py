@@ -16,7 +16,8 @@ from worlddb.index.tags import Tag
 from worlddb_ledger import replacing
 
 # A merge rewrites its segments and holds their keys in memory, so they stop growing here.
-_MERGED_BYTES_MAX = 64 << 20
+# A purge rewrites a whole segment, and a search visits each.
+_MERGED_BYTES_MAX = 32 << 20
 _GROWTH = 3
 _ALIGNMENT = 64
 _DTYPES = [dtype for key in (np.uint64, np.uint64, FIELD_KEY) for dtype in (key, np.int64, np.uint32, np.uint8)]
