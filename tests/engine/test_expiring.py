@@ -171,3 +171,12 @@ def test_ttls_wait_in_a_backup_too(db, tmp_path, monkeypatch):
         assert copy.world("store").count() == 1
         copy.optimize()
         assert copy.world("store").count() == 0
+
+
+def test_consolidate_expires_nothing_after_a_jump_of_the_clock(path, clock):
+    with worlddb.open(path, embedder=None, clock=clock) as db:
+        remember_for_a_day(db)
+        clock.now += timedelta(400)
+        assert (db.consolidate().expired, db.world("a").count("event")) == (0, 1)
+        db.optimize()
+        assert db.world("a").count("event") == 0

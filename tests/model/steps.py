@@ -43,7 +43,7 @@ def retention(episode):
     """The rules stand for this step only, so it makes no difference when else a store applies them."""
     draw = episode.random
     invariants.check_past(episode)
-    # Its other passes may change what holds.
+    # So that there are summaries to expire.
     consolidate(episode)
     age, events = timedelta(days=draw.choice([0, 0, 1, 3])), episode.chance(0.5)
     paths = [draw.choice([(), *WORLDS]), draw.choice(WORLDS)][: draw.choice([1, 1, 2])]
@@ -51,8 +51,9 @@ def retention(episode):
     with invariants.bringing_nothing_back(episode), invariants.keeping_what_holds(episode, before):
         for path in paths:
             writes.write(episode, path, "retain", age, events=events, refusals=())
-        episode.note("db.optimize()" if (optimizes := episode.chance(0.05)) else "db.consolidate()")
-        episode.db.optimize() if optimizes else episode.db.consolidate()
+        # The clock jumps here, so nothing else would apply the rules.
+        episode.note("db.optimize()")
+        episode.db.optimize()
         for path in paths:
             episode.world(path).retain(None)
         lost = episode.look()

@@ -31,7 +31,8 @@ def consolidate(store: Store, request: Consolidate) -> Consolidation:
                     reembed_with(store, embedder, run.progress, None if request.cluster is None else workers)
             if request.extractor is not None:
                 queue_events(run, name_of(request.extractor))
-            run.count("expired", expire(store, run.commit))
+            if store.holds.reason() is None:
+                run.count("expired", expire(store, run.commit))
             report = run_passes(run)
         except Stopped:
             raise Unavailable("The store closed during consolidation. Open it and call again to resume.") from None
