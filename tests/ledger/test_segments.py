@@ -5,6 +5,7 @@ import pytest
 
 import worlddb
 from stores import contents, every_node, flip_bit, texts
+from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.segments import nodes, sealing, vectors
 
 VECTORS = np.random.default_rng(0).normal(size=(9000, 8)).astype(np.float32)
@@ -99,3 +100,22 @@ def test_what_a_crash_left_beyond_the_manifest_is_dropped(path):
             file.write(b"never committed")
     worlddb.open(path).close()
     assert segments(path) == before
+
+
+@pytest.mark.parametrize("method", ["get", "get_many"])
+def test_a_read_that_a_purge_overtakes_finds_the_stub(db, path, monkeypatch, method):
+    ids = fill(db, [1500])
+    with worlddb.open(path, read_only=True) as follower:
+        ledger = follower._executor._store.ledger
+        number, read = ledger.number_of(bytes.fromhex(ids[5])), getattr(ledger.storage, method)
+
+        def overtaken(family, wanted):
+            found = read(family, wanted)
+            if family is Family.NODES and db.world("a").count() == 1500:
+                db.world("a").erase(ids[5])
+                db.optimize()
+                ledger.follow()
+            return found
+
+        monkeypatch.setattr(ledger.storage, method, overtaken)
+        assert (ledger.node(number) if method == "get" else ledger.nodes([number])[0]).body is None

@@ -24,7 +24,7 @@ class Layers:
     """A `Source`. A scan sees only RocksDB.
 
     RocksDB is always read first and the manifest second. A row leaves RocksDB only once the manifest has it, so no read
-    can miss one that is being sealed.
+    can miss one that is being sealed. A node that a purge has emptied in between has its stub in RocksDB by then.
     """
 
     def __init__(self, storage: Storage, ledger_folder: Path, catch_up: Callable[[], None] | None = None) -> None:
@@ -39,7 +39,7 @@ class Layers:
         if value is not None or family not in _SEALED:
             return value
         if family is Family.NODES:
-            return self.current().nodes.row(int.from_bytes(key))
+            return self.current().nodes.row(int.from_bytes(key)) or self._storage.get(family, key)
         return self._vectors([key], [None])[0]
 
     def get_many(self, family: Family, keys: list[bytes]) -> list[bytes | None]:
@@ -49,7 +49,10 @@ class Layers:
         if family is Family.VECTORS:
             return self._vectors(keys, values)
         row = self.current().nodes.row
-        return [row(int.from_bytes(key)) if value is None else value for key, value in zip(keys, values, strict=True)]
+        return [
+            row(int.from_bytes(key)) or self._storage.get(family, key) if value is None else value
+            for key, value in zip(keys, values, strict=True)
+        ]
 
     def scan(self, family: Family, prefix: bytes = b"", start: bytes = b"", reverse: bool = False) -> Iterator[Row]:
         return self._storage.scan(family, prefix, start, reverse)
