@@ -150,6 +150,23 @@ def test_a_job_sleeps_until_its_condition_holds(path, monkeypatch):
     assert seen == [2]
 
 
+def test_closing_waits_only_for_the_step_under_way(path, monkeypatch):
+    steps = []
+
+    def work_long(store):
+        yield Wait("its next run", 0)
+        for step in range(3):
+            yield Work("working")
+            steps.append(step)
+            store.jobs.closing.wait(60)
+        yield Wait("nothing")
+
+    monkeypatch.setitem(roster._OF_THE_OWNER, "long", work_long)
+    with worlddb.open(path, embedder=None):
+        wait_until(lambda: steps)
+    assert steps == [0]
+
+
 def test_a_store_that_is_never_closed_is_unlocked_and_leaves_no_thread(path):
     before = set(threading.enumerate())
     erase_a_secret(worlddb.open(path, embedder=None, consolidate_after=timedelta(1)))

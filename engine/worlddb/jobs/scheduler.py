@@ -54,12 +54,14 @@ class _Job:
     def is_called_for(self) -> bool:
         return (waiting := self.waiting) is not None and waiting[1] is not None and waiting[1]()
 
-    def advance(self) -> None:
-        """Run it up to its next wait."""
+    def advance(self, closing: threading.Event) -> None:
+        """Run it up to its next wait. It begins no more work once the store is closing."""
         began, last_ran, error = time.monotonic(), self.status.last_ran, self.status.error
         try:
             has_worked = False
             while isinstance(step := next(self._steps), Work):
+                if closing.is_set():
+                    return
                 self.status, has_worked = JobStatus(step.doing, last_ran, error), True
         # Nobody waits for a job, so whatever goes wrong goes to the log and to `stats`.
         except Exception as failure:
@@ -99,7 +101,7 @@ class Scheduler:
         """Each job runs up to its first wait here, so it must begin with one. `close` runs the last tasks."""
         self._jobs, self._last_tasks = [_Job(name, begin) for name, begin in jobs.items()], last_tasks
         for job in self._jobs:
-            job.advance()
+            job.advance(self.closing)
         # Refused once the interpreter is closing.
         with suppress(RuntimeError):
             start_thread(self._dispatch, "worlddb-jobs")
@@ -143,5 +145,5 @@ class Scheduler:
     def _run(self, job: _Job) -> None:
         with self._at_work.own.lock, suppress(Stopped):
             if not self.closing.is_set():
-                job.advance()
+                job.advance(self.closing)
         self._alarms.put(None)
