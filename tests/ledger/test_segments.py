@@ -119,3 +119,13 @@ def test_a_read_that_a_purge_overtakes_finds_the_stub(db, path, monkeypatch, met
 
         monkeypatch.setattr(ledger.storage, method, overtaken)
         assert (ledger.node(number) if method == "get" else ledger.nodes([number])[0]).body is None
+
+
+def test_a_file_systems_own_folder_among_the_segments_is_passed_over(db, path):
+    ids = fill(db, [1500])
+    (path / "ledger" / "segments" / "@eaDir").mkdir()
+    db.world("a").erase(ids[5])
+    db.optimize()
+    db.close()
+    with worlddb.open(path) as again:
+        assert (again.world("a").count(), again.verify().problems) == (1499, [])

@@ -65,7 +65,9 @@ class Manifest:
         sizes = self.sizes()
         for file in os.scandir(self.folder):
             if file.name not in sizes:
-                Path(file.path).unlink()
+                # File systems and file managers leave things here that cannot be deleted so.
+                if file.name.endswith((".nodes", ".vectors", ".passages")):
+                    Path(file.path).unlink()
             elif file.stat().st_size > sizes[file.name]:
                 os.truncate(file.path, sizes[file.name])
 
