@@ -6,7 +6,7 @@ from contextlib import closing
 from itertools import zip_longest
 
 from worlddb_ledger.copying import copy_ledger, rows_to_copy
-from worlddb_ledger.errors import Unavailable
+from worlddb_ledger.errors import InvalidInput, Unavailable
 from worlddb_ledger.folder import Folder
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.log.frozen import frozen_reader
@@ -21,6 +21,12 @@ _log = logging.getLogger("worlddb")
 
 def migrate(folder: Folder, progress: OnProgress) -> None:
     """The old files are only read until the format's version is raised, so any failure leaves the store as it was."""
+    # The copy would land on another disk, and the old ledger stay where no purge reaches it.
+    if folder.ledger.is_symlink():
+        raise InvalidInput(
+            f"{folder.path} has an older format, and cannot be converted while {folder.ledger} is a link. Nothing was "
+            "changed. Put the folder itself there, and link the whole store if need be."
+        )
     scratch, total = folder.next_ledger.with_name("migrating"), folder_bytes(folder.ledger)
     for unfinished in (scratch, folder.next_ledger):
         shutil.rmtree(unfinished, ignore_errors=True)

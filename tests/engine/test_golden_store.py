@@ -146,3 +146,14 @@ def test_a_migration_that_fails_leaves_the_old_files_untouched(golden, expected,
     ) as db:
         assert answers(db) == expected
     assert steps == [("converting", True), ("checking", True)]
+
+
+@of_format_1
+def test_a_ledger_that_is_a_link_is_not_converted(golden, tmp_path):
+    elsewhere = (golden / "ledger").rename(tmp_path / "elsewhere")
+    (golden / "ledger").symlink_to(elsewhere)
+    with pytest.raises(worlddb.InvalidInput, match="is a link"):
+        worlddb.open(golden, clock=clock)
+    (golden / "ledger").unlink()
+    elsewhere.rename(golden / "ledger")
+    worlddb.open(golden, clock=clock).close()
