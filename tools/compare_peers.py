@@ -20,8 +20,7 @@ from peers.data import Data, prepare
 from peers.report import NAMES, write_report
 
 SLOW = ("chroma", "pgvector")
-AT_BOTH_SIZES = ("worlddb", "faiss", "rocksdb")
-PACKAGES = {"chroma": "chromadb", "faiss": "faiss-cpu", "rocksdb": "rocksdict"}
+PACKAGES = {"chroma": "chromadb", "faiss": "faiss-cpu", "qdrant": "qdrant-edge-py", "rocksdb": "rocksdict"}
 NO_TELEMETRY = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -30,11 +29,13 @@ def read_options():
     parser.add_argument("--text", type=Path, required=True, help="a folder of JSON Lines histories, for sentences")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the data, stores, results and report")
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--slow-rows", type=int, default=100_000, help="the size for Chroma and pgvector")
+    parser.add_argument(
+        "--slow-rows", type=int, default=100_000, help="a second size, and the only one for Chroma and pgvector"
+    )
     parser.add_argument("--only", nargs="*", choices=NAMES, default=list(NAMES))
     parser.add_argument("--postgres", help="the folder of PostgreSQL's programs, if it is not on PATH")
     parser.add_argument("--edge-seconds", type=float, default=150, help="stop linking edges after this long")
-    parser.add_argument("--timeout", type=float, default=900, help="stop a system after this many seconds")
+    parser.add_argument("--timeout", type=float, default=1500, help="stop a system after this many seconds")
     parser.add_argument("--keep", action="store_true", help="keep WorldDB's, as OUT/stores/worlddb-ROWS/store")
     options = parser.parse_args()
     if min(options.rows, options.slow_rows) < 10_000:
@@ -85,7 +86,7 @@ def main():
     os.environ.update(NO_TELEMETRY)
     small = min(options.rows, options.slow_rows)
     runs = [(system, options.rows) for system in options.only if system not in SLOW]
-    runs += [(system, small) for system in options.only if system in SLOW + AT_BOTH_SIZES]
+    runs += [(system, small) for system in options.only]
     failed = []
     for system, rows in dict.fromkeys(runs):
         prepare(options.out / "data" / str(rows), rows, options.text)

@@ -9,6 +9,8 @@ from .measuring import RECALL
 
 NAMES = {
     "worlddb": "WorldDB",
+    "qdrant": "Qdrant Edge",
+    "zvec": "zvec",
     "lancedb": "LanceDB",
     "chroma": "Chroma",
     "pgvector": "pgvector",
@@ -24,10 +26,12 @@ LABELS = {
 }
 # What is compared, with whom, and how many times as fast WorldDB must be. Below 1, it may be that much slower.
 TARGETS = [
-    *((scope, peer, times) for scope in FIELDS for peer, times in (("lancedb", 10), ("chroma", 10), ("pgvector", 5))),
-    *((WHOLE, peer, 1) for peer in ("lancedb", "chroma", "pgvector")),
-    (WHOLE, "faiss", 1 / 3),
-    ("bm25", "bm25s", 1),
+    *((scope, "qdrant", 2.5 if values == 10 else 1) for scope, (_, values) in FIELDS.items()),
+    *((scope, "lancedb", 10 if values == 10 else 30) for scope, (_, values) in FIELDS.items()),
+    *((scope, peer, times) for scope in FIELDS for peer, times in (("zvec", 1), ("chroma", 10), ("pgvector", 5))),
+    *((WHOLE, peer, 1) for peer in ("qdrant", "zvec", "lancedb", "chroma", "pgvector")),
+    (WHOLE, "faiss", 1 / 1.5),
+    ("bm25", "bm25s", 2),
     ("load_s", "rocksdb", 1 / 10),
     ("load_s", "chroma", 10),
     ("writes", "lancedb", 10),
@@ -63,20 +67,19 @@ def _cost(run, work):
 def _peer_targets(runs):
     for work, peer, times in TARGETS:
         label = {"load_s": "Loading", "writes": "Single synced writes"}.get(work) or f"Search, {LABELS[work]}"
-        target = f"{times}× as fast" if times >= 1 else f"at most {1 / times:.0f}× the time"
+        target = f"{times}× as fast" if times >= 1 else f"at most {1 / times:g}× the time"
         sizes = [n for (name, n), run in runs.items() if name == peer and work in run]
-        rows = max((n for n in sizes if work in runs.get(("worlddb", n), ())), default=None)
-        if rows is None:
+        if not (sizes := [n for n in sizes if work in runs.get(("worlddb", n), ())]):
             yield label, NAMES[peer], "", "not measured", target, ""
-            continue
-        ours, theirs = runs["worlddb", rows], runs[peer, rows]
-        speedup = _cost(theirs, work) / _cost(ours, work)
-        measured = f"{speedup:.2f}× as fast" if times >= 1 else f"{1 / speedup:.2f}× the time"
-        low = [run for run in (ours, theirs) if work in SCOPES and run[work]["recall"] < RECALL]
-        measured += "".join(f"; {NAMES[run['system']]}'s recall is {run[work]['recall']:.3f}" for run in low)
-        if work in SCOPES and ours[work]["setting"]:
-            measured += "; WorldDB needed `exact=True`"
-        yield label, NAMES[peer], f"{rows:,}", measured, target, _met(speedup >= times and ours not in low)
+        for rows in sizes:
+            ours, theirs = runs["worlddb", rows], runs[peer, rows]
+            speedup = _cost(theirs, work) / _cost(ours, work)
+            measured = f"{speedup:.2f}× as fast" if times >= 1 else f"{1 / speedup:.2f}× the time"
+            low = [run for run in (ours, theirs) if work in SCOPES and run[work]["recall"] < RECALL]
+            measured += "".join(f"; {NAMES[run['system']]}'s recall is {run[work]['recall']:.3f}" for run in low)
+            if work in SCOPES and ours[work]["setting"]:
+                measured += "; WorldDB needed `exact=True`"
+            yield label, NAMES[peer], f"{rows:,}", measured, target, _met(speedup >= times and ours not in low)
 
 
 def _core_targets(runs):
