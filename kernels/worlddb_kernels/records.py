@@ -1,6 +1,9 @@
 """The groups of arrays that the word and code kernels take and return."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 
@@ -28,3 +31,30 @@ class Packed(NamedTuple):
     codes: Bytes
     spans: Ordinals
     places: Ordinals
+
+
+class Nearest(NamedTuple):
+    """A row for each query of a batch. Its first `counts[row]` places have nodes and their scores, best first."""
+
+    nodes: Ordinals
+    scores: Floats
+    counts: Integers
+
+    @classmethod
+    def room(cls, queries: int, k: int) -> Self:
+        return cls(np.empty((queries, k), np.uint32), np.empty((queries, k), np.float32), np.zeros(queries, np.int64))
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[Ordinals, Floats]], k: int) -> Self:
+        found = cls.room(len(rows), k)
+        for row, (nodes, scores) in enumerate(rows):
+            found.nodes[row, : len(nodes)], found.scores[row, : len(nodes)], found.counts[row] = (
+                nodes,
+                scores,
+                len(nodes),
+            )
+        return found
+
+    def row(self, row: int) -> tuple[Ordinals, Floats]:
+        count = self.counts[row]
+        return self.nodes[row, :count], self.scores[row, :count]

@@ -8,13 +8,12 @@ from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
 from worlddb.models.runtime import usable_cores
 from worlddb.read.facts.authority import Authority
-from worlddb.read.lanes.gpu_lane import GPU_PLANS, Wanted, search_ahead
 from worlddb.read.lanes.question import Question, check_lanes, embed_questions, read_questions
 from worlddb.read.lanes.vector_lane import Scores
 from worlddb.read.nodes import load_fields
-from worlddb.read.rank.candidates import CANDIDATES, WHOLE_SCOPE_NODES
 from worlddb.read.rank.ranking import Ranking, rank
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Order, Search, SearchAcross
 from worlddb.results import Hit
 from worlddb_ledger import InvalidInput, Kind
@@ -28,16 +27,6 @@ class _Job(NamedTuple):
     authority: Authority
     eligible: Eligible
     question: Question
-
-    def wanted(self) -> Wanted | None:
-        """What `run` will ask of the vector lane, if a GPU could answer it."""
-        order, question, k = self.request.order, self.question, self.request.k
-        is_pooled = bool(question.text or order.half_life_us or self.authority.reading.snapshot.half_life_us)
-        too_few = WHOLE_SCOPE_NODES if is_pooled else 0
-        if question.vector is None or order.plan not in GPU_PLANS or len(self.eligible.bitmap) <= too_few:
-            return None
-        depth = max(k, CANDIDATES) if is_pooled else k
-        return Wanted(self.authority.reading, self.eligible, question.space, question.vector, depth)
 
     def run(self) -> list[Hit]:
         if not self.eligible.bitmap:
@@ -66,8 +55,6 @@ def search_across(snapshot: Snapshot, request: SearchAcross) -> list[list[Hit]]:
         if "vectors" in lanes and eligible.bitmap:
             unembedded += questions
     embed_questions(embedding, unembedded)
-    if len(jobs) > 1 and snapshot.device.problem is None:
-        search_ahead([wanted for job in jobs if (wanted := job.wanted())])
     if len(jobs) > 1 and sum(len(job.eligible.bitmap) for job in jobs) >= _THREADS_FROM_NODES * len(jobs):
         with ThreadPoolExecutor(min(len(jobs), usable_cores()), "worlddb-search") as threads:
             return list(threads.map(_Job.run, jobs))

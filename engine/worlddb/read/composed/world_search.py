@@ -8,7 +8,8 @@ from worlddb.inputs.values import show_path
 from worlddb.read.composed.composition import compose
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.question import read_questions, space_asked
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.selection import Reading
 from worlddb.requests import SearchWorlds
 from worlddb.results import WorldHit
 from worlddb_ledger import InvalidInput, Kind

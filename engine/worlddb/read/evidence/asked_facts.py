@@ -6,7 +6,7 @@ from itertools import chain
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.question import Question
 from worlddb.read.nodes import load_nodes
-from worlddb.read.select.selection import Eligible
+from worlddb.read.select.eligible import Eligible
 from worlddb.results import Entity, Node
 from worlddb.text.words import terms
 from worlddb_ledger import BEGINNING, Period, Timeline

@@ -16,8 +16,9 @@ from worlddb.read.graph.hops import Effort, Hops, Triple
 from worlddb.read.lanes.question import read_questions
 from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.search import rank_holding
+from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.scope import Scope
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.selection import Reading
 from worlddb.requests import (
     Connected,
     EnterNodes,

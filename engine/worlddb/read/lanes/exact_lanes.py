@@ -9,7 +9,8 @@ from worlddb.index.mentions import day_tags, month_tags
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.question_names import referring_to
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.selection import Reading
 from worlddb.text.dates import DateRange
 
 # Sets of eligible nodes, each with the score from 0 to 1 that belonging to it adds.

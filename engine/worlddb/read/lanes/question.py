@@ -5,18 +5,20 @@ from dataclasses import dataclass, field
 
 from pyroaring import BitMap
 
+from worlddb.index.arrays import Ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.vectors.space import Space
 from worlddb.models.embedding import Embedding
 from worlddb.models.spaces import check_vectors_fit
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.question_names import Named, find_named, timelines_asked
-from worlddb.read.lanes.vector_lane import Scores
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.selection import Reading
 from worlddb.requests import Vectors
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.words import query_terms, terms
 from worlddb_kernels import unit_rows
+from worlddb_kernels.arrays import Floats
 from worlddb_ledger import DEFAULT, InvalidInput, Moment, Timeline, read_spaces
 
 LANES = ("words", "vectors", "entities", "state", "dates")
@@ -33,7 +35,7 @@ class Question:
     space: Space
     text: str = ""
     terms: list[str] = field(default_factory=list)
-    vector: Scores | None = None
+    vector: Floats | None = None
     is_vector_given: bool = False
     named: list[Named] = field(default_factory=list)
     timelines: list[Timeline] = field(default_factory=list)
@@ -43,6 +45,8 @@ class Question:
     asked_at: int = 0
     # Whether more than one lane was asked for.
     is_fused: bool = False
+    # Its nearest nodes, if a batch has found them: in which set, how many were sought, and they with their scores.
+    found_ahead: tuple[Eligible, int, Ordinals, Floats] | None = None
 
     @property
     def is_in_text_space(self) -> bool:

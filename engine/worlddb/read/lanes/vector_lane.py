@@ -1,6 +1,7 @@
 """The vector lane: scores eligible nodes, and nothing else, through the kernels."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,10 @@ from worlddb.index.arrays import Checked, Ordinals, expand_ranges, to_ordinals
 from worlddb.index.vectors.ann import Ann
 from worlddb.index.vectors.space import Space
 from worlddb.read.lanes.code_copies import packed_codes
-from worlddb.read.lanes.gpu_lane import GPU_PLANS, Wanted, nearest_saved
+from worlddb.read.lanes.gpu_lane import nearest_on_gpu
 from worlddb.read.lanes.planner import choose_setting, is_enough, uses_codes
+from worlddb.read.lanes.question import Question
+from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Order
 from worlddb_kernels import Kernels
@@ -23,6 +26,19 @@ Scores = NDArray[np.float32]
 
 _DEEPENING = 4
 _INDEX_PLANS = ("ivf", "hnsw")
+
+
+class Wanted(NamedTuple):
+    reading: Reading
+    eligible: Eligible
+    space: Space
+    query: Scores
+    k: int
+
+
+def nearest_saved(wanted: Wanted) -> tuple[Ordinals, Scores] | None:
+    found = nearest_on_gpu(wanted.reading.snapshot, wanted.space, [wanted.eligible], wanted.query[None], wanted.k)
+    return found and found.row(0)
 
 
 def score_vectors(kernels: Kernels, space: Space, nodes: Ordinals, query: Scores) -> Scores:
@@ -46,10 +62,12 @@ def score_vectors(kernels: Kernels, space: Space, nodes: Ordinals, query: Scores
     return scores
 
 
-def nearest(wanted: Wanted, plan: str) -> tuple[Ordinals, Scores]:
-    """Return the `k` nodes nearest the query, best first, with their exact scores."""
+def nearest(reading: Reading, eligible: Eligible, question: "Question", k: int, plan: str) -> tuple[Ordinals, Scores]:
+    """Return the `k` nodes nearest the question's vector, best first, with their exact scores."""
+    assert question.vector is not None
+    wanted = Wanted(reading, eligible, question.space, question.vector, k)
     nodes = wanted.eligible.nodes
-    if plan in GPU_PLANS and (on_gpu := nearest_saved(wanted)) is not None:
+    if plan in ("auto", "exact") and (on_gpu := nearest_saved(wanted)) is not None:
         return _with_recent(wanted, *on_gpu, _split(wanted.space, nodes)[1])
     ann = _index_for(wanted.reading, wanted.space, plan)
     covered = int(nodes.searchsorted(np.uint32(ann.coverage.nodes))) if ann else 0

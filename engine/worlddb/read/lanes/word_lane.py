@@ -3,7 +3,8 @@
 import numpy as np
 
 from worlddb.index.view import View
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.selection import Reading
 from worlddb.text.words import term_hashes
 from worlddb_kernels import Matches, Postings
 

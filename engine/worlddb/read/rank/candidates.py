@@ -8,12 +8,12 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals, to_ordinals
 from worlddb.read.lanes.exact_lanes import Matches
-from worlddb.read.lanes.gpu_lane import Wanted
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.vector_lane import Scores, nearest, score_vectors
 from worlddb.read.lanes.word_lane import find_postings, score_words
 from worlddb.read.rank.layout import Layout, partial_layout, scope_layout, standardise
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.selection import Reading
 from worlddb_kernels import Kernels, Postings
 
 # Up to here every node of a scope is a candidate.
@@ -83,7 +83,7 @@ def gather(
         depth = max(k, CANDIDATES)
         best: list[Ordinals] = [matched[kernels.top_k(scores, depth)]]
         if vector is not None:
-            best.append(nearest(Wanted(reading, eligible, space, vector, depth), plan)[0])
+            best.append(nearest(reading, eligible, question, depth, plan)[0])
         members = (members for lane in signs.values() for members, _ in lane)
         signed = [_best_signed(kernels, matched, scores, each, depth) for each in members]
         layout = partial_layout(reading, eligible, best + signed, [lane[:_WIDENED] for lane in best])

@@ -13,7 +13,8 @@ from worlddb.index.traits import Voice
 from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb.read.rank.conversations import Conversations
-from worlddb.read.select.selection import Eligible, Reading
+from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.selection import Reading
 from worlddb_kernels import unit_rows
 
 # How many turns on each side are a turn's context.

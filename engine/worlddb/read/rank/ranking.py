@@ -11,14 +11,13 @@ from worlddb.models.rerankers import Reranker
 from worlddb.read.evidence.quotes import best_passage
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.exact_lanes import find_exact_matches
-from worlddb.read.lanes.gpu_lane import Wanted
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.vector_lane import Scores, nearest, plan_of
 from worlddb.read.lanes.word_lane import find_postings, score_words
 from worlddb.read.rank.candidates import Pool, gather
 from worlddb.read.rank.features import find_features
 from worlddb.read.rank.weights import RANKING
-from worlddb.read.select.selection import Eligible
+from worlddb.read.select.eligible import Eligible
 from worlddb.requests import Order
 
 # In standard deviations of a similarity lane.
@@ -55,7 +54,7 @@ def rank(
     half_life_us = order.half_life_us or reading.snapshot.half_life_us
     if not (pooled or signs or in_context or reranker or half_life_us):
         if not question.terms and question.vector is not None:
-            return Ranking(*nearest(Wanted(reading, eligible, question.space, question.vector, k), plan))
+            return Ranking(*nearest(reading, eligible, question, k, plan))
         if question.terms and question.vector is None:
             postings = find_postings(view, eligible, question.terms)
             positions, words, _ = score_words(reading, eligible, postings, len(question.terms))

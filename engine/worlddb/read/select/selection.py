@@ -1,56 +1,26 @@
 """The first step of every read: which nodes it may return. Every lane then ranks inside that set."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
-from worlddb.index.arrays import Ordinals, to_bitmap, to_ordinals
+from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.index.times import dated_within
-from worlddb.index.view import View
 from worlddb.index.withdrawals import Ending, Withdrawn, fold_endings
+from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.own_fields import check_meant_for_metadata
 from worlddb.read.select.scope import Scope
 from worlddb.read.select.where import Indexed, parse_where
 from worlddb.requests import Filter
-from worlddb_kernels import Scope as NodeSet
 from worlddb_ledger import Graph, InvalidInput, Kind, Moment, Place, Tip, containers
 
-_NOTHING_WITHDRAWN = Withdrawn()
-
-
-class Eligible:
-    """A set of nodes, with what lanes derive from it."""
-
-    def __init__(self, bitmap: BitMap) -> None:
-        self.bitmap = bitmap
-        self._lengths: tuple[NDArray[np.float32], float] | None = None
-        self._below: tuple[int, NodeSet] | None = None
-
-    @cached_property
-    def nodes(self) -> Ordinals:
-        return to_ordinals(self.bitmap)
-
-    def scope_below(self, count: int) -> NodeSet:
-        """Its nodes below that number: the same object each time, which lets a GPU keep its copy."""
-        size, below = self.bitmap.range_cardinality(0, count), self._below
-        if below is None or below[0] != size:
-            below = self._below = size, NodeSet(self.nodes[:size])
-        return below[1]
-
-    def lengths(self, view: View) -> tuple[NDArray[np.float32], float]:
-        """Each node's length in terms, and their mean."""
-        if self._lengths is None:
-            lengths = view.columns["lengths"].take(self.nodes)
-            self._lengths = lengths, float(lengths.mean(dtype=np.float64)) or 1.0
-        return self._lengths
+_NOTHING_WITHDRAWN, _NOTHING_ELIGIBLE = Withdrawn(), (BitMap(), BitMap(), None)
 
 
 # A set is kept with the members that it was chosen from, and those that were taken out.
@@ -69,8 +39,6 @@ class Reading:
         self.scope = Scope(snapshot, self.world and self.world.number, self.known.tx, self._outside())
         self.graph = Graph(snapshot.ledger, self.known.tx)
         self.identities: dict[int, tuple[int, ...]] = {}
-        # What a GPU found for this read as part of a batch, by the ids of the eligible set and the query.
-        self.found_ahead: dict[tuple[int, int], Any] = {}
         self.time = self._valid_time()
         self.withdrawn = self._withdrawn()
 
@@ -119,12 +87,15 @@ class Reading:
         key = (self.scope.key, cutoff, where, wanted.valid_at, wanted.since, wanted.until, named, entities, summaries)
         hidden = self.withdrawn.hidden
         removed = hidden & members if hidden and not wanted.include_superseded else _NOTHING_WITHDRAWN.hidden
-        earlier_members, earlier_removed, eligible = self.snapshot.caches.get(_ELIGIBLE, key) or (None, None, None)
-        if eligible is None or earlier_members is not members or earlier_removed != removed:
+        earlier_members, earlier_removed, eligible = self.snapshot.caches.get(_ELIGIBLE, key) or _NOTHING_ELIGIBLE
+        if eligible is not None and earlier_members is members and earlier_removed == removed:
+            return eligible
+        added = members - earlier_members
+        if eligible and len(earlier_members) + len(added) == len(members) and earlier_removed == removed - added:
+            eligible = eligible.with_added(self._narrowed(added - removed, entities, summaries))
+        else:
             eligible = Eligible(self._narrowed(members - removed if removed else members, entities, summaries))
-            self.snapshot.caches.put(
-                _ELIGIBLE, key, (members, removed, eligible), 10 * len(eligible.bitmap) + len(where or b"")
-            )
+        self.snapshot.caches.put(_ELIGIBLE, key, (members, removed, eligible), 10 * eligible.size + len(where or b""))
         return eligible
 
     def passing(
