@@ -1,10 +1,12 @@
 """Passages cover the text, fit the limit, and end at sentences where they can."""
 
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from worlddb.text.passages import PASSAGE_BYTES, split_passages, split_sentences
+from worlddb.text.passages import PASSAGE_BYTES, last_sentence, split_passages, split_sentences
 
 
 def passages(text, limit):
@@ -45,3 +47,11 @@ def test_passages_cover_the_text_within_the_limit(text, limit):
     found = passages(text, limit)
     assert "".join(found) == text
     assert all(0 < len(passage.encode()) <= limit for passage in found)
+
+
+def test_the_last_sentence_is_the_last_of_all_the_sentences():
+    seeded = random.Random(0)
+    for _ in range(5000):
+        text = "".join(seeded.choices(["a", "1", "202", ".", "?", "。", " ", " ", "\n"], k=seeded.randrange(9)))
+        start = max((start for start, _ in split_sentences(text.rstrip())), default=0)
+        assert last_sentence(text) == text[start:].strip()

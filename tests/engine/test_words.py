@@ -140,7 +140,7 @@ def test_counts_saturate_and_lengths_do_not():
 
 
 def test_threads_agree_while_the_cache_turns_over(monkeypatch):
-    monkeypatch.setattr(words, "_CACHED_PIECES", 50)
+    monkeypatch.setattr(words._piece_hashes, "_entries_max", 50)
     chance = random.Random(1)
     batches = [["".join(chance.choices("abeings é电", k=80)) for _ in range(40)] for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
@@ -152,3 +152,12 @@ def test_a_large_batch_with_more_pieces_than_the_first_table_holds():
     texts = [f"Word{n} l'hôtel{n % 7} 备用电池 {'again ' * (n % 300)}" for n in range(6000)] + ["", " ", "'"]
     for ours, twins in zip(count_terms(texts), count_terms_plainly(texts), strict=True):
         assert ours.tolist() == twins.tolist()
+
+
+def test_ascii_is_split_as_any_script_is():
+    seeded = random.Random(0)
+    for _ in range(2000):
+        text = "".join(seeded.choices(["t", "s", "ll", "Don", "7", "'", "'", chr(seeded.randrange(128))], k=8))
+        assert [word for units, _ in words._runs(text) for word in units] == [
+            word for units, _ in words._runs_in_any_script(text) for word in units
+        ]

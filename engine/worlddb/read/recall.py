@@ -1,6 +1,6 @@
 """`recall`: filter, lanes, fuse, authority, gate, pack."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -22,12 +22,14 @@ from worlddb.read.rank.ranking import Ranking
 from worlddb.read.search import rank_holding
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Ask
-from worlddb.results import Evidence, Reason, Recall, Status
+from worlddb.results import Evidence, Node, Reason, Recall, Status
 from worlddb.text.names import mentions
 from worlddb.text.tokens import estimate_tokens
 
 _TOKENS_PER_CANDIDATE = 35
 _CANDIDATES_MAX = 10_000
+# Few sets cost more than this, so a batch that is sized by it is seldom read in vain.
+_TOKENS_PER_SET = 100
 _SETS_TRIED_WHEN_FULL = 4
 # Of what a question asks about, this many count as used. The rest of a pack is context.
 _USED = 8
@@ -51,16 +53,19 @@ def recall(snapshot: Snapshot, request: Ask) -> Recall:
     reading = Reading(snapshot, request.filter)
     trace, count = Trace(reading), request.count_tokens or estimate_tokens
     try:
-        (evidence, text, tokens), omitted = _answer(Authority(reading), request, trace, count)
+        (evidence, text, tokens), omitted, loaded = _answer(Authority(reading), request, trace, count)
     except _Refusal as refusal:
         status, reason = Status.INSUFFICIENT_EVIDENCE, refusal.reason
         wordings = (f"{status} ({reason}): {_EXPLANATIONS[reason]}", f"{status} ({reason})", str(reason))
         text = next((wording for wording in wordings if count(wording) <= request.max_tokens), "")
-        return Recall(status, reason, [], refusal.conflicts, refusal.omitted, text, count(text), trace.parts)
-    return Recall(Status.SUPPORTED, None, evidence, [], omitted, text, tokens, trace.parts)
+        return Recall(status, reason, [], refusal.conflicts, refusal.omitted, text, count(text), trace.finish({}))
+    return Recall(Status.SUPPORTED, None, evidence, [], omitted, text, tokens, trace.finish(loaded))
 
 
-def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[str], int]) -> tuple[Pack, int]:
+def _answer(
+    authority: Authority, request: Ask, trace: Trace, count: Callable[[str], int]
+) -> tuple[Pack, int, dict[int, Node]]:
+    """Return the pack, how many candidates its budget left out, and the nodes that were read."""
     reading = authority.reading
     space_asked(reading, request.space, request.vector)
     eligible = reading.eligible(entities=False)
@@ -106,7 +111,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace, count: Callable[[s
     if not (pack := packer.finish()).evidence:
         raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
     reading.snapshot.uses.note(asked[:_USED])
-    return pack, omitted
+    return pack, omitted, packer.nodes
 
 
 def _fill(
@@ -128,12 +133,10 @@ def _fill(
     candidates = list(dict.fromkeys([first, *asked, *relevant]))
     trace.note("dropped", sorted(scores.keys() - candidates), "unrelated")
     best, left_out = max(scores.values(), default=0.0), list[int]()
-    for place, node in enumerate(candidates):
-        if not (pieces := sets.of(node)):
+    for place, (node, pieces) in enumerate(_offers(packer, sets, candidates, askers)):
+        if not pieces:
             trace.note("removed", [node], "has lost its sources")
             continue
-        if (asker := askers.get(node)) and all(piece.node != asker for piece in pieces):
-            pieces = [*pieces, Piece(asker, only_asks=True)]
         refused = packer.admit(pieces, scores.get(node, best))
         if refused == "repeats":
             trace.note("dropped", [node], refused)
@@ -146,6 +149,21 @@ def _fill(
     if first in left_out:
         raise _Refusal(Reason.OVER_BUDGET, omitted=len(left_out))
     return len(left_out)
+
+
+def _offers(
+    packer: Packer, sets: EvidenceSets, candidates: list[int], askers: dict[int, int]
+) -> Iterator[tuple[int, list[Piece]]]:
+    """Yield each candidate's set, with the turn that asked. The packer reads them a batch ahead."""
+    done = 0
+    while batch := candidates[done : done + max(packer.tokens_left // _TOKENS_PER_SET, _SETS_TRIED_WHEN_FULL)]:
+        offers = list(map(sets.of, batch))
+        for node, pieces in zip(batch, offers, strict=True):
+            if pieces and (asker := askers.get(node)) and asker not in [piece.node for piece in pieces]:
+                pieces.append(Piece(asker, only_asks=True))
+        packer.read([piece.node for pieces in offers for piece in pieces])
+        yield from zip(batch, offers, strict=True)
+        done += len(batch)
 
 
 def _relevant(pool: Pool) -> Array:

@@ -9,6 +9,7 @@ Span = tuple[int, int]
 PASSAGE_BYTES = 640
 
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d\d[.!?])\s+|(?<=[。！？])|\n\s*")
+_BEFORE_LAST_SENTENCE = re.compile(f"(?:.*(?:{_SENTENCE_END.pattern})(?=.))?", re.DOTALL)
 
 
 def split_passages(text: str, limit_bytes: int = PASSAGE_BYTES) -> list[Span]:
@@ -37,6 +38,12 @@ def split_sentences(text: str) -> Iterator[Span]:
             start = boundary.end()
     if start < len(text):
         yield start, len(text)
+
+
+def last_sentence(text: str) -> str:
+    """Return the last that `split_sentences` yields, stripped. It is looked for from the end."""
+    before = _BEFORE_LAST_SENTENCE.match(text := text.rstrip())
+    return text[before.end() if before else 0 :].lstrip()
 
 
 def _pieces(text: str, limit_bytes: int) -> Iterator[Span]:

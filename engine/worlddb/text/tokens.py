@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 # Costs are whole sixteenths of a token, so that they add up exactly.
 _TOKEN = 16
+# Python adds up this many costs in the time that NumPy takes to start.
+_SHORT_BYTES = 400
 
 # The letters that often follow each letter in English. Vocabularies seldom break a word between such a pair.
 _FOLLOWERS = """a:bcdfgiklmnprstuvwyz b:aeiloruy c:acehiklortu d:adeiorsuy e:acdefgilmnpqrstvwxy f:aefilortu g:aehilorsu
@@ -23,7 +25,8 @@ def estimate_tokens(text: str) -> int:
     # Starting as if after a line break is what makes lines add up.
     data = b"\n" + text.encode(errors="replace")
     pairs = np.ndarray(len(data) - 1, "<u2", data, strides=(1,))
-    return -(-int(_COSTS.take(pairs).sum(dtype=np.int64)) // _TOKEN)
+    costs = _COSTS.take(pairs)
+    return -(-(sum(costs.tobytes()) if len(data) < _SHORT_BYTES else int(costs.sum(dtype=np.int64))) // _TOKEN)
 
 
 def _pair_costs() -> NDArray[np.uint8]:

@@ -3,11 +3,11 @@
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import Stemmer
@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 from worlddb.text.stop_words import stop_words_of
 from worlddb_ledger import LIGHT, sharing_gil
 
+Text = TypeVar("Text", str, bytes)
+
 # Raise this when any text would give other terms or hashes, so that stored postings are rebuilt.
 ANALYZER_VERSION = 1
 
-_CACHED_PIECES = 100_000
+_CACHED_PIECES, _CACHED_WORDS = 100_000, 16_384
 _CACHED_PIECE_BYTES = 48
 _STACKED_MARKS = 30
 _TEXTS_PER_TURN = 64
@@ -43,6 +45,7 @@ _CLITICS = re.compile("s|d|m|ll|re|ve")
 # These two read the string of kinds that `kind_of` gives, because `re` has no class for combining marks.
 _RUN = re.compile("w[wm]*(?:'w[wm]*)*|u[um]*|ff?|s")
 _CHARACTER = re.compile("um*")
+_ASCII_RUN = re.compile("[a-z0-9]+(?:'[a-z0-9]+)*")
 
 _thread = threading.local()
 
@@ -51,7 +54,7 @@ def terms(text: str) -> list[str]:
     """Return the index terms of a document, in order and with repeats."""
     found: list[str] = []
     for units, unspaced in _runs(text):
-        found += units + _bigrams(units) if unspaced else map(_stem, units)
+        found += units + _bigrams(units) if unspaced else map(_stems.__getitem__, units)
     return found
 
 
@@ -61,12 +64,12 @@ def query_terms(text: str) -> list[str]:
     for units, unspaced in _runs(text):
         words += (_bigrams(units) or units) if unspaced else units
     ignored = stop_words_of(text)
-    return list(dict.fromkeys(map(_stem, [word for word in words if word not in ignored] or words)))
+    return list(dict.fromkeys(map(_stems.__getitem__, [word for word in words if word not in ignored] or words)))
 
 
 def term_hashes(terms: Sequence[str]) -> NDArray[np.uint64]:
     """Return a 64-bit hash of each term, the same in every process and on every machine."""
-    return np.frombuffer(_packed_hashes(terms), "<u8").astype(np.uint64)
+    return np.frombuffer(b"".join(map(_term_hashes.__getitem__, map(str.encode, terms))), "<u8").astype(np.uint64)
 
 
 def distinct_terms(text: str) -> list[int]:
@@ -122,20 +125,33 @@ def count_terms_plainly(texts: Sequence[str]) -> TermCounts:
     return TermCounts(hashes[offsets[:-1]], offsets, docs[starts], counts, lengths)
 
 
-class _PieceHashes(dict[bytes, bytes]):
-    """The packed term hashes of each piece of text that lies between ASCII spaces or punctuation."""
+class _Remembered(dict[Text, Text]):
+    """A function's results for short arguments."""
 
-    def __missing__(self, piece: bytes) -> bytes:
-        # Letters and digits of ASCII are one word, and already folded.
-        packed = _packed_hashes([_stem(piece.decode())] if piece.isalnum() else terms(piece.decode()))
-        if len(piece) <= _CACHED_PIECE_BYTES:
-            if len(self) >= _CACHED_PIECES:
+    def __init__(self, compute: Callable[[Text], Text], entries_max: int) -> None:
+        self._compute: Callable[[Text], Text] = compute
+        self._entries_max = entries_max
+
+    def __missing__(self, text: Text) -> Text:
+        result = self._compute(text)
+        if len(text) <= _CACHED_PIECE_BYTES:
+            if len(self) >= self._entries_max:
                 self.clear()
-            self[piece] = packed
-        return packed
+            self[text] = result
+        return result
 
 
-_piece_hashes = _PieceHashes()
+def _hash_piece(piece: bytes) -> bytes:
+    """The packed term hashes of a piece of text that lies between ASCII spaces or punctuation."""
+    # Letters and digits of ASCII are one word, and already folded.
+    own = [_stem(piece.decode())] if piece.isalnum() else terms(piece.decode())
+    return b"".join([_hash_term(term.encode()) for term in own])
+
+
+def _hash_term(term: bytes) -> bytes:
+    return blake2b(term, digest_size=8).digest()
+
+
 _ASCII_FOLD = bytes(b if b > 127 or chr(b).isalnum() or chr(b) == "'" else 32 for b in range(256)).lower()
 
 
@@ -143,12 +159,15 @@ def _hash_text(text: str) -> bytes:
     return b"".join(map(_piece_hashes.__getitem__, text.encode(errors="replace").translate(_ASCII_FOLD).split()))
 
 
-def _packed_hashes(terms: Sequence[str]) -> bytes:
-    return b"".join([blake2b(term.encode(), digest_size=8).digest() for term in terms])
+def _runs(text: str) -> Iterable[tuple[list[str], bool]]:
+    """Unstemmed words and False, or the characters of a run of unspaced script and True."""
+    if not text.isascii():
+        return _runs_in_any_script(text)
+    words = _ASCII_RUN.findall(text.lower())
+    return [([word for run in words for word in _split_at_apostrophes(run)] if "'" in text else words, False)]
 
 
-def _runs(text: str) -> Iterator[tuple[list[str], bool]]:
-    """Yield unstemmed words and False, or the characters of a run of unspaced script and True."""
+def _runs_in_any_script(text: str) -> Iterator[tuple[list[str], bool]]:
     text = fold(text)
     kinds = "".join(map(kind_of, text))
     for run in _RUN.finditer(kinds):
@@ -213,3 +232,7 @@ def _stem(word: str) -> str:
         _thread.stemmer = Stemmer.Stemmer("english", 0)
     stem: str = _thread.stemmer.stemWord(word)
     return stem
+
+
+_piece_hashes = _Remembered(_hash_piece, _CACHED_PIECES)
+_stems, _term_hashes = _Remembered(_stem, _CACHED_WORDS), _Remembered(_hash_term, _CACHED_WORDS)

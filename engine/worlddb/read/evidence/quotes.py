@@ -5,7 +5,7 @@ import numpy as np
 from worlddb.index.arrays import Array
 from worlddb.read.lanes.question import Question
 from worlddb.read.select.selection import Reading
-from worlddb.text.passages import split_passages, split_sentences
+from worlddb.text.passages import last_sentence, split_passages
 from worlddb.text.words import count_terms, term_hashes
 from worlddb_kernels import unit_rows
 from worlddb_ledger import read_attachments
@@ -32,8 +32,7 @@ def best_passage(reading: Reading, question: Question, node: int, text: str) -> 
 
 def closing_words(text: str, limit_characters: int = 240) -> str:
     """The last sentence, which is where a turn asks what the next one answers."""
-    tail = text.rstrip()[-limit_characters:]
-    return tail[max((start for start, _ in split_sentences(tail)), default=0) :].strip()
+    return last_sentence(text.rstrip()[-limit_characters:])
 
 
 def _passages(reading: Reading, node: int, text: str) -> tuple[list[tuple[int, int]], Array | None]:

@@ -1,6 +1,6 @@
 """Turns each candidate into the set of nodes that must be shown with it, for it to be read rightly."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from worlddb.read.facts.authority import Authority
 from worlddb_ledger import FOREVER, Link, Timeline
@@ -9,8 +9,7 @@ from worlddb_ledger import FOREVER, Link, Timeline
 _SOURCES_SHOWN = 3
 
 
-@dataclass(slots=True)
-class Piece:
+class Piece(Struct):
     """A node in a pack, and what is said beside it."""
 
     node: int
@@ -21,7 +20,7 @@ class Piece:
     # Whether it is there only as the turn that asked for another.
     only_asks: bool = False
     # The other nodes of its set, under the words that introduce them.
-    related: dict[str, list[int]] = field(default_factory=dict)
+    related: dict[str, list[int]] = {}
 
 
 class EvidenceSets:
@@ -32,6 +31,8 @@ class EvidenceSets:
 
     def of(self, node: int) -> list[Piece]:
         """Return the node's set, itself first; or nothing if its provenance is incomplete."""
+        if (first := self._piece(node)) is None or not any(first.related.values()):
+            return [] if first is None else [first]
         found: dict[int, Piece] = {}
         waiting = [node]
         while waiting:

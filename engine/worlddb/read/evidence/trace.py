@@ -1,19 +1,22 @@
 """Says how a recall came to its result, in plain values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from worlddb.index.arrays import Array
 from worlddb.read.rank.candidates import Pool
 from worlddb.read.select.selection import Reading
+from worlddb.results import Node
 
 _SHOWN_BY_LANE = 10
 
 
 class Trace:
+    """Its entries name nodes by number until `finish`, so that their ids are read in one batch."""
+
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._ids: dict[int, str] = {}
+        self._entries: list[dict[str, Any]] = []
         self.parts: dict[str, Any] = {
             "tx": reading.known.tx,
             "lanes": {},
@@ -29,12 +32,21 @@ class Trace:
             self.parts["lanes"][lane] = self.scored(pool.layout.nodes[best], scores[best])
 
     def note(self, part: str, nodes: Iterable[int], reason: str) -> None:
-        self.parts[part] += [{"id": self._id(node), "reason": reason} for node in nodes]
+        entries = [{"id": node, "reason": reason} for node in nodes]
+        self._entries += entries
+        self.parts[part] += entries
 
     def scored(self, nodes: Array, scores: Array) -> list[dict[str, Any]]:
-        return [{"id": self._id(n), "score": score} for n, score in zip(nodes.tolist(), scores.tolist(), strict=True)]
+        entries = [{"id": node, "score": score} for node, score in zip(nodes.tolist(), scores.tolist(), strict=True)]
+        self._entries += entries
+        return entries
 
-    def _id(self, node: int) -> str:
-        if node not in self._ids:
-            self._ids[node] = self._reading.snapshot.ledger.node(node).entry.id.hex()
-        return self._ids[node]
+    def finish(self, loaded: Mapping[int, Node]) -> dict[str, Any]:
+        """The nodes that are `loaded` already are not read again."""
+        ids = {number: node.id for number, node in loaded.items()}
+        rest = list({entry["id"] for entry in self._entries} - ids.keys())
+        for number, stored in zip(rest, self._reading.snapshot.ledger.nodes(rest), strict=True):
+            ids[number] = stored.entry.id.hex()
+        for entry in self._entries:
+            entry["id"] = ids[entry["id"]]
+        return self.parts

@@ -73,6 +73,11 @@ class Authority:
     def _summaries(self) -> BitMap:
         return self.reading.view.tagged(Tag.SUMMARY.of(0))
 
+    @cached_property
+    def facts(self) -> BitMap:
+        """All the store's, whatever their world."""
+        return self.reading.view.tagged(Tag.KIND.of(Kind.FACT))
+
     def timeline_parts(self, subject: Identity) -> BitMap:
         """The subject's stored timelines in the scope, whatever their predicate."""
         view = self.reading.view
@@ -104,7 +109,7 @@ class Authority:
 
     def timeline_of(self, node: int) -> Timeline | None:
         """None unless the node is a fact."""
-        if node not in self.reading.view.tagged(Tag.KIND.of(Kind.FACT)):
+        if node not in self.facts:
             return None
         entry = self._ledger.node(node).entry
         return self.timeline_with(entry.timeline) if isinstance(entry, FactEntry) else None
@@ -230,7 +235,7 @@ class Authority:
     def has_lapsed(self, one: int, other: int) -> bool:
         """Whether the edge only said what followed from merges and definitions that have changed since."""
         reading, pair = self.reading, (one, other)
-        if not BitMap(pair) <= reading.view.tagged(Tag.KIND.of(Kind.FACT)) or clash(*map(self.claim, pair)):
+        if not BitMap(pair) <= self.facts or clash(*map(self.claim, pair)):
             return False
         tx = max(reading.graph.linked_at(a, Link.CONTRADICTS, b) for a, b in (pair, pair[::-1]))
         then = Authority(Reading(reading.snapshot, Filter(reading.filter.world, known_at=tx)))
@@ -281,7 +286,7 @@ class Authority:
         if not nodes or not nodes <= reading.scope.members or nodes.intersect(withdrawn.hidden):
             return None
         lives = []
-        for fact in nodes & reading.view.tagged(Tag.KIND.of(Kind.FACT)):
+        for fact in nodes & self.facts:
             if (timeline := self.timeline_of(fact)) is None or fact not in self.held(timeline):
                 return None
             lives.append(self._life_of(timeline))
