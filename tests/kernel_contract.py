@@ -1,9 +1,10 @@
-"""The cases that every back end must pass. They need only NumPy, so that tools/gpu_check.py can run them too."""
+"""The cases that every back end must pass. They need no pytest, so that tools/gpu_check.py can run them too."""
 
 import numpy as np
 
 from vector_sets import noise, ordinals, random_store, spans_of, unit
-from worlddb_kernels import Scope, Table, load_kernels
+from worlddb_kernels import Table, load_kernels
+from worlddb_kernels.scopes import FixedScope
 
 CASES = []
 
@@ -17,12 +18,13 @@ def table_of(vectors, spans=None):
     return Table(vectors, spans_of(np.ones(len(vectors))) if spans is None else spans, object())
 
 
-def check_search(kernels, table, scopes, queries, k):
+def check_search(kernels, table, scopes, queries, k, lineages=None):
     """Against float64, and then bit for bit against the back end's own scan."""
-    found = kernels.nearest_many(table, [Scope(ordinals(nodes)) for nodes in scopes], queries, k)
-    assert len(found) == len(scopes)
+    own = list(map(FixedScope, map(ordinals, scopes), lineages or [None] * len(scopes)))
+    nearest, wide = kernels.nearest_many(table, own, queries, k), table.vectors.astype(np.float64)
+    found = list(map(nearest.row, range(len(nearest.counts))))
     for (nodes, scores), scope, query in zip(found, map(ordinals, scopes), queries, strict=True):
-        wide = table.vectors.astype(np.float64)
+        scope = scope[scope < len(table.spans)]
         rows = np.append(wide @ query / np.maximum(np.linalg.norm(wide, axis=1), 1e-30), -np.inf)
         best = np.where(table.spans[:, 1] > 0, np.maximum.reduceat(rows, table.spans[:, 0]), -np.inf)
         expected = np.sort(best[scope][np.isfinite(best[scope])])[::-1][:k]
@@ -47,7 +49,8 @@ def empty_scopes_and_batches(kernels):
     table, queries = table_of(noise(random, 9, 8), spans_of([4, 0, 5])), noise(random, 3, 8)
     assert [len(nodes) for nodes, _ in check_search(kernels, table, [[], [1], [0, 1, 2]], queries, 5)] == [0, 0, 2]
     check_search(kernels, table, [[0, 2]] * 3, queries, 0)
-    assert kernels.nearest_many(table, [], queries[:0], 5) == []
+    assert check_search(kernels, table, [], queries[:0], 5) == []
+    check_search(kernels, table, [[], [1], [7]], queries, 5)
 
 
 @case
@@ -134,10 +137,25 @@ def a_segment_of_a_million(kernels):
 @case
 def a_table_that_grows(kernels):
     random = np.random.default_rng(7)
-    whole, first = table_of(noise(random, 3000, 40)), Scope(ordinals(range(500)))
+    whole, first = table_of(noise(random, 3000, 40)), FixedScope(ordinals(range(500)))
     # An earlier length may come again, from a read that began before the table grew.
     for count in (500, 600, 3000, 700):
         table = whole._replace(vectors=whole.vectors[:count], spans=whole.spans[:count])
         check_search(kernels, table, [range(count), [count - 1]], whole.vectors[[count - 2, 0]], 4)
-        ((nodes, _),) = kernels.nearest_many(table, [first], whole.vectors[499:500], 1)
-        assert nodes.tolist() == [499]
+        assert kernels.nearest_many(table, [first], whole.vectors[499:500], 1).nodes.tolist() == [[499]]
+
+
+@case
+def scopes_that_grow_ahead_of_their_table_and_behind_it(kernels):
+    random = np.random.default_rng(9)
+    spans = spans_of(random.choice([1, 0, 3], 4000, p=[0.97, 0.02, 0.01]))
+    whole = table_of(noise(random, spans[-1].sum(), 10), spans)
+    lineages = [np.flatnonzero(random.random(4000) < share) for share in (1, 0.6, 0.1, 0.01)] + [np.arange(3000, 4000)]
+    for saved in (1, 300, 310, 330, 1500, 1200, 1510, 3100, 3200, 4000, 2000):
+        table = whole._replace(vectors=whole.vectors[: spans[saved - 1].sum()], spans=spans[:saved])
+        ends = saved + random.integers(-200, 50, 2 * len(lineages))
+        scopes = [nodes[nodes < end] for nodes, end in zip(2 * lineages, ends, strict=True)]
+        # Each query is nearest a row at the very end of its scope, or just beyond.
+        queries = whole.vectors[spans[(ends + random.integers(-3, 3, len(ends))).clip(0, 3900), 0]]
+        for part in (slice(None), slice(1, 2), slice(5, 6)):
+            check_search(kernels, table, scopes[part], queries[part], 3, (2 * list("abcde"))[part])

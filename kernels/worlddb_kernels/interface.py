@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
+
 from worlddb_kernels import checks
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.metrics import Metric
-from worlddb_kernels.records import Matches, Packed, Postings
+from worlddb_kernels.records import Matches, Nearest, Packed, Postings
 from worlddb_kernels.scopes import Scope, Table
 
 
@@ -25,17 +27,20 @@ class Kernels(Protocol):
     def top_k(self, scores: Floats, k: int) -> Integers:
         """Return the positions of the `k` best scores, best first, ties to the lower. -inf and NaN are left out."""
 
-    def nearest_many(
-        self, table: Table, scopes: Sequence[Scope], queries: Floats, k: int
-    ) -> list[tuple[Ordinals, Floats]]:
-        """Return for each unit query the `k` best nodes of its own scope, and their cosines, just as found here."""
+    def nearest_many(self, table: Table, scopes: Sequence[Scope], queries: Floats, k: int) -> Nearest:
+        """Return for each unit query the `k` best nodes of its own scope, and their cosines, just as found here.
+
+        Nodes beyond the table are left out.
+        """
         checks.check_batch(table, scopes, queries, k)
         found = []
         for scope, query in zip(scopes, queries, strict=True):
-            scores = self.scan(table.vectors, table.spans, scope.nodes, query, "cosine")
+            nodes = np.frombuffer(scope.bitmap.to_array(), np.uint32)
+            nodes = nodes[nodes < len(table.spans)]
+            scores = self.scan(table.vectors, table.spans, nodes, query, "cosine")
             best = self.top_k(scores, k)
-            found.append((scope.nodes[best], scores[best]))
-        return found
+            found.append((nodes[best], scores[best]))
+        return Nearest.of(found, k)
 
     def encode(self, codebook: Codebook, rows: Rows) -> Bytes:
         """As `Codebook.encode`, but for rounding."""

@@ -1,9 +1,11 @@
-"""A store's vectors, and a set of nodes as the rows that they own there."""
+"""A store's vectors, and the sets of nodes that queries may see there."""
 
+import array
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from pyroaring import BitMap
 
 from worlddb_kernels.arrays import Integers, Ordinals, Rows
 
@@ -11,37 +13,32 @@ SPAN_OUTSIDE = "A node lies outside spans, or its rows lie outside vectors."
 
 
 class Table(NamedTuple):
-    """Tables of one `name` differ only in how many rows and spans they have, so a device is sent each row once."""
+    """The spans lie end to end. Tables of one `name` differ only in their length, so a device is sent each row once."""
 
     vectors: Rows
     spans: Ordinals
     name: Hashable
 
 
-class Scope:
-    """Sorted, unique nodes, whose rows rise with them. Keep one for as long as it holds: a device then keeps it too."""
+class Scope(Protocol):
+    """A set of nodes that never changes. Of two with one `lineage`, the smaller is the start of the larger."""
 
-    def __init__(self, nodes: Ordinals) -> None:
-        self.nodes = nodes
-        self._known: tuple[object, Ordinals, Ordinals] | None = None
+    @property
+    def bitmap(self) -> BitMap: ...
 
-    def rows(self, table: Table) -> Ordinals:
-        """The same array each time, for a table of one name."""
-        return self._rows_and_owners(table)[0]
+    @property
+    def size(self) -> int: ...
 
-    def owners(self, table: Table, rows: Ordinals) -> Ordinals:
-        """Return the nodes that own some of the scope's sorted rows. No other row can bring a node in."""
-        own, owners = self._rows_and_owners(table)
-        nodes = owners.take(own.searchsorted(rows), mode="clip")
-        distinct: Ordinals = nodes[np.append(True, nodes[1:] != nodes[:-1])[: len(nodes)]]
-        return distinct
+    @property
+    def lineage(self) -> Hashable: ...
 
-    def _rows_and_owners(self, table: Table) -> tuple[Ordinals, Ordinals]:
-        if (known := self._known) is None or known[0] != table.name:
-            rows, counts = rows_of(table.spans, self.nodes, len(table.vectors))
-            owners = self.nodes if (counts == 1).all() else self.nodes.repeat(counts)
-            known = self._known = table.name, rows.astype(np.uint32), owners
-        return known[1:]
+
+class FixedScope:
+    """A scope of these nodes, with a lineage of its own unless it is given one."""
+
+    def __init__(self, nodes: Ordinals, lineage: Hashable = None) -> None:
+        self.bitmap = BitMap(array.array("I", nodes.tobytes()))
+        self.size, self.lineage = len(self.bitmap), object() if lineage is None else lineage
 
 
 def rows_of(spans: Ordinals, nodes: Ordinals, row_count: int) -> tuple[Integers, Integers]:

@@ -1,60 +1,103 @@
 """Stands in for CuPy, so that the real host code drives the real kernels, built for the CPU with threads.h.
 
-It has only what the host code uses. New memory holds rubbish, and ends at a page that cannot be read.
+It has only what the host code uses. New memory holds rubbish, and ends at a page that cannot be read. A pool keeps the
+blocks that are freed. A stream does nothing until it is waited for, so a missing wait reads stale memory every time.
 """
 
 import ctypes
+import math
 import mmap
 import re
 import subprocess
 import tempfile
+import threading
+import time
 import weakref
-from contextlib import nullcontext
-from functools import cache
+from collections import defaultdict, deque
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
-# Tests read and set these.
-device = SimpleNamespace(total_bytes=1 << 30, used_bytes=0, peak_bytes=0, sent_bytes=0, launches=[])
+# Tests read and set these. `launches` are in the order that they were queued, and `busy_s` is the CPU time of the work
+# that a card would do. While `is_idle`, kernels do not run.
+device = SimpleNamespace(
+    total_bytes=1 << 30, used_bytes=0, peak_bytes=0, sent_bytes=0, allocations=0, launches=[], busy_s=0.0, is_idle=False
+)
+
+_TO_DEVICE, _TO_HOST, _WITHIN = 1, 2, 3
+_ALIGNMENT, _SHARED_BYTES_DEFAULT, _SHARED_BYTES_MAX = 16, 48 << 10, 99 << 10
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_pinned, _streams, _working = weakref.WeakValueDictionary(), weakref.WeakValueDictionary(), threading.RLock()
 
 
-class Pointer:
-    def __init__(self, ptr):
-        self.ptr = ptr
+class Stream:
+    def __init__(self, *, non_blocking):
+        self.ptr, self._queue, self._is_lazy = id(self), deque(), non_blocking
+        _streams[self.ptr] = self
 
-    def copy_from_device_async(self, source, size):
-        ctypes.memmove(self.ptr, source.ptr, size)
+    def __enter__(self):
+        _thread.streams.append(self)
+
+    def __exit__(self, *_):
+        _thread.streams.pop()
+
+    def add(self, work):
+        self._queue.append(work)
+        if not self._is_lazy:
+            self.synchronize()
+
+    def synchronize(self):
+        with _working:
+            if self._queue:
+                start = time.thread_time()
+                while self._queue:
+                    self._queue.popleft()()
+                device.busy_s += time.thread_time() - start
+
+
+_default_stream = Stream(non_blocking=False)
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.streams, self.allocate = [_default_stream], _allocate
 
 
 class ndarray:
-    def __init__(self, array):
-        self._array, self.shape, self.nbytes = array, array.shape, array.nbytes
-        self.data = Pointer(array.ctypes.data)
+    def __init__(self, array, base=None):
+        self._array, self._base, self.shape, self.nbytes = array, base, array.shape, array.nbytes
+        self.data = SimpleNamespace(ptr=array.ctypes.data)
 
     def __len__(self):
         return len(self._array)
 
     def __getitem__(self, rows):
         assert isinstance(rows, slice) and rows.step is None
-        return ndarray(self._array[rows])
+        return ndarray(self._array[rows], self)
 
     def get(self):
+        _thread.streams[-1].synchronize()
         return self._array.copy()
-
-    def set(self, array):
-        assert (array.shape, array.dtype) == (self.shape, self._array.dtype)
-        device.sent_bytes += array.nbytes
-        self._array[...] = array
 
 
 def empty(shape, dtype):
-    count = int(np.prod(shape))
-    size = count * np.dtype(dtype).itemsize
+    size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+    device.allocations += 1
+    memory = _thread.allocate(-(-size // _ALIGNMENT) * _ALIGNMENT)
+    return ndarray(memory.block[:size].view(dtype).reshape(shape), memory)
+
+
+class _Memory:
+    def __init__(self, block):
+        self.block = block
+
+
+def _allocate(size):
     if device.used_bytes + size > device.total_bytes:
         raise MemoryError(f"Out of memory allocating {size:,} bytes")
     end = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -64,7 +107,7 @@ def empty(shape, dtype):
     assert _protect(whole.ctypes.data + end, mmap.PAGESIZE, 0) == 0
     _count(size)
     weakref.finalize(memory, _count, -size)
-    return ndarray(np.frombuffer(memory, dtype, count, end - size).reshape(shape))
+    return _Memory(whole[end - size : end])
 
 
 def _count(size):
@@ -72,30 +115,90 @@ def _count(size):
     device.peak_bytes = max(device.peak_bytes, device.used_bytes)
 
 
+class MemoryPool:
+    def __init__(self):
+        self._free, self._total_bytes, self._limit = defaultdict(list), 0, math.inf
+
+    def set_limit(self, *, size):
+        self._limit = size
+
+    def malloc(self, size):
+        with _working:
+            if free := self._free[_thread.streams[-1].ptr, size]:
+                memory = _Memory(free.pop())
+            elif self._total_bytes + size > self._limit:
+                raise MemoryError(f"Out of memory allocating {size:,} bytes (limit set to {self._limit:,} bytes)")
+            else:
+                memory = _allocate(size)
+                self._total_bytes += size
+            weakref.finalize(memory, free.append, memory.block)
+            return memory
+
+    def free_all_blocks(self):
+        with _working:
+            for free in self._free.values():
+                while free:
+                    self._total_bytes -= len(free.pop())
+
+
+@contextmanager
+def _using_allocator(allocate):
+    earlier, _thread.allocate = _thread.allocate, allocate
+    try:
+        yield
+    finally:
+        _thread.allocate = earlier
+
+
+def _allocate_pinned(size):
+    device.allocations += 1
+    memory = np.full(size, 0x7F, np.uint8)
+    _pinned[memory.ctypes.data] = memory
+    return memory
+
+
+def _copy(target, source, size, kind, stream):
+    if kind == _TO_DEVICE:
+        device.sent_bytes += size
+        if not any(start <= source < start + len(memory) for start, memory in list(_pinned.items())):
+            # As CUDA does, for memory that may be paged out.
+            source = ctypes.string_at(source, size)
+    _streams[stream].add(partial(ctypes.memmove, target, source, size))
+
+
 class RawModule:
     def __init__(self, *, code, options):
         self._code = code
 
     def get_function(self, name):
-        launch = getattr(_build(self._code), f"launch_{name}")
-        launch.restype = ctypes.c_bool
+        return _Kernel(name, getattr(_build(self._code), f"launch_{name}"))
 
-        def call(grid, block, arguments):
-            assert all(isinstance(each, ndarray | np.uint32 | np.float32) for each in arguments)
-            assert min(grid) > 0 and (*grid, 1)[1] < 65_536
-            values = [np.array(np.uint64(a.data.ptr) if isinstance(a, ndarray) else a) for a in arguments]
-            shape = np.array([*(*grid, 1)[:2], *block], np.uint32)
-            addresses = np.array([value.ctypes.data for value in values], np.uint64)
-            sizes = np.array([*(value.nbytes for value in values), *[0] * 16], np.uint64)
-            device.launches.append(name)
-            assert launch(shape.ctypes, addresses.ctypes, sizes.ctypes), f"The arguments do not fit {name}."
 
-        return call
+class _Kernel:
+    def __init__(self, name, launch):
+        self._name, self._launch, launch.restype = name, launch, ctypes.c_bool
+        self.max_dynamic_shared_size_bytes = _SHARED_BYTES_DEFAULT
+
+    def __call__(self, grid, block, arguments, *, shared_mem):
+        assert min(grid) > 0 and (*grid, 1)[1] < 65_536
+        assert shared_mem <= self.max_dynamic_shared_size_bytes <= _SHARED_BYTES_MAX
+        device.launches.append(self._name)
+        if not device.is_idle:
+            values = [np.uint64(each.data.ptr) if type(each) is ndarray else each for each in arguments]
+            _thread.streams[-1].add(partial(self._run, (*(*grid, 1)[:2], *block, shared_mem), values))
+
+    def _run(self, shape, arguments):
+        assert all(type(each) is int for each in shape)
+        assert all(isinstance(each, np.uint64 | np.uint32 | np.float32) for each in arguments)
+        shape, values = np.array(shape, np.uint32), list(map(np.array, arguments))
+        addresses = np.array([value.ctypes.data for value in values], np.uint64)
+        sizes = np.array([*(value.nbytes for value in values), *[0] * 16], np.uint64)
+        assert self._launch(shape.ctypes, addresses.ctypes, sizes.ctypes), f"The arguments do not fit {self._name}."
 
 
 @cache
 def _build(code):
-    names = re.findall(r"__global__ void (?:__launch_bounds__\(\w+\) )?(\w+)", code)
+    names = re.findall(r"__global__ void (?:__launch_bounds__\([^)]+\) )?(\w+)", code)
     launchers = "".join(
         f'extern "C" bool launch_{name}(unsigned* a, void** b, size_t* c) {{ return shim::launch({name}, a, b, c); }}\n'
         for name in names
@@ -111,13 +214,21 @@ def _build(code):
         return ctypes.PyDLL(library)
 
 
+_thread = _Thread()
+
 cuda = SimpleNamespace(
     runtime=SimpleNamespace(
-        getDeviceProperties=lambda number: {"name": b"the CPU shim", "major": 8},
+        getDeviceProperties=lambda number: {"name": b"the CPU shim", "major": 8, "multiProcessorCount": 2},
         memGetInfo=lambda: (device.total_bytes - device.used_bytes, device.total_bytes),
+        memcpyAsync=_copy,
+        memcpyHostToDevice=_TO_DEVICE,
+        memcpyDeviceToHost=_TO_HOST,
+        memcpyDeviceToDevice=_WITHIN,
     ),
     Device=nullcontext,
-    MemoryPool=lambda: SimpleNamespace(malloc=None, free_all_blocks=lambda: None),
-    using_allocator=nullcontext,
-    get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
+    MemoryPool=MemoryPool,
+    Stream=Stream,
+    alloc_pinned_memory=_allocate_pinned,
+    using_allocator=_using_allocator,
+    get_current_stream=lambda: _thread.streams[-1],
 )

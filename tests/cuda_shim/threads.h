@@ -9,17 +9,19 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <ucontext.h>
 #include <utility>
+#include <vector>
 
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 
-using std::min;
+using std::max, std::min;
 
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct Index { unsigned x, y; };
@@ -29,7 +31,8 @@ namespace shim {
 
 constexpr unsigned THREADS_MAX = 256, STACK_BYTES = 1 << 16;
 struct Barrier { unsigned waiting, round; };
-struct Offer { float values[12]; };
+union Offer { float values[12]; unsigned long long word; };
+struct Copy { uint4* target; const uint4* source; };
 
 static jmp_buf host, fibers[THREADS_MAX];
 static bool is_made[THREADS_MAX], is_done[THREADS_MAX];
@@ -38,6 +41,11 @@ static Barrier block, warps[THREADS_MAX / 32];
 // Two sets, since a lane may make its next offer while another still reads its last.
 static Offer offers[2][THREADS_MAX];
 static std::function<void()> kernel;
+static std::vector<uint4> shared_memory;
+// For each thread: the copies that it has started since its last group, and the groups that it has not waited for.
+static std::vector<Copy> started[THREADS_MAX];
+static std::deque<std::vector<Copy>> groups[THREADS_MAX];
+constexpr uint4 RUBBISH = {0x7bff7bff, 0x7bff7bff, 0x7bff7bff, 0x7bff7bff};
 
 [[noreturn]] static void fail(const char* message) {
     fprintf(stderr, "CUDA shim: %s\n", message);
@@ -96,6 +104,7 @@ static const Offer* exchange(const Offer& own) {
 [[gnu::noinline]] static void run_block() {
     running = blockDim.x;
     std::fill_n(is_done, THREADS_MAX, false);
+    for (auto& own : groups) own.clear();
     if (!_setjmp(host)) resume(0);
 }
 
@@ -104,12 +113,14 @@ bool call(void (*function)(Types...), const unsigned* shape, void** values, cons
     if (!((sizes[Places] == sizeof(Types)) && ...) || sizes[sizeof...(Types)] || shape[2] > THREADS_MAX) return false;
     kernel = [=] { function(*static_cast<Types*>(values[Places])...); };
     gridDim = {shape[0], shape[1]}, blockDim = {shape[2], 1};
+    shared_memory.assign(shape[3] / sizeof(uint4), RUBBISH);
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
         for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) run_block();
     return true;
 }
 
-// `shape` is the grid's two sizes and the block's. `sizes` ends with 0. Returns false if the arguments do not fit.
+// `shape` is the grid's two sizes, the block's, and its bytes of shared memory. `sizes` ends with 0.
+// Returns false if the arguments do not fit.
 template <class... Types>
 bool launch(void (*function)(Types...), const unsigned* shape, void** values, const size_t* sizes) {
     return call(function, shape, values, sizes, std::index_sequence_for<Types...>());
@@ -123,9 +134,23 @@ inline float __shfl_xor_sync(unsigned, float value, unsigned step) {
     return shim::exchange({{value}})[(threadIdx.x % 32) ^ step].values[0];
 }
 
-inline bool __any_sync(unsigned, bool is_true) {
-    const shim::Offer* lanes = shim::exchange({{float(is_true)}});
-    return std::any_of(lanes, lanes + 32, [](const shim::Offer& lane) { return lane.values[0] != 0; });
+inline unsigned long long __shfl_sync(unsigned, unsigned long long word, unsigned lane) {
+    shim::Offer own;
+    own.word = word;
+    return shim::exchange(own)[lane].word;
+}
+
+inline unsigned long long __shfl_xor_sync(unsigned lanes, unsigned long long word, unsigned step) {
+    return __shfl_sync(lanes, word, (threadIdx.x % 32) ^ step);
+}
+
+inline bool __syncthreads_or(bool is_true) {
+    static bool votes[shim::THREADS_MAX];
+    votes[threadIdx.x] = is_true;
+    __syncthreads();
+    const bool is_any = std::count(votes, votes + blockDim.x, true);
+    __syncthreads();
+    return is_any;
 }
 
 inline unsigned atomicAdd(unsigned* target, unsigned value) { return std::exchange(*target, *target + value); }
@@ -133,6 +158,24 @@ inline unsigned atomicAdd(unsigned* target, unsigned value) { return std::exchan
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
 // What hardware.cuh has in PTX, after the PTX manual's account of each instruction.
+
+inline uint4* shared_pieces() { return shim::shared_memory.data(); }
+
+// The target is spoilt at once, and filled as late as may be, so a read on either side of the copy goes wrong.
+inline void start_copy(uint4* target, const uint4* source) {
+    if (size_t(target - shared_pieces()) >= shim::shared_memory.size()) shim::fail("a copy leaves shared memory");
+    if (uintptr_t(source) % sizeof(uint4)) shim::fail("a copy is not aligned");
+    *target = shim::RUBBISH;
+    shim::started[threadIdx.x].push_back({target, source});
+}
+
+inline void end_copy_group() { shim::groups[threadIdx.x].push_back(std::exchange(shim::started[threadIdx.x], {})); }
+
+template <int PENDING>
+void await_copy_groups() {
+    for (auto& own = shim::groups[threadIdx.x]; own.size() > PENDING; own.pop_front())
+        for (const shim::Copy& copy : own.front()) *copy.target = *copy.source;
+}
 
 inline unsigned narrow_pair(float first, float second) {
     return __builtin_bit_cast(uint16_t, _Float16(first)) | unsigned(__builtin_bit_cast(uint16_t, _Float16(second))) << 16;

@@ -53,7 +53,7 @@ def test_a_batch_is_the_cpus_and_takes_few_launches(gpu, store):
         gpu.launches.clear()
         found = db.search_many(SEARCHES)
         assert found == on_cpu(store) and found[0][0].text == "unsaved"
-        assert 0 < sum(name.startswith(("best_of", "score_listed")) for name in gpu.launches) <= 6
+        assert 0 < sum(name == "scan" for name in gpu.launches) <= 6
         assert in_threads(3, lambda _: db.search_many(SEARCHES[:4])) == [found[:4]] * 3
 
 
@@ -89,7 +89,7 @@ def test_auto_takes_the_gpu_only_for_a_batch_that_is_worth_it(gpu, store, monkey
         db.world("").search(vector=QUERIES[0])
         assert not gpu.launches
         db.world("").search_many(vectors=QUERIES)
-        assert gpu.launches.count("best_of_tiles_64") == 2  # One is the known answer.
+        assert gpu.launches.count("best_of_tiles") == 2  # One is the known answer.
 
 
 def test_a_small_budget_changes_no_result(gpu, store):

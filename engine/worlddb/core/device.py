@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from worlddb_kernels import Kernels, load_kernels
 from worlddb_kernels.ann_gpu import has_gpu, is_gpu_build
-from worlddb_kernels.arrays import Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
 from worlddb_ledger import Unavailable
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Device:
             return False
         if (gpu := self.gpu()) is None:
             return False
-        streamed = table_rows - gpu.residence.rows_that_fit(dimensions)
+        streamed = table_rows - gpu.rows_that_fit(dimensions)
         return self.choice == "cuda" or searched_rows >= _SENDING_COST * streamed
 
     def for_faiss(self) -> bool:
@@ -74,6 +74,15 @@ class Device:
             _log.warning("FAISS uses the CPU, since the GPU did not pass CuPy's check: %s", self.problem)
         return False
 
+    def nearest_centres(self, rows: Rows, centres: Floats) -> Ordinals | None:
+        """Return the centre with the highest dot product for each row, or None if the CPU should find them.
+
+        The products are in half precision, so of two centres that are all but tied, either may win.
+        """
+        if self.choice == "auto" and len(rows) * centres.size < 64 * _WORTH_FLOATS:
+            return None
+        return self.run(lambda gpu: gpu.nearest_centres(rows, centres))
+
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
     ) -> Floats:
@@ -85,7 +94,7 @@ class Device:
         pooled = self.run(job) if self.choice == "cuda" else None
         return job(self.cpu) if pooled is None else pooled
 
-    def run(self, job: Callable[[Kernels], T]) -> T | None:
+    def run(self, job: Callable[["CudaKernels"], T]) -> T | None:
         """Return None if the GPU did not do the job, which must then be done on the CPU."""
         if (gpu := self.gpu()) is None:
             return None

@@ -1,81 +1,114 @@
-"""Searches batches and pools on a GPU. The other kernels are numba's."""
+"""Searches batches, assigns rows to centres and pools on a GPU. The other kernels are numba's."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from worlddb_kernels import checks
-from worlddb_kernels.arrays import Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
 from worlddb_kernels.compiled.backend import NumbaKernels
+from worlddb_kernels.compiled.proposals import UNSURE, rescore_proposals
+from worlddb_kernels.cuda.budget import Budget
+from worlddb_kernels.cuda.centres import nearest_centres
+from worlddb_kernels.cuda.channel import Channel, Download, Keys
 from worlddb_kernels.cuda.launching import Gpu
-from worlddb_kernels.cuda.residence import Budget, Residence
-from worlddb_kernels.cuda.searching import DEPTH_MAX, Keys, SlabSearch, split_keys
+from worlddb_kernels.cuda.masks import LISTED, PLACE, Masks
+from worlddb_kernels.cuda.residence import Residence, half_bytes
+from worlddb_kernels.cuda.searching import DEPTH_MAX, QUERY, Search
 from worlddb_kernels.cuda.segments import Segments
+from worlddb_kernels.records import Nearest
 from worlddb_kernels.scopes import Scope, Table
 
-# The most that rounding two unit vectors to half precision can move their dot product, and some for the sums.
-_HALF_ERROR = 2**-10 + 1e-4
+
+class _Proposed(NamedTuple):
+    """A pass's keys, with what is needed to read them."""
+
+    keys: Keys
+    asked: Ordinals
+    words: Ordinals
+    owners: Ordinals
 
 
 class CudaKernels(NumbaKernels):
-    """Threads take turns on the device. Running out of its memory raises `MemoryError`, and spoils nothing."""
+    """Threads take turns to queue their work. Running out of memory raises `MemoryError`, and spoils nothing."""
 
     def __init__(self, budget_bytes: int | None = None) -> None:
         """The budget defaults to half of the memory that is free now, since a model usually shares the device."""
-        self.gpu, self._turn = Gpu(), threading.Lock()
+        self.gpu, self._turn, self._sparing = Gpu(), threading.Lock(), threading.Lock()
         with self.gpu.current():
             self.budget_bytes = budget_bytes or self.gpu.free_bytes() // 2
-        self.residence = Residence(self.gpu, Budget.of(self.budget_bytes))
+            self._channels = Channel(self.gpu), Channel(self.gpu)
+            self._begin(None)
 
     def release(self) -> None:
         """Give all of the device's memory back."""
         with self._turn, self.gpu.current():
-            self.residence.clear()
+            self._begin(None)
 
     def shrink(self, least_bytes: int) -> None:
         """Give all memory back, and take half as much from now on."""
         with self._turn, self.gpu.current():
-            self.residence.clear()
             self.budget_bytes = max(self.budget_bytes // 2, least_bytes)
-            self.residence.budget = Budget.of(self.budget_bytes)
+            self._begin(None)
 
-    def nearest_many(
-        self, table: Table, scopes: Sequence[Scope], queries: Floats, k: int
-    ) -> list[tuple[Ordinals, Floats]]:
+    def rows_that_fit(self, dimensions: int) -> int:
+        return self.budget.rows_bytes // half_bytes(dimensions)
+
+    def rows_held(self, name: Hashable) -> int:
+        return self._residence.count if name == self._name else 0
+
+    def nearest_many(self, table: Table, scopes: Sequence[Scope], queries: Floats, k: int) -> Nearest:
         """The device proposes rows. They are scored again in float32, until no other row could be among the best."""
         checks.check_batch(table, scopes, queries, k)
-        rows = [scope.rows(table) for scope in scopes]
-        found: dict[int, tuple[Ordinals, Floats]] = {}
-        for depth in (2 * k + 22, DEPTH_MAX):
-            waiting = [each for each in range(len(scopes)) if each not in found and len(rows[each])]
-            if not waiting or not 0 < k < depth <= DEPTH_MAX:
-                continue
-            proposed = self.propose(table, [rows[each] for each in waiting], queries[waiting], depth)
-            for each, keys, (best, rough) in zip(
-                waiting, proposed, zip(*split_keys(proposed), strict=True), strict=True
-            ):
-                nodes = scopes[each].owners(table, np.sort(best[keys > 0]))
-                scores = self.scan(table.vectors, table.spans, nodes, queries[each], "cosine")
-                order = self.top_k(scores, k)
-                if len(rows[each]) <= depth or (len(order) == k and scores[order[-1]] > rough[-1] + _HALF_ERROR):
-                    found[each] = nodes[order], scores[order]
-        # Left are empty scopes, a large k, and more than a thousand rows that half precision cannot tell apart.
-        left = [each for each in range(len(scopes)) if each not in found]
-        found.update(zip(left, super().nearest_many(table, [scopes[n] for n in left], queries[left], k), strict=True))
-        return [found[each] for each in range(len(scopes))]
+        found, left, vectors = Nearest.room(len(scopes), k), np.arange(len(scopes)), table.vectors.view(np.uint8)
+        found.counts.fill(UNSURE)
 
-    def propose(self, table: Table, scopes: list[Ordinals], queries: Floats, depth: int) -> Keys:
-        """Return the keys of each query's `depth` best rows by half precision, best first. No scope is empty."""
-        best = np.zeros((len(scopes), 0), np.uint64)
-        with self._turn, self.gpu.current():
-            wanted = [(int(rows[0]), int(rows[-1]) + 1) for rows in scopes]
-            for slab in self.residence.slabs(table.vectors, table.name, wanted):
-                keys = SlabSearch(self.gpu, self.residence, slab, depth).run(scopes, queries)
-                best = np.sort(np.hstack([best, keys]), axis=1)[:, : -depth - 1 : -1] if best.size else keys
-            # The next caller may be on another stream.
-            self.gpu.finish()
-        return best
+        def rescore(proposed: _Proposed) -> None:
+            if not rescore_proposals(*proposed, vectors, queries, *found):
+                raise RuntimeError("it proposed a row outside a query's scope")
+
+        for depth in (2 * k + 22, DEPTH_MAX) if 0 < 2 * k <= DEPTH_MAX - 22 else ():
+            self._search(table, scopes, left, queries, depth, rescore)
+            if not len(left := (found.counts == UNSURE).nonzero()[0]):
+                return found
+        # Left are a large k, a scope beyond the budget, and over a thousand rows that half precision cannot tell apart.
+        rest = super().nearest_many(table, [scopes[each] for each in left.tolist()], queries[left], k)
+        found.nodes[left], found.scores[left], found.counts[left] = rest
+        return found
+
+    def propose(self, table: Table, scopes: Sequence[Scope], queries: Floats, depth: int) -> Nearest:
+        """Return each query's best rows and their scores as the device has them, for checking the kernels."""
+        found = Nearest.room(len(scopes), depth)
+
+        def read(proposed: _Proposed) -> None:
+            for keys, asked in zip(proposed.keys, proposed.asked, strict=True):
+                query, count = asked[QUERY], np.count_nonzero(keys)
+                indexes = ~keys[:count].astype(np.uint32)
+                found.nodes[query, :count] = proposed.words[asked[PLACE] + indexes] if asked[LISTED] else indexes
+                found.scores[query], found.counts[query] = (keys >> 32).astype(np.uint32).view(np.float32) - 4, count
+
+        self._search(table, scopes, np.arange(len(scopes)), queries, depth, read)
+        return found
+
+    def nearest_centres(self, rows: Rows, centres: Floats) -> Ordinals | None:
+        """Return the centre with the highest dot product for each row, or None if the budget is too small.
+
+        The products are in half precision. So of centres that are within 0.2% of the greatest possible, any may win.
+        """
+        if rows.dtype not in (np.float16, np.float32) or centres.dtype != np.float32:
+            raise ValueError(
+                f"rows must be float16 or float32 and centres float32, not {rows.dtype} and {centres.dtype}."
+            )
+        if rows.ndim != 2 or rows.shape[1:] != centres.shape[1:] or not centres.size:
+            raise ValueError(f"Rows of shape {rows.shape} cannot be assigned to centres of shape {centres.shape}.")
+        # Searches do not wait for this, since it has a share of the budget to itself.
+        with self._sparing, self.gpu.current():
+            try:
+                return nearest_centres(self.gpu, rows, centres, 2 * self.budget.work_bytes)
+            finally:
+                self.gpu.give_back()
 
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
@@ -84,12 +117,60 @@ class CudaKernels(NumbaKernels):
         is_inside = bounds[0] >= 0 and bounds[-1] <= len(rows) and (np.diff(bounds) >= 0).all()
         if not is_inside or (rows[bounds[0] : bounds[-1]] >= len(vectors)).any():
             raise ValueError(checks.SEGMENT_OUTSIDE)
-        pooled, work_bytes = np.empty_like(contents), self.residence.budget.work_bytes
+        pooled, work_bytes = np.empty_like(contents), self.budget.work_bytes
         step = max(1, work_bytes // (16 * vectors.shape[1]))
-        with self._turn, self.gpu.current():
+        with self._sparing, self.gpu.current():
             for first in range(0, len(contents), step):
                 own = contents[first : first + step]
                 segments = Segments(self.gpu, vectors, rows, bounds[first : first + step + 1], work_bytes)
                 has_all = bool(own.any(axis=1).all())
                 pooled[first : first + step] = segments.pool(self.gpu.upload(own), temperature, has_all).get()
         return pooled
+
+    def _begin(self, name: Hashable) -> None:
+        """Drop all that is on the device, for another table."""
+        for channel in self._channels:
+            channel.clear()
+        self._name, self.budget = name, Budget.of(self.budget_bytes)
+        self._residence, self._masks = Residence(self.gpu, self.budget), Masks(self.gpu, self.budget.scopes_bytes)
+        self.gpu.give_back()
+        self.gpu.limit(self.budget_bytes)
+
+    def _search(
+        self,
+        table: Table,
+        scopes: Sequence[Scope],
+        numbers: Integers,
+        queries: Floats,
+        depth: int,
+        take: Callable[[_Proposed], None],
+    ) -> None:
+        """Have the device propose rows for the queries of these rising `numbers`, but for a scope that cannot fit."""
+        own = scopes if len(numbers) == len(scopes) else list(map(scopes.__getitem__, numbers.tolist()))
+        last: tuple[Download, Ordinals] | None = None
+        with self._turn, self.gpu.current():
+            if table.name != self._name:
+                self._begin(table.name)
+            with self._channels[0].stream:
+                self._residence.reach(table.vectors)
+                placed = self._masks.place(table, own)
+            words, owners = self._masks.words, self._masks.owners.nodes
+            search = Search(
+                self.gpu, self._residence, self._masks, self.budget.work_bytes, table.vectors, queries, depth
+            )
+            for each in () if placed is None else search.passes(placed, numbers):
+                if each.first >= each.end:
+                    take(_Proposed(np.zeros((len(each.asked), depth), np.uint64), each.asked, words, owners))
+                    continue
+                channel, _ = self._channels
+                self._channels = self._channels[::-1]
+                earlier, last = last, (search.start(channel, each), each.asked)
+                if earlier:
+                    take(_Proposed(earlier[0].wait(), earlier[1], words, owners))
+            del search
+        # The next batch can be queued meanwhile.
+        if last:
+            take(_Proposed(last[0].wait(), last[1], words, owners))
+        if placed is None and len(numbers) > 1:
+            for half in np.array_split(numbers, 2):
+                self._search(table, scopes, half, queries, depth, take)

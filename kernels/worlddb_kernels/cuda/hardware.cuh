@@ -6,8 +6,33 @@ typedef long long i64;
 
 #define EVERY_LANE 0xffffffffu
 #define LOWEST (-3.0e38f)
+#define TILE_ROWS 64
+
+// One query's scope: the rows from `first` up to `end` that are listed, or have their bit set, at `place` among the
+// scopes' words. `listed` is the length of the list, or 0 for a mask. `query` is the query's row in its batch.
+struct Asked { u32 place, listed, first, end, query; };
 
 #ifdef __CUDA_ARCH__
+
+// The shared memory that the launch asked for.
+__device__ __forceinline__ uint4* shared_pieces() {
+    extern __shared__ uint4 pieces[];
+    return pieces;
+}
+
+// Starts a copy into shared memory that takes no register. The cache fetches the next step's piece with it.
+__device__ __forceinline__ void start_copy(uint4* target, const uint4* source) {
+    const u32 address = (u32)__cvta_generic_to_shared(target);
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" : : "r"(address), "l"(source) : "memory");
+}
+
+__device__ __forceinline__ void end_copy_group() { asm volatile("cp.async.commit_group;" : : : "memory"); }
+
+// Waits for all of this thread's groups but the latest PENDING.
+template <int PENDING>
+__device__ __forceinline__ void await_copy_groups() {
+    asm volatile("cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
+}
 
 // Returns two halves in one word, the first in its lower bits.
 __device__ __forceinline__ u32 narrow_pair(float first, float second) {

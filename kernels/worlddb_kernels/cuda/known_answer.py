@@ -3,9 +3,8 @@
 import numpy as np
 
 from worlddb_kernels.cuda.backend import CudaKernels
-from worlddb_kernels.cuda.searching import split_keys
 from worlddb_kernels.numpy_backend import NumpyKernels
-from worlddb_kernels.scopes import Table
+from worlddb_kernels.scopes import FixedScope, Table
 
 _ROWS, _DIMENSIONS, _DEPTH = 700, 45, 2
 
@@ -18,12 +17,15 @@ def check_known_answer(kernels: CudaKernels) -> None:
     for count, dtype in ((3, np.float32), (20, np.float16)):
         table = Table((3 * vectors).astype(dtype), np.stack([rows, np.ones_like(rows)], axis=1), dtype)
         scopes = [rows[::50], *(rows[query % 2 :: 2] for query in range(1, count))]
-        found, scores = split_keys(kernels.propose(table, scopes, vectors[:count], _DEPTH))
+        found, scores, counts = kernels.propose(table, list(map(FixedScope, scopes)), vectors[:count], _DEPTH)
         for scope, query, own_rows, own_scores in zip(scopes, vectors, found, scores, strict=False):
             expected = np.sort(vectors[scope] @ query)[: -_DEPTH - 1 : -1]
-            is_inside = np.isin(own_rows, scope).all()
+            is_inside = (counts == _DEPTH).all() and np.isin(own_rows, scope).all()
             if not is_inside or not np.allclose([own_scores, vectors[own_rows] @ query], expected, atol=1e-3):
                 raise RuntimeError("its search of a known case differs from the CPU's")
+    nearest = kernels.nearest_centres(vectors[250:320], vectors[:320])
+    if nearest is None or (nearest != rows[250:320]).any():
+        raise RuntimeError("its choice of centres in a known case differs from the CPU's")
     pooling = vectors, rows[:100], np.array([0, 1, 100], np.int64), vectors[:2] * np.array([[1], [0]], np.float32), 0.1
     if not np.allclose(kernels.pool(*pooling), NumpyKernels().pool(*pooling), atol=1e-3):
         raise RuntimeError("its pooling of a known case differs from the CPU's")

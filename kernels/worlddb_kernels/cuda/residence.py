@@ -1,127 +1,118 @@
-"""What stays on the device between searches, within a budget: the first rows in half precision, and recent scopes."""
+"""Keeps a table's first rows on the device in half precision, and streams those that the budget has no room for."""
 
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from worlddb_kernels.arrays import Ordinals, Rows
-from worlddb_kernels.cuda.launching import Gpu, OnDevice
+from worlddb_kernels.arrays import Rows
+from worlddb_kernels.cuda.budget import Budget
+from worlddb_kernels.cuda.launching import NOWHERE, Address, Gpu, OnDevice, address_of
 
-TILE_ROWS = 256
+_SENT_BYTES_MAX = 64 << 20
 
 
 class Slab(NamedTuple):
-    """`halves` has the rows from `first` up to `end`, and may have room for more."""
+    """The rows from `first` up to `end`, as a kernel takes them."""
 
-    halves: OnDevice
+    halves: Address
     first: int
     end: int
+    width: int
 
 
-class Budget(NamedTuple):
-    """How the device's memory is shared out."""
-
-    rows_bytes: int
-    scopes_bytes: int
-    # For each of: a streamed slab, rows on their way there, one pass's scopes, and one pass's keys.
-    work_bytes: int
-
-    @classmethod
-    def of(cls, total_bytes: int) -> "Budget":
-        work_bytes = min(total_bytes // 16, 1 << 30)
-        return cls(total_bytes - total_bytes // 8 - 4 * work_bytes, total_bytes // 8, work_bytes)
+def half_bytes(dimensions: int) -> int:
+    """Of a row on the device, which is padded to a multiple of 32 dimensions."""
+    return -(-dimensions // 32) * 64
 
 
-def padded(dimensions: int) -> int:
-    return -(-dimensions // 32) * 32
+def narrow(
+    gpu: Gpu,
+    rows: Address,
+    is_half: bool,
+    shape: tuple[int, ...],
+    halves: Address,
+    asked: Address = NOWHERE,
+    length: float = 0.0,
+) -> None:
+    """Scale and convert on the device, which is many times quicker at it. With no `length`, each row gets length 1."""
+    count, dimensions = shape
+    width = half_bytes(dimensions) // 16
+    gpu.launch(
+        "narrowing:narrow", (-(-count // 8),), 256, rows, is_half, asked, count, dimensions, length, width, halves
+    )
 
 
-def narrow(gpu: Gpu, rows: Rows, halves: OnDevice) -> None:
-    """Scale and convert on the device, which is many times quicker at it."""
-    width = halves.shape[1] // 8
-    blocks, is_half = -(-len(rows) // 8), rows.dtype == np.float16
-    gpu.launch("scoring:narrow", (blocks,), 256, gpu.upload(rows), is_half, len(rows), rows.shape[1], width, halves)
+def send_rows(gpu: Gpu, rows: Rows, staging: OnDevice, halves: Address, length: float = 0.0) -> None:
+    """Narrow the host's rows, as many at a time as `staging` holds."""
+    step, row_bytes = staging.nbytes // rows[0].nbytes, half_bytes(rows.shape[1])
+    for first in range(0, len(rows), step):
+        part = np.ascontiguousarray(rows[first : first + step])
+        gpu.send(part, address_of(staging))
+        target = halves + Address(first * row_bytes)
+        narrow(gpu, address_of(staging), rows.dtype == np.float16, part.shape, target, length=length)
 
 
 class Residence:
+    """For one table. What a method sends is there by the time that it ends, so any stream may read it."""
+
     def __init__(self, gpu: Gpu, budget: Budget) -> None:
-        self._gpu, self.budget = gpu, budget
-        self.name: Hashable = None
-        self._slab: Slab | None = None
-        self._scopes: OrderedDict[Hashable, tuple[Ordinals, OnDevice]] = OrderedDict()
-        self._scopes_bytes = 0
+        self._gpu, self._budget = gpu, budget
+        self._halves: OnDevice = None
+        self._staging: OnDevice = None
+        self._streamed: OnDevice = None
+        self.count = 0
 
-    def clear(self) -> None:
-        self.name, self._slab, self._scopes_bytes = None, None, 0
-        self._scopes.clear()
-        self._gpu.give_back()
+    def reach(self, vectors: Rows) -> None:
+        """Send those of the rows that fit, and are not there yet."""
+        row_bytes = half_bytes(vectors.shape[1])
+        most = self._budget.rows_bytes // row_bytes
+        if (count := min(len(vectors), most)) <= self.count:
+            return
+        if self._halves is None or len(self._halves) < count:
+            self._enlarge(min(count + count // 4, most), most, row_bytes)
+        self._send(vectors[self.count : count], address_of(self._halves, self.count * row_bytes))
+        self._gpu.finish()
+        self.count = count
 
-    def rows_that_fit(self, dimensions: int) -> int:
-        return self.budget.rows_bytes // (2 * padded(dimensions))
+    def slabs(self, vectors: Rows, first: int, end: int) -> Iterator[Slab]:
+        """Yield the resident part of those rows, and then the rest, through one buffer."""
+        row_bytes = half_bytes(vectors.shape[1])
+        if first < min(end, self.count):
+            yield Slab(address_of(self._halves, first * row_bytes), first, min(end, self.count), row_bytes // 16)
+        if end <= self.count:
+            return
+        step = max(1, self._budget.work_bytes // row_bytes)
+        if self._streamed is None:
+            self._streamed = self._gpu.empty((step, row_bytes), np.uint8)
+        try:
+            for start in range(max(first, self.count), end, step):
+                stop = min(start + step, end)
+                self._send(vectors[start:stop], address_of(self._streamed))
+                yield Slab(address_of(self._streamed), start, stop, row_bytes // 16)
+        finally:
+            # The next to use the buffer may be on another stream.
+            self._gpu.finish_all()
 
-    def slabs(self, vectors: Rows, name: Hashable, wanted: list[tuple[int, int]]) -> Iterator[Slab]:
-        """Yield the resident rows, and then in one buffer, in turn, the slabs that overlap a `wanted` range."""
-        if name != self.name:
-            self.clear()
-            self.name = name
-        count, dimensions = vectors.shape
-        resident = min(count, self.rows_that_fit(dimensions))
-        if resident:
-            yield Slab(self._reach(vectors, resident).halves, 0, resident)
-        step, buffer = max(1, self.budget.work_bytes // (2 * padded(dimensions))), None
-        for first in range(resident, count, step):
-            end = min(first + step, count)
-            if any(low < end and first < high for low, high in wanted):
-                if buffer is None:
-                    buffer = self._gpu.empty((min(step, count - first), padded(dimensions)), np.float16)
-                self._fill(buffer, vectors[first:end])
-                yield Slab(buffer, first, end)
+    def _enlarge(self, room: int, most: int, row_bytes: int) -> None:
+        gpu = self._gpu
+        gpu.finish_all()
+        if self._halves is not None and len(self._halves) + room > most:
+            # There is no room for both, so the rows are sent again.
+            self.count, self._halves = 0, None
+        gpu.give_back()
+        larger = gpu.empty((room, row_bytes), np.uint8)
+        if self.count:
+            gpu.move(address_of(self._halves), address_of(larger), self.count * row_bytes)
+            gpu.finish()
+        self._halves = larger
+        gpu.give_back()
 
-    def scope(self, rows: Ordinals, slab: Slab, as_mask: bool) -> OnDevice:
-        """Return those of the rows that are in the slab, counted from its start: listed, or as a bit for each."""
-        key = (id(rows), slab.first, slab.end, as_mask)
-        if key in self._scopes:
-            self._scopes.move_to_end(key)
-            return self._scopes[key][1]
-        inside = rows[slice(*rows.searchsorted(np.array([slab.first, slab.end], np.uint32)))] - np.uint32(slab.first)
-        if as_mask:
-            bits = np.zeros(-(-(slab.end - slab.first) // TILE_ROWS) * TILE_ROWS, np.bool_)
-            bits[inside] = True
-        copy = self._gpu.upload(np.packbits(bits, bitorder="little").view(np.uint64) if as_mask else inside)
-        # The rows are kept beside it, so that their id cannot pass to others. They count too, which bounds them.
-        self._scopes[key] = rows, copy
-        self._scopes_bytes += _weight(rows, copy)
-        while self._scopes_bytes > self.budget.scopes_bytes:
-            self._scopes_bytes -= _weight(*self._scopes.popitem(last=False)[1])
-        return copy
-
-    def _reach(self, vectors: Rows, count: int) -> Slab:
-        slab, self._slab = self._slab, None
-        if slab is None or len(slab.halves) < count:
-            most = self.rows_that_fit(vectors.shape[1])
-            shape = (min(count + count // 4, most), padded(vectors.shape[1]))
-            if slab is not None and len(slab.halves) + shape[0] > most:
-                # There is no room for both, so the rows are sent again.
-                slab = None
-                self._gpu.give_back()
-            larger = Slab(self._gpu.empty(shape, np.float16), 0, 0 if slab is None else slab.end)
-            if slab is not None:
-                larger.halves.data.copy_from_device_async(slab.halves.data, slab.halves[: slab.end].nbytes)
-            slab = larger
+    def _send(self, rows: Rows, halves: Address) -> None:
+        size = max(min(rows.nbytes, self._budget.work_bytes, _SENT_BYTES_MAX), rows[0].nbytes)
+        if self._staging is None or self._staging.nbytes < size:
+            self._gpu.finish_all()
+            self._staging = None
             self._gpu.give_back()
-        if slab.end < count:
-            self._fill(slab.halves[slab.end :], vectors[slab.end : count])
-            slab = slab._replace(end=count)
-        self._slab = slab
-        return slab
-
-    def _fill(self, halves: OnDevice, rows: Rows) -> None:
-        step = max(1, min(self.budget.work_bytes, 64 << 20) // rows.strides[0])
-        for first in range(0, len(rows), step):
-            narrow(self._gpu, rows[first : first + step], halves[first:])
-
-
-def _weight(rows: Ordinals, copy: OnDevice) -> int:
-    return max(int(copy.nbytes), rows.nbytes // 4, 512)
+            self._staging = self._gpu.empty(size, np.uint8)
+        send_rows(self._gpu, rows, self._staging, halves)

@@ -1,96 +1,164 @@
-"""Finds each query's best rows of one slab, by their half-precision scores."""
+"""Splits a batch into passes, and has the device find each query's best rows by their half-precision scores."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from worlddb_kernels.arrays import Floats, Integers, Ordinals
-from worlddb_kernels.cuda.launching import Gpu, OnDevice
-from worlddb_kernels.cuda.residence import TILE_ROWS, Residence, Slab, narrow
+from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
+from worlddb_kernels.cuda.channel import Channel, Download
+from worlddb_kernels.cuda.launching import NOWHERE, Address, Gpu, address_of
+from worlddb_kernels.cuda.masks import END, FIRST, LISTED, ROWS, Masks
+from worlddb_kernels.cuda.residence import Residence, Slab, half_bytes, narrow
 
-# A score's bits, and then the complement of its row. 0 is no key.
-Keys = NDArray[np.uint64]
+# As in the .cu files.
+DEPTH_MAX, GROUP, _BAND_ROWS, _TILE_ROWS, _ROUND, _THREADS = 1024, 128, 256, 64, 1024, 256
+# The last column of an `Asked`, which takes the place of `ROWS`.
+QUERY = ROWS
 
-DEPTH_MAX = 1024
-
-# One pass over a slab serves many queries, so it beats gathering from this share of the rows.
-_BROAD_SHARE = 1 / 128
-_KEYS_A_BLOCK = 8192
-_BLOCKS_WANTED = 1024
+# Multiplying a row by a group of queries should cost about as much as gathering it this often.
+_MULTIPLYING_COST = 1.3
+# Few enough that the host rescores most of a large batch while the device works on the rest.
+_PASS_QUERIES = 2 * GROUP
 # A grid's second dimension stops at 65,535.
-_QUERIES_MAX = 32_768
+_GRID_MAX = 32_768
+_ALIGNMENT = 256
 
 
-def split_keys(keys: Keys) -> tuple[Ordinals, Floats]:
-    """Return the rows and their scores."""
-    return ~keys.astype(np.uint32), (keys >> 32).astype(np.uint32).view(np.float32) - np.float32(4)
+class Pass(NamedTuple):
+    """Queries that are launched together."""
+
+    asked: Ordinals
+    is_multiplied: bool
+    # The rows that any of them may see, and the share of all their work that the largest has.
+    first: int
+    end: int
+    largest_share: float
+    # The most places that a scan of one of them goes through.
+    longest: int
 
 
-class SlabSearch(NamedTuple):
+class _Buffers(NamedTuple):
+    """Where each part of a pass lies in its channel. The host's buffer has the first three, at the same offsets."""
+
+    asked: Address
+    queries: Address
+    best: Address
+    halves: Address
+    shares: Address
+    best_tiles: Address
+    tiles: Address
+
+
+class Search(NamedTuple):
+    """One batch's work on the device."""
+
     gpu: Gpu
     residence: Residence
-    slab: Slab
+    masks: Masks
+    work_bytes: int
+    vectors: Rows
+    queries: Floats
     depth: int
 
-    def run(self, scopes: list[Ordinals], queries: Floats) -> Keys:
-        """Return `depth` keys for each query, best first. A scope is sorted rows, and may reach beyond the slab."""
-        slab, count = self.slab, self.slab.end - self.slab.first
-        limits = np.array([slab.first, slab.end], np.uint32)
-        starts, ends = np.array([rows.searchsorted(limits) for rows in scopes]).T
-        sizes: Integers = ends - starts
-        is_broad = sizes >= max(_BROAD_SHARE * count, TILE_ROWS)
-        is_broad &= 2 * sizes[is_broad].sum() >= count
-        tiles_bytes = count // 8 + 8 * (count // TILE_ROWS + self.depth * (TILE_ROWS + 2))
-        costs = np.where(is_broad, tiles_bytes, 12 * sizes) + 16 * self.depth + 6 * slab.halves.shape[1]
-        found = np.zeros((len(scopes), self.depth), np.uint64)
-        for as_mask in (True, False):
-            for chosen in self._passes(np.flatnonzero((is_broad == as_mask) & (sizes > 0)), costs):
-                halves = self.gpu.empty((len(chosen), slab.halves.shape[1]), np.float16)
-                narrow(self.gpu, queries[chosen], halves)
-                own = [self.residence.scope(scopes[each], slab, as_mask) for each in chosen.tolist()]
-                best = self._by_tiles(own, halves) if as_mask else self._by_lists(own, halves, sizes[chosen])
-                found[chosen] = best.get()
-        # Rows were counted from the slab's start, and a key has their complement.
-        found[found > 0] -= np.uint64(slab.first)
-        return found
+    def passes(self, placed: Integers, numbers: Integers) -> Iterator[Pass]:
+        """`placed` has the scopes of the queries that have these `numbers`."""
+        broad = placed[:0, 0] if len(placed) == 1 else self._multiplied(placed)
+        if len(broad):
+            yield from self._split(placed[broad], numbers[broad], True)
+            placed, numbers = np.delete(placed, broad, axis=0), np.delete(numbers, broad)
+        yield from self._split(placed, numbers, False)
 
-    def _passes(self, queries: Integers, costs: Integers) -> Iterator[Integers]:
-        while len(queries):
-            fitting = int(costs[queries].cumsum().searchsorted(2 * self.residence.budget.work_bytes))
-            count = min(max(1, fitting), _QUERIES_MAX)
-            yield queries[:count]
-            queries = queries[count:]
+    def start(self, channel: Channel, each: Pass) -> Download:
+        """Queue a pass: one copy each way, and the kernels between."""
+        gpu, depth, count, dimensions = self.gpu, self.depth, len(each.asked), self.vectors.shape[1]
+        shares, tile_shares = self._shares(each)
+        parts = (20, 4 * dimensions, 8 * depth, half_bytes(dimensions), 8 * depth * shares, 8 * depth * tile_shares)
+        sizes = (*parts, self._tiles_bytes(each.end - each.first) if each.is_multiplied else 0)
+        offsets = [0, *accumulate([-(-count * size // _ALIGNMENT) * _ALIGNMENT for size in sizes])]
+        base, host = channel.reserve(offsets[-1], offsets[3], self.work_bytes)
+        at = _Buffers(*(base + np.array(offsets[:-1], np.uint64)))
+        np.ndarray(each.asked.shape, np.uint32, host)[...] = each.asked
+        staged = np.ndarray((count, dimensions), np.float32, host, offsets[1])
+        self.queries.take(each.asked[:, QUERY], axis=0, out=staged, mode="clip")
+        with channel.stream:
+            gpu.send(host[: offsets[2]], base)
+            narrow(gpu, at.queries, False, staged.shape, at.halves)
+            for number, slab in enumerate(self.residence.slabs(self.vectors, each.first, each.end)):
+                tiles = self._best_tiles(slab, at, count, tile_shares) if each.is_multiplied else NOWHERE
+                scopes = at.halves, at.asked, address_of(self.masks.on_device), tiles, depth * tile_shares
+                is_final = shares == 1 and not number
+                gpu.launch(
+                    "scanning:scan",
+                    (shares, count),
+                    _THREADS,
+                    *slab,
+                    *scopes,
+                    depth,
+                    at.best if is_final else at.shares,
+                )
+                if not is_final:
+                    gpu.launch(
+                        "scanning:keep_best",
+                        (1, count),
+                        _THREADS,
+                        at.shares,
+                        shares * depth,
+                        depth,
+                        number > 0,
+                        at.best,
+                    )
+            return channel.download(at.best, np.ndarray((count, depth), np.uint64, host, offsets[2]))
 
-    def _by_lists(self, lists: list[OnDevice], queries: OnDevice, sizes: Integers) -> OnDevice:
-        gpu, rows = self.gpu, self.slab.halves
-        bounds, keys = gpu.upload(np.append(0, sizes.cumsum())), gpu.empty(int(sizes.sum()), np.uint64)
-        blocks, width = (-(-int(sizes.max()) // TILE_ROWS), len(lists)), rows.shape[1] // 8
-        gpu.launch("scoring:score_listed", blocks, 256, rows, width, queries, gpu.addresses(lists), bounds, keys)
-        return self._best(keys, bounds, int(sizes.max()), self.depth)
+    def _multiplied(self, placed: Integers) -> Integers:
+        """Return the queries that have masks, if multiplying by all the rows that those span beats gathering."""
+        masked: Integers = ((placed[:, LISTED] == 0) & (placed[:, END] > placed[:, FIRST])).nonzero()[0]
+        if len(masked) < 2:
+            return masked[:0]
+        # A group skips the rows that none of its queries see, so neighbours go together.
+        masked = masked.take(placed[masked, FIRST].argsort(kind="stable"))
+        own, starts = placed[masked], np.arange(0, len(masked), GROUP)
+        spanned = int((np.maximum.reduceat(own[:, END], starts) - own[starts, FIRST]).sum())
+        chosen: Integers = masked if own[:, ROWS].sum() > _MULTIPLYING_COST * spanned else masked[:0]
+        return chosen
 
-    def _by_tiles(self, masks: list[OnDevice], queries: OnDevice) -> OnDevice:
-        gpu, rows, count = self.gpu, self.slab.halves, self.slab.end - self.slab.first
-        width, tiles, addresses = rows.shape[1] // 8, -(-count // TILE_ROWS), gpu.addresses(masks)
-        keys, group = gpu.empty((len(masks), tiles), np.uint64), 8 if len(masks) <= 16 else 64
-        blocks = -(-tiles // 4) * -(-len(masks) // group)
-        kernel = f"scoring:best_of_tiles_{group}"
-        gpu.launch(kernel, (blocks,), 128, rows, count, width, queries, len(masks), addresses, keys)
-        kept = min(self.depth, tiles)
-        best_tiles = self._best_of_each(keys, kept)
-        keys = gpu.empty((len(masks), kept * TILE_ROWS), np.uint64)
-        gpu.launch("scoring:score_tiles", (kept, len(masks)), 256, rows, width, queries, addresses, best_tiles, keys)
-        return self._best_of_each(keys, self.depth)
+    def _split(self, placed: Integers, numbers: Integers, is_multiplied: bool) -> Iterator[Pass]:
+        fitting = (self.work_bytes - 8 * _ALIGNMENT) // self._query_bytes(is_multiplied, len(self.vectors))
+        # Each pass sends the rows that are not resident, so then there are as few as can be.
+        step = max(1, min(fitting, _PASS_QUERIES if len(self.vectors) <= self.residence.count else _GRID_MAX))
+        for start in range(0, len(placed), step):
+            own = placed[start : start + step]
+            asked, most, first = own.astype(np.uint32), own.max(axis=0).tolist(), int(own[:, FIRST].min())
+            asked[:, QUERY] = numbers[start : start + step]
+            longest = max(most[LISTED], 0 if own[:, LISTED].all() else most[END] - first)
+            yield Pass(asked, is_multiplied, first, most[END], most[ROWS] / max(1, int(own[:, ROWS].sum())), longest)
 
-    def _best_of_each(self, keys: OnDevice, depth: int) -> OnDevice:
-        segments, size = keys.shape
-        return self._best(keys, self.gpu.upload(np.arange(segments + 1, dtype=np.int64) * size), size, depth)
+    def _query_bytes(self, is_multiplied: bool, rows: int) -> int:
+        dimensions: int = self.vectors.shape[1]
+        tiles_bytes = self._tiles_bytes(rows) if is_multiplied else 0
+        return 20 + 4 * dimensions + half_bytes(dimensions) + 24 * self.depth + tiles_bytes
 
-    def _best(self, keys: OnDevice, bounds: OnDevice, longest: int, depth: int) -> OnDevice:
-        """A few long segments are shared among blocks, whose results are then joined."""
-        segments = len(bounds) - 1
-        shares = max(1, min(longest // _KEYS_A_BLOCK, _BLOCKS_WANTED // segments))
-        best = self.gpu.empty((segments, shares * depth), np.uint64)
-        self.gpu.launch("selecting:keep_best", (shares, segments), 256, keys, bounds, depth, best)
-        return best if shares == 1 else self._best_of_each(best, depth)
+    def _tiles_bytes(self, rows: int) -> int:
+        slab_rows = max(self.residence.count, self.work_bytes // half_bytes(self.vectors.shape[1]))
+        return 8 * (min(rows, slab_rows) // _TILE_ROWS + 2)
+
+    def _shares(self, each: Pass) -> tuple[int, int]:
+        """Among how many blocks a query's scan is shared, and the choice of its best tiles, to fill the device."""
+        count, rows, blocks = len(each.asked), each.end - each.first, 4 * self.gpu.multiprocessors
+        spare_bytes = (self.work_bytes - 8 * _ALIGNMENT) // count - self._query_bytes(each.is_multiplied, rows)
+        most = 1 + max(0, spare_bytes) // (16 * self.depth)
+        if not each.is_multiplied:
+            return max(1, min(most, int(blocks * each.largest_share), -(-each.longest // _ROUND))), 0
+        tile_shares = max(1, min(most, blocks // count, rows // (8 * _ROUND * _TILE_ROWS)))
+        return max(1, min(most, blocks // count, tile_shares * self.depth * _TILE_ROWS // _ROUND)), tile_shares
+
+    def _best_tiles(self, slab: Slab, at: _Buffers, count: int, shares: int) -> Address:
+        gpu, tiles = self.gpu, (slab.end - 1) // _TILE_ROWS + 1 - slab.first // _TILE_ROWS
+        groups, bands = -(-count // GROUP), -(-tiles * _TILE_ROWS // _BAND_ROWS)
+        # A long run keeps a block's stages full, and many runs keep the multiprocessors evenly busy.
+        run = max(min(bands * groups // (8 * gpu.multiprocessors), 16), -(-bands // _GRID_MAX))
+        arguments = at.halves, count, at.asked, address_of(self.masks.on_device), run, at.tiles
+        gpu.launch("multiplying:best_of_tiles", (groups, -(-bands // run)), _THREADS, *slab, *arguments)
+        gpu.launch("scanning:keep_best", (shares, count), _THREADS, at.tiles, tiles, self.depth, False, at.best_tiles)
+        return at.best_tiles
