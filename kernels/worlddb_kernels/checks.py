@@ -11,11 +11,14 @@ from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.records import Packed, Postings
 from worlddb_kernels.scopes import SPAN_OUTSIDE as SPAN_OUTSIDE
 from worlddb_kernels.scopes import Scope, Table
+from worlddb_kernels.turns import TRAITS, Turns, Wording
 
 POSTINGS_OUTSIDE = "A term's start and end lie outside its postings."
+COUNTS_DIFFER = "The counts do not add up to the number of rows."
 SEGMENT_OUTSIDE = "The bounds fall or lie outside rows, or a row lies outside vectors."
 
 _FLOAT16, _FLOAT32, _INT64, _UINT8, _UINT32 = map(np.dtype, ("float16", "float32", "int64", "uint8", "uint32"))
+_BOOL = np.dtype(np.bool_)
 
 
 def check_rows(vectors: Rows, dimensions: int) -> None:
@@ -67,6 +70,42 @@ def check_postings(parts: Sequence[Postings], nodes: Ordinals, terms: int) -> No
         _check_array("counts", counts, _UINT8, docs.shape)
         _check_array("starts", starts, _INT64, (terms,))
         _check_array("ends", ends, _INT64, (terms,))
+
+
+def check_turns(traits: NDArray[Any], lengths: Floats, places: Integers) -> None:
+    _check_array("traits", traits, TRAITS, (traits.size,))
+    _check_array("lengths", lengths, _FLOAT32, traits.shape)
+    _check_array("places", places, _INT64, traits.shape)
+
+
+def check_wording(turns: Turns, wording: Wording) -> None:
+    terms = wording.rarity.size
+    _check_array("counts", wording.counts, _FLOAT32, (terms, len(turns.lengths)))
+    _check_array("rarity", wording.rarity, _FLOAT32, (terms,))
+    _check_array("is_topic", wording.is_topic, _BOOL, (terms,))
+    _check_array("frequencies", wording.frequencies, _INT64, (terms,))
+    if not len(turns.lengths):
+        raise ValueError("There must be a candidate.")
+
+
+def check_passages(rows: Floats, counts: Ordinals) -> None:
+    _check_array("rows", rows, _FLOAT32, (len(rows), rows.shape[-1]))
+    _check_array("counts", counts, _UINT32, (counts.size,))
+
+
+def check_centred(vectors: Floats, centre: Floats, query: Floats, turns: Turns) -> None:
+    _check_array("vectors", vectors, _FLOAT32, (len(turns.lengths), query.size))
+    check_floats(query.size, centre, query)
+
+
+def check_floats(size: int, *arrays: Floats) -> None:
+    for array in arrays:
+        _check_array("scores", array, _FLOAT32, (size,))
+
+
+def check_table(table: Floats, weights: Floats) -> None:
+    _check_array("weights", weights, _FLOAT32, (weights.size,))
+    _check_array("table", table, _FLOAT32, (weights.size, table.shape[-1]))
 
 
 def check_pool(vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None) -> None:

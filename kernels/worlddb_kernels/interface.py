@@ -8,6 +8,7 @@ import numpy as np
 from worlddb_kernels import checks
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
 from worlddb_kernels.codebook import Codebook
+from worlddb_kernels.fusion import Fusion
 from worlddb_kernels.metrics import Metric
 from worlddb_kernels.records import Matches, Nearest, Packed, Postings
 from worlddb_kernels.scopes import Scope, Table
@@ -20,6 +21,8 @@ class Kernels(Protocol):
     and the row count of that node. Arrays are C-contiguous and may be read-only. A wrong type or shape, or an index
     outside its array, raises `ValueError`.
     """
+
+    fusion: Fusion = Fusion()
 
     def scan(self, vectors: Rows, spans: Ordinals, nodes: Ordinals, query: Floats, metric: Metric = "dot") -> Floats:
         """Return each node's best score, or -inf if it has no rows. The scope never changes a score's bits."""

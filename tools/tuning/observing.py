@@ -24,7 +24,7 @@ def features(database, path, labelled, mode):
         matrix, labels = np.zeros((CANDIDATES, len(RANKING)), np.float32), np.zeros(CANDIDATES, np.float32)
         contents = [stored.content() for stored in store.ledger.nodes(ranking.nodes.tolist())]
         places, count = ranking.pool.layout.nodes.searchsorted(ranking.nodes), len(contents)
-        found = {name: values[places] for name, values in find_features(ranking.pool).items()}
+        found = {name: values[places] for name, values in zip(*find_features(ranking.pool), strict=True)}
         for column, name in enumerate(RANKING):
             matrix[:count, column] = found.get(name, 0)
         labels[:count] = [(each.key in labelled.evidence) / len(set(labelled.evidence)) for each in contents]

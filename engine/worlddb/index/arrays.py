@@ -140,6 +140,17 @@ def expand_ranges(starts: Array, counts: Array) -> NDArray[np.int64]:
     return numbers
 
 
+def with_rows(buffer: Array, used: int, rows: Array) -> Array:
+    """Return a buffer that has the first `used` rows of this one, and then `rows`: the same one, if it has room."""
+    if not used:
+        return rows
+    if used + len(rows) > len(buffer):
+        larger = np.empty((used + used // 4 + len(rows), *rows.shape[1:]), rows.dtype)
+        larger[:used], buffer = buffer[:used], larger
+    buffer[used : used + len(rows)] = rows
+    return buffer
+
+
 def _checksum(block: memoryview) -> int:
     # zlib gives up the GIL above 5 KiB, and beside a busy thread each block would then wait 5 ms to get it back.
     return zlib.crc32(block[_BLOCK_BYTES // 2 :], zlib.crc32(block[: _BLOCK_BYTES // 2]))

@@ -54,7 +54,7 @@ class Column:
         cut = len(rows) if rows[-1] < self.sealed_rows else rows.searchsorted(rows.dtype.type(self.sealed_rows))
         self.sealed.check_rows(rows[:cut])
         first = self.sealed.data.take(rows[:cut], axis=0)
-        return first if cut == len(rows) else np.concatenate([first, self.take(rows[cut:])])
+        return first if cut == len(rows) else np.concatenate([first, self.take(rows[cut:])], dtype=first.dtype)
 
     def whole(self) -> Array:
         if not self.sealed_rows:

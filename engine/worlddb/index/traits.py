@@ -2,34 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from enum import IntEnum
 
 import numpy as np
 
 from worlddb.index.arrays import Array
 from worlddb.index.tags import name_hash
+from worlddb_kernels.turns import TRAITS as TRAITS
+from worlddb_kernels.turns import Style, Voice
 from worlddb_ledger import Content, Kind, NodeEntry, sharing_gil
-
-
-class Voice(IntEnum):
-    """Who a turn of a conversation is from."""
-
-    NONE = 0  # not a turn: a note, a fact, a document
-    PEER = 1  # a named speaker, or a role other than the three below
-    USER = 2
-    ASSISTANT = 3
-    TOOL = 4
-
-
-class Style(IntEnum):
-    """Bits."""
-
-    ASKS = 1
-    HAS_DIGIT = 2
-
-
-# `person` runs from -100, all "you", to 100, all "I".
-TRAITS = np.dtype([("speaker", "<u8"), ("home", "<u4"), ("voice", "u1"), ("style", "u1"), ("person", "i1")])
 
 _VOICES = {"user": Voice.USER, "assistant": Voice.ASSISTANT, "tool": Voice.TOOL}
 _PERSON = re.compile(r"\b(?:(i|my|me|we|our)|your?)\b")

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from worlddb.core.snapshot import Snapshot
-from worlddb.index.arrays import Array, to_ordinals
-from worlddb.index.traits import Style, Voice
+from worlddb.index.arrays import Array
 from worlddb.read.evidence.asked_facts import conflict_on_dates, stated_facts
 from worlddb.read.evidence.gate import cosine_scale, judge
 from worlddb.read.evidence.packer import Pack, Packer
@@ -25,6 +24,7 @@ from worlddb.requests import Ask
 from worlddb.results import Evidence, Node, Reason, Recall, Status
 from worlddb.text.names import mentions
 from worlddb.text.tokens import estimate_tokens
+from worlddb_kernels.turns import REACH, Style, Voice
 
 _TOKENS_PER_CANDIDATE = 35
 _CANDIDATES_MAX = 10_000
@@ -35,6 +35,8 @@ _SETS_TRIED_WHEN_FULL = 4
 _USED = 8
 # A candidate with none of the question's words, in it or beside it, is packed only if its cosine reaches both of these.
 _RELEVANT_COSINE, _SHARE_OF_BEST_COSINE = 0.2, 0.45
+# NumPy is several times slower to compare with an enum's member.
+_USER, _ASSISTANT, _TOOL, _ASKS = map(int, (Voice.USER, Voice.ASSISTANT, Voice.TOOL, Style.ASKS))
 _EXPLANATIONS = {
     Reason.NO_EVIDENCE: "nothing in this world supports an answer.",
     Reason.OVER_BUDGET: "the evidence does not fit. Raise max_tokens.",
@@ -129,7 +131,7 @@ def _fill(
         raise _Refusal(Reason.INCOMPLETE_PROVENANCE)
     places = pool.layout.nodes.searchsorted(ranking.nodes)
     scores = dict(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
-    askers = dict(zip(scores, _askers(pool)[places].tolist(), strict=True))
+    askers = dict(zip(scores, _askers(pool, places), strict=True))
     candidates = list(dict.fromkeys([first, *asked, *relevant]))
     trace.note("dropped", sorted(scores.keys() - candidates), "unrelated")
     best, left_out = max(scores.values(), default=0.0), list[int]()
@@ -183,17 +185,16 @@ def _relevant(pool: Pool) -> Array:
         bears |= (pool.lanes["entities"] > 0) & (pool.lanes["words"] == 0)
     for named in (each for each in pool.question.named if each.namesakes):
         others = facts_about(pool.reading, named.namesakes) - facts_about(pool.reading, named.identities)
-        bears &= ~np.isin(layout.nodes, to_ordinals(others))
-    asks = layout.traits["style"] & Style.ASKS > 0
-    relevant: Array = bears | layout.beside(bears & asks, -1)
+        bears &= ~layout.mask(others)
+    relevant: Array = bears | layout.turns.beside(bears & (layout.traits["style"] & _ASKS > 0), -1)
     return relevant
 
 
-def _askers(pool: Pool) -> Array:
-    """For each turn that answers, the turn before it; else 0."""
-    layout = pool.layout
-    voice = layout.traits["voice"]
-    is_reply = (voice == Voice.TOOL) | ((voice == Voice.ASSISTANT) & layout.beside(voice == Voice.USER, -1))
-    is_reply |= layout.beside(layout.traits["style"] & Style.ASKS > 0, -1)
-    askers: Array = layout.beside(layout.nodes, -1) * is_reply
+def _askers(pool: Pool, places: Array) -> list[int]:
+    """For each of those candidates that answers, the turn before it; else 0."""
+    nodes, traits = pool.layout.nodes, pool.layout.traits
+    before = pool.layout.turns.neighbours[REACH - 1].take(places)
+    voice, asker = traits["voice"].take(places), traits.take(before, mode="clip")
+    is_reply = (voice == _TOOL) | ((voice == _ASSISTANT) & (asker["voice"] == _USER)) | (asker["style"] & _ASKS > 0)
+    askers: list[int] = (nodes.take(before, mode="clip") * (is_reply & (before < len(nodes)))).tolist()
     return askers

@@ -8,6 +8,7 @@ from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
 from worlddb_kernels.compiled import coding, estimates, pooling, ranking, words
+from worlddb_kernels.compiled.fusion import CompiledFusion
 from worlddb_kernels.interface import Kernels
 from worlddb_kernels.metrics import METRICS, Metric
 from worlddb_kernels.records import Matches, Packed, Postings
@@ -15,6 +16,8 @@ from worlddb_kernels.records import Matches, Packed, Postings
 
 class NumbaKernels(Kernels):
     """Single-threaded SIMD kernels that release the GIL. It holds no state, so threads may share it."""
+
+    fusion = CompiledFusion()
 
     def scan(self, vectors: Rows, spans: Ordinals, nodes: Ordinals, query: Floats, metric: Metric = "dot") -> Floats:
         checks.check_scan(vectors, spans, nodes, query)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from worlddb.index.arrays import Array, to_bitmap, to_ordinals
+from worlddb.index.arrays import Array
 from worlddb.index.tags import Tag
 from worlddb.read.facts.identities import Identity, identities_named, identity_of
 from worlddb.read.lanes.question_names import facts_about
@@ -29,10 +29,10 @@ def facts_of_others(pool: Pool) -> Array:
         return np.zeros(len(nodes), np.bool_)
     # "Nia's employer" is one of her facts' values.
     concerned = [identity for each in named for identity in each.identities] + _values_of(reading, owning)
-    facts = (reading.view.tagged(Tag.KIND.of(Kind.FACT)) & to_bitmap(nodes)) - facts_about(reading, concerned)
+    facts = (reading.view.tagged(Tag.KIND.of(Kind.FACT)) & pool.layout.bitmap) - facts_about(reading, concerned)
     names = {term for each in question.named for term in terms(each.key)}
     quotes_a_name = pool.counts[[term in names for term in question.terms]].any(axis=0)
-    others: Array = np.isin(nodes, to_ordinals(facts)) & ~quotes_a_name
+    others: Array = pool.layout.mask(facts) & ~quotes_a_name
     return others
 
 

@@ -11,10 +11,11 @@ from worlddb.read.lanes.exact_lanes import Matches
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.vector_lane import Scores, nearest, score_vectors
 from worlddb.read.lanes.word_lane import find_postings, score_words
-from worlddb.read.rank.layout import Layout, partial_layout, scope_layout, standardise
+from worlddb.read.rank.layout import Layout, partial_layout, scope_layout
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb_kernels import Kernels, Postings
+from worlddb_kernels.turns import inverse_frequency
 
 # Up to here every node of a scope is a candidate.
 WHOLE_SCOPE_NODES = 2048
@@ -33,17 +34,34 @@ class Pool:
     layout: Layout
     # Each lane's own score. A node with no vector has -inf in that lane.
     lanes: dict[str, Scores]
-    # The similarity lanes again, in standard deviations above the scope's mean.
-    standard: dict[str, Scores]
+    # The scores of all the scope's nodes that have a term, and the vector lane's for a sample of the scope.
+    word_sample: Scores
+    vector_sample: Scores
     # How many eligible nodes hold each of the question's terms.
     frequencies: Array
     postings: list[Postings]
 
+    def standard_words(self) -> Scores:
+        """In standard deviations above the mean of the scope, where the nodes that match nothing score 0."""
+        scores, size = self.word_sample, self.eligible.size
+        mean = float(scores.sum(dtype=np.float64)) / size
+        variance = float(np.square(scores - mean).sum(dtype=np.float64)) + (size - len(scores)) * mean**2
+        return (self.lanes["words"] - mean) / ((variance / size) ** 0.5 or 1.0)
+
+    def standard_vectors(self) -> Scores:
+        """Likewise. A node with no vector stands out by nothing."""
+        scores, sample = self.lanes["vectors"], self.vector_sample
+        if self.question.space.record.metric == "cosine":
+            return self.reading.snapshot.kernels.fusion.standardise(scores, sample)
+        # Other scores have no usual size, so the scope is all that there is to go by.
+        known = sample[np.isfinite(sample)].astype(np.float64) if np.isfinite(sample).any() else np.zeros(1)
+        return np.where(np.isfinite(scores), (scores - known.mean()) / (known.std() or 1), 0).astype(np.float32)
+
     @cached_property
     def is_topic(self) -> Array:
         """Which terms say what is asked, and not who said it."""
-        topic = np.array([term not in self.question.speakers for term in self.question.terms], np.bool_)
-        return topic if topic.any() else ~topic
+        topic = [term not in self.question.speakers for term in self.question.terms]
+        return np.array(topic if any(topic) else [True] * len(topic), np.bool_)
 
     @cached_property
     def counts(self) -> Array:
@@ -53,14 +71,13 @@ class Pool:
     @cached_property
     def rarity(self) -> Array:
         """Each term's inverse document frequency, or 0 if it only names a speaker."""
-        return (inverse_frequency(self.frequencies, len(self.eligible.nodes)) * self.is_topic).astype(np.float32)
+        return (inverse_frequency(self.frequencies, self.eligible.size) * self.is_topic).astype(np.float32)
 
     @cached_property
     def by_named_speaker(self) -> Array:
-        found = np.zeros(len(self.layout.nodes), np.bool_)
-        for turns in self.question.speakers.values():
-            found |= np.isin(self.layout.nodes, to_ordinals(turns & self.layout.bitmap))
-        return found
+        return self.layout.mask(
+            BitMap().union(*(turns & self.layout.bitmap for turns in self.question.speakers.values()))
+        )
 
 
 def gather(
@@ -70,17 +87,12 @@ def gather(
     space = question.space
     postings = find_postings(view, eligible, question.terms) if question.terms else []
     positions, scores, frequencies = score_words(reading, eligible, postings, len(question.terms))
-    matched = nodes[positions]
-    # Over the whole scope, where the nodes that match nothing score 0.
-    mean = float(scores.sum(dtype=np.float64)) / len(nodes)
-    variance = float(np.square(scores - mean).sum(dtype=np.float64)) + (len(nodes) - len(scores)) * mean**2
-    spread = (variance / len(nodes)) ** 0.5 or 1.0
     if len(nodes) <= WHOLE_SCOPE_NODES:
         layout = scope_layout(reading, eligible, whole=True)
         words = np.zeros(len(nodes), np.float32)
         words[positions] = scores
     else:
-        depth = max(k, CANDIDATES)
+        depth, matched = max(k, CANDIDATES), nodes[positions]
         best: list[Ordinals] = [matched[kernels.top_k(scores, depth)]]
         if vector is not None:
             best.append(nearest(reading, eligible, question, depth, plan)[0])
@@ -88,22 +100,16 @@ def gather(
         signed = [_best_signed(kernels, matched, scores, each, depth) for each in members]
         layout = partial_layout(reading, eligible, best + signed, [lane[:_WIDENED] for lane in best])
         words = _scores_of(layout.nodes, matched, scores)
-    lanes, standard = {"words": words}, {"words": (words - mean) / spread}
+    lanes, sample = {"words": words}, words[:0]
     for lane, found in signs.items():
         lanes[lane] = np.zeros_like(words)
         for bearers, weight in found:
-            lanes[lane][np.isin(layout.nodes, to_ordinals(bearers & layout.bitmap))] += weight
+            lanes[lane][layout.mask(bearers)] += weight
     if vector is not None and len(space.vectors):
         sample = lanes["vectors"] = score_vectors(kernels, space, layout.nodes, vector)
         if layout.scope is not layout:
             sample = score_vectors(kernels, space, layout.scope.nodes, vector)
-        standard["vectors"] = standardise(lanes["vectors"], sample, space.record.metric == "cosine")
-    return Pool(reading, eligible, question, layout, lanes, standard, frequencies, postings)
-
-
-def inverse_frequency(frequencies: Array, total: int) -> Array:
-    rarity: Array = np.log1p((total - frequencies + 0.5) / (frequencies + 0.5))
-    return rarity
+    return Pool(reading, eligible, question, layout, lanes, scores, sample, frequencies, postings)
 
 
 def _best_signed(kernels: Kernels, matched: Ordinals, scores: Scores, members: BitMap, depth: int) -> Ordinals:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.arrays import Ordinals
 from worlddb.index.tags import Tag
 from worlddb.models.rerankers import Reranker
 from worlddb.read.evidence.quotes import best_passage
@@ -15,7 +15,7 @@ from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.vector_lane import Scores, nearest, plan_of
 from worlddb.read.lanes.word_lane import find_postings, score_words
 from worlddb.read.rank.candidates import Pool, gather
-from worlddb.read.rank.features import find_features
+from worlddb.read.rank.features import Features, find_features
 from worlddb.read.rank.weights import RANKING
 from worlddb.read.select.eligible import Eligible
 from worlddb.requests import Order
@@ -63,13 +63,15 @@ def rank(
     pool = gather(reading, eligible, question, signs, k, plan)
     if not len(pool.layout.nodes):
         return Ranking(pool.layout.nodes, pool.lanes["words"], pool, pool.lanes["words"])
-    is_found = np.logical_or.reduce([np.isfinite(s) if lane == "vectors" else s > 0 for lane, s in pool.lanes.items()])
+    is_found = np.isfinite(pool.lanes["vectors"]) if "vectors" in pool.lanes else np.zeros(len(pool.layout.nodes), bool)
+    for lane in pool.lanes.keys() - {"vectors"}:
+        is_found |= pool.lanes[lane] > 0
     if in_context:
         features = find_features(pool)
         fused = _weighed(pool, features)
         # A question may be answered beside its words. Bare keywords ask for the nodes that have them.
-        if "words_nearby" in features and not question.is_keywords:
-            is_found |= features["words_nearby"] > 0
+        if question.terms and not question.is_keywords:
+            is_found |= features.table[features.names.index("words_nearby")] > 0
     else:
         fused = _by_rank(pool) if order.fusion == "rank" else _by_score(pool)
     fused[~is_found] = -np.inf
@@ -87,9 +89,10 @@ def weight_of(feature: str, pool: Pool) -> float:
     return RANKING[feature]["vectors" not in pool.lanes]
 
 
-def _weighed(pool: Pool, features: dict[str, Array]) -> Scores:
-    weights = np.array([weight_of(name, pool) for name in features], np.float32)
-    fused: Scores = weights @ np.array(list(features.values()), np.float32)
+def _weighed(pool: Pool, features: Features) -> Scores:
+    column = "vectors" not in pool.lanes
+    weights = np.array([RANKING[name][column] for name in features.names], np.float32)
+    fused = pool.reading.snapshot.kernels.fusion.weigh(features.table, weights)
     if "state" in pool.lanes:
         fused += _SIGN_WEIGHTS["state"] * pool.lanes["state"]
     # A name that is only mentioned is a word like any other. An entity also brings its aliases and its facts.
@@ -101,7 +104,8 @@ def _weighed(pool: Pool, features: dict[str, Array]) -> Scores:
 def _by_score(pool: Pool) -> Scores:
     """Each similarity lane counts by how far a node stands out from the scope in it."""
     signs = [weight * pool.lanes[lane] for lane, weight in _SIGN_WEIGHTS.items() if lane in pool.lanes]
-    fused: Scores = np.sum([*pool.standard.values(), *signs], axis=0, dtype=np.float32)
+    similar = [pool.standard_words(), *([pool.standard_vectors()] if "vectors" in pool.lanes else [])]
+    fused: Scores = np.sum([*similar, *signs], axis=0, dtype=np.float32)
     return fused
 
 
