@@ -3,8 +3,9 @@
 from worlddb_kernels.backends import load_kernels
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.interface import Kernels
+from worlddb_kernels.lexicon import Postings
 from worlddb_kernels.metrics import Metric, unit_rows
-from worlddb_kernels.records import Matches, Nearest, Packed, Postings
+from worlddb_kernels.records import Matches, Nearest, Packed
 from worlddb_kernels.scopes import Scope, Table
 
 __all__ = [

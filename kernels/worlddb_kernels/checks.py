@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.codebook import Codebook
-from worlddb_kernels.records import Packed, Postings
+from worlddb_kernels.lexicon import DenseScope, Postings
+from worlddb_kernels.records import Packed
 from worlddb_kernels.scopes import SPAN_OUTSIDE as SPAN_OUTSIDE
 from worlddb_kernels.scopes import Scope, Table
 from worlddb_kernels.turns import TRAITS, Turns, Wording
@@ -18,7 +19,7 @@ COUNTS_DIFFER = "The counts do not add up to the number of rows."
 SEGMENT_OUTSIDE = "The bounds fall or lie outside rows, or a row lies outside vectors."
 
 _FLOAT16, _FLOAT32, _INT64, _UINT8, _UINT32 = map(np.dtype, ("float16", "float32", "int64", "uint8", "uint32"))
-_BOOL = np.dtype(np.bool_)
+_BOOL, _UINT16, _UINT64 = map(np.dtype, ("bool", "uint16", "uint64"))
 
 
 def check_rows(vectors: Rows, dimensions: int) -> None:
@@ -57,19 +58,26 @@ def check_packed(codebook: Codebook, packed: Packed, nodes: Ordinals) -> None:
     _check_array("packed places", packed.places, _UINT32, nodes.shape)
 
 
-def check_bm25(parts: Sequence[Postings], nodes: Ordinals, lengths: Floats, weights: Floats) -> None:
-    check_postings(parts, nodes, weights.size)
-    _check_array("lengths", lengths, _FLOAT32, nodes.shape)
-    _check_array("weights", weights, _FLOAT32, (weights.size,))
-
-
-def check_postings(parts: Sequence[Postings], nodes: Ordinals, terms: int) -> None:
+def check_locate(hashes: Keys, nodes: Ordinals) -> None:
+    _check_array("hashes", hashes, _UINT64, (hashes.size,))
     _check_array("nodes", nodes, _UINT32, (nodes.size,))
-    for docs, counts, starts, ends in parts:
-        _check_array("docs", docs, _UINT32, (docs.size,))
-        _check_array("counts", counts, _UINT8, docs.shape)
-        _check_array("starts", starts, _INT64, (terms,))
-        _check_array("ends", ends, _INT64, (terms,))
+
+
+def check_bm25(postings: Postings, nodes: Ordinals, lengths: Floats) -> None:
+    check_postings(postings, nodes)
+    _check_array("lengths", lengths, _FLOAT32, nodes.shape)
+
+
+def check_best_words(postings: Postings, scope: DenseScope, k: int) -> None:
+    check_postings(postings, scope.strangers)
+    _check_array("lengths", scope.lengths, _UINT16, (scope.lengths.size,))
+    _check_k(k)
+
+
+def check_postings(postings: Postings, nodes: Ordinals | None) -> None:
+    _check_array("ranges", postings.ranges, _INT64, (len(postings.lexicon.tables), 2, postings.ranges.shape[-1]))
+    if nodes is not None:
+        _check_array("nodes", nodes, _UINT32, (nodes.size,))
 
 
 def check_turns(traits: NDArray[Any], lengths: Floats, places: Integers) -> None:

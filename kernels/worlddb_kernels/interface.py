@@ -6,11 +6,12 @@ from typing import Protocol
 import numpy as np
 
 from worlddb_kernels import checks
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.fusion import Fusion
+from worlddb_kernels.lexicon import DenseScope, Lexicon, Postings
 from worlddb_kernels.metrics import Metric
-from worlddb_kernels.records import Matches, Nearest, Packed, Postings
+from worlddb_kernels.records import Matches, Nearest, Packed
 from worlddb_kernels.scopes import Scope, Table
 
 
@@ -67,22 +68,20 @@ class Kernels(Protocol):
         changes no result.
         """
 
+    def locate(self, lexicon: Lexicon, hashes: Keys, nodes: Ordinals) -> Postings:
+        """Return where the terms' postings lie, in the tables that hold a node of the scope. None is read."""
+
     def bm25(
-        self,
-        parts: Sequence[Postings],
-        nodes: Ordinals,
-        lengths: Floats,
-        mean_length: float,
-        weights: Floats,
-        k1: float = 1.2,
-        b: float = 0.75,
+        self, postings: Postings, nodes: Ordinals, lengths: Floats, mean_length: float, k1: float = 1.2, b: float = 0.75
     ) -> Matches:
-        """Return Lucene's BM25 scores, with the statistics of the scope alone.
+        """Return Lucene's BM25 scores, with the statistics of the scope alone. `lengths` lines up with `nodes`."""
 
-        `parts` cover rising ranges of nodes. `lengths` lines up with `nodes`, and `weights` with the terms.
-        """
+    def best_words(
+        self, postings: Postings, scope: DenseScope, k: int, k1: float = 1.2, b: float = 0.75
+    ) -> tuple[Ordinals, Floats]:
+        """Return the nodes and the very scores that `top_k` would choose from those of `bm25`."""
 
-    def count_terms(self, parts: Sequence[Postings], nodes: Ordinals, terms: int) -> Floats:
+    def count_terms(self, postings: Postings, nodes: Ordinals) -> Floats:
         """Return how often each term is in each node, a row for each term."""
 
     def pool(

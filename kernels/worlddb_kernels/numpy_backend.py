@@ -1,18 +1,19 @@
 """The plain twin of every kernel, in NumPy."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from worlddb_kernels import checks, tuning
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
 from worlddb_kernels.interface import Kernels
+from worlddb_kernels.lexicon import BLOCK_BYTES, DenseScope, Lexicon, Postings, WordTable
 from worlddb_kernels.metrics import Metric, compare
-from worlddb_kernels.records import Matches, Packed, Postings
+from worlddb_kernels.records import Matches, Packed
 from worlddb_kernels.scopes import rows_of
+from worlddb_kernels.turns import inverse_frequency
 
 _CHUNK_FLOATS = 1 << 18
 
@@ -67,36 +68,45 @@ class NumpyKernels(Kernels):
                 break
         return nodes[best], scores[best], nodes[read]
 
-    def bm25(
-        self,
-        parts: Sequence[Postings],
-        nodes: Ordinals,
-        lengths: Floats,
-        mean_length: float,
-        weights: Floats,
-        k1: float = 1.2,
-        b: float = 0.75,
-    ) -> Matches:
-        checks.check_bm25(parts, nodes, lengths, weights)
-        base, slope = tuning.length_terms(mean_length, k1, b)
-        scores, is_match = np.zeros(len(nodes), np.float32), np.zeros(len(nodes), np.bool_)
-        frequencies = np.zeros(len(weights), np.int64)
-        for term, weight in enumerate(weights):
-            matches = [_match(part, term, nodes) for part in parts]
-            frequencies[term] = sum(len(positions) for positions, _ in matches)
-            rarity = np.log1p((len(nodes) - frequencies[term] + 0.5) / (frequencies[term] + 0.5))
-            for positions, counts in matches:
-                scores[positions] += weight * rarity * counts / (counts + base + slope * lengths[positions])
-                is_match[positions] = True
-        return Matches(np.flatnonzero(is_match).astype(np.uint32), scores[is_match], frequencies)
+    def locate(self, lexicon: Lexicon, hashes: Keys, nodes: Ordinals) -> Postings:
+        checks.check_locate(hashes, nodes)
+        ranges, have_passed = np.zeros((len(lexicon.tables), 2, len(hashes)), np.int64), True
+        for table, own in zip(lexicon.tables, ranges, strict=True):
+            if ((table.first <= nodes) & (nodes < table.end)).any():
+                firsts, lasts = table.keys.searchsorted(hashes), table.keys.searchsorted(hashes, "right")
+                own[:] = table.offsets[[firsts, lasts]] * (firsts < lasts)
+            for start, end in own.T.tolist():
+                _check_range(table, start, end)
+                for flags, rows in ((table.docs_passed, BLOCK_BYTES // 4), (table.counts_passed, BLOCK_BYTES)):
+                    have_passed &= start == end or bool(flags[start // rows : (end - 1) // rows + 1].all())
+        return Postings(lexicon, ranges, have_passed)
 
-    def count_terms(self, parts: Sequence[Postings], nodes: Ordinals, terms: int) -> Floats:
-        checks.check_postings(parts, nodes, terms)
-        table = np.zeros((terms, len(nodes)), np.float32)
-        for term, row in enumerate(table):
-            for positions, counts in (_match(part, term, nodes) for part in parts):
-                row[positions] = counts
-        return table
+    def bm25(
+        self, postings: Postings, nodes: Ordinals, lengths: Floats, mean_length: float, k1: float = 1.2, b: float = 0.75
+    ) -> Matches:
+        checks.check_bm25(postings, nodes, lengths)
+        return _bm25(self.count_terms(postings, nodes), lengths, len(nodes), *tuning.length_terms(mean_length, k1, b))
+
+    def best_words(
+        self, postings: Postings, scope: DenseScope, k: int, k1: float = 1.2, b: float = 0.75
+    ) -> tuple[Ordinals, Floats]:
+        checks.check_best_words(postings, scope, k)
+        worded = np.flatnonzero(scope.lengths)
+        nodes, lengths = (scope.first + worded).astype(np.uint32), scope.lengths[worded].astype(np.float32)
+        table = self.count_terms(postings, nodes)
+        positions, scores, _ = _bm25(table, lengths, scope.size, *tuning.length_terms(scope.mean_length, k1, b))
+        best = self.top_k(scores, k)
+        return nodes[positions[best]], scores[best]
+
+    def count_terms(self, postings: Postings, nodes: Ordinals) -> Floats:
+        checks.check_postings(postings, nodes)
+        found = np.zeros((postings.terms, len(nodes)), np.float32)
+        for table, ranges in zip(postings.lexicon.tables, postings.ranges, strict=True):
+            for row, start, end in zip(found, *ranges.tolist(), strict=True):
+                _check_range(table, start, end)
+                _, in_nodes, in_docs = np.intersect1d(nodes, table.docs[start:end], True, return_indices=True)
+                row[in_nodes] = table.counts[start + in_docs]
+        return found
 
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
@@ -151,20 +161,15 @@ def _ceilings(
     return best
 
 
-def _match(part: Postings, term: int, nodes: Ordinals) -> tuple[Integers, Floats]:
-    """Return where in `nodes` the term occurs, and how often. The shorter list is looked up in the longer."""
-    start, end = part.starts[term], part.ends[term]
-    if not 0 <= start <= end <= len(part.docs):
+def _bm25(table: Floats, lengths: Floats, size: int, base: float, slope: float) -> Matches:
+    scores, frequencies = np.zeros(len(lengths), np.float32), (table > 0).sum(axis=1)
+    for counts, rarity in zip(table, inverse_frequency(frequencies, size), strict=True):
+        held = np.flatnonzero(counts)
+        scores[held] += rarity * counts[held] / (counts[held] + base + slope * lengths[held])
+    positions = np.flatnonzero(table.any(axis=0))
+    return Matches(positions.astype(np.uint32), scores[positions], frequencies)
+
+
+def _check_range(table: WordTable, start: int, end: int) -> None:
+    if not 0 <= start <= end <= len(table.docs):
         raise ValueError(checks.POSTINGS_OUTSIDE)
-    docs = part.docs[start:end]
-    if len(docs) < len(nodes):
-        in_docs, in_nodes = _look_up(docs, nodes)
-    else:
-        in_nodes, in_docs = _look_up(nodes, docs)
-    return in_nodes, part.counts[start + in_docs].astype(np.float32)
-
-
-def _look_up(few: Ordinals, many: Ordinals) -> tuple[Integers, Integers]:
-    places = np.searchsorted(many, few)
-    shared = np.flatnonzero(many.take(places, mode="clip") == few)
-    return shared, places[shared]

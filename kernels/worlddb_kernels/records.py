@@ -8,15 +8,6 @@ import numpy as np
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 
 
-class Postings(NamedTuple):
-    """One index segment's postings for a query: term `t` occurs in the sorted nodes `docs[starts[t]:ends[t]]`."""
-
-    docs: Ordinals
-    counts: Bytes
-    starts: Integers
-    ends: Integers
-
-
 class Matches(NamedTuple):
     """Where in a scope the nodes with any term are, rising; their scores; and how many of them hold each term."""
 

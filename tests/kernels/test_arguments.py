@@ -2,19 +2,23 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from vector_sets import noise, ordinals, spans_of
-from worlddb_kernels import Codebook, Postings, load_kernels
+from word_sets import dense_scope, lexicon_of
+from worlddb_kernels import Codebook, load_kernels
+from worlddb_kernels.lexicon import Lexicon, Postings
 
 VECTORS = noise(np.random.default_rng(0), 64, 6)
 CODEBOOK = Codebook.train(VECTORS)
 CODES = CODEBOOK.encode(VECTORS)
 SCOPE = {"vectors": VECTORS, "spans": spans_of([1] * 64), "nodes": ordinals(range(64)), "query": VECTORS[3]}
-PART = Postings(ordinals([0, 1]), np.uint8([1, 1]), np.int64([0]), np.int64([2]))
-WORDS = {"parts": [PART], "nodes": ordinals([1]), "lengths": np.float32([1]), "weights": np.float32([1])}
+(TABLE,) = lexicon_of(np.array([[1, 1]]), []).tables
+POSTINGS = Postings(Lexicon([TABLE]), np.int64([[[0], [2]]]))
+WORDS = {"postings": POSTINGS, "nodes": ordinals([1]), "lengths": np.float32([1]), "mean_length": 1.0}
 
 
 @pytest.mark.parametrize(
@@ -52,18 +56,24 @@ def test_inconsistent_codes_and_a_negative_k_are_refused(kernels):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"lengths": np.float32([1, 1])}, "lengths must be"),
-        ({"weights": np.float32([1, 1])}, "starts must be"),
-        ({"parts": [PART._replace(counts=np.uint8([1]))]}, "counts must be"),
-        ({"parts": [PART._replace(ends=np.int64([3]))]}, "outside"),
-        ({"parts": [PART._replace(starts=np.int64([-1]))]}, "outside"),
-    ],
+    ("ranges", "message"), [([[[0], [2]]] * 2, "ranges must be"), ([[[0], [3]]], "outside"), ([[[-1], [2]]], "outside")]
 )
-def test_inconsistent_postings_are_refused(kernels, change, message):
+def test_inconsistent_postings_are_refused(kernels, ranges, message):
+    postings = POSTINGS._replace(ranges=np.int64(ranges))
     with pytest.raises(ValueError, match=message):
-        kernels.bm25(**WORDS | change, mean_length=1.0)
+        kernels.bm25(**WORDS | {"postings": postings})
+    with pytest.raises(ValueError, match=message):
+        kernels.best_words(postings, dense_scope(ordinals([1]), np.array([1, 1])), 1)
+
+
+def test_inconsistent_tables_and_lengths_are_refused(kernels):
+    with pytest.raises(ValueError, match="lengths must be"):
+        kernels.bm25(**WORDS | {"lengths": np.float32([1, 1])})
+    for name, array in (("counts", np.uint8([1])), ("offsets", np.int32([0, 2])), ("docs_passed", np.ones(2, bool))):
+        with pytest.raises(ValueError, match=f"{name} must be"):
+            Lexicon([replace(TABLE, **{name: array})])
+    with pytest.raises(ValueError, match="outside"):
+        kernels.locate(Lexicon([replace(TABLE, offsets=np.int64([0, 3]))]), np.uint64([0]), ordinals([1]))
 
 
 def test_read_only_memory_maps_give_the_same_results(kernels, tmp_path):
@@ -77,10 +87,11 @@ def test_read_only_memory_maps_give_the_same_results(kernels, tmp_path):
         kernels.search_codes(CODEBOOK, mapped("codes", CODES), **scope, k=5),
         kernels.search_codes(CODEBOOK, CODES, **SCOPE, k=5),
     )
-    parts = [Postings(*map(mapped, PART._fields, PART))]
-    np.testing.assert_equal(
-        kernels.bm25(**WORDS | {"parts": parts}, mean_length=1), kernels.bm25(**WORDS, mean_length=1)
+    table = replace(
+        TABLE, **{name: mapped(name, getattr(TABLE, name)) for name in ("keys", "offsets", "docs", "counts")}
     )
+    postings = kernels.locate(Lexicon([table]), np.uint64([0]), WORDS["nodes"])
+    np.testing.assert_equal(kernels.bm25(**WORDS | {"postings": postings}), kernels.bm25(**WORDS))
 
 
 def test_an_unknown_back_end_is_refused():

@@ -138,7 +138,9 @@ class Store:
         """A commit under way may be recorded before a `known_at` that is just past, so such a read waits for it."""
         if known_at_us is not None and not self.ledger.read_only and known_at_us > (self.shown.recorded_at or 0):
             self.commit(lambda _: None)
-        return self.snapshot_of(self.view())
+        view = self.view()
+        self.index.read_tx = view.tip.tx
+        return self.snapshot_of(view)
 
     def snapshot_of(self, view: View) -> Snapshot:
         return Snapshot(
@@ -197,7 +199,7 @@ class Store:
             self.embedding.refresh()
             if batch is not None:
                 self.index.hand_over(batch)
-            self.index.keep_up(tip, len(batch.numbers) if batch else 0)
+            self.index.keep_up(tip, batch.numbers if batch else range(0))
         except (Error, Damaged) as error:
             # The write is stored, so it must not raise. The next read meets the same fault, and does.
             _log.warning("Commit %d is stored, but could not be indexed: %s", tip.tx, error)

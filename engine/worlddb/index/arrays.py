@@ -13,13 +13,14 @@ from msgspec import Struct
 from numpy.typing import DTypeLike, NDArray
 from pyroaring import BitMap
 
+from worlddb_kernels.lexicon import BLOCK_BYTES
 from worlddb_ledger import sharing_gil
 
 Array = NDArray[Any]
 Ordinals = NDArray[np.uint32]
 
-_BLOCK_BYTES = 8192
 _BLOCKS_PER_TURN = 64
+_NO_FLAGS = np.empty(0, np.bool_)
 
 
 class Damaged(Exception):
@@ -55,6 +56,11 @@ class Checked:
         except ValueError as error:
             raise Damaged("A file is cut short.") from error
         return cls(data.reshape(extent.shape), extent.checksums)
+
+    @property
+    def passed(self) -> Array:
+        """A flag for each block, which is set in place as it passes; or none if all have."""
+        return _NO_FLAGS if self.is_whole else self._passed
 
     def inherit_checks(self, shorter: "Checked") -> None:
         """Spare the whole blocks that passed when the same file was shorter."""
@@ -107,7 +113,7 @@ class Checked:
 
 
 def block_rows(data: Array) -> int:
-    return max(1, _BLOCK_BYTES // (data.itemsize * math.prod(data.shape[1:])))
+    return max(1, BLOCK_BYTES // (data.itemsize * math.prod(data.shape[1:])))
 
 
 def extend_checksums(checksums: bytes, rows_before: int, rows: Array) -> bytes:
@@ -153,7 +159,7 @@ def with_rows(buffer: Array, used: int, rows: Array) -> Array:
 
 def _checksum(block: memoryview) -> int:
     # zlib gives up the GIL above 5 KiB, and beside a busy thread each block would then wait 5 ms to get it back.
-    return zlib.crc32(block[_BLOCK_BYTES // 2 :], zlib.crc32(block[: _BLOCK_BYTES // 2]))
+    return zlib.crc32(block[BLOCK_BYTES // 2 :], zlib.crc32(block[: BLOCK_BYTES // 2]))
 
 
 def _raw(data: Array) -> memoryview:

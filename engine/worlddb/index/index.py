@@ -24,6 +24,8 @@ _log = logging.getLogger("worlddb")
 
 # Writers index once this many nodes wait, which bounds what a read may have to index first.
 _UNINDEXED_NODES_MAX = 256
+# A read is likely to follow this many commits after another: the turns of an exchange, and a tool's call and result.
+_COMMITS_BETWEEN_READS = 4
 # The tail is scanned without codes and replayed after a crash, so it is kept short.
 _TAIL_ROWS = 4096
 # About a second's work. More is left to the next owner's job, and to the reads that need it.
@@ -56,6 +58,8 @@ class Index:
         self.view = self._load(generation) or View(generation=generation, purged=ledger.durable.erased)
         # The commits that writers have handed over, and that the view has yet to reach.
         self._at_hand: dict[int, Batch] = {}
+        # The last commit that a read has asked for.
+        self.read_tx = -_COMMITS_BETWEEN_READS
         self._saved_tx = self.view.tip.tx
         if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > self._tail_rows_max:
             self.rebuild(self.view, start=self.view)
@@ -72,12 +76,18 @@ class Index:
         if len(self._at_hand) < _UNINDEXED_NODES_MAX and batch.tx > self.view.tip.tx:
             self._at_hand[batch.tx] = batch
 
-    def keep_up(self, tip: Tip, nodes_added: int) -> None:
-        """Called by a writer. A large commit is indexed before it is shown; a small one never waits for another."""
-        is_large = nodes_added >= _UNINDEXED_NODES_MAX
+    def keep_up(self, tip: Tip, added: range) -> None:
+        """Called by a writer. A large commit is indexed before it is shown; a small one never waits for another.
+
+        While reads come between the commits, each indexes itself, since the next read would have to.
+        """
+        is_large = len(added) >= _UNINDEXED_NODES_MAX
+        is_awaited = bool(added) and tip.tx - self.read_tx <= _COMMITS_BETWEEN_READS
         waiting = tip.node_count - self.view.tip.node_count
-        if waiting >= _UNINDEXED_NODES_MAX and (is_large or not self._advancing.locked()):
-            self.at(tip)
+        if is_large or ((is_awaited or waiting >= _UNINDEXED_NODES_MAX) and not self._advancing.locked()):
+            view = self.at(tip)
+            if is_awaited and not is_large and view.mentions.is_in_demand:
+                view.mentions.catch_up(self._ledger, BitMap(added))
         if is_large and _tail_rows(self.view) > self._tail_rows_max:
             self.save_while_long()
 

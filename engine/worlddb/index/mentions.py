@@ -52,6 +52,8 @@ class Mentions:
         saved = saved or SavedMentions()
         segments = tuple(Segment.load(folder, each) for each in saved.segments)
         self._state, self._changing = _State(segments, BitMap.deserialize(saved.read), saved), threading.Lock()
+        # Whether any read has looked for a mention.
+        self.is_in_demand = False
 
     @property
     def segments(self) -> tuple[Segment, ...]:
@@ -68,11 +70,12 @@ class Mentions:
 
     def find(self, reader: Reader, tags: Iterable[int], among: BitMap) -> BitMap:
         """Return those of the nodes that have any of the tags."""
-        keys, found = np.fromiter(tags, np.uint64), BitMap()
+        keys, found, self.is_in_demand = np.fromiter(tags, np.uint64), BitMap(), True
         for segment in self.catch_up(reader, among):
             starts, ends = segment.tags.locate(keys)
-            for start, end in zip(starts[starts < ends].tolist(), ends[starts < ends].tolist(), strict=True):
-                found |= to_bitmap(segment.tags.docs.data[start:end])
+            for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+                if start < end:
+                    found |= to_bitmap(segment.tags.docs.data[start:end])
         return found & among
 
     def catch_up(self, reader: Reader, nodes: BitMap) -> list[Segment]:

@@ -39,11 +39,14 @@ class Table(NamedTuple):
         """Return where each key's docs start and end, having checked them. An absent key has none."""
         known, offsets = self.keys.whole(), self.offsets.whole()
         starts, ends = offsets[known.searchsorted(keys)], offsets[known.searchsorted(keys, "right")]
+        self.check(starts, ends)
+        return starts, ends
+
+    def check(self, starts: Array, ends: Array) -> None:
         if not (self.docs.is_whole and self.counts.is_whole):
             for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
                 self.docs.check_range(start, end)
                 self.counts.check_range(start, end)
-        return starts, ends
 
     def between(self, low: np.generic, high: np.generic) -> Ordinals:
         """Return the docs of the keys from `low` to `high`, both included: sorted within each key, not across them."""

@@ -9,6 +9,7 @@ import numpy as np
 from worlddb.index.arrays import Array
 from worlddb.index.columns import Column
 from worlddb.index.node_rows import project_nodes
+from worlddb.index.recent_tags import with_run
 from worlddb.index.segments import merged, small_groups
 from worlddb.index.view import COLUMNS, View
 from worlddb.index.withdrawals import Ending
@@ -50,9 +51,10 @@ class Projector:
         columns, segments, changes = view.columns, list(view.segments), Changes(self._reader, view.revised_tx)
         fixed = max(fixed_segments, sum(segment.saved is not None for segment in segments))
         rows, first = chain.from_iterable(map(changes.take, batches)), view.tip.node_count
+        recent_tags = view.recent_tags
         for nodes, contents in _runs(rows):
             segment, more = project_nodes(self._reader, self._worlds, first, nodes, contents)
-            columns, first = _extended(columns, more), segment.end
+            columns, first, recent_tags = _extended(columns, more), segment.end, with_run(recent_tags, segment)
             segments[fixed:] = map(merged, small_groups([*segments[fixed:], segment]))
         return replace(
             view,
@@ -61,6 +63,7 @@ class Projector:
             segments=tuple(segments),
             spaces=view.spaces.extended(self._reader, view.generation, tip.node_count),
             revised_tx=changes.revised_tx,
+            recent_tags=recent_tags,
         )
 
     def _batches(self, after: Tip, until: int, at_hand: Mapping[int, Batch]) -> Iterator[Batch]:

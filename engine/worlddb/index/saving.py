@@ -76,7 +76,7 @@ def save_files(view: View, ledger: Ledger, *, thoroughly: bool = False) -> View:
     groups = fewest_groups(segments) if thoroughly else small_groups(segments)
     view = replace(view, columns=columns, segments=tuple(save_merged(group, folder) for group in groups))
     mentions = view.mentions.save(folder, view.tip.node_count, view.erased(), BitMap())
-    return replace(view, spaces=view.spaces.save(ledger, view.erased()), saved_mentions=mentions)
+    return replace(view, spaces=view.spaces.save(ledger, view.erased()), saved_mentions=mentions, recent_tags=None)
 
 
 def purge_files(view: View, ledger: Ledger, erasures: int) -> View:

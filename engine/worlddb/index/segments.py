@@ -3,6 +3,7 @@
 import operator
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -13,6 +14,7 @@ from worlddb.index.arrays import Array, Checked, Extent, Ordinals, extend_checks
 from worlddb.index.fields import FIELD_KEY
 from worlddb.index.postings import Table, merge_tables, merged_in_pieces
 from worlddb.index.tags import Tag
+from worlddb_kernels.lexicon import WordTable
 from worlddb_ledger import replacing
 
 # A merge rewrites its segments and holds their keys in memory, so they stop growing here.
@@ -30,9 +32,7 @@ class SavedSegment(Struct, frozen=True, array_like=True):
     extents: list[Extent]
 
 
-class Segment(NamedTuple):
-    """Covers the nodes from `first` up to `end`."""
-
+class _Parts(NamedTuple):
     first: int
     end: int
     words: Table
@@ -40,9 +40,19 @@ class Segment(NamedTuple):
     fields: Table
     saved: SavedSegment | None = None
 
-    @property
+
+class Segment(_Parts):
+    """Covers the nodes from `first` up to `end`."""
+
+    @cached_property
     def size_bytes(self) -> int:
         return self.words.size_bytes + self.tags.size_bytes + self.fields.size_bytes
+
+    @cached_property
+    def word_table(self) -> WordTable:
+        keys, offsets, docs, counts = self.words
+        whole = keys.whole(), offsets.whole()
+        return WordTable(self.first, self.end, *whole, docs.data, counts.data, docs.passed, counts.passed)
 
     @classmethod
     def of_tags(cls, first: int, end: int, tags: Table) -> "Segment":

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,9 +12,11 @@ from worlddb.index.arrays import to_bitmap
 from worlddb.index.cache import Cache
 from worlddb.index.columns import Column
 from worlddb.index.mentions import Mentions, SavedMentions
+from worlddb.index.recent_tags import RecentTags
 from worlddb.index.segments import Segment
 from worlddb.index.traits import TRAITS
 from worlddb.index.vectors.spaces import Spaces
+from worlddb_kernels.lexicon import Lexicon
 from worlddb_ledger import Tip
 
 ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")])
@@ -33,7 +36,7 @@ COLUMNS: dict[str, DTypeLike] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class View:
     tip: Tip = field(default_factory=Tip)
     columns: dict[str, Column] = field(default_factory=lambda: {k: Column.empty(v) for k, v in COLUMNS.items()})
@@ -49,6 +52,13 @@ class View:
     purged: int = 0
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
+    # It begins again with each save, which bounds it.
+    recent_tags: RecentTags | None = None
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        """The words of all the segments, as the kernels take them."""
+        return Lexicon([segment.word_table for segment in self.segments])
 
     def rows_until(self, name: str, tx: int) -> int:
         """Return how many rows of a column of changes were known after `tx`."""
@@ -84,10 +94,15 @@ class View:
             return nodes
         if reached > count:
             return nodes & BitMap(range(count))
-        key = np.uint64(tag)
-        for segment in self.segments:
-            if segment.end > reached and len(docs := segment.tags.between(key, key)) and docs[-1] >= reached:
-                nodes = nodes | to_bitmap(docs[docs.searchsorted(np.uint32(reached)) :])
+        if self.recent_tags and reached >= self.recent_tags.since:
+            earlier, nodes = nodes, self.recent_tags.added_to(nodes, tag, reached, count)
+            if nodes is earlier:
+                return nodes
+        else:
+            key = np.uint64(tag)
+            for segment in self.segments:
+                if segment.end > reached and len(docs := segment.tags.between(key, key)) and docs[-1] >= reached:
+                    nodes = nodes | to_bitmap(docs[docs.searchsorted(np.uint32(reached)) :])
         self.bitmaps.put(tag, (nodes, count), min(2 * len(nodes), count // 8))
         return nodes
 

@@ -1,17 +1,16 @@
 """Checks arguments, makes room for results and calls the compiled kernels."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from worlddb_kernels import checks, tuning
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals, Rows
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
-from worlddb_kernels.compiled import coding, estimates, pooling, ranking, words
+from worlddb_kernels.compiled import best_words, coding, estimates, pooling, ranking, words
 from worlddb_kernels.compiled.fusion import CompiledFusion
 from worlddb_kernels.interface import Kernels
+from worlddb_kernels.lexicon import DenseScope, Lexicon, Postings
 from worlddb_kernels.metrics import METRICS, Metric
-from worlddb_kernels.records import Matches, Packed, Postings
+from worlddb_kernels.records import Matches, Packed
 
 
 class NumbaKernels(Kernels):
@@ -66,31 +65,41 @@ class NumbaKernels(Kernels):
                 rescored = np.union1d(rescored, more)
         return found, scores, rescored
 
-    def bm25(
-        self,
-        parts: Sequence[Postings],
-        nodes: Ordinals,
-        lengths: Floats,
-        mean_length: float,
-        weights: Floats,
-        k1: float = 1.2,
-        b: float = 0.75,
-    ) -> Matches:
-        checks.check_bm25(parts, nodes, lengths, weights)
-        base, slope = tuning.length_terms(float(mean_length), float(k1), float(b))
-        frequencies = np.zeros(len(weights), np.int64)
-        matches = _match(parts, nodes, frequencies)
-        most, size = int(frequencies.sum()), 0
-        positions, scores = np.empty(most, np.uint32), np.empty(most, np.float32)
-        for each in matches:
-            size += words.accumulate(*each, frequencies, weights, lengths, base, slope, positions[size:], scores[size:])
-        return Matches(positions[:size], scores[:size], frequencies)
+    def locate(self, lexicon: Lexicon, hashes: Keys, nodes: Ordinals) -> Postings:
+        checks.check_locate(hashes, nodes)
+        ranges = np.zeros((len(lexicon.tables), 2, len(hashes)), np.int64)
+        if (unpassed := words.locate(lexicon.addresses, hashes, nodes, ranges)) < 0:
+            raise ValueError(checks.POSTINGS_OUTSIDE)
+        return Postings(lexicon, ranges, not unpassed)
 
-    def count_terms(self, parts: Sequence[Postings], nodes: Ordinals, terms: int) -> Floats:
-        checks.check_postings(parts, nodes, terms)
-        table = np.zeros((terms, len(nodes)), np.float32)
-        for each in _match(parts, nodes, np.zeros(terms, np.int64)):
-            words.tabulate(*each, table)
+    def bm25(
+        self, postings: Postings, nodes: Ordinals, lengths: Floats, mean_length: float, k1: float = 1.2, b: float = 0.75
+    ) -> Matches:
+        checks.check_bm25(postings, nodes, lengths)
+        base, slope = tuning.length_terms(float(mean_length), float(k1), float(b))
+        return Matches(*words.accumulate(*_match(postings, nodes), lengths, base, slope))
+
+    def best_words(
+        self, postings: Postings, scope: DenseScope, k: int, k1: float = 1.2, b: float = 0.75
+    ) -> tuple[Ordinals, Floats]:
+        checks.check_best_words(postings, scope, k)
+        first, lengths, strangers, size, mean_length = scope
+        nodes, scores = np.empty(min(k, size), np.uint32), np.empty(min(k, size), np.float32)
+        if not len(nodes):
+            return nodes, scores
+        listed = (nodes[:0], False) if strangers is None else (strangers, True)
+        weighing = tuning.length_terms(float(mean_length), float(k1), float(b))
+        tables = postings.lexicon.addresses
+        if (
+            found := best_words.best(tables, postings.ranges, first, lengths, *listed, size, *weighing, nodes, scores)
+        ) < 0:
+            raise ValueError(checks.POSTINGS_OUTSIDE)
+        return nodes[:found], scores[:found]
+
+    def count_terms(self, postings: Postings, nodes: Ordinals) -> Floats:
+        checks.check_postings(postings, nodes)
+        table = np.zeros((postings.terms, len(nodes)), np.float32)
+        words.tabulate(*_match(postings, nodes), table)
         return table
 
     def pool(
@@ -103,11 +112,10 @@ class NumbaKernels(Kernels):
         return pooled
 
 
-def _match(parts: Sequence[Postings], nodes: Ordinals, frequencies: Integers) -> list[tuple[Ordinals, Bytes, Integers]]:
-    found = [matches for part in parts if (matches := words.match(*part, nodes, frequencies)) is not None]
-    if len(found) < len(parts):
+def _match(postings: Postings, nodes: Ordinals) -> tuple[Ordinals, Bytes, Integers]:
+    if (matches := words.match(postings.lexicon.addresses, postings.ranges, nodes)) is None:
         raise ValueError(checks.POSTINGS_OUTSIDE)
-    return found
+    return matches
 
 
 def _search(

@@ -1,11 +1,25 @@
-"""BM25 in two passes over a segment: match postings to the scope, then add up once the frequencies are known."""
+"""BM25 in two passes: match postings to the scope, then add up once the frequencies are known."""
 
 import numpy as np
 from numba import types
 
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals
 from worlddb_kernels.compiled.intrinsics import popcount, prefetch
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
+from worlddb_kernels.compiled.pointers import bytes_at, integers_at, keys_at, ordinals_at
+from worlddb_kernels.lexicon import (
+    BLOCK_BYTES,
+    COUNTS,
+    COUNTS_PASSED,
+    DOC_COUNT,
+    DOCS,
+    DOCS_PASSED,
+    END,
+    FIRST,
+    KEY_COUNT,
+    KEYS,
+    OFFSETS,
+)
 
 # In units of the bitmap's cost for one node.
 _SEEK_COST = 16
@@ -13,91 +27,114 @@ _SEEK_COST = 16
 _WINDOW = 8192
 _STRIDES = (4096, 64)
 _AHEAD = 24
-_POSTINGS = (reads("uint32"), reads("uint8"), reads("int64"), reads("int64"))
 _MATCHES = (reads("uint32"), reads("uint8"), reads("int64"))
 
 
-@kernel(*_POSTINGS, reads("uint32"), writes("int64"), allocates=True)
-def match(
-    docs: Ordinals, counts: Bytes, starts: Integers, ends: Integers, nodes: Ordinals, frequencies: Integers
-) -> tuple[Ordinals, Bytes, Integers] | None:
-    """Return the scope position and count of each match, and where each term's matches stop. Add to `frequencies`.
+@kernel(reads("int64", 2), reads("uint64"), reads("uint32"), writes("int64", 3))
+def locate(tables: Integers, hashes: Keys, nodes: Ordinals, ranges: Integers) -> int:
+    """Fill `ranges`, which is zeros. Return how many of their blocks have yet to pass, or -1 if out of bounds."""
+    unpassed = position = 0
+    for table in range(len(tables)):
+        position = seek(nodes, position, len(nodes), tables[table, FIRST])
+        if position == len(nodes) or nodes[position] >= tables[table, END]:
+            continue
+        keys = keys_at(tables[table, KEYS], tables[table, KEY_COUNT])
+        offsets = integers_at(tables[table, OFFSETS], len(keys) + 1)
+        for term in range(len(hashes)):
+            place = _find(keys, hashes[term])
+            if place >= 0:
+                start, end = offsets[place], offsets[place + 1]
+                if not 0 <= start <= end <= tables[table, DOC_COUNT]:
+                    return -1
+                ranges[table, 0, term], ranges[table, 1, term] = start, end
+                unpassed += _unpassed(tables[table, DOCS_PASSED], 4 * start, 4 * end)
+                unpassed += _unpassed(tables[table, COUNTS_PASSED], start, end)
+    return unpassed
+
+
+@kernel(reads("int64", 2), reads("int64", 3), reads("uint32"), allocates=True)
+def match(tables: Integers, ranges: Integers, nodes: Ordinals) -> tuple[Ordinals, Bytes, Integers] | None:
+    """Return the scope position and count of each match, and where each term's matches stop.
 
     Return None if a term's postings are out of bounds.
     """
-    postings = matches_max = stop = 0
-    first = 1 << 32
-    for term in range(len(starts)):
-        if not 0 <= starts[term] <= ends[term] <= len(docs):
-            return None
-        if starts[term] < ends[term]:
-            first, stop = min(first, docs[starts[term]]), max(stop, docs[ends[term] - 1] + 1)
-            postings += ends[term] - starts[term]
-            matches_max += min(ends[term] - starts[term], len(nodes))
-    low = _seek(nodes, 0, len(nodes), first)
-    high = _seek(nodes, low, len(nodes), stop)
-    word_count = max(stop - first, 0) // 64 + 1
-    by_bitmap = _is_bitmap_cheaper(nodes, low, high, max(stop - first, 1), starts, ends, postings + word_count)
-    room = postings + 1 if by_bitmap else matches_max
-    positions, matched_counts = np.empty(room, np.uint32), np.empty(room, np.uint8)
-    stops, bitmap = np.empty(len(starts), np.int64), np.empty(2 * word_count if by_bitmap else 0, np.int64)
-    if by_bitmap:
-        _fill_bitmap(bitmap, first, nodes, low, high)
+    terms, room = ranges.shape[2], 1
+    # For each table: its first matching node, the scope's positions that it covers, and where its bitmap lies, if any.
+    firsts, lows, highs = np.zeros((3, len(tables)), np.int64)
+    bounds = np.zeros(len(tables) + 1, np.int64)
+    for table in range(len(tables)):
+        docs = ordinals_at(tables[table, DOCS], tables[table, DOC_COUNT])
+        starts, ends = ranges[table, 0], ranges[table, 1]
+        postings = matches_max = stop = 0
+        first = 1 << 32
+        for term in range(terms):
+            if not 0 <= starts[term] <= ends[term] <= len(docs):
+                return None
+            if starts[term] < ends[term]:
+                first, stop = min(first, docs[starts[term]]), max(stop, docs[ends[term] - 1] + 1)
+                postings += ends[term] - starts[term]
+                matches_max += min(ends[term] - starts[term], len(nodes))
+        low = seek(nodes, 0, len(nodes), first)
+        high = seek(nodes, low, len(nodes), stop)
+        word_count = max(stop - first, 0) // 64 + 1
+        by_bitmap = _is_bitmap_cheaper(nodes, low, high, max(stop - first, 1), starts, ends, postings + word_count)
+        firsts[table], lows[table], highs[table] = first, low, high
+        bounds[table + 1] = bounds[table] + (2 * word_count if by_bitmap else 0)
+        room += postings if by_bitmap else matches_max
+    positions, kept = np.empty(room, np.uint32), np.empty(room, np.uint8)
+    stops, bitmaps = np.empty(terms, np.int64), np.empty(bounds[-1], np.int64)
+    for table in range(len(tables)):
+        _fill_bitmap(bitmaps[bounds[table] : bounds[table + 1]], firsts[table], nodes, lows[table], highs[table])
     size = 0
-    for term in range(len(starts)):
-        start, end = starts[term], ends[term]
-        if by_bitmap:
-            stops[term] = _match_bitmap(docs, counts, start, end, bitmap, first, positions, matched_counts, size)
-        else:
-            stops[term] = _match_seeking(docs, counts, start, end, nodes, positions, matched_counts, size)
-        frequencies[term] += stops[term] - size
-        size = stops[term]
-    return positions, matched_counts, stops
+    for term in range(terms):
+        for table in range(len(tables)):
+            docs = ordinals_at(tables[table, DOCS], tables[table, DOC_COUNT])
+            counts = bytes_at(tables[table, COUNTS], len(docs))
+            start, end = ranges[table, 0, term], ranges[table, 1, term]
+            if bounds[table] < bounds[table + 1]:
+                bitmap = bitmaps[bounds[table] : bounds[table + 1]]
+                size = _match_bitmap(docs, counts, start, end, bitmap, firsts[table], positions, kept, size)
+            else:
+                size = _match_seeking(docs, counts, start, end, nodes, lows[table], positions, kept, size)
+        stops[term] = size
+    return positions, kept, stops
 
 
-@kernel(
-    *(*_MATCHES, reads("int64"), reads("float32"), reads("float32"), types.float64, types.float64),
-    *(writes("uint32"), writes("float32")),
-    allocates=True,
-)
+@kernel(*_MATCHES, reads("float32"), types.float32, types.float32, allocates=True)
 def accumulate(
-    positions: Ordinals,
-    counts: Bytes,
-    stops: Integers,
-    frequencies: Integers,
-    weights: Floats,
-    lengths: Floats,
-    base: float,
-    slope: float,
-    matched: Ordinals,
-    scores: Floats,
-) -> int:
-    """List the positions that one segment matched, rising, with their scores. Return how many."""
-    gains, cursors = np.empty(len(stops), np.float32), np.zeros(len(stops), np.int64)
-    for term in range(len(stops)):
-        gains[term] = weights[term] * np.log1p((len(lengths) - frequencies[term] + 0.5) / (frequencies[term] + 0.5))
+    positions: Ordinals, counts: Bytes, stops: Integers, lengths: Floats, base: float, slope: float
+) -> tuple[Ordinals, Floats, Integers]:
+    """Return the positions that matched, rising; their scores; and each term's frequency."""
+    terms = len(stops)
+    frequencies, cursors, order = np.empty(terms, np.int64), np.zeros(terms, np.int64), np.empty(terms, np.int64)
+    for term in range(terms):
         cursors[term] = stops[term - 1] if term else 0
-    sums, touched = np.zeros(_WINDOW, np.float32), np.zeros(_WINDOW // 64, np.int64)
+        frequencies[term] = stops[term] - cursors[term]
+    gains, most = np.empty(terms, np.float32), stops[-1] if terms else 0
+    order_terms(frequencies, len(lengths), order, gains)
+    matched, scores = np.empty(most, np.uint32), np.empty(most, np.float32)
+    window = min(_WINDOW, len(lengths))
+    sums, touched = np.zeros(window, np.float32), np.zeros(window // 64 + 1, np.int64)
     size = 0
     while True:
         low = len(lengths)
-        for term in range(len(stops)):
+        for term in range(terms):
             if cursors[term] < stops[term]:
                 low = min(low, positions[cursors[term]])
         if low == len(lengths):
-            return size
-        for term in range(len(stops)):
-            index, stop, gain = cursors[term], stops[term], gains[term]
+            return matched[:size], scores[:size], frequencies
+        for rank in range(terms):
+            index, stop, gain = cursors[order[rank]], stops[order[rank]], gains[rank]
             while index < stop:
                 offset = np.int64(positions[np.uint64(index)]) - low
-                if not 0 <= offset < _WINDOW:
+                if not 0 <= offset < window:
                     break
                 prefetch(lengths, 4 * positions[np.uint64(min(index + _AHEAD, stop - 1))])
-                count, length = np.float32(counts[np.uint64(index)]), lengths[np.uint64(low + offset)]
-                sums[np.uint64(offset)] += gain * count / (count + np.float32(base) + np.float32(slope) * length)
+                length = lengths[np.uint64(low + offset)]
+                sums[np.uint64(offset)] += term_score(gain, counts[np.uint64(index)], length, base, slope)
                 touched[np.uint64(offset >> 6)] |= 1 << (offset & 63)
                 index += 1
-            cursors[term] = index
+            cursors[order[rank]] = index
         for word in range(len(touched)):
             bits, touched[word] = touched[word], 0
             while bits:
@@ -108,10 +145,60 @@ def accumulate(
 
 @kernel(*_MATCHES, writes("float32", 2))
 def tabulate(positions: Ordinals, counts: Bytes, stops: Integers, table: Floats) -> None:
-    """Write one segment's counts into `table`, which has a row for each term."""
+    """Write the counts into `table`, which has a row for each term."""
     for term in range(len(stops)):
         for index in range(stops[term - 1] if term else 0, stops[term]):
             table[term, positions[index]] = counts[index]
+
+
+@step
+def order_terms(frequencies: Integers, size: int, order: Integers, gains: Floats) -> None:
+    """Fill `order` with the terms, rarest first, and `gains` to match. Sums in this order have the same bits."""
+    terms = len(frequencies)
+    for term in range(terms):
+        order[term] = frequencies[term] * terms + term
+    # Shell's sort, which unlike numba's takes no time to compile.
+    gap = terms
+    while gap > 1:
+        gap = gap // 3 + (gap % 3 > 0)
+        for last in range(gap, terms):
+            for place in range(last, gap - 1, -gap):
+                if order[place - gap] < order[place]:
+                    break
+                order[place - gap], order[place] = order[place], order[place - gap]
+    for rank in range(terms):
+        frequency, order[rank] = divmod(order[rank], terms)
+        gains[rank] = np.log1p((size - frequency + 0.5) / (frequency + 0.5))
+
+
+@step
+def term_score(gain: np.float32, count: np.uint8, length: np.float32, base: float, slope: float) -> np.float32:
+    return gain * np.float32(count) / (np.float32(count) + base + slope * length)
+
+
+@step
+def _find(keys: Keys, key: np.uint64) -> int:
+    """Return its place, or -1. Keys are hashes, so the first steps go to where an even spread would put it."""
+    low, high = 0, len(keys)
+    middle, stride = int(high * (np.float64(key) / 2.0**64)), 1 + int(np.sqrt(high))
+    for probe in (middle - stride, middle + stride):
+        if low <= probe < high:
+            low, high = (probe + 1, high) if keys[probe] < key else (low, probe)
+    while low < high:
+        middle = (low + high) >> 1
+        below = keys[np.uint64(middle)] < key
+        low, high = (middle + 1 if below else low), (high if below else middle)
+    return low if low < len(keys) and keys[low] == key else -1
+
+
+@step
+def _unpassed(flags_address: int, start_bytes: int, end_bytes: int) -> int:
+    count, stop = 0, -(-end_bytes // BLOCK_BYTES)
+    if flags_address and start_bytes < end_bytes:
+        flags = bytes_at(flags_address, stop)
+        for block in range(start_bytes // BLOCK_BYTES, stop):
+            count += flags[block] == 0
+    return count
 
 
 @step
@@ -133,16 +220,23 @@ def _is_bitmap_cheaper(
 
 @step
 def _match_seeking(
-    docs: Ordinals, counts: Bytes, posting: int, end: int, nodes: Ordinals, positions: Ordinals, kept: Bytes, size: int
+    docs: Ordinals,
+    counts: Bytes,
+    posting: int,
+    end: int,
+    nodes: Ordinals,
+    position: int,
+    positions: Ordinals,
+    kept: Bytes,
+    size: int,
 ) -> int:
     """Append one term's matches by jumping ahead in whichever list is behind. Return the new size."""
-    position = 0
     while posting < end and position < len(nodes):
         doc, node = docs[np.uint64(posting)], nodes[np.uint64(position)]
         if doc < node:
-            posting = _seek(docs, posting, end, node)
+            posting = seek(docs, posting, end, node)
         elif node < doc:
-            position = _seek(nodes, position, len(nodes), doc)
+            position = seek(nodes, position, len(nodes), doc)
         else:
             positions[np.uint64(size)], kept[np.uint64(size)] = position, counts[np.uint64(posting)]
             size, posting, position = size + 1, posting + 1, position + 1
@@ -198,7 +292,7 @@ def _match_bitmap(
 
 
 @step
-def _seek(values: Ordinals, low: int, end: int, target: int) -> int:
+def seek(values: Ordinals, low: int, end: int, target: int) -> int:
     """Return the first index from `low` whose value is `target` or more, else `end`."""
     if low == end or values[np.uint64(low)] >= target:
         return low

@@ -39,7 +39,7 @@ class Pool:
     vector_sample: Scores
     # How many eligible nodes hold each of the question's terms.
     frequencies: Array
-    postings: list[Postings]
+    postings: Postings
 
     def standard_words(self) -> Scores:
         """In standard deviations above the mean of the scope, where the nodes that match nothing score 0."""
@@ -66,7 +66,7 @@ class Pool:
     @cached_property
     def counts(self) -> Array:
         """How often each term is in each node, a row for each term."""
-        return self.reading.snapshot.kernels.count_terms(self.postings, self.layout.nodes, len(self.question.terms))
+        return self.reading.snapshot.kernels.count_terms(self.postings, self.layout.nodes)
 
     @cached_property
     def rarity(self) -> Array:
@@ -83,10 +83,10 @@ class Pool:
 def gather(
     reading: Reading, eligible: Eligible, question: Question, signs: dict[str, Matches], k: int, plan: str
 ) -> Pool:
-    kernels, view, nodes, vector = reading.snapshot.kernels, reading.view, eligible.nodes, question.vector
+    kernels, nodes, vector = reading.snapshot.kernels, eligible.nodes, question.vector
     space = question.space
-    postings = find_postings(view, eligible, question.terms) if question.terms else []
-    positions, scores, frequencies = score_words(reading, eligible, postings, len(question.terms))
+    postings = find_postings(reading, eligible, question.terms)
+    positions, scores, frequencies = score_words(reading, eligible, postings)
     if len(nodes) <= WHOLE_SCOPE_NODES:
         layout = scope_layout(reading, eligible, whole=True)
         words = np.zeros(len(nodes), np.float32)

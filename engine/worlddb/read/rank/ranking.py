@@ -13,7 +13,7 @@ from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.exact_lanes import find_exact_matches
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.vector_lane import Scores, nearest, plan_of
-from worlddb.read.lanes.word_lane import find_postings, score_words
+from worlddb.read.lanes.word_lane import best_by_words
 from worlddb.read.rank.candidates import Pool, gather
 from worlddb.read.rank.features import Features, find_features
 from worlddb.read.rank.weights import RANKING
@@ -46,7 +46,11 @@ def rank(
     """A single lane keeps its own scores, unless the caller needs the `pooled` candidates."""
     reading = authority.reading
     kernels, view, plan = reading.snapshot.kernels, reading.view, plan_of(order, question.space)
-    signs = find_exact_matches(authority, eligible, question) if question.text else {}
+    signs = (
+        find_exact_matches(authority, eligible, question)
+        if question.named or question.timelines or question.dates
+        else {}
+    )
     in_context = (
         order.fusion == "context" and question.is_fused and view.tagged(Tag.TURN.of(0)).intersect(eligible.bitmap)
     )
@@ -56,10 +60,7 @@ def rank(
         if not question.terms and question.vector is not None:
             return Ranking(*nearest(reading, eligible, question, k, plan))
         if question.terms and question.vector is None:
-            postings = find_postings(view, eligible, question.terms)
-            positions, words, _ = score_words(reading, eligible, postings, len(question.terms))
-            best = kernels.top_k(words, k)
-            return Ranking(eligible.nodes[positions[best]], words[best])
+            return Ranking(*best_by_words(reading, eligible, question.terms, k))
     pool = gather(reading, eligible, question, signs, k, plan)
     if not len(pool.layout.nodes):
         return Ranking(pool.layout.nodes, pool.lanes["words"], pool, pool.lanes["words"])
