@@ -118,13 +118,10 @@ def check_faiss():
     vectors = np.random.default_rng(0).standard_normal((50_000, 64), np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     owners = np.arange(len(vectors), dtype=np.uint32) + 7
-    built = {
-        m: ann_gpu.build_on_gpu(m, vectors, np.arange(len(vectors)), owners, lambda: None) for m in ("ivf", "hnsw")
-    }
-    proposers = {m: ann.Proposer.from_bytes(m, each.to_bytes()) for m, each in built.items() if each}
-    for name, proposer in (proposers | {"lists on the GPU": ann_gpu.GpuLists(built["ivf"], vectors, owners)}).items():
+    if built := ann_gpu.graph_on_gpu(vectors, owners):
+        proposer = ann.Proposer.from_bytes(built.to_bytes())
         found = np.mean([owners[row] in proposer.propose(vectors[row], 10, 64)[0] for row in range(200)])
-        yield f"FAISS, {name}: share of rows that find themselves", found, 0.95, "200 queries"
+        yield "FAISS, hnsw: share of rows that find themselves", found, 0.95, "200 queries"
 
 
 def main():

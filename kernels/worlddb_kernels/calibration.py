@@ -1,12 +1,13 @@
-"""Finds how hard an index must be searched to keep recall, by asking it for the neighbours of its own rows."""
+"""Finds how hard a graph must be searched to keep recall, by asking it for the neighbours of its own rows."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from worlddb_kernels.ann import NOBODY, Pause, Proposer, nearest_rows
+from worlddb_kernels.ann import NOBODY, Proposer, nearest_rows
 from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
+from worlddb_kernels.lists import Pause
 from worlddb_kernels.metrics import unit_rows
 from worlddb_kernels.numpy_backend import NumpyKernels
 
@@ -20,7 +21,7 @@ _OWN_ROWS = 64
 _TIE = 1e-5
 _WALK_MAX = 2048
 # What the parts of a search cost, where comparing one row's 1-bit code costs 1.
-_CALL_COST, _CENTRE_COST, _PROBED_ROW_COST, _STEP_COST, _RESCORING_COST = 4000, 12, 1.5, 600, 80
+_CALL_COST, _STEP_COST, _RESCORING_COST = 4000, 600, 80
 
 
 class Setting(NamedTuple):
@@ -74,13 +75,13 @@ def calibrate(
 
     for depth in _DEPTHS:
         best: Setting | None = None
-        for effort, most in _ladder(proposer, depth, settings[-1].effort if settings else 1):
-            if best is not None and best.recall >= RECALL_WANTED and search_cost(proposer, effort, depth) >= best.cost:
+        for effort, most in _ladder(depth, settings[-1].effort if settings else 1):
+            if best is not None and best.recall >= RECALL_WANTED and search_cost(effort, depth) >= best.cost:
                 break
             recalls = recall_by_count(depth, effort, most)
             # With room to spare, since a filter thins the proposals unevenly.
             count = min(most, max(2 * depth, 1 + int(recalls.searchsorted(RECALL_WANTED))))
-            setting = Setting(depth, effort, count, float(recalls[count - 1]), search_cost(proposer, effort, count))
+            setting = Setting(depth, effort, count, float(recalls[count - 1]), search_cost(effort, count))
             if (
                 best is None
                 or best.recall < RECALL_WANTED
@@ -91,19 +92,25 @@ def calibrate(
     return settings
 
 
-def _ladder(proposer: Proposer, depth: int, effort: int) -> Iterator[tuple[int, int]]:
+def _ladder(depth: int, effort: int) -> Iterator[tuple[int, int]]:
     """Yield ever greater efforts, each with the most rows that are worth proposing."""
-    most, last = 6 * depth + 128, proposer.lists or _WALK_MAX
-    if not proposer.lists:
-        effort = max(effort, 2 * depth)
+    effort = max(effort, 2 * depth)
     while True:
-        yield effort, most if proposer.lists else min(most, effort)
-        if effort >= last:
+        yield effort, min(6 * depth + 128, effort)
+        if effort >= _WALK_MAX:
             return
-        effort = min(last, effort + max(1, effort // 2))
+        effort = min(_WALK_MAX, effort + effort // 2)
 
 
-def search_cost(proposer: Proposer, effort: int, count: int) -> int:
-    lists = proposer.lists
-    finding = _CENTRE_COST * lists + _PROBED_ROW_COST * proposer.rows * effort / lists if lists else _STEP_COST * effort
-    return int(_CALL_COST + finding + _RESCORING_COST * count)
+def search_cost(effort: int, count: int) -> int:
+    return _CALL_COST + _STEP_COST * effort + _RESCORING_COST * count
+
+
+def is_deep_enough(scores: Floats, estimates: Floats, last_estimate: float, floor: float) -> bool:
+    """Whether what was not proposed is unlikely to reach `floor`. The two arrays are in the order of the estimates.
+
+    Calibration holds on average, and says little of a cluster that the graph's 8-bit vectors cannot tell apart.
+    """
+    # The first test fails where the estimates do not order the nodes, and the second where they are far off.
+    is_ordered = scores[len(scores) // 2 :].max() < floor
+    return bool(is_ordered and last_estimate + (scores - estimates).max() < floor)

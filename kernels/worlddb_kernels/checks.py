@@ -1,23 +1,26 @@
 """Constant-time checks of types and shapes, shared by the back ends."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals, Rows
-from worlddb_kernels.codebook import Codebook
+from worlddb_kernels.arrays import Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.lexicon import DenseScope, Postings
-from worlddb_kernels.records import Packed
+from worlddb_kernels.records import Nearest
+from worlddb_kernels.routes import Route, Searched
 from worlddb_kernels.scopes import SPAN_OUTSIDE as SPAN_OUTSIDE
 from worlddb_kernels.scopes import Scope, Table
 from worlddb_kernels.turns import TRAITS, Turns, Wording
 
+ROUTE_UNFIT = "A route does not fit the space: a node lies outside spans, a row outside vectors, or its codes differ."
 POSTINGS_OUTSIDE = "A term's start and end lie outside its postings."
 COUNTS_DIFFER = "The counts do not add up to the number of rows."
 SEGMENT_OUTSIDE = "The bounds fall or lie outside rows, or a row lies outside vectors."
 
+_needs = attrgetter("needs")
 _FLOAT16, _FLOAT32, _INT64, _UINT8, _UINT32 = map(np.dtype, ("float16", "float32", "int64", "uint8", "uint32"))
 _BOOL, _UINT16, _UINT64 = map(np.dtype, ("bool", "uint16", "uint64"))
 
@@ -45,17 +48,29 @@ def check_top_k(scores: Floats, k: int) -> None:
     _check_k(k)
 
 
-def check_codes(codebook: Codebook, codes: Bytes, vectors: Rows, k: int) -> None:
-    if codebook.dimensions != vectors.shape[1]:
-        raise ValueError(f"The codebook has {codebook.dimensions} dimensions, but vectors have {vectors.shape[1]}.")
-    _check_array("codes", codes, _UINT8, (len(vectors), codebook.code_bytes))
-    _check_k(k)
+def check_search(space: Searched, routes: Sequence[Route], queries: Floats, found: Nearest) -> None:
+    if not space.is_checked:
+        _check_searched(space)
+        space.is_checked = True
+    _check_array("queries", queries, _FLOAT32, (len(routes), space.vectors.shape[1]))
+    if not (found.nodes.shape == found.scores.shape and len(found.nodes) == len(found.counts) == len(routes)):
+        raise ValueError("found must have a row for each query.")
+    if space.codebook is None and any(map(_needs, routes)):
+        raise ValueError(ROUTE_UNFIT)
 
 
-def check_packed(codebook: Codebook, packed: Packed, nodes: Ordinals) -> None:
-    _check_array("packed codes", packed.codes, _UINT8, (len(packed.codes), codebook.code_bytes))
-    _check_array("packed spans", packed.spans, _UINT32, (len(nodes), 2))
-    _check_array("packed places", packed.places, _UINT32, nodes.shape)
+def _check_searched(space: Searched) -> None:
+    check_rows(space.vectors, dimensions := space.vectors.shape[-1])
+    _check_array("tail", space.tail, space.vectors.dtype, (len(space.tail), dimensions))
+    for spans in (space.spans, space.tail_spans):
+        _check_array("spans", spans, _UINT32, (len(spans), 2))
+    _check_array("checked", space.checked, _UINT8, (len(space.checked) and len(space.vectors),))
+    if (codebook := space.codebook) is not None:
+        if codebook.dimensions != dimensions:
+            raise ValueError(f"The codebook has {codebook.dimensions} dimensions, but vectors have {dimensions}.")
+        _check_array("codes", space.codes, _UINT8, (len(space.codes), codebook.code_bytes))
+    if space.centres is not None:
+        _check_array("centres", space.centres.rows, _FLOAT16, (len(space.centres.rows), dimensions))
 
 
 def check_locate(hashes: Keys, nodes: Ordinals) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 
 from worlddb_kernels.arrays import Bytes, Floats, Rows
 from worlddb_kernels.metrics import METRICS, Metric, unit_rows
+from worlddb_kernels.tuning import FLOOR_SLACK
 
 DIMENSIONS_MAX = 16384
 # A rotation mixes within groups of this many dimensions, then across the groups.
@@ -109,13 +110,12 @@ class Codebook:
     def place_query(self, query: Floats) -> Floats:
         return query if self.metric == "cosine" else self.place(query) if self.metric == "l2" else unit_rows(query)
 
-    def to_scores(self, estimates: Floats, query: Floats) -> None:
-        """Turn what the records give with the placed query into scores, in place."""
-        if self.metric == "dot":
-            estimates *= max(self.size * float(np.linalg.norm(query)), 1e-30)
-        elif self.metric == "l2":
+    def to_estimate(self, score: float, query: Floats) -> float:
+        """Return what a row of that score would give with the placed query, if its record were exact."""
+        if self.metric == "l2":
             placed = self.place(query)
-            estimates[:] = -self.size * np.sqrt(np.maximum(placed @ placed - 2 * estimates, 0))
+            return (float(placed @ placed) - (score / self.size) ** 2 * (1 + FLOOR_SLACK)) / 2
+        return score / max(self.size * float(np.linalg.norm(query)), 1e-30) if self.metric == "dot" else score
 
     def split(self, rows: Floats) -> tuple[Floats, Floats]:
         """Return each row's length along the mean direction, and the rest of it, padded and rotated."""

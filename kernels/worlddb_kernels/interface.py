@@ -1,6 +1,6 @@
 """The contract that every back end keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,8 @@ from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.fusion import Fusion
 from worlddb_kernels.lexicon import DenseScope, Lexicon, Postings
 from worlddb_kernels.metrics import Metric
-from worlddb_kernels.records import Matches, Nearest, Packed
+from worlddb_kernels.records import Matches, Nearest
+from worlddb_kernels.routes import Route, Searched
 from worlddb_kernels.scopes import Scope, Table
 
 
@@ -50,22 +51,18 @@ class Kernels(Protocol):
         """As `Codebook.encode`, but for rounding."""
         return codebook.encode(rows)
 
-    def search_codes(
+    def search(
         self,
-        codebook: Codebook,
-        codes: Bytes,
-        vectors: Rows,
-        spans: Ordinals,
-        nodes: Ordinals,
-        query: Floats,
-        k: int,
-        packed: Packed | None = None,
-    ) -> tuple[Ordinals, Floats, Ordinals]:
-        """Return the `k` best nodes, their scores as `scan` gives them, and every node whose rows were read, sorted.
+        space: Searched,
+        routes: Sequence[Route],
+        queries: Floats,
+        found: Nearest,
+        check: Callable[[Ordinals], None],
+    ) -> None:
+        """Put in `found` the best of each route's nodes and of those that it has, with scores as `scan` gives them.
 
-        `codes` is `codebook.encode(vectors)`, and the metric is the codebook's. Rows are read only where the codes
-        cannot rule a node out, so hard data costs time and not recall. `packed` is read in place of `codes`, and
-        changes no result.
+        Ties go to the lower node. Rows are read only where codes and lists cannot rule a node out, so hard data costs
+        time and not recall. `check` is given the unchecked rows that were read, sorted, and may raise.
         """
 
     def locate(self, lexicon: Lexicon, hashes: Keys, nodes: Ordinals) -> Postings:

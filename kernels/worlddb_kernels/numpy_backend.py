@@ -1,17 +1,19 @@
 """The plain twin of every kernel, in NumPy."""
 
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from worlddb_kernels import checks, tuning
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals, Rows
-from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
+from worlddb_kernels.arrays import Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.interface import Kernels
 from worlddb_kernels.lexicon import BLOCK_BYTES, DenseScope, Lexicon, Postings, WordTable
 from worlddb_kernels.metrics import Metric, compare
-from worlddb_kernels.records import Matches, Packed
+from worlddb_kernels.numpy_search import PlainSearch
+from worlddb_kernels.records import Matches, Nearest
+from worlddb_kernels.routes import Route, Searched
 from worlddb_kernels.scopes import rows_of
 from worlddb_kernels.turns import inverse_frequency
 
@@ -35,38 +37,22 @@ class NumpyKernels(Kernels):
             positions = positions[kept >= np.partition(kept, -k)[-k]]
         return positions[np.argsort(-scores[positions], kind="stable")[:k]]
 
-    def search_codes(
+    def search(
         self,
-        codebook: Codebook,
-        codes: Bytes,
-        vectors: Rows,
-        spans: Ordinals,
-        nodes: Ordinals,
-        query: Floats,
-        k: int,
-        packed: Packed | None = None,
-    ) -> tuple[Ordinals, Floats, Ordinals]:
-        checks.check_scan(vectors, spans, nodes, query)
-        checks.check_codes(codebook, codes, vectors, k)
-        if packed is not None:
-            checks.check_packed(codebook, packed, nodes)
-        scope = packed or Packed(codes, spans, nodes)
-        scores, read = np.full(len(nodes), -np.inf, np.float32), np.zeros(len(nodes), np.bool_)
-        for errors in (tuning.STANDARD_ERRORS, tuning.STANDARD_ERRORS_IF_SHARED):
-            ceilings = _ceilings(codebook, *scope, query, errors)
-            read[self.top_k(ceilings, tuning.first_round_size(k))] = True
-            scores[read] = self.scan(vectors, spans, nodes[read], query, codebook.metric)
-            doubtful = (ceilings >= scores[self.top_k(scores, k)].min(initial=np.inf)) & ~read
-            scores[doubtful] = self.scan(vectors, spans, nodes[doubtful], query, codebook.metric)
-            read |= doubtful
-            if not len(best := self.top_k(scores, k)):
-                break
-            bars = _ceilings(
-                codebook, scope.codes, scope.spans, scope.places[best], query, tuning.shared_error_from(len(best))
+        space: Searched,
+        routes: Sequence[Route],
+        queries: Floats,
+        found: Nearest,
+        check: Callable[[Ordinals], None],
+    ) -> None:
+        checks.check_search(space, routes, queries, found)
+        for row, (route, query) in enumerate(zip(routes, queries, strict=True)):
+            nodes, scores = PlainSearch(space, query, found.nodes.shape[1], check).run(route, *found.row(row))
+            found.nodes[row, : len(nodes)], found.scores[row, : len(nodes)], found.counts[row] = (
+                nodes,
+                scores,
+                len(nodes),
             )
-            if scores[best].sum() <= bars.sum():
-                break
-        return nodes[best], scores[best], nodes[read]
 
     def locate(self, lexicon: Lexicon, hashes: Keys, nodes: Ordinals) -> Postings:
         checks.check_locate(hashes, nodes)
@@ -138,26 +124,6 @@ def _chunks(rows: Integers, width: int) -> list[Integers]:
 def _best_per_node(row_scores: Floats, counts: Integers) -> Floats:
     best = np.full(len(counts), -np.inf, np.float32)
     best[counts > 0] = np.fmax.reduceat(row_scores, (counts.cumsum() - counts)[counts > 0])
-    return best
-
-
-def _ceilings(
-    codebook: Codebook, codes: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats, errors: float
-) -> Floats:
-    """Return a score that each node is unlikely to exceed. The query is not rounded here, as it is for popcounts."""
-    rows, counts = rows_of(spans, nodes, len(codes))
-    placed = codebook.place_query(query)
-    (along,), (rest,) = codebook.split(placed[None])
-    along += codebook.lift
-    margin = errors * np.sqrt(tuning.SIGN_LOSS * (rest @ rest))
-    ceilings = []
-    for chunk in _chunks(rows, codebook.bits):
-        records = codes[chunk]
-        bits = np.unpackbits(records[:, :-FACTOR_BYTES], axis=1, bitorder="little")
-        row_along, scale = records[:, -FACTOR_BYTES:].view("<f4").T
-        ceilings.append(row_along * along + scale * (2 * (bits @ rest) - rest.sum() + margin) + tuning.ROUNDING_SLACK)
-    best = _best_per_node(np.concatenate(ceilings), counts)
-    codebook.to_scores(best, query)
     return best
 
 

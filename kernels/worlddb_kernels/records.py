@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.arrays import Floats, Integers, Ordinals
 
 
 class Matches(NamedTuple):
@@ -14,14 +14,6 @@ class Matches(NamedTuple):
     positions: Ordinals
     scores: Floats
     frequencies: Integers
-
-
-class Packed(NamedTuple):
-    """A scope's codes side by side. `spans[i]` has those of its `i`th node, and `places` counts from 0."""
-
-    codes: Bytes
-    spans: Ordinals
-    places: Ordinals
 
 
 class Nearest(NamedTuple):

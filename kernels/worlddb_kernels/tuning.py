@@ -14,6 +14,18 @@ STANDARD_ERRORS = 2.0
 STANDARD_ERRORS_IF_SHARED = 4.0
 # Covers float32 rounding, which is all the error there is when rows lie along the mean.
 ROUNDING_SLACK = 1e-5
+# Covers the rounding of a distance, which is squared to be compared with estimates.
+FLOOR_SLACK = 1e-6
+# A search is judged by at least this many hits, since fewer could look well by chance.
+JUDGED_MIN = 10
+
+# Lists are probed until they hold this many times as many rows as came up to the farthest hit's list.
+PATIENCE = 3
+PROBED_ROWS_MIN = 2048
+# While more than this share of a query's neighbours may be expected in the other lists, the search is widened.
+MISSED_SHARE, WIDENING = 0.02, 1.5
+# In standard deviations. Even thousands of lists so far away hold next to nothing.
+_FAR = 5
 
 
 def first_round_size(k: int) -> int:
@@ -24,6 +36,16 @@ def first_round_size(k: int) -> int:
 def shared_error_from(hits: int) -> float:
     """Return how many standard errors the hits must beat their estimates by, on average, for that to be no chance."""
     return max(1.25, 3 / math.sqrt(hits))
+
+
+def stray_chance(gap: float, spread: float, floor: float) -> float:
+    """Return the chance that a row whose cosine is `floor` is in a list that is `gap` less close than the closest.
+
+    Such a row differs from the query by a rest that may point anywhere, and so may carry it to another centre.
+    """
+    gap /= max(spread * math.sqrt(max(1 - floor * floor, 1e-6)), 1e-9)
+    # Close to the normal distribution's tail, and never below it.
+    return math.exp(-0.5 * gap * gap) / max(2.0, 2.5 * gap) if gap < _FAR else 0.0
 
 
 def length_terms(mean_length: float, k1: float, b: float) -> tuple[float, float]:

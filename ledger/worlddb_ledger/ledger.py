@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ from worlddb_ledger.folder import Folder
 from worlddb_ledger.log.draft import Draft
 from worlddb_ledger.log.merkle import TREE, peaks_of
 from worlddb_ledger.log.reader import Reader
-from worlddb_ledger.log.records import Commit, Tip, encode
+from worlddb_ledger.log.records import Commit, Stored, Tip, decode_nodes, encode
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.rocks.guards import Translation, translate
 from worlddb_ledger.rocks.storage import Storage
@@ -80,6 +80,17 @@ class Ledger(Reader):
     @property
     def places_era(self) -> int:
         return self._written.erased_places
+
+    def standing(self, numbers: Sequence[int], tip: Tip) -> list[Stored]:
+        """As `nodes`, for nodes that were not erased at `tip`. If none has been since, RocksDB has no stub for them."""
+        if self._written.erased != tip.erased:
+            return self.nodes(numbers)
+        rows = self._layers.manifest.nodes.rows(numbers)
+        if all(rows):
+            return decode_nodes(rows)
+        others = iter(self.nodes([number for number, row in zip(numbers, rows, strict=True) if not row]))
+        sealed = iter(decode_nodes([row for row in rows if row]))
+        return [next(sealed if row else others) for row in rows]
 
     def transact(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Run `build` alone and commit what it drafts. Return once that, and all that it read, is durable."""

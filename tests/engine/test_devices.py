@@ -138,15 +138,8 @@ def test_cuda_with_no_usable_gpu_says_what_to_install_and_makes_no_store(gpu, pa
 
 @pytest.fixture
 def faiss_gpu(monkeypatch):
-    """CPU indexes stand where FAISS's GPU ones would. Like those, they ignore an id selector. Returns what was made."""
+    """CPU indexes stand where FAISS's GPU ones would. Returns what was made."""
     made = []
-
-    def to_gpu(resources, number, index):
-        twin = faiss.clone_index(index)
-        made.append(type(twin).__name__)
-        search = twin.search_c
-        twin.search_c = lambda *arguments: search(*arguments[:5], faiss.SearchParametersIVF(nprobe=arguments[5].nprobe))
-        return twin
 
     class Cagra:
         def __init__(self, resources, dimensions, metric):
@@ -164,7 +157,6 @@ def faiss_gpu(monkeypatch):
 
     stand_ins = {
         "get_num_gpus": lambda: 1,
-        "index_cpu_to_gpu": to_gpu,
         "StandardGpuResources": Resources,
         "GpuIndexCagra": Cagra,
     }
@@ -173,8 +165,8 @@ def faiss_gpu(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize(("plan", "made"), [("ivf", {"IndexFlatIP", "IndexIVFScalarQuantizer"}), ("hnsw", {"Cagra"})])
-def test_an_index_that_ignores_its_selector_leaks_nothing_and_leaves_no_list_short(gpu, faiss_gpu, store, plan, made):
+@pytest.mark.parametrize(("plan", "made"), [("ivf", set()), ("hnsw", {"Cagra"})])
+def test_an_index_built_on_a_gpu_leaks_nothing_and_leaves_no_list_short(gpu, faiss_gpu, store, plan, made):
     searches = [
         {"world": world, "vector": query, "where": where}
         for query in QUERIES[:8]
@@ -199,10 +191,10 @@ def test_faiss_falls_back_to_the_cpu_with_a_warning(gpu, faiss_gpu, store, caplo
     def fail(*_):
         raise RuntimeError("cudaMalloc error out of memory")
 
-    monkeypatch.setattr(faiss, "index_cpu_to_gpu", fail)
+    monkeypatch.setattr(faiss, "GpuIndexCagra", fail)
     with worlddb.open(store, device="cuda") as db:
-        assert [len(db.world("a").search(vector=QUERIES[0], plan="ivf")) for _ in range(3)] == [10] * 3
-    assert caplog.text.count("out of memory, so it uses the CPU") == 2
+        assert [len(db.world("a").search(vector=QUERIES[0], plan="hnsw")) for _ in range(3)] == [10] * 3
+    assert caplog.text.count("out of memory, so it uses the CPU") == 1
 
 
 @pytest.mark.parametrize("cupy", [cuda_shim, None], ids=["a mismatched driver", "no CuPy"])
@@ -225,7 +217,7 @@ def test_faiss_leaves_alone_a_gpu_that_cupy_has_not_passed(faiss_gpu, store, cap
 def test_a_faiss_that_cannot_be_imported_is_done_without(store, tmp_path, monkeypatch, caplog, request, error):
     with worlddb.open(store, device="cpu") as db:
         expected = db.world("a").search(vector=QUERIES[0], exact=True)
-        db.world("a").search(vector=QUERIES[0], plan="ivf")
+        db.world("a").search(vector=QUERIES[0], plan="hnsw")
     (tmp_path / "faiss.py").write_text(f"raise {error}('nvidia-cublas-cu12 is missing')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "faiss")

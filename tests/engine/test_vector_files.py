@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import faiss
 import numpy as np
 import pytest
 
@@ -12,7 +11,7 @@ from stores import flip_bit, texts
 from worlddb.index import index
 from worlddb.index.vectors import ann_builder
 from worlddb.jobs.purging import purge
-from worlddb_kernels.ann import NOBODY, Proposer
+from worlddb_kernels.routes import NOWHERE
 
 ROWS, TOPICS = 3000, 30
 _draw = np.random.default_rng(0)
@@ -51,16 +50,12 @@ def only(path, pattern):
     return file
 
 
-def entries(file):
-    """Each entry's owner and code, as FAISS itself reads them."""
-    proposer = Proposer.from_bytes("ivf", np.fromfile(file, np.uint8))
-    lists, code, found = faiss.downcast_InvertedLists(proposer.index.invlists), np.zeros(10, np.uint8), []
-    for number in range(lists.nlist):
-        size = lists.list_size(number)
-        for place, owner in enumerate(faiss.rev_swig_ptr(lists.get_ids(number), size).tolist()):
-            lists.packer.unpack_1_c(lists.get_codes(number), place, faiss.swig_ptr(code))
-            found.append((owner, code.tobytes()))
-    return found
+def lists_of_rows(path):
+    return np.fromfile(only(path, "index/lists-*"), np.uint16)
+
+
+def unlisted(path):
+    return np.flatnonzero(lists_of_rows(path) == NOWHERE).tolist()
 
 
 def finds(db, row, plan):
@@ -96,20 +91,18 @@ def test_an_index_does_not_fit_a_backup_that_left_rows_out(ids, path, tmp_path):
 
 def test_a_purge_wipes_codes_and_entries_in_place(ids, path):
     codes, lists = only(path, "index/codes-*"), only(path, "index/ivf-*")
-    codes_before, before = np.fromfile(codes, np.uint8).reshape(ROWS, -1), entries(lists)
+    codes_before, before = np.fromfile(codes, np.uint8).reshape(ROWS, -1), lists_of_rows(path)
     with worlddb.open(path, sync=False) as db, worlddb.open(path, read_only=True) as follower:
         assert finds(db, 1, "ivf") and finds(db, 1, "hnsw") and finds(follower, 1, "exact")
-        nodes = space_of(db).owners(np.empty(0, np.uint32))[ERASED].tolist()
         db.world("a").erase(ids[ERASED].tolist())
         db.optimize()
         assert all(finds(each, 9, plan) for each in (db, follower) for plan in ("exact", "codes", "ivf"))
         assert db.verify().problems == [] and not list(path.glob("index/hnsw-*"))
         if (maps := Path("/proc/self/maps")).exists():
             assert not [line for line in maps.read_text().splitlines() if str(path) in line and "vectors (del" in line]
-    codes_before[ERASED] = 0
+    codes_before[ERASED], before[ERASED] = 0, NOWHERE
     assert codes.read_bytes() == codes_before.tobytes()
-    assert entries(lists) == [(NOBODY, bytes(10)) if owner in nodes else (owner, code) for owner, code in before]
-    assert (np.fromfile(only(path, "index/slots-*"), np.uint32)[ERASED] == NOBODY).all()
+    assert lists_of_rows(path).tolist() == before.tolist()
     with worlddb.open(path) as db:
         assert finds(db, 9, "ivf") and db.verify().problems == [] and lists.exists()
 
@@ -119,7 +112,7 @@ def test_means_go_once_half_of_their_rows_are_erased(ids, path):
     with worlddb.open(path, sync=False) as db:
         db.world("a").erase(ids[::TOPICS].tolist())
         db.optimize()
-        assert (codes.exists(), lists.exists(), len(entries(only(path, "index/ivf-*")))) == (True, False, ROWS - 100)
+        assert (codes.exists(), lists.exists(), len(unlisted(path))) == (True, False, 100)
         db.world("a").erase(ids[50:].tolist())
         purge(db._executor._store)
         assert not codes.exists() and not space_of(db).codes.codebook.direction.any()
@@ -130,7 +123,7 @@ def test_a_rebuild_derives_nothing_from_what_awaits_a_purge(ids, path):
     with worlddb.open(path, sync=False) as db:
         db.world("a").erase(ids[ERASED].tolist())
         db.rebuild()
-        assert finds(db, 9, "ivf") and len(entries(only(path, "index/ivf-*"))) == ROWS - len(ERASED)
+        assert finds(db, 9, "ivf") and unlisted(path) == ERASED
         blank = ~np.fromfile(only(path, "index/codes-*"), np.uint8).reshape(ROWS, -1).any(axis=1)
         assert np.flatnonzero(blank).tolist() == ERASED
 
@@ -148,7 +141,7 @@ def test_an_index_that_is_being_built_leaves_out_what_is_purged_meanwhile(ids, p
         db.rebuild()
         monkeypatch.setattr(ann_builder, "build", overtaken)
         assert finds(db, 9, "ivf")
-        assert [owner for owner, _ in entries(only(path, "index/ivf-*"))].count(NOBODY) == len(ERASED)
+        assert unlisted(path) == ERASED
 
 
 @pytest.mark.parametrize("is_killed", [False, True])

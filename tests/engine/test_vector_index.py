@@ -9,13 +9,12 @@ import pytest
 import worlddb
 from stores import HashedWords, flip_bit, in_threads, run_python, wait_until
 from worlddb.index.vectors import ann_builder
-from worlddb.index.vectors.ann import Coverage
 from worlddb.jobs import indexing
-from worlddb.read.lanes import code_copies
-from worlddb.read.lanes.planner import choose_setting
+from worlddb.read.lanes import routes
 from worlddb_kernels import Packed
 from worlddb_kernels.ann import Proposer
-from worlddb_kernels.calibration import Setting
+from worlddb_kernels.compiled.backend import NumbaKernels
+from worlddb_kernels.routes import Needs
 
 ROWS, TOPICS = 24_000, 120
 _draw = np.random.default_rng(0)
@@ -52,8 +51,14 @@ def large(indexed, path):
 @pytest.fixture
 def asked(monkeypatch):
     """The kind of index that each search asked."""
-    methods, propose = [], Proposer.propose
-    monkeypatch.setattr(Proposer, "propose", lambda own, *rest: methods.append(own.method) or propose(own, *rest))
+    methods, propose, search = [], Proposer.propose, NumbaKernels.search
+
+    def noting(kernels, space, routes, *rest):
+        methods.extend("ivf" for route in routes if route.needs >= Needs.CENTRES)
+        search(kernels, space, routes, *rest)
+
+    monkeypatch.setattr(Proposer, "propose", lambda *arguments: methods.append("hnsw") or propose(*arguments))
+    monkeypatch.setattr(NumbaKernels, "search", noting)
     return methods
 
 
@@ -80,7 +85,7 @@ def recall(world, plan="auto", queries=QUERIES, k=10, **filters):
 
 def test_a_broad_search_uses_the_saved_index_and_keeps_recall(large, asked):
     assert recall(large.world("a")) >= 0.95
-    assert len(QUERIES) <= len(asked) <= 1.5 * len(QUERIES) and set(asked) == {"ivf"}
+    assert asked == ["ivf"] * len(QUERIES)
 
 
 @pytest.mark.parametrize("spread", [0.01, 0.25, 0.8])
@@ -113,13 +118,12 @@ def test_newer_rows_are_found_and_retired_ones_and_other_worlds_are_not(large, a
     assert [hit.id for hit in large.world("b").search(vector=query, plan="ivf")] == [other]
 
 
-def test_noise_is_left_to_the_codes(db, path, asked):
+def test_noise_keeps_its_recall(db, path, asked):
     noise = np.random.default_rng(1).normal(size=(16_020, 64))
     db.world("a").add(["noise"] * 16_000, vectors=noise[:16_000])
     db.optimize()
     asked.clear()
-    assert (len(files(path)), recall(db.world("a"), queries=noise[16_000:]) >= 0.95, asked) == (1, True, [])
-    assert recall(db.world("a"), "ivf", noise[16_000:]) >= 0.95 and asked
+    assert (len(files(path)), recall(db.world("a"), queries=noise[16_000:]) >= 0.95, set(asked)) == (1, True, {"ivf"})
 
 
 def test_hnsw_is_built_when_first_forced_and_then_kept_up(db, path, asked):
@@ -210,19 +214,19 @@ def test_a_follower_uses_the_owners_index_and_builds_none(large, path, asked):
             follower.world("a").search(vector=QUERIES[0], plan="hnsw")
 
 
-def test_a_small_scope_never_loads_faiss_and_without_it_only_a_forced_plan_fails(indexed, path):
+def test_only_a_graph_needs_faiss(indexed, path):
     shutil.copytree(indexed, path)
     script = """
         import sys, worlddb
         with worlddb.open(sys.argv[1]) as db:
             world, query = db.world("a"), [1.0] * 47
-            print(len(world.search(vector=query, where={"topic": 3})), "faiss" in sys.modules)
+            print(len(world.search(vector=query)), "faiss" in sys.modules)
             sys.modules["faiss"] = None
             world.add(["new"], vectors=[query])
             db.optimize()
             print(world.search(vector=query)[0].text)
             try:
-                world.search(vector=query, plan="ivf")
+                world.search(vector=query, plan="hnsw")
             except worlddb.Unavailable as error:
                 print("worlddb[ann]" in str(error))
     """
@@ -230,16 +234,15 @@ def test_a_small_scope_never_loads_faiss_and_without_it_only_a_forced_plan_fails
 
 
 def test_closing_abandons_a_build(db, path, monkeypatch):
-    started, add = threading.Event(), Proposer.add
+    started = threading.Event()
 
-    def endless(proposer, vectors, owners, pause, first):
-        add(proposer, vectors, owners, pause, first)
+    def endless(rows, centres, pause, elsewhere):
         started.set()
         while True:
             pause()
 
     monkeypatch.setattr(indexing, "_SETTLING_S", 0.01)
-    monkeypatch.setattr(Proposer, "add", endless)
+    monkeypatch.setattr(ann_builder, "assign", endless)
     fill(db, 0, 5000)
     assert started.wait(60)
     assert len(db.world("a").search(vector=QUERIES[0])) == 10
@@ -247,20 +250,9 @@ def test_closing_abandons_a_build(db, path, monkeypatch):
     assert not files(path)
 
 
-def test_the_planner_wants_a_broad_filter_and_a_cheap_setting_that_keeps_recall():
-    shallow, deep = Setting(12, 4, 40, 0.99, 20_000), Setting(128, 16, 300, 0.99, 150_000)
-    coverage = Coverage("ivf", 10**6, 10**6, 10**6, [shallow, deep])
-    chosen = [choose_setting("auto", coverage, selected, 10) for selected in (10**6, 500_000, 100_000, 10_000)]
-    assert chosen == [shallow, deep, None, None]
-    assert choose_setting("ivf", coverage, 10_000, 10) == deep
-    lossy = Coverage("ivf", 10**6, 10**6, 10**6, [shallow._replace(recall=0.9)])
-    assert choose_setting("auto", lossy, 10**6, 10) is None
-    assert choose_setting("auto", Coverage("ivf", 10**6, 10**6, 10**6, [*lossy.settings, deep]), 10**6, 10) == deep
-
-
 def test_a_busy_scope_is_packed_and_still_gives_the_same_hits_after_it_changes(large, monkeypatch):
     world, where, packs = large.world("a"), {"topic": {"$in": list(range(0, TOPICS, 4))}}, []
-    monkeypatch.setattr(code_copies, "Packed", lambda *parts: packs.append(parts) or Packed(*parts))
+    monkeypatch.setattr(routes, "Packed", lambda *parts: packs.append(parts) or Packed(*parts))
 
     def search():
         return world.search(vector=QUERIES[0], where=where, plan="codes")
@@ -272,3 +264,26 @@ def test_a_busy_scope_is_packed_and_still_gives_the_same_hits_after_it_changes(l
     world.retire(first[0].id)
     assert [search()[:9] for _ in range(4)] == [first[1:]] * 4
     assert len(packs) == 2
+
+
+@pytest.mark.parametrize("where", [None, {"topic": {"$in": list(range(0, TOPICS, 5))}}, {"topic": 0}])
+def test_a_kept_route_follows_its_scope_through_adds_saves_and_builds(large, where):
+    world, draw = large.world("a"), np.random.default_rng(4)
+    for step in (None, large._executor._store.index.save, None, large.optimize, large.rebuild):
+        new = (VECTORS[0] + draw.normal(0, 0.5, (2, 47))).astype(np.float32)
+        ids = world.add([{"content": "new", "metadata": {"topic": topic}} for topic in (0, 1)], vectors=new).ids
+        if step:
+            step()
+        assert recall(world, queries=QUERIES[:5], where=where) >= 0.9
+        firsts = [hits[0].id for hits in world.search_many(vectors=new, where=where)]
+        assert (firsts[0], firsts[1] == ids[1]) == (ids[0], where is None)
+
+
+def test_a_batch_gives_what_its_searches_give_alone(large):
+    large.world("b").add(["other"] * 3, vectors=QUERIES[:3])
+    large.world("b").assert_fact("Ann", "lives_in", "Rome")
+    options = [{"world": "a"}, {"world": "b"}, {"world": "none"}, {"world": "a", "where": {"topic": 3}, "k": 3}]
+    options += [{"world": "a", "query": "n7"}, {"world": "a", "exact": True}, {"world": "", "include_superseded": True}]
+    searches = [each | {"vector": query} for query in QUERIES for each in options]
+    alone = [large.world(each["world"]).search(**{n: v for n, v in each.items() if n != "world"}) for each in searches]
+    assert large.search_many(searches) == alone

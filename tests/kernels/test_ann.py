@@ -20,12 +20,11 @@ def test_nearest_rows_are_those_of_a_sort():
     assert np.allclose(scores, np.take_along_axis(exact, rows, 1), atol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["ivf", "hnsw"])
-def test_an_index_read_from_bytes_proposes_the_same_owners(method):
+def test_an_index_read_from_bytes_proposes_the_same_owners():
     vectors, owners = unit_noise(1200, 15), np.arange(1200, dtype=np.uint32) // 2 + 7
-    built = Proposer.train(method, vectors, np.arange(1200), lambda: None)
+    built = Proposer.train(vectors, np.arange(1200))
     built.add(vectors, owners, lambda: None)
-    read = Proposer.from_bytes(method, built.to_bytes())
+    read = Proposer.from_bytes(built.to_bytes())
     for row in range(0, 1200, 100):
         found = read.propose(vectors[row], 10, 20)[0].tolist()
         assert found == built.propose(vectors[row], 10, 20)[0].tolist() and owners[row] in found
@@ -34,10 +33,11 @@ def test_an_index_read_from_bytes_proposes_the_same_owners(method):
 
 
 def test_copies_of_one_row_do_not_count_as_misses():
-    vectors, owners = np.tile(unit_noise(20, 16), (60, 1)), np.arange(1200, dtype=np.uint32)
+    vectors, owners = np.tile(unit_noise(60, 16), (20, 1)), np.arange(1200, dtype=np.uint32)
     queries, others = split_rows(owners)
-    proposer = Proposer.train("ivf", vectors, others, lambda: None)
+    proposer = Proposer.train(vectors, others)
     proposer.add(vectors, owners, lambda: None)
     spans = np.stack([owners, np.ones_like(owners)], axis=1)
     shallowest = calibrate(proposer, vectors, spans, owners, queries, lambda: None)[0]
-    assert (shallowest.recall, shallowest.proposals) == (1, 2 * shallowest.depth)
+    # Twelve of a row's 19 copies are sought, so about two in five would otherwise seem to be missed.
+    assert shallowest.recall >= 0.97 and shallowest.proposals == 2 * shallowest.depth

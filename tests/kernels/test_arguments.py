@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from searching import search, space_of
 from vector_sets import noise, ordinals, spans_of
 from word_sets import dense_scope, lexicon_of
-from worlddb_kernels import Codebook, load_kernels
+from worlddb_kernels import Codebook, Route, load_kernels
 from worlddb_kernels.lexicon import Lexicon, Postings
 
 VECTORS = noise(np.random.default_rng(0), 64, 6)
@@ -19,6 +20,10 @@ SCOPE = {"vectors": VECTORS, "spans": spans_of([1] * 64), "nodes": ordinals(rang
 (TABLE,) = lexicon_of(np.array([[1, 1]]), []).tables
 POSTINGS = Postings(Lexicon([TABLE]), np.int64([[[0], [2]]]))
 WORDS = {"postings": POSTINGS, "nodes": ordinals([1]), "lengths": np.float32([1]), "mean_length": 1.0}
+
+
+def by_codes(kernels, vectors, spans, nodes, query, codebook=CODEBOOK, codes=CODES):
+    return search(kernels, space_of(vectors, spans, codebook, codes), nodes, query, 5)
 
 
 @pytest.mark.parametrize(
@@ -40,17 +45,20 @@ WORDS = {"postings": POSTINGS, "nodes": ordinals([1]), "lengths": np.float32([1]
 def test_an_inconsistent_scope_is_refused(kernels, change, message):
     with pytest.raises(ValueError, match=message):
         kernels.scan(**SCOPE | change)
-    with pytest.raises(ValueError, match=message):
-        kernels.search_codes(CODEBOOK, CODES, **SCOPE | change, k=1)
+    scope = SCOPE | change
+    with pytest.raises(ValueError, match=r"must be|outside"):
+        by_codes(kernels, **scope)
+    with pytest.raises(ValueError, match=r"must be|outside"):
+        search(kernels, space_of(scope["vectors"], scope["spans"]), Route(scope["nodes"]), scope["query"], 1)
 
 
 def test_inconsistent_codes_and_a_negative_k_are_refused(kernels):
     with pytest.raises(ValueError, match="codes must be"):
-        kernels.search_codes(CODEBOOK, CODES[1:], **SCOPE, k=1)
+        by_codes(kernels, **SCOPE, codes=CODES[:, 1:])
     with pytest.raises(ValueError, match="codebook has 5 dimensions"):
-        kernels.search_codes(Codebook.train(VECTORS[:, :5]), CODES, **SCOPE, k=1)
-    with pytest.raises(ValueError, match="k must be"):
-        kernels.search_codes(CODEBOOK, CODES, **SCOPE, k=-1)
+        by_codes(kernels, **SCOPE, codebook=Codebook.train(VECTORS[:, :5]))
+    with pytest.raises(ValueError, match="does not fit"):
+        by_codes(kernels, **SCOPE, codebook=None)
     with pytest.raises(ValueError, match="k must be"):
         kernels.top_k(VECTORS[0], -1)
 
@@ -84,8 +92,8 @@ def test_read_only_memory_maps_give_the_same_results(kernels, tmp_path):
     scope = {name: mapped(name, array) for name, array in SCOPE.items()}
     np.testing.assert_equal(kernels.scan(**scope), kernels.scan(**SCOPE))
     np.testing.assert_equal(
-        kernels.search_codes(CODEBOOK, mapped("codes", CODES), **scope, k=5),
-        kernels.search_codes(CODEBOOK, CODES, **SCOPE, k=5),
+        by_codes(kernels, **scope, codes=mapped("codes", CODES)),
+        by_codes(kernels, **SCOPE),
     )
     table = replace(
         TABLE, **{name: mapped(name, getattr(TABLE, name)) for name in ("keys", "offsets", "docs", "counts")}

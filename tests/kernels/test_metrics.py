@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from searching import search, space_of
 from vector_sets import ordinals, spans_of
 from worlddb_kernels import Codebook, load_kernels, unit_rows
 
@@ -43,10 +44,10 @@ def test_codes_keep_recall(kernels, metric, dtype, dimensions):
     rows = clustered(4030, dimensions, dtype)
     rows, queries = rows[:4000], rows[4000:]
     codebook = Codebook.from_bytes(Codebook.train(rows, metric).to_bytes())
-    arguments = codebook, kernels.encode(codebook, rows), rows, spans_of([1] * 4000), ordinals(range(4000))
+    arguments = space_of(rows, spans_of([1] * 4000), codebook, kernels.encode(codebook, rows)), ordinals(range(4000))
     found = read = 0
     for query in (as_query(each, metric) for each in queries):
-        nodes, _, rescored = kernels.search_codes(*arguments, query, 10)
+        nodes, _, rescored = search(kernels, *arguments, query, 10)
         exact = plain_scores(rows, query, metric)
         found, read = found + np.sum(exact[nodes] >= np.sort(exact)[-10] - 1e-6), read + len(rescored)
     assert found >= 0.97 * 300 and read < 30 * 4000 / 3

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from searching import search, space_of
 from vector_sets import noise, ordinals, random_store
 from word_sets import dense_scope, postings_of
 from worlddb_kernels import Codebook, load_kernels
@@ -17,17 +18,16 @@ def test_scan():
         np.testing.assert_allclose(FAST.scan(*arguments), PLAIN.scan(*arguments), atol=1e-6, err_msg=f"seed {seed}")
 
 
-def test_search_codes():
+def test_search():
     # Only one twin rounds the query, so they may miss different nodes at the edge of the top k.
     shared = 0
     for seed in range(40):
         random = np.random.default_rng(seed)
         dimensions = random.choice([45, 384])
         vectors, spans, nodes = random_store(random, 2000, dimensions)
-        codebook = Codebook.train(vectors)
-        arguments = codebook, codebook.encode(vectors), vectors, spans, nodes, noise(random, 1, dimensions)[0], 10
-        fast, _, fast_read = FAST.search_codes(*arguments)
-        plain, _, plain_read = PLAIN.search_codes(*arguments)
+        arguments = space_of(vectors, spans, Codebook.train(vectors)), nodes, noise(random, 1, dimensions)[0], 10
+        fast, _, fast_read = search(FAST, *arguments)
+        plain, _, plain_read = search(PLAIN, *arguments)
         assert 0.6 < len(fast_read) / len(plain_read) < 1.7, seed
         shared += len(np.intersect1d(fast, plain))
     assert shared >= 0.97 * 400

@@ -7,13 +7,12 @@ from worlddb.core.device import Device
 from worlddb.core.edge_registry import Registry
 from worlddb.core.usage import Usage
 from worlddb.index.cache import Caches
-from worlddb.index.vectors.ann import Ann
+from worlddb.index.vectors.ann import Ann, Method
 from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb.models.embedding import Embedding
 from worlddb.models.rerankers import Reranker
 from worlddb_kernels import Kernels
-from worlddb_kernels.ann import Method
 from worlddb_ledger import Ledger, Worlds
 
 

@@ -109,7 +109,7 @@ class Store:
             self.worlds = Worlds()
             self.worlds.settled = self.ledger.durable.node_count
             generation = self.embedding.record.generation
-            self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device.for_faiss, self.jobs)
+            self.index = Index(self.ledger, self.worlds, generation, profile.tail_rows, device, self.jobs)
             self._caches = Caches(profile.caches_bytes)
             self.edge_types = Registry()
             self.shown = self.ledger.durable

@@ -12,12 +12,12 @@ from pyroaring import BitMap
 from worlddb.index.arrays import Damaged, to_ordinals
 from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, purge_files, save_files, write_manifest
-from worlddb.index.vectors.ann import Ann, Built
-from worlddb.index.vectors.ann_builder import AnnBuilder
+from worlddb.index.vectors.ann import Ann, Built, Method
+from worlddb.index.vectors.ann_builder import Accelerator, AnnBuilder
 from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb.jobs.scheduler import Scheduler
-from worlddb_kernels.ann import ROWS_MIN, Method
+from worlddb_kernels.ann import ROWS_MIN
 from worlddb_ledger import Batch, Ledger, Tip, Unavailable, Worlds
 
 _log = logging.getLogger("worlddb")
@@ -39,7 +39,7 @@ class Index:
         worlds: Worlds,
         generation: int,
         tail_rows_max: int,
-        may_use_gpu: Callable[[], bool],
+        device: Accelerator,
         jobs: Scheduler,
     ) -> None:
         """Past `tail_rows_max` unsaved rows, a bulk writer waits for the disk."""
@@ -50,7 +50,7 @@ class Index:
         self._saving, self._advancing = threading.RLock(), threading.Lock()
         self._reading = threading.Lock()
         self._jobs = jobs
-        self.ann_builder = AnnBuilder(self, may_use_gpu, jobs.closing)
+        self.ann_builder = AnnBuilder(self, device, jobs.closing)
         self._fixed_segments = 0
         self._save_from_rows = _TAIL_ROWS
         self._manifest_stamp = self._stamp()

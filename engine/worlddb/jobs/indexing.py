@@ -46,11 +46,10 @@ def build_vector_index(store: Store) -> Steps:
             yield Wait("the load to slow", _SETTLING_S)
             if _vectors(store) < before + _SETTLED_ROWS:
                 break
-        if not has_faiss():
-            yield Wait("FAISS to be installed")
         yield Work("building the vector index")
-        # The other cores are left to searches.
-        build_with_threads(max(1, usable_cores() // 2))
+        if any("hnsw" in space.anns for space in store.index.view.spaces) and has_faiss():
+            # The other cores are left to searches.
+            build_with_threads(max(1, usable_cores() // 2))
         builder.build_due()
 
 

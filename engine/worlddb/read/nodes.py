@@ -1,11 +1,15 @@
 """Reads nodes back from the ledger for a caller, by number, id or key."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import asdict
+from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
 from worlddb.inputs.values import show_path
@@ -13,11 +17,13 @@ from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.node_status import status_of
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Get, GetByKey, GetByPrefix, Vectors
-from worlddb.results import Entity, Fact, FactValue, Node, NodeStatus, NodeWithVectors
+from worlddb.results import Entity, Fact, FactValue, Hit, Node, NodeStatus, NodeWithVectors
+from worlddb_kernels import Nearest
 from worlddb_ledger import (
     FOREVER,
     Content,
     InvalidInput,
+    Kind,
     Link,
     Moment,
     NotFound,
@@ -25,6 +31,7 @@ from worlddb_ledger import (
     Stored,
     Value,
     Worlds,
+    contents_of,
     could_correct,
     entity_in,
     kind_of,
@@ -32,36 +39,100 @@ from worlddb_ledger import (
     served_spaces,
 )
 
+T = TypeVar("T")
+
+_HOLDING = repeat(NodeStatus.HOLDS)
+# Thousands of nodes alive at once would set off full collections of garbage.
+_AT_ONCE = 1024
+# These may have ceased to hold, though no filter left them out.
+_JUDGED = frozenset({Kind.FACT, Kind.SUMMARY})
+
 
 def node_fields(
     worlds: Worlds, reader: Reader, stored: Stored, status: NodeStatus, node_count: int = FOREVER
 ) -> tuple[Any, ...]:
     """The fields of `Node`, in order, as they were when the store had `node_count` nodes."""
-    content, entry = stored.content(), stored.entry
-    at = content.at or (None if entry.at is None else Moment(entry.at))
-    return (
-        entry.id.hex(),
-        content.type,
-        content.text,
-        show_path(worlds.at(reader, entry.home or 0).path),
-        content.session,
-        content.speaker,
-        content.role,
-        at and at.to_datetime(),
-        Moment(stored.recorded_at).to_datetime(),
-        content.key,
-        content.metadata,
-        None if content.predicate is None else _fact(worlds, reader, stored, content, node_count),
-        status,
-    )
+    return _made(_fields, worlds, reader, [stored], [status], [None], node_count)[0][:-1]
 
 
 def load_fields(authority: Authority, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    return (fields[:-1] for fields in _load(_fields, authority, numbers, [None] * len(numbers)))
+
+
+def load_hits(authority: Authority, numbers: Sequence[int], scores: Sequence[float]) -> list[Hit]:
+    return list(_load(Hit, authority, numbers, scores))
+
+
+def plain_hits(snapshot: Snapshot, found: Nearest) -> list[list[Hit] | None]:
+    """Each query's hits, if all of its eligible nodes are of kinds that then hold. Or None, and they must be judged."""
+    ledger, counts = snapshot.ledger, found.counts.tolist()
+    hits: list[list[Hit] | None] = []
+    for count, numbers, scores in zip(counts, found.nodes.tolist(), found.scores.tolist(), strict=True):
+        own: list[Hit] | None = []
+        for start in range(0, count, _AT_ONCE):
+            nodes = ledger.standing(numbers[start : (end := min(start + _AT_ONCE, count))], snapshot.view.tip)
+            if own is None or not _JUDGED.isdisjoint([each.entry.kind for each in nodes]):
+                own = None
+                break
+            own += _made(Hit, snapshot.worlds, ledger, nodes, _HOLDING, scores[start:end], FOREVER)
+        hits.append(own)
+    return hits
+
+
+def _load(make: Callable[..., T], authority: Authority, numbers: Sequence[int], scores: Sequence[Any]) -> Iterator[T]:
     snapshot, known = authority.reading.snapshot, authority.reading.known
-    for number, stored in zip(numbers, snapshot.ledger.each_node(numbers), strict=True):
-        yield node_fields(
-            snapshot.worlds, snapshot.ledger, stored, status_of(authority, number, stored), known.node_count
+    ledger, tip = snapshot.ledger, snapshot.view.tip
+    for start in range(0, len(numbers), _AT_ONCE):
+        some = numbers[start : start + _AT_ONCE]
+        is_any_erased = tip.erased and snapshot.view.erased().intersect(BitMap(some))
+        nodes = ledger.nodes(some) if is_any_erased else ledger.standing(some, tip)
+        statuses = [status_of(authority, *each) for each in zip(some, nodes, strict=True)]
+        yield from _made(
+            make, snapshot.worlds, snapshot.ledger, nodes, statuses, scores[start : start + _AT_ONCE], known.node_count
         )
+
+
+def _made(
+    make: Callable[..., T],
+    worlds: Worlds,
+    reader: Reader,
+    nodes: Sequence[Stored],
+    statuses: Iterable[NodeStatus],
+    scores: Iterable[Any],
+    node_count: int,
+) -> list[T]:
+    """Call `make` with the fields of each node, and its score."""
+    paths = {
+        home: show_path(path) for home, path in worlds.paths(reader, {each.entry.home or 0 for each in nodes}).items()
+    }
+    return [
+        make(
+            (entry := stored.entry).id.hex(),
+            content.type,
+            content.text,
+            paths[entry.home or 0],
+            content.session,
+            content.speaker,
+            content.role,
+            content.at.to_datetime() if content.at else None if entry.at is None else _in_utc(entry.at),
+            _in_utc(stored.recorded_at),
+            content.key,
+            content.metadata,
+            None if content.predicate is None else _fact(worlds, reader, stored, content, node_count),
+            status,
+            score,
+        )
+        for stored, content, status, score in zip(nodes, contents_of(nodes), statuses, scores, strict=False)
+    ]
+
+
+def _fields(*fields: Any) -> tuple[Any, ...]:
+    return fields
+
+
+@lru_cache(1024)
+def _in_utc(time_us: int) -> datetime:
+    return Moment(time_us).to_datetime()
 
 
 def load_nodes(authority: Authority, numbers: Sequence[int]) -> list[Node]:

@@ -69,7 +69,7 @@ def _answer(
 ) -> tuple[Pack, int, dict[int, Node]]:
     """Return the pack, how many candidates its budget left out, and the nodes that were read."""
     reading = authority.reading
-    space_asked(reading, request.space, request.vector)
+    space_asked(reading.snapshot, request.space, request.vector)
     eligible = reading.eligible(entities=False)
     trace.parts["eligible"] = len(eligible.bitmap)
     trace.parts["withdrawn"] = reading.withdrawn.hidden.intersection_cardinality(reading.scope.members)

@@ -1,64 +1,149 @@
 """`search`: ranked nodes, with no gate."""
 
+from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+
+import numpy as np
 
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
 from worlddb.models.runtime import usable_cores
 from worlddb.read.facts.authority import Authority
-from worlddb.read.lanes.question import Question, check_lanes, embed_questions, read_questions
-from worlddb.read.lanes.vector_lane import Scores
-from worlddb.read.nodes import load_fields
+from worlddb.read.lanes.question import LANES, Question, check_lanes, embed_questions, read_questions, space_asked
+from worlddb.read.lanes.vector_lane import Scores, nearest_many, plan_of
+from worlddb.read.nodes import load_hits, plain_hits
+from worlddb.read.rank.candidates import CANDIDATES, WHOLE_SCOPE_NODES
 from worlddb.read.rank.ranking import Ranking, rank
 from worlddb.read.select.eligible import Eligible
+from worlddb.read.select.plans import searched_by
 from worlddb.read.select.selection import Reading
-from worlddb.requests import Order, Search, SearchAcross
+from worlddb.requests import Order, Search, SearchAcross, Vectors
 from worlddb.results import Hit
+from worlddb_kernels import unit_rows
 from worlddb_ledger import InvalidInput, Kind
 
-# Below this many eligible nodes a query is mostly Python, and a second thread would only wait for the GIL.
+# Below this many eligible nodes a text query is mostly Python, and a second thread would only wait for the GIL.
 _THREADS_FROM_NODES = 20_000
+# One call of the kernel has room for this many hits.
+_HITS_AT_ONCE = 1 << 20
 
 
 class _Job(NamedTuple):
+    """A query that needs more than its nearest vectors. Its hits go to that `place` of the batch."""
+
+    place: int
     request: Search
     authority: Authority
     eligible: Eligible
     question: Question
 
     def run(self) -> list[Hit]:
-        if not self.eligible.bitmap:
+        if not self.eligible.size:
             return []
         ranking, _ = rank_holding(self.authority, self.eligible, self.question, self.request.k, self.request.order)
-        return load_hits(self.authority, ranking)
+        return load_hits(self.authority, ranking.nodes.tolist(), ranking.scores.tolist())
 
 
 def search(snapshot: Snapshot, request: Search) -> list[list[Hit]]:
-    return search_across(snapshot, SearchAcross([request]))
+    return _search(snapshot, [request])
 
 
 def search_across(snapshot: Snapshot, request: SearchAcross) -> list[list[Hit]]:
-    """Every query's hits, in order. All are embedded in one call, and large scans share the cores."""
-    embedding = snapshot.embedding
+    return _search(snapshot, request.searches)
+
+
+def _search(snapshot: Snapshot, searches: list[Search]) -> list[list[Hit]]:
+    """Every query's hits, in order. Queries that are alike share each call of a model, a kernel or the ledger."""
+    alike: dict[Hashable, list[tuple[int, Search, Vectors]]] = {}
     jobs: list[_Job] = []
-    unembedded: list[Question] = []
-    for each in request.searches:
-        reading, lanes = Reading(snapshot, each.filter), check_lanes(each.lanes)
-        _check_queries(embedding, each, lanes)
-        authority, eligible = Authority(reading), reading.eligible(entities=False)
-        questions = read_questions(
-            authority, eligible, each.queries, each.vectors, lanes, each.asked_at, embed=False, space_name=each.space
-        )
-        jobs += [_Job(each, authority, eligible, question) for question in questions]
-        if "vectors" in lanes and eligible.bitmap:
-            unembedded += questions
-    embed_questions(embedding, unembedded)
-    if len(jobs) > 1 and sum(len(job.eligible.bitmap) for job in jobs) >= _THREADS_FROM_NODES * len(jobs):
+    count = 0
+    for each in searches:
+        if each.lanes is not None or (each.queries is None) == (each.vectors is None):
+            _check_queries(snapshot.embedding, each)
+        if each.queries is None and each.vectors is not None and not (each.order.half_life_us or snapshot.half_life_us):
+            alike.setdefault((each.space, each.k, each.order, each.vectors.shape[1]), []).append(
+                (count, each, each.vectors)
+            )
+            count += len(each.vectors)
+        else:
+            jobs += (own := _jobs_of(snapshot, each, count))
+            count += len(own)
+    hits: list[list[Hit]] = [[]] * count
+    if jobs:
+        wanting = [job for job in jobs if job.eligible.size and "vectors" in (job.request.lanes or LANES)]
+        embed_questions(snapshot.embedding, [job.question for job in wanting])
+        if len(wanting) > 1 and snapshot.device.problem is None:
+            _find_ahead(snapshot, wanting)
+    for group in alike.values():
+        jobs += _by_vectors(snapshot, group, hits)
+    if len(jobs) > 1 and sum(job.eligible.size for job in jobs) >= _THREADS_FROM_NODES * len(jobs):
         with ThreadPoolExecutor(min(len(jobs), usable_cores()), "worlddb-search") as threads:
-            return list(threads.map(_Job.run, jobs))
-    return [job.run() for job in jobs]
+            found = list(threads.map(_Job.run, jobs))
+        for job, own_hits in zip(jobs, found, strict=True):
+            hits[job.place] = own_hits
+    else:
+        for job in jobs:
+            hits[job.place] = job.run()
+    return hits
+
+
+def _jobs_of(snapshot: Snapshot, request: Search, first: int) -> list[_Job]:
+    reading, lanes = Reading(snapshot, request.filter), request.lanes or LANES
+    authority, eligible = Authority(reading), reading.eligible(entities=False)
+    questions = read_questions(
+        authority,
+        eligible,
+        request.queries,
+        request.vectors,
+        lanes,
+        request.asked_at,
+        embed=False,
+        space_name=request.space,
+    )
+    return [_Job(place, request, authority, eligible, each) for place, each in enumerate(questions, first)]
+
+
+def _by_vectors(snapshot: Snapshot, group: list[tuple[int, Search, Vectors]], hits: list[list[Hit]]) -> list[_Job]:
+    """Fill in the hits of searches that have only vectors. Return those left, whose nearest nodes may not hold."""
+    _, first, queries = group[0]
+    queries = queries if len(group) == 1 else np.concatenate([vectors for _, _, vectors in group])
+    space = space_asked(snapshot, first.space, queries)
+    queries, plan = unit_rows(queries) if space.record.metric == "cosine" else queries, plan_of(first.order, space)
+    scopes: list[Eligible] = []
+    asked: list[tuple[int, Search]] = []
+    for place, request, vectors in group:
+        scopes += [searched_by(snapshot, request.filter)] * len(vectors)
+        asked += [(place, request)] if len(vectors) == 1 else [(place + row, request) for row in range(len(vectors))]
+    left, step = [], max(1, _HITS_AT_ONCE // first.k)
+    for start in range(0, len(scopes), step):
+        found = nearest_many(
+            snapshot, space, scopes[start : start + step], queries[start : start + step], first.k, plan
+        )
+        for row, own in enumerate(plain_hits(snapshot, found), start):
+            place, request = asked[row]
+            if own is None or request.filter.include_superseded:
+                question = Question(
+                    space, vector=queries[row], found_ahead=(scopes[row], first.k, *found.row(row - start))
+                )
+                left.append(_Job(place, request, Authority(Reading(snapshot, request.filter)), scopes[row], question))
+            else:
+                hits[place] = own
+    return left
+
+
+def _find_ahead(snapshot: Snapshot, jobs: list[_Job]) -> None:
+    """Give a GPU the vector lanes of many text queries at once."""
+    alike: dict[tuple[str, int, Order], list[_Job]] = {}
+    for job in jobs:
+        if job.question.vector is not None and job.eligible.size > WHOLE_SCOPE_NODES:
+            alike.setdefault((job.request.space, max(job.request.k, CANDIDATES), job.request.order), []).append(job)
+    for (_, depth, order), group in alike.items():
+        space, queries = group[0].question.space, np.asarray([job.question.vector for job in group])
+        found = nearest_many(snapshot, space, [job.eligible for job in group], queries, depth, plan_of(order, space))
+        for row, job in enumerate(group):
+            job.question.found_ahead = job.eligible, depth, *found.row(row)
 
 
 def find(reading: Reading, text: str | None, vector: Scores | None, k: int) -> list[tuple[int, float]]:
@@ -94,13 +179,8 @@ def rank_holding(
     return ranking.only(list(range(min(k, len(ranking.nodes))))), removed
 
 
-def load_hits(authority: Authority, ranking: Ranking) -> list[Hit]:
-    found = zip(load_fields(authority, ranking.nodes.tolist()), ranking.scores.tolist(), strict=True)
-    return [Hit(*(*fields, score)) for fields, score in found]
-
-
-def _check_queries(embedding: Embedding, request: Search, lanes: tuple[str, ...]) -> None:
-    queries, vectors = request.queries, request.vectors
+def _check_queries(embedding: Embedding, request: Search) -> None:
+    queries, vectors, lanes = request.queries, request.vectors, check_lanes(request.lanes)
     if vectors is not None:
         if queries is not None and len(queries) != len(vectors):
             raise InvalidInput(f"There are {len(queries)} queries and {len(vectors)} vectors. Give one for each.")

@@ -1,16 +1,23 @@
 """Checks arguments, makes room for results and calls the compiled kernels."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from worlddb_kernels import checks, tuning
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.codebook import GROUP, Codebook, mixer
-from worlddb_kernels.compiled import best_words, coding, estimates, pooling, ranking, words
+from worlddb_kernels.compiled import best_words, coding, pooling, ranking, search, words
 from worlddb_kernels.compiled.fusion import CompiledFusion
 from worlddb_kernels.interface import Kernels
 from worlddb_kernels.lexicon import DenseScope, Lexicon, Postings
 from worlddb_kernels.metrics import METRICS, Metric
-from worlddb_kernels.records import Matches, Packed
+from worlddb_kernels.records import Matches, Nearest
+from worlddb_kernels.routes import ROUTE_FIELDS, Route, Searched
+
+_NOTED_ROWS = 8192
 
 
 class NumbaKernels(Kernels):
@@ -38,32 +45,28 @@ class NumbaKernels(Kernels):
         coding.encode(*_rotation(codebook), *placing, rows.view(np.uint8), room, *records)
         return codes
 
-    def search_codes(
+    def search(
         self,
-        codebook: Codebook,
-        codes: Bytes,
-        vectors: Rows,
-        spans: Ordinals,
-        nodes: Ordinals,
-        query: Floats,
-        k: int,
-        packed: Packed | None = None,
-    ) -> tuple[Ordinals, Floats, Ordinals]:
-        checks.check_scan(vectors, spans, nodes, query)
-        checks.check_codes(codebook, codes, vectors, k)
-        if packed is not None:
-            checks.check_packed(codebook, packed, nodes)
-        scope = packed or Packed(codes, spans, nodes)
-        found, scores, rescored = _search(codebook, scope, vectors, spans, nodes, query, k, tuning.STANDARD_ERRORS)
-        if len(found):
-            hits = Packed(scope.codes, scope.spans, scope.places[np.sort(nodes.searchsorted(found))])
-            bars = np.empty(len(found), np.float32)
-            _fill_ceilings(codebook, hits, query, tuning.shared_error_from(len(found)), bars)
-            if sum(scores.tolist()) > sum(bars.tolist()):
-                errors = tuning.STANDARD_ERRORS_IF_SHARED
-                found, scores, more = _search(codebook, scope, vectors, spans, nodes, query, k, errors)
-                rescored = np.union1d(rescored, more)
-        return found, scores, rescored
+        space: Searched,
+        routes: Sequence[Route],
+        queries: Floats,
+        found: Nearest,
+        check: Callable[[Ordinals], None],
+    ) -> None:
+        checks.check_search(space, routes, queries, found)
+        kernel, arguments = space.bound = space.bound or _bind(space)
+        fields = np.ndarray((len(routes), ROUTE_FIELDS), np.int64, b"".join([route.fields for route in routes]))
+        room = _NOTED_ROWS
+        batch: tuple[NDArray[Any], ...] = fields, queries, *found
+        while found.nodes.size:
+            done, count = kernel(noted := np.empty(room, np.uint32), *batch, *arguments)
+            if done < 0:
+                raise ValueError(checks.ROUTE_UNFIT)
+            if count:
+                check(np.unique(noted[:count]))
+            if done == len(batch[0]):
+                return
+            batch, room = tuple(each[done:] for each in batch), count
 
     def locate(self, lexicon: Lexicon, hashes: Keys, nodes: Ordinals) -> Postings:
         checks.check_locate(hashes, nodes)
@@ -118,39 +121,16 @@ def _match(postings: Postings, nodes: Ordinals) -> tuple[Ordinals, Bytes, Intege
     return matches
 
 
-def _search(
-    codebook: Codebook,
-    scope: Packed,
-    vectors: Rows,
-    spans: Ordinals,
-    nodes: Ordinals,
-    query: Floats,
-    k: int,
-    errors: float,
-) -> tuple[Ordinals, Floats, Ordinals]:
-    # One block, because the allocator hands several back to the system and each search would fault them in again.
-    room = np.empty((5, len(nodes)), np.float32)
-    ceilings, score_room, node_room = room[0], room[1:3], room[3:].view(np.uint32)
-    _fill_ceilings(codebook, scope, query, errors, ceilings)
-    k = min(k, len(nodes))
-    if k == 0:
-        return np.empty(0, np.uint32), np.empty(0, np.float32), np.empty(0, np.uint32)
-    first, best = np.empty(tuning.first_round_size(k), np.int64), np.empty(k, np.int64)
-    compared = vectors.view(np.uint8), spans, nodes, query, METRICS.index(codebook.metric)
-    count, found = ranking.rescore(*compared, ceilings, first, best, node_room, score_room)
-    if count < 0:
-        raise ValueError(checks.SPAN_OUTSIDE)
-    rescored, best = node_room[0, :count].copy(), best[:found]
-    return rescored[best], score_room[0][best], rescored
-
-
-def _fill_ceilings(codebook: Codebook, scope: Packed, query: Floats, errors: float, ceilings: Floats) -> None:
-    bits = codebook.bits
-    asked = codebook.place_query(query), np.float32(codebook.lift), errors
-    room, planes = np.empty((2, bits), np.float32), np.zeros(tuning.PLANES * bits // 64, np.int64)
-    if not estimates.ceilings_kernel(bits // 64)(*_rotation(codebook), *scope, *asked, room, planes, ceilings):
-        raise ValueError(checks.SPAN_OUTSIDE)
-    codebook.to_scores(ceilings, query)
+def _bind(space: Searched) -> tuple[Callable[..., tuple[int, int]], tuple[Any, ...]]:
+    """Return the kernel for the space, and the arguments that describe it."""
+    vectors, tail = space.vectors.view(np.uint8), space.tail.view(np.uint8)
+    stored = METRICS.index(space.metric), vectors, tail, space.spans, space.tail_spans, space.checked
+    if (codebook := space.codebook) is None:
+        return search.search_exactly, stored
+    centres, spread = space.centres or (space.codes[:0], 0.0)
+    lists = centres.view(np.uint8), spread, space.shared.fields.ctypes.data if space.shared else 0
+    placing = *_rotation(codebook), codebook.centre, codebook.size
+    return search.search_kernel(codebook.bits // 64), (*stored, space.codes, *placing, *lists)
 
 
 def _rotation(codebook: Codebook) -> tuple[Floats, Floats, Floats]:

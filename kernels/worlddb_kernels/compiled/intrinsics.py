@@ -49,9 +49,18 @@ def popcount(builder: Any, word: Any) -> Any:
     return builder.ctpop(word)
 
 
-@_operation(types.int64)
-def word_at(builder: Any, array: Any, offset_bytes: Any) -> Any:
-    return _load(builder, array, offset_bytes, _WORD)
+@intrinsic  # type: ignore[untyped-decorator]
+def array_at(_context: Any, address: Any, count: Any, dtype: Any) -> Any:
+    """As `numba.carray`, which needs reference counts."""
+    kind = types.Array(dtype.instance_type, 1, "C", readonly=True)
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
+        data, size = builder.inttoptr(values[0], item.as_pointer()), _WORD(context.get_abi_sizeof(item))
+        context.populate_array(array, data=data, shape=[values[1]], strides=[size], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return kind(types.int64, types.int64, dtype), generate
 
 
 @_operation(types.float32)

@@ -47,8 +47,18 @@ def kernel(*argument_types: Any, allocates: bool = False) -> Callable[[Function]
 
 
 def step(function: Function) -> Function:
-    """Decorate a function that only kernels call."""
+    """Decorate a function that only kernels call. It counts no references, so it must return no array."""
     return cast(Function, register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
+
+
+def part(function: Function) -> Function:
+    """Decorate a large step, which is compiled once however many places call it."""
+    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
+def shared_step(function: Function) -> Function:
+    """Let kernels call a plain function, or one that allocates."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
 def _compile(function: Callable[..., Any], argument_types: tuple[Any, ...], allocates: bool) -> Any:

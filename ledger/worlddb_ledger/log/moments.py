@@ -27,6 +27,8 @@ class Moment(NamedTuple):
 
     def to_datetime(self) -> datetime:
         """Within a day of the calendar's ends, the offset is one at which the instant still has a date."""
+        if not self.offset_s and _FIRST_US <= self.us <= _LAST_US:
+            return _EPOCH + _MICROSECOND * self.us
         offset_us = self.offset_s * 1_000_000
         if not _FIRST_US <= self.us + offset_us <= _LAST_US:
             least, most = _FIRST_US - self.us, _LAST_US - self.us

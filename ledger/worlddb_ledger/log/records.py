@@ -3,6 +3,7 @@
 import os
 import struct
 import threading
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ MARK_BYTES = 16
 
 # Below this, a zstandard frame saves too little to be worth reading back.
 _COMPRESS_FROM_BYTES = 400
+_FRAME = zstandard.FRAME_HEADER
 
 
 class Erased(StoreCorrupt):
@@ -138,8 +140,10 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
         """The content's bytes, checked against the id."""
         if self.body is None:
             raise Erased(f"The body of node {self.entry.id.hex()} is gone, with no erasure. Restore from a backup.")
-        text = _decompress(self.body[NONCE_BYTES:])
-        if blake3(self.body[:NONCE_BYTES] + text).digest() != self.entry.id:
+        plain, text = self.body, self.body[NONCE_BYTES:]
+        if text.startswith(_FRAME):
+            plain = plain[:NONCE_BYTES] + (text := _decompress(text))
+        if blake3(plain).digest() != self.entry.id:
             raise StoreCorrupt(f"The body of node {self.entry.id.hex()} does not match its id. Restore from a backup.")
         return text
 
@@ -174,6 +178,15 @@ def decode(data: bytes | msgspec.Raw, decoder: msgspec.msgpack.Decoder[T]) -> T:
         raise StoreCorrupt(f"A record of the ledger cannot be read ({error}). Restore from a backup.") from error
 
 
+def decode_nodes(rows: Sequence[bytes]) -> list[Stored]:
+    # As one MessagePack array, which takes one call.
+    return decode(b"".join([_ARRAY.pack(0xDD, len(rows)), *rows]), _NODES)
+
+
+def contents_of(nodes: Sequence[Stored]) -> list[Content]:
+    return _CONTENTS.decode(b"[%b]" % b",".join([each.json() for each in nodes]))
+
+
 encode = msgspec.msgpack.Encoder().encode
 ENTRY: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)
 _ENTRIES = msgspec.msgpack.Decoder(list[Entry])
@@ -182,7 +195,8 @@ TIP = msgspec.msgpack.Decoder(Tip)
 STORED = msgspec.msgpack.Decoder(Stored)
 
 _encode_json = msgspec.json.Encoder(order="deterministic").encode
-_CONTENT = msgspec.json.Decoder(Content)
+_CONTENT, _CONTENTS = msgspec.json.Decoder(Content), msgspec.json.Decoder(list[Content])
+_NODES, _ARRAY = msgspec.msgpack.Decoder(list[Stored]), struct.Struct(">BI")
 
 
 class _Codecs(threading.local):
@@ -200,8 +214,6 @@ def _compress(text: bytes) -> bytes:
 
 
 def _decompress(data: bytes) -> bytes:
-    if not data.startswith(zstandard.FRAME_HEADER):
-        return data
     try:
         return _codecs.decompressor.decompress(data)
     except zstandard.ZstdError as error:

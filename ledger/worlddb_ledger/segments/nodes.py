@@ -1,12 +1,12 @@
 """Sealed nodes: files of runs, each run the rows of consecutive nodes and then a table of their ends and checksums."""
 
 import struct
-import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 from msgspec import Struct
@@ -19,7 +19,7 @@ FILE_BYTES = 8 << 20
 _FILE_RUNS = 128
 # An entry is where a row ends and its checksum, and the first is zeros. Two in a row say where one row lies.
 _ENTRY = np.dtype([("end", "<u4"), ("checksum", "<u4")])
-_TWO_ENTRIES = struct.Struct("<I4xII")
+_ENTRY_BYTES, _TWO_ENTRIES = _ENTRY.itemsize, struct.Struct("<I4xII")
 
 
 class NodeFile(Struct, frozen=True, array_like=True):
@@ -64,14 +64,21 @@ class SealedNodes:
             self.count = file.end
 
     def row(self, number: int) -> bytes | None:
-        if number >= self.count:
-            return None
-        first, rows, table, file = self._runs[bisect_right(self._firsts, number) - 1]
-        start, end, checksum = _TWO_ENTRIES.unpack_from(table, _ENTRY.itemsize * (number - first))
-        row = bytes(rows[start:end])
-        if zlib.crc32(row, number) != checksum:
-            raise damaged(file, f"does not hold node {number} as it was written")
-        return row or None
+        return self.rows([number])[0] or None
+
+    def rows(self, numbers: Iterable[int]) -> list[bytes]:
+        """A node that is not here has an empty row."""
+        found, count, runs, firsts, unpack = [], self.count, self._runs, self._firsts, _TWO_ENTRIES.unpack_from
+        for number in numbers:
+            if number >= count:
+                found.append(b"")
+                continue
+            first, rows, table, file = runs[bisect_right(firsts, number) - 1]
+            start, end, checksum = unpack(table, _ENTRY_BYTES * (number - first))
+            if crc32(row := rows[start:end].tobytes(), number) != checksum:
+                raise damaged(file, f"does not hold node {number} as it was written")
+            found.append(row)
+        return found
 
     def appended(self, rows: Sequence[bytes]) -> "SealedNodes":
         files, done = list(self.files), 0
@@ -83,7 +90,7 @@ class SealedNodes:
             run = rows[done : bisect_right(ends, before + FILE_BYTES) + 1]
             table = np.zeros(len(run) + 1, _ENTRY)
             table["end"][1:] = np.array(ends[done : done + len(run)]) - before
-            table["checksum"][1:] = list(map(zlib.crc32, run, range(last.end, last.end + len(run))))
+            table["checksum"][1:] = list(map(crc32, run, range(last.end, last.end + len(run))))
             write_at(self._folder / last.file, [(last.sizes[last.file], b"".join([*run, table.tobytes()]))])
             files[-1] = NodeFile(last.first, last.name, (*last.runs, (len(run), int(table["end"][-1]))))
             done += len(run)

@@ -74,6 +74,7 @@ class SealedVectors:
             mapped.passages.place(file.place * capacity * PASSAGE.itemsize, folder / passages, passages_size)
         mapped.files = list(files)
         self._mapped: _Mapped = mapped
+        self.passed = mapped.passed
         self.data: Array = mapped.vectors.data[: self.count * row_bytes].reshape(self.count, row_bytes)
         self.passages: Array = mapped.passages.data[: self.count * PASSAGE.itemsize].view(PASSAGE)
 

@@ -1,5 +1,6 @@
 """Finds and creates the nodes that stand for worlds and sessions."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from worlddb_ledger.log.draft import Draft
@@ -70,6 +71,10 @@ class Worlds:
             if stored.entry.kind is Kind.WORLD and stored.body is not None:
                 memory.by_path[place.path] = place
         return place
+
+    def paths(self, reader: Reader, numbers: Iterable[int]) -> dict[int, tuple[str, ...]]:
+        known = self._memory(reader).by_number
+        return {number: (known.get(number) or self.at(reader, number)).path for number in numbers}
 
     def ensure(self, draft: Draft, path: tuple[str, ...]) -> Place:
         place = self.find(draft, path, draft.node_count)

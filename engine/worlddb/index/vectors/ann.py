@@ -1,23 +1,23 @@
-"""An IVF or HNSW index over the first saved vectors of a space: its files, and how entries leave them."""
+"""Lists or an HNSW graph over the first saved vectors of a space: their files, and how entries leave them."""
 
-import logging
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from worlddb.index.arrays import Array, Checked, Ordinals
+from worlddb.index.arrays import Array
 from worlddb.index.columns import Column, SavedColumn
-from worlddb_kernels.ann import NOBODY, Method, Proposer
-from worlddb_kernels.ann_gpu import GpuLists
+from worlddb_kernels import Packed
+from worlddb_kernels.ann import Proposer
 from worlddb_kernels.calibration import Setting
-from worlddb_kernels.ivf_file import Lists
+from worlddb_kernels.routes import NOWHERE, Centres, Lists
 
-_log = logging.getLogger("worlddb")
+Method = Literal["ivf", "hnsw"]
 
 
 class Coverage(Struct, frozen=True):
@@ -27,101 +27,98 @@ class Coverage(Struct, frozen=True):
     nodes: int
     rows: int
     trained_rows: int
-    settings: list[Setting]
+    settings: list[Setting] = []
 
 
 class SavedAnn(Struct, frozen=True):
+    """`column` has the graph, or the lists' centres. Lists also have each row's list, and each list's `margin`."""
+
     coverage: Coverage
     column: SavedColumn
-    lists: Lists | None = None
-    slots: SavedColumn | None = None
+    of_rows: SavedColumn | None = None
+    # As int32: how many more of its rows stand than have been erased. A centre must go once that is none.
+    margins: bytes = b""
 
 
 class Built(NamedTuple):
-    """An index with `lists` has each row's slot in them, or `NOBODY`."""
-
     coverage: Coverage
     data: Array
-    lists: Lists | None = None
-    slots: Ordinals = np.empty(0, np.uint32)
+    of_rows: Lists = np.empty(0, np.uint16)
+    margins: Array = np.empty(0, "<i4")
 
     def wipe(self, rows: Array) -> bool:
         """Take out the rows that were erased during the build. Return False if the whole index must go."""
-        wiped = _wiped(self.coverage, self.lists, Checked(self.data), Column.over(Checked(self.slots)), rows)
-        for start, piece in wiped or ():
-            self.data[start : start + len(piece)] = piece
-        return wiped is not None
+        if not len(rows := rows[rows < self.coverage.rows]):
+            return True
+        if self.coverage.method == "hnsw" or not _spend(self.margins, self.of_rows[rows]):
+            return False
+        self.of_rows[rows] = NOWHERE
+        return True
 
 
 class Ann:
-    """Immutable. The file is mapped at once, and is neither read nor checked until a search needs it."""
+    """Immutable. The files are mapped at once, and are neither read nor checked until a search needs them."""
 
-    def __init__(self, folder: Path, saved: SavedAnn, proposer: Proposer | None = None) -> None:
-        self.saved, self.coverage = saved, saved.coverage
+    def __init__(self, folder: Path, saved: SavedAnn) -> None:
+        self.saved, self.coverage, self.list_count = saved, saved.coverage, len(saved.margins) // 4
         self.column = Column.load(folder, saved.column, np.uint8)
-        self._slots = Column.load(folder, saved.slots, np.uint32) if saved.slots else Column.empty(np.uint32)
-        self._proposer = proposer
-        self._on_gpu: Proposer | None = None
+        self._of_rows = Column.load(folder, saved.of_rows, np.uint16) if saved.of_rows else Column.empty(np.uint16)
+        self._proposer: Proposer | None = None
+        self._packed: tuple[str, int, Packed] | None = None
         self._loading = threading.Lock()
 
     @classmethod
     def write(cls, folder: Path, built: Built) -> "Ann":
         column = Column.empty(np.uint8).save(folder, built.coverage.method, [built.data])
-        slots = Column.empty(np.uint32).save(folder, "slots", [built.slots])
-        return cls(folder, SavedAnn(built.coverage, column.stored, built.lists, slots.saved))
+        of_rows = Column.empty(np.uint16).save(folder, "lists", [built.of_rows])
+        return cls(folder, SavedAnn(built.coverage, column.stored, of_rows.saved, built.margins.tobytes()))
 
     def columns(self) -> tuple[Column, Column]:
-        return self.column, self._slots
+        return self.column, self._of_rows
 
     def without(self, folder: Path, rows: Array) -> "Ann | None":
         """Wipe the sorted rows' entries in the files themselves. Return None if the whole index must go."""
-        wiped = _wiped(self.coverage, self.saved.lists, self.column.unchecked().sealed, self._slots.unchecked(), rows)
-        if not wiped:
-            return None if wiped is None else self
-        # A slot tells which list the row was in.
-        blanks = [(row, np.array([NOBODY], np.uint32)) for row in rows[rows < self.coverage.rows].tolist()]
-        column, slots = self.column.overwritten(folder, wiped), self._slots.overwritten(folder, blanks)
-        # The copy in memory may still propose those nodes, which no scope has.
-        return Ann(folder, replace(self.saved, column=column.stored, slots=slots.stored), self._proposer)
+        if not len(rows := rows[rows < self.coverage.rows]):
+            return self
+        # The links that lead to a row tell where it lay, and only reading a whole graph would find them.
+        if self.coverage.method == "hnsw" or not _spend(
+            margins := self.margins(), self._of_rows.unchecked().take(rows)
+        ):
+            return None
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        wiped = self._of_rows.overwritten(
+            folder, [(int(run[0]), np.full(len(run), NOWHERE, np.uint16)) for run in runs]
+        )
+        left = Ann(folder, replace(self.saved, of_rows=wiped.stored, margins=margins.tobytes()))
+        # The copy in memory still has those nodes, which no scope has.
+        left._packed = self._packed
+        return left
 
     def proposer(self) -> Proposer:
-        if self._proposer is None:
-            with self._loading:
-                if self._proposer is None:
-                    self._proposer = Proposer.from_bytes(self.coverage.method, self.column.whole())
-        return self._proposer
+        with self._loading:
+            self._proposer = self._proposer or Proposer.from_bytes(self.column.whole())
+            return self._proposer
 
-    def proposer_on_gpu(self, vectors: Checked, owners: Callable[[], Ordinals]) -> Proposer:
-        """The CPU's, unless these are lists and the GPU has room for them."""
-        proposer = self.proposer()
-        if self._on_gpu is None and self.coverage.method == "ivf":
-            rows, own = vectors.whole()[: self.coverage.rows], owners()[: self.coverage.rows]
-            with self._loading:
-                self._on_gpu = self._on_gpu or try_on_gpu(lambda: GpuLists(proposer, rows, own)) or proposer
-        return self._on_gpu or proposer
+    @cached_property
+    def centres(self) -> Centres:
+        return Centres.of(self.column.whole().view(np.float16).reshape(self.list_count, -1))
 
+    def of_rows(self) -> Lists:
+        return self._of_rows.whole()
 
-def try_on_gpu(make: Callable[[], Proposer | None]) -> Proposer | None:
-    try:
-        return make()
-    except (RuntimeError, MemoryError) as error:
-        _log.warning("FAISS could not use the GPU, which may be out of memory, so it uses the CPU: %s", error)
-        return None
+    def margins(self) -> Array:
+        return np.frombuffer(self.saved.margins, "<i4").copy()
+
+    def packed(self, codes_file: str, nodes: int, pack: Callable[[], Packed]) -> Packed:
+        """The codes of at least so many nodes, in the order of the lists. They are kept in memory."""
+        with self._loading:
+            if self._packed is None or self._packed[0] != codes_file or self._packed[1] < nodes:
+                self._packed = codes_file, nodes, pack()
+            return self._packed[2]
 
 
-def _wiped(
-    coverage: Coverage, lists: Lists | None, data: Checked, slots: Column, rows: Array
-) -> list[tuple[int, Array]] | None:
-    """The new bytes of each list that holds any of the rows, by where they start. None if the whole index must go."""
-    if not len(rows := rows[rows < coverage.rows]):
-        return []
-    if lists is None:
-        # The links that lead to a row tell where it lay, and only reading a whole graph would find them.
-        return None
-    own, wiped = slots.take(rows), []
-    for start, end, places in lists.holding(own[own != NOBODY].astype(np.int64), len(data.data)):
-        data.check_range(start, end)
-        if not lists.wipe(piece := data.data[start:end].copy(), places):
-            return None
-        wiped.append((start, piece))
-    return wiped
+def _spend(margins: Array, lists: Lists) -> bool:
+    """Count a row of each of those lists as erased. Return False once half of one is."""
+    lists = lists[lists != NOWHERE]
+    np.subtract.at(margins, lists, 2)
+    return bool((margins[lists] > 0).all())

@@ -9,17 +9,18 @@ from typing import Protocol
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Damaged, Ordinals, expand_ranges, to_ordinals
-from worlddb.index.vectors.ann import Built, Coverage, try_on_gpu
+from worlddb.index.arrays import Array, Damaged, Ordinals, to_ordinals
+from worlddb.index.vectors.ann import Built, Coverage, Method
 from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
-from worlddb_kernels.ann import NOBODY, ROWS_MIN, Method, Pause, Proposer, has_faiss
-from worlddb_kernels.ann_gpu import build_on_gpu
+from worlddb_kernels.ann import NOBODY, ROWS_MIN, Proposer, has_faiss
+from worlddb_kernels.ann_gpu import graph_on_gpu
 from worlddb_kernels.calibration import calibrate, split_rows
-from worlddb_kernels.ivf_file import Lists
+from worlddb_kernels.lists import Pause, assign, train_centres
+from worlddb_kernels.routes import NOWHERE
 
 # Below this, the codes answer about as quickly.
-_IVF_FROM_ROWS = 100_000
+_IVF_FROM_ROWS = 50_000
 # Rows that the index lacks are searched by their codes, until they are this many and this share of it.
 _BEHIND_ROWS, _BEHIND_SHARE = 8192, 1 / 32
 _RETRAIN_GROWTH = 2
@@ -32,13 +33,19 @@ class Projections(Protocol):
     def install(self, source: Space, left_out: BitMap, built: Built) -> None: ...
 
 
+class Accelerator(Protocol):
+    def for_faiss(self) -> bool: ...
+
+    def nearest_centres(self, rows: Array, centres: Array) -> Ordinals | None: ...
+
+
 class _Abandoned(Exception):
     """The store is closing, or the vectors have been replaced."""
 
 
 class AnnBuilder:
-    def __init__(self, projections: Projections, may_use_gpu: Callable[[], bool], closing: threading.Event) -> None:
-        self._projections, self._may_use_gpu, self._closing = projections, may_use_gpu, closing
+    def __init__(self, projections: Projections, device: Accelerator, closing: threading.Event) -> None:
+        self._projections, self._device, self._closing = projections, device, closing
         # Taken before any lock of the projections.
         self._building: dict[Method, threading.Lock] = {"ivf": threading.Lock(), "hnsw": threading.Lock()}
 
@@ -48,8 +55,7 @@ class AnnBuilder:
     def build_due(self, *, thoroughly: bool = False) -> None:
         for space in self._projections.view.spaces:
             for method in _due(space, thoroughly=thoroughly):
-                if has_faiss():
-                    self._build(space.record.name, method, partial(_due, thoroughly=thoroughly))
+                self._build(space.record.name, method, partial(_due, thoroughly=thoroughly))
 
     def catch_up(self) -> None:
         """Bring every index that the store should have up to the saved vectors."""
@@ -69,7 +75,7 @@ class AnnBuilder:
                     raise _Abandoned
 
             try:
-                built = build(method, space, to_ordinals(erased := view.erased()), pause, self._may_use_gpu)
+                built = build(method, space, to_ordinals(erased := view.erased()), pause, self._device)
             except Damaged:
                 # A purge may have changed the earlier index's file under the checksums that this view has.
                 if (latest := self._projections.view.spaces.latest(space)) and latest.purges == space.purges:
@@ -79,35 +85,48 @@ class AnnBuilder:
                 self._projections.install(space, erased, built)
 
 
-def build(
-    method: Method, space: Space, erased: Ordinals, pause: Pause, may_use_gpu: Callable[[], bool]
-) -> Built | None:
+def build(method: Method, space: Space, erased: Ordinals, pause: Pause, device: Accelerator) -> Built | None:
     """Index the saved vectors, on top of a copy of the earlier index unless they have outgrown its training."""
-    vectors, count, earlier = space.saved_vectors, space.saved_rows, space.anns.get(method)
-    spans, owners = space.spans.sealed.whole(), space.owners(erased)
-    queries, others = split_rows(owners)
-    if len(queries) + len(others) < ROWS_MIN:
+    owners = space.owners(erased)
+    if np.count_nonzero(owners != NOBODY) < ROWS_MIN:
         return None
-    for start in range(0, count, _CHECKED_ROWS):
+    for start in range(0, len(owners), _CHECKED_ROWS):
         pause()
-        space.vectors.sealed.check_range(start, min(start + _CHECKED_ROWS, count))
-    if earlier and (method == "hnsw" or count < _RETRAIN_GROWTH * earlier.coverage.trained_rows):
-        proposer = Proposer.from_bytes(method, earlier.column.whole(), to_add=True)
-        added, trained_rows = earlier.coverage.rows, earlier.coverage.trained_rows
+        space.vectors.sealed.check_range(start, min(start + _CHECKED_ROWS, len(owners)))
+    return (_build_lists if method == "ivf" else _build_graph)(space, owners, pause, device)
+
+
+def _build_lists(space: Space, owners: Ordinals, pause: Pause, device: Accelerator) -> Built:
+    vectors, count, earlier = space.saved_vectors, space.saved_rows, space.anns.get("ivf")
+    if earlier and count < _RETRAIN_GROWTH * earlier.coverage.trained_rows:
+        centres, trained_rows = earlier.centres.rows, earlier.coverage.trained_rows
+        of_rows, margins = earlier.of_rows(), earlier.margins()
     else:
-        whole = may_use_gpu() and try_on_gpu(lambda: build_on_gpu(method, vectors, others, owners, pause))
-        proposer = whole or Proposer.train(method, vectors, others, pause)
-        added, trained_rows = count if whole else 0, count
+        standing = np.flatnonzero(owners != NOBODY)
+        centres, trained_rows = (
+            train_centres(vectors, standing, pause, device.nearest_centres).astype(np.float16),
+            count,
+        )
+        of_rows, margins = np.empty(0, np.uint16), np.zeros(len(centres), "<i4")
+    added = assign(vectors[len(of_rows) :], centres.astype(np.float32), pause, device.nearest_centres).astype(np.uint16)
+    added[owners[len(of_rows) :] == NOBODY] = NOWHERE
+    margins += np.bincount(added, minlength=len(margins))[: len(margins)].astype(margins.dtype)
+    coverage = Coverage("ivf", space.spans.sealed_rows, count, trained_rows)
+    return Built(coverage, centres.view(np.uint8).reshape(-1), np.concatenate([of_rows, added]), margins)
+
+
+def _build_graph(space: Space, owners: Ordinals, pause: Pause, device: Accelerator) -> Built:
+    vectors, count, spans, earlier = space.saved_vectors, space.saved_rows, space.spans.sealed, space.anns.get("hnsw")
+    queries, others = split_rows(owners)
+    if earlier:
+        proposer, added = Proposer.from_bytes(earlier.column.whole(), to_add=True), earlier.coverage.rows
+    elif device.for_faiss() and (whole := graph_on_gpu(vectors, owners)):
+        proposer, added = whole, count
+    else:
+        proposer, added = Proposer.train(vectors, others), 0
     proposer.add(vectors, owners, pause, added)
-    settings = calibrate(proposer, vectors, spans, owners, queries, pause)
-    coverage, data = Coverage(method, len(spans), count, trained_rows, settings), proposer.to_bytes()
-    if method != "ivf" or (found := Lists.of(proposer, data)) is None:
-        return Built(coverage, data)
-    lists, held = found
-    nodes = np.unique(held[held != NOBODY])
-    rows, slots = expand_ranges(*spans[nodes].T), np.full(count, NOBODY, np.uint32)
-    slots[rows] = held.argsort()[: len(rows)]
-    return Built(coverage, data, lists, slots)
+    settings = calibrate(proposer, vectors, spans.whole(), owners, queries, pause)
+    return Built(Coverage("hnsw", len(spans.data), count, count, settings), proposer.to_bytes())
 
 
 def _due(space: Space, *, thoroughly: bool = False) -> list[Method]:
@@ -117,4 +136,5 @@ def _due(space: Space, *, thoroughly: bool = False) -> list[Method]:
         return []
     behind = 1 if thoroughly else max(_BEHIND_ROWS, rows * _BEHIND_SHARE)
     due = [method for method, ann in space.anns.items() if rows - ann.coverage.rows >= behind]
+    due = [method for method in due if method == "ivf" or has_faiss()]
     return ["ivf", *due] if "ivf" not in space.anns and standing >= _IVF_FROM_ROWS else due

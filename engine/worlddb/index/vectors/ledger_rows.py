@@ -18,6 +18,13 @@ class LedgerRows(Checked):
                 raise Damaged("The ledger does not have the vectors that the projections count.")
             self.data = sealed.data[:count].view(record.dtype)
 
+    @property
+    def checked(self) -> Array:
+        """A byte for each row, which is 1 once it has passed. Empty if all have."""
+        if self.is_whole or self.sealed is None:
+            return np.empty(0, np.uint8)
+        return self.sealed.passed[: len(self.data)].view(np.uint8)
+
     def check_range(self, start: int, end: int) -> None:
         if not self.is_whole and self.sealed is not None:
             self.sealed.check_range(start, end)

@@ -10,10 +10,12 @@ from msgspec import Struct
 
 from worlddb.index.arrays import Array, Checked, Damaged, Ordinals, expand_ranges
 from worlddb.index.columns import Column, SavedColumn
-from worlddb.index.vectors.ann import Ann, SavedAnn
+from worlddb.index.vectors.ann import Ann, Method, SavedAnn
 from worlddb.index.vectors.codes import FROM_ROWS, Codes, SavedCodes, save_codes
 from worlddb.index.vectors.ledger_rows import LedgerRows, mapped
-from worlddb_kernels.ann import NOBODY, Method
+from worlddb_kernels import Kernels, Packed, Searched
+from worlddb_kernels.ann import NOBODY
+from worlddb_kernels.routes import Needs
 from worlddb_ledger import Reader, SealedVectors, SpaceRecord, read_rows
 
 
@@ -73,6 +75,78 @@ class Space:
     def saved_vectors(self) -> Array:
         """Rows may be read once `vectors.sealed` has checked them."""
         return self.vectors.sealed.data[: self.saved_rows]
+
+    @cached_property
+    def files(self) -> Hashable:
+        """Changes when the saved rows or their codes do, other than by growing, or when the lists do."""
+        codes, lists = self.codes, self.anns.get("ivf")
+        names = (column and column.file for column in (self.spans.saved, codes and codes.column.saved))
+        return *names, lists and lists.saved.column.file
+
+    def searched(self, needs: Needs) -> Searched:
+        """The space as the search kernel takes it, with no more read in than a batch's routes need."""
+        if (searched := self._searched.get(needs)) is None:
+            rows, spans, codes, lists = self.vectors, self.spans, self.codes, self.anns.get("ivf")
+            tail = rows.tail.reshape(len(rows.tail), rows.sealed.data.shape[1])
+            checked = rows.sealed.checked if isinstance(rows.sealed, LedgerRows) else np.empty(0, np.uint8)
+            searched = Searched(self.record.metric, rows.sealed.data, tail, spans.sealed.data, spans.tail, checked)
+            if codes and needs >= Needs.CODES:
+                searched.codebook, searched.codes = codes.codebook, codes.column.sealed.data
+            if lists and needs >= Needs.CENTRES:
+                searched.centres = lists.centres
+            if codes and lists and needs >= Needs.SHARED:
+                searched.shared = self._shared(codes.column, lists)
+            self._searched[needs] = searched
+        return searched
+
+    @cached_property
+    def _searched(self) -> dict[Needs, Searched]:
+        return {}
+
+    def _shared(self, codes: Column, lists: Ann) -> Packed:
+        count = min(lists.coverage.nodes, self.spans.sealed_rows)
+
+        def pack() -> Packed:
+            spans, nodes = self.spans.sealed.whole()[:count], np.arange(count, dtype=np.uint32)
+            return Packed(codes.sealed.whole(), spans, nodes, lists.of_rows(), lists.list_count)
+
+        return lists.packed(codes.stored.file, count, pack)
+
+    def count_saved(self, nodes: Ordinals) -> int:
+        """How many of the sorted nodes have their spans in the file."""
+        saved = self.spans.sealed_rows
+        return len(nodes) if len(nodes) and nodes[-1] < saved else int(nodes.searchsorted(np.uint32(saved)))
+
+    def check_rows_of(self, column: Checked, nodes: Ordinals) -> None:
+        """Of a column that has a row for each passage. The nodes' spans are saved, and have been checked."""
+        if column.is_whole or not len(nodes):
+            return
+        spans = self.spans.sealed.data
+        if 2 * len(nodes) > nodes[-1] - nodes[0]:
+            column.check_range(int(spans[nodes[0], 0]), int(spans[nodes[-1]].sum()))
+        else:
+            firsts, counts = spans.take(nodes, axis=0).T
+            column.check_rows(expand_ranges(firsts, counts) if np.count_nonzero(counts - 1) else firsts)
+
+    def scores(self, kernels: Kernels, nodes: Ordinals, query: Array) -> Array:
+        """Return the score of each sorted node's nearest passage, or -inf if it has no vector."""
+        vectors, spans, metric, count = self.vectors, self.spans, self.record.metric, self.count_saved(nodes)
+        saved, recent = nodes[:count], nodes[count:]
+        scores = np.full(len(nodes), -np.inf, np.float32)
+        if count and self.saved_rows:
+            spans.sealed.check_rows(saved)
+            self.check_rows_of(vectors.sealed, saved)
+            scores[:count] = kernels.scan(vectors.sealed.data, spans.sealed.data, saved, query, metric)
+        if len(recent) and len(vectors) > self.saved_rows:
+            own, places = spans.take(recent), np.arange(len(recent), dtype=np.uint32)
+            cut = int(own[:, 0].searchsorted(np.uint32(vectors.sealed_rows)))
+            if cut:
+                vectors.sealed.check_range(int(own[0, 0]), int(own[cut - 1].sum()))
+                scores[count:][:cut] = kernels.scan(vectors.sealed.data, own, places[:cut], query, metric)
+            if cut < len(recent):
+                own[cut:, 0] -= vectors.sealed_rows
+                scores[count + cut :] = kernels.scan(vectors.tail, own, places[cut:], query, metric)
+        return scores
 
     def columns(self) -> Iterator[Column]:
         """All that have a file in the index."""

@@ -17,7 +17,7 @@ from worlddb_ledger import InvalidInput, Kind
 
 def search_worlds(snapshot: Snapshot, request: SearchWorlds) -> list[WorldHit]:
     reading = Reading(snapshot, request.filter)
-    space = space_asked(reading, request.space, request.vector)
+    space = space_asked(snapshot, request.space, request.vector)
     if space.record.metric != "cosine":
         raise InvalidInput(
             f"search_worlds pools directions, and the space {request.space!r} is not compared by cosine."

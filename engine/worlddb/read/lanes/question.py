@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pyroaring import BitMap
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.vectors.space import Space
@@ -65,15 +66,15 @@ def check_lanes(lanes: tuple[str, ...] | None) -> tuple[str, ...]:
     return lanes or LANES
 
 
-def space_asked(reading: Reading, name: str, vectors: Vectors | None) -> Space:
+def space_asked(snapshot: Snapshot, name: str, vectors: Vectors | None) -> Space:
     """Raises unless there is such a space, and the vectors fit it."""
-    embedding, space = reading.snapshot.embedding, reading.view.spaces.by_name.get(name)
+    embedding, space = snapshot.embedding, snapshot.view.spaces.by_name.get(name)
     if name == DEFAULT:
         space = space or Space.empty(embedding.record.space)
     elif vectors is None:
         raise InvalidInput(f"The embedder makes no vectors for the space {name!r}. Give one, or leave space out.")
     elif space is None:
-        if (record := read_spaces(reading.snapshot.ledger).get(name)) is None:
+        if (record := read_spaces(snapshot.ledger).get(name)) is None:
             raise InvalidInput(f"There is no vector space {name!r}. Check its name, or call db.define_space first.")
         space = Space.empty(record)
     if vectors is not None:
@@ -97,7 +98,7 @@ def read_questions(
     """A vector that the caller gives stands in for the text's own. Without `embed`, call `embed_questions` later."""
     reading = authority.reading
     asked_at = asked_at or Moment(reading.time)
-    space = space_asked(reading, space_name, vectors)
+    space = space_asked(reading.snapshot, space_name, vectors)
     if vectors is not None and space.record.metric == "cosine":
         vectors = unit_rows(vectors)
     if texts is None:

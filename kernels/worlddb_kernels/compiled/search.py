@@ -1,0 +1,322 @@
+"""The batch search: for each query, the best nodes along its route."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from worlddb_kernels import tuning
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
+from worlddb_kernels.codebook import FACTOR_BYTES
+from worlddb_kernels.compiled.best import (
+    CEILING,
+    CLOSENESS,
+    COUNTS,
+    FAILED,
+    HAS_FLOOR,
+    KEPT,
+    LEFT,
+    NOTED,
+    SCALE,
+    SCORE,
+    WAITING,
+    Best,
+    Stored,
+    drain,
+    floor_of,
+    keep,
+    score_nodes,
+)
+from worlddb_kernels.compiled.candidates import (
+    ROOM,
+    RUN,
+    Search,
+    bar_of,
+    enlist,
+    level_for,
+    make_room,
+    reaching_in,
+    settle,
+    weight_reaching,
+)
+from worlddb_kernels.compiled.coding import ROTATION
+from worlddb_kernels.compiled.estimates import Placing, ceiling_of, round_query, scale_of, to_estimate
+from worlddb_kernels.compiled.intrinsics import BLOCK, DOT, array_at, compare, popcount, prefetch
+from worlddb_kernels.compiled.jit import kernel, part, reads, shared_step, step, writes
+from worlddb_kernels.tuning import JUDGED_MIN, MISSED_SHARE, PATIENCE, PLANES, PROBED_ROWS_MIN, WIDENING
+
+# As in `Route.fields`, where each of the first three is an address and a length; and as in `Packed.fields`.
+_EXACT, _CODED, _MASK, _PACKED = 0, 2, 4, 6
+_CODES, _OWNERS, _BOUNDS, _LISTS, _RECORD_BYTES, _REPEATS_BELOW = range(6)
+_ERRORS = (tuning.STANDARD_ERRORS, tuning.STANDARD_ERRORS_IF_SHARED)
+_ROWS_AHEAD = 24
+
+_stray_chance, _shared_error_from = shared_step(tuning.stray_chance), shared_step(tuning.shared_error_from)
+
+_STORED = (types.int64, *[reads("uint8", 2)] * 2, *[reads("uint32", 2)] * 2, reads("uint8"))
+_BATCH = (reads("int64", 2), reads("float32", 2), writes("uint32", 2), writes("float32", 2), writes("int64"))
+
+
+class _Lists(NamedTuple):
+    centres: Bytes
+    spread: float
+    closeness: Floats
+    sizes: NDArray[np.int32]
+    # Room for the ceilings of a run of codes, and for the rows that they are in.
+    ceilings: Floats
+    rows: Integers
+
+
+@kernel(writes("uint32"), *_BATCH, *_STORED, allocates=True)
+def search_exactly(
+    noted: Ordinals,
+    routes: Integers,
+    queries: Floats,
+    nodes: Ordinals,
+    scores: Floats,
+    counts: Integers,
+    metric: int,
+    vectors: Bytes,
+    tail: Bytes,
+    spans: Ordinals,
+    tail_spans: Ordinals,
+    checked: Bytes,
+) -> tuple[int, int]:
+    """For a space with no codes. It spares a small store the time that the whole search takes to compile."""
+    stored, best = Stored(metric, vectors, tail, spans, tail_spans, checked, noted), _new_best(nodes.shape[1])
+    for each in range(len(queries)):
+        _start(stored, queries[each], routes[each], nodes[each], scores[each], counts[each], best)
+        if best.counts[FAILED] or best.counts[NOTED] > len(noted):
+            return -1 if best.counts[FAILED] else each, best.counts[NOTED]
+        counts[each] = drain(best, nodes[each], scores[each])
+    return len(queries), best.counts[NOTED]
+
+
+@cache
+def search_kernel(words: int) -> Callable[..., tuple[int, int]]:
+    """Return the kernel for codes of that many words. With the count a constant, the popcounts are unrolled."""
+
+    @kernel(
+        *(writes("uint32"), *_BATCH, *_STORED),
+        *(reads("uint8", 2), *ROTATION, reads("float32"), types.float64, reads("uint8", 2), types.float64, types.int64),
+        allocates=True,
+    )
+    def search(
+        noted: Ordinals,
+        routes: Integers,
+        queries: Floats,
+        nodes: Ordinals,
+        scores: Floats,
+        counts: Integers,
+        metric: int,
+        vectors: Bytes,
+        tail: Bytes,
+        spans: Ordinals,
+        tail_spans: Ordinals,
+        checked: Bytes,
+        codes: Bytes,
+        direction: Floats,
+        flips: Floats,
+        across: Floats,
+        centre: Floats,
+        size: float,
+        centres: Bytes,
+        spread: float,
+        shared: int,
+    ) -> tuple[int, int]:
+        """Return how many queries are answered, or -1 for bad input; and how many unchecked rows were read.
+
+        It stops at a query whose unchecked rows `noted` has no room for.
+        """
+        stored = Stored(metric, vectors, tail, spans, tail_spans, checked, noted)
+        placing, best = Placing(direction, flips, across, centre, size), _new_best(max(nodes.shape[1], JUDGED_MIN))
+        room, planes = np.empty((2, 64 * words), np.float32), np.empty(PLANES * words, np.int64)
+        waiting, leads = np.empty(ROOM, np.uint32), np.empty((SCORE, ROOM), np.float32)
+        band, band_leads = np.empty(RUN, np.uint32), np.empty((SCORE, RUN), np.float32)
+        count = max(len(centres), 1)
+        closeness, sizes = np.empty(count, np.float32), np.empty(count, np.int32)
+        lists = _Lists(centres, spread, closeness, sizes, np.empty(RUN, np.float32), np.empty(RUN, np.int64))
+        for each in range(len(queries)):
+            route, query = routes[each], queries[each]
+            address = shared if route[_MASK + 1] else route[_PACKED]
+            packed = array_at(address, 6 if address else 0, np.int64)
+            if not _fits(packed, route, words, count):
+                return -1, 0
+            for errors in _ERRORS:
+                _start(stored, query, route, nodes[each], scores[each], counts[each], best)
+                if not address and not route[_CODED + 1]:
+                    break
+                seen = np.zeros((packed[_REPEATS_BELOW] + 7) // 8 if address else 0, np.uint8)
+                rounded = round_query(placing, metric, query, errors, room, planes)
+                own = Search(stored, query, planes, rounded, best, waiting, leads, band, band_leads, seen, sizes[:0])
+                _estimate_nodes(own, codes, words, array_at(route[_CODED], route[_CODED + 1], np.uint32), lists)
+                if address:
+                    _probe(own, packed, words, array_at(route[_MASK], route[_MASK + 1], np.uint8), lists)
+                settle(own, 0)
+                if not _shares_error(own, errors):
+                    break
+            if best.counts[FAILED] or best.counts[NOTED] > len(noted):
+                return -1 if best.counts[FAILED] else each, best.counts[NOTED]
+            counts[each] = drain(best, nodes[each], scores[each])
+        return len(queries), best.counts[NOTED]
+
+    return search
+
+
+@shared_step
+def _new_best(depth: int) -> Best:
+    facts, spans = np.empty((depth, SCORE + 1), np.float32), np.empty((RUN, 2), np.int64)
+    return Best(np.empty(depth, np.int64), np.empty(depth, np.uint32), facts, np.zeros(COUNTS, np.int64), spans)
+
+
+@step
+def _fits(packed: Integers, route: Integers, words: int, lists: int) -> bool:
+    if not len(packed):
+        return not route[_MASK + 1]
+    return bool(packed[_RECORD_BYTES] == 8 * words + FACTOR_BYTES and packed[_LISTS] in (1, lists))
+
+
+@part
+def _start(
+    stored: Stored, query: Floats, route: Integers, nodes: Ordinals, scores: Floats, given: int, best: Best
+) -> None:
+    """Begin with the nodes that were given, and those that are scored exactly."""
+    best.counts[KEPT] = best.counts[WAITING] = best.counts[LEFT] = best.counts[HAS_FLOOR] = 0
+    for place in range(min(given, len(nodes))):
+        keep(best, nodes[place], scores[place])
+    exact = array_at(route[_EXACT], route[_EXACT + 1], np.uint32)
+    for start in range(0, len(exact), RUN):
+        score_nodes(stored, query, exact[start : start + RUN], best.facts, np.bool_(False), best)
+
+
+@step
+def _estimate_nodes(search: Search, codes: Bytes, words: int, nodes: Ordinals, lists: _Lists) -> None:
+    """From codes that may lie scattered. A node's ceiling is the highest of its rows'."""
+    spans, counts, rows, record_bytes = search.stored.spans, search.best.counts, lists.rows, 8 * words + FACTOR_BYTES
+    for start in range(0, len(nodes), RUN):
+        run, bar, size = nodes[start : start + RUN], bar_of(search), counts[WAITING]
+        # A loop of its own, so that many of these reads are under way at once.
+        for place in range(len(run)):
+            if run[place] >= len(spans):
+                counts[FAILED] = 1
+                return
+            rows[place] = spans[run[place], 0]
+        for place in range(min(_ROWS_AHEAD, len(run))):
+            prefetch(codes, rows[place] * record_bytes)
+            prefetch(codes, (rows[place] + 1) * record_bytes - 1)
+        for place in range(len(run)):
+            coming = rows[np.uint64(min(place + _ROWS_AHEAD, len(run) - 1))]
+            prefetch(codes, coming * record_bytes)
+            prefetch(codes, (coming + 1) * record_bytes - 1)
+            node, first = run[np.uint64(place)], rows[np.uint64(place)]
+            count = np.int64(spans[node, 1])
+            if not count:
+                continue
+            if first + count > len(codes):
+                counts[FAILED] = 1
+                return
+            ceiling, highest = ceiling_of(codes, first, words, search.planes, search.rounded), first
+            for row in range(first + 1, first + count):
+                other = ceiling_of(codes, row, words, search.planes, search.rounded)
+                if other > ceiling:
+                    ceiling, highest = other, row
+            if ceiling >= bar:
+                enlist(search, size, node, ceiling, scale_of(codes, highest, words), np.float32(np.inf))
+                size += 1
+        counts[WAITING] = size
+        make_room(search)
+
+
+@step
+def _probe(search: Search, packed: Integers, words: int, mask: Bytes, lists: _Lists) -> None:
+    """Search the lists in rounds, the closest first, until the hits show that little can lie in the others."""
+    bounds = array_at(packed[_BOUNDS], packed[_LISTS] + 1, np.int64)
+    total, closeness, sizes = bounds[-1], lists.closeness[: packed[_LISTS]], lists.sizes
+    codes = array_at(packed[_CODES], total * (8 * words + FACTOR_BYTES), np.uint8)
+    owners = array_at(packed[_OWNERS], total, np.uint32)
+    _measure_lists(search.query, bounds, lists)
+    done, probed, wanted = np.float32(np.inf), 0, PROBED_ROWS_MIN
+    while probed < min(wanted, total):
+        level = level_for(closeness, sizes, wanted)
+        for each in range(len(closeness)):
+            if (level <= closeness[each]) & (closeness[each] < done):
+                for start in range(bounds[each], bounds[each + 1], RUN):
+                    stop = min(start + RUN, bounds[each + 1])
+                    _estimate_run(search, codes, words, owners, mask, start, stop, closeness[each], lists.ceilings)
+        settle(search, 0)
+        if level == -np.inf:
+            return
+        done, probed = level, weight_reaching(closeness, sizes, level)
+        wanted = _rows_wanted(search.best, closeness, lists, level, probed)
+
+
+@step
+def _estimate_run(
+    search: Search,
+    codes: Bytes,
+    words: int,
+    owners: Ordinals,
+    mask: Bytes,
+    start: int,
+    stop: int,
+    closeness: np.float32,
+    ceilings: Floats,
+) -> None:
+    bar, size = bar_of(search), search.best.counts[WAITING]
+    for place in range(stop - start):
+        prefetch(codes, (start + place + _ROWS_AHEAD) * (8 * words + FACTOR_BYTES))
+        ceilings[np.uint64(place)] = ceiling_of(codes, start + place, words, search.planes, search.rounded)
+    for block in range(0, stop - start, BLOCK):
+        reaching = reaching_in(ceilings, block, stop - start, bar)
+        while reaching:
+            place, reaching = block + popcount(~reaching & (reaching - 1)), reaching & (reaching - 1)
+            node = owners[np.uint64(start + place)]
+            enlist(search, size, node, ceilings[np.uint64(place)], scale_of(codes, start + place, words), closeness)
+            size += (mask[node >> 3] >> (node & 7) & 1) if node >> 3 < len(mask) else not len(mask)
+    search.best.counts[WAITING] = size
+    make_room(search)
+
+
+@part
+def _measure_lists(query: Floats, bounds: Integers, lists: _Lists) -> None:
+    for each in range(len(bounds) - 1):
+        lists.sizes[each] = min(bounds[each + 1] - bounds[each], 2**31 - 1)
+        lists.closeness[each] = 0 if lists.sizes[each] else -np.inf
+        if lists.sizes[each] and len(bounds) > 2:
+            lists.closeness[each] = compare(lists.centres, each, 2 * len(query), query, len(query), DOT)
+
+
+@part
+def _rows_wanted(best: Best, closeness: Floats, lists: _Lists, level: np.float32, probed: int) -> int:
+    farthest, floor = np.float32(np.inf), floor_of(best)
+    for slot in range(best.counts[KEPT]):
+        if best.facts[slot, SCALE] >= 0:
+            farthest = min(farthest, best.facts[slot, CLOSENESS])
+    wanted = PATIENCE * weight_reaching(closeness, lists.sizes, farthest)
+    if wanted > probed:
+        return wanted
+    closest, chances = level, 1.0 if floor == -np.inf else 0.0
+    for each in range(len(closeness)):
+        closest = max(closest, closeness[each])
+    for each in range(len(closeness)):
+        if closeness[each] < level and chances <= MISSED_SHARE:
+            chances += _stray_chance(np.float64(closest - closeness[each]), lists.spread, np.float64(floor))
+    return int(WIDENING * probed) + 1 if chances > MISSED_SHARE else 0
+
+
+@part
+def _shares_error(search: Search, errors: float) -> bool:
+    """Whether the hits beat their estimates by more than chance would have them."""
+    best, led, excess, scales = search.best, 0, 0.0, 0.0
+    for slot in range(best.counts[KEPT]):
+        if best.facts[slot, SCALE] >= 0:
+            estimate = to_estimate(np.float64(best.facts[slot, SCORE]), search.stored.metric, search.rounded)
+            led, excess, scales = (
+                led + 1,
+                excess + estimate - best.facts[slot, CEILING],
+                scales + best.facts[slot, SCALE],
+            )
+    return led > 0 and excess > (_shared_error_from(led) - errors) * scales * search.rounded.deviation
