@@ -19,7 +19,7 @@ Lengths = NDArray[np.uint16]
 
 _WINDOW = 4096
 # The terms that are looked up may be worth this share of the kth score. With more, too many nodes come near enough.
-_LOOKED_UP_SHARE = 0.6
+_LOOKED_UP_SHARE = 0.45
 # More than rounding can add to a sum, for each of its terms.
 _SLACK = 2.0**-22
 # In units of reading one posting.
