@@ -60,3 +60,8 @@ def test_edges():
 @given(st.lists(st.text("thE '1\n.é电") | st.text(), min_size=2, max_size=2))
 def test_lines_add_up(lines):
     assert estimate_tokens("\n".join(lines)) <= sum(map(estimate_tokens, lines)) + 1
+
+
+@pytest.mark.parametrize("length", [3998, 3999, 4000, 4001, 5000])
+def test_the_dearest_bytes_cost_a_token_each_at_any_length(length):
+    assert estimate_tokens("7" * length) == length

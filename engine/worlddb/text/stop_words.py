@@ -19,9 +19,9 @@ STOP_WORDS = frozenset(
     " ".join([_DETERMINERS, _PRONOUNS, _QUESTIONS, _AUXILIARIES, _PREPOSITIONS, _CONNECTIVES, _PARTICLES]).split()
 )
 
-# Capitals can make a name of a stop word: "the US", "vitamin A", "ask Will".
+# Capitals can make a name of a stop word: "the US", "vitamin A", "ask Will". `re` skips quickly to a leading class.
 _NAME = re.compile(
-    r"\b[A-Z]{2,3}\b|(?<=\w )A\b|(?<=\w )Will\b|\bWill\b(?!\s+(?:{})\b)".replace(
+    r"[A-Z](?<!\w.)(?:[A-Z]{1,2}\b|(?<=\w A)\b|(?<=W)ill\b(?:(?<=\w Will)|(?!\s+(?:{})\b)))".replace(
         "{}", "|".join(["I", *_DETERMINERS.split(), *_PRONOUNS.split()])
     )
 )

@@ -1,14 +1,16 @@
 """Estimates how many tokens a language model will count in a text, with no tokenizer."""
 
 import string
+import zlib
 
 import numpy as np
 from numpy.typing import NDArray
 
 # Costs are whole sixteenths of a token, so that they add up exactly.
 _TOKEN = 16
-# Python adds up this many costs in the time that NumPy takes to start.
-_SHORT_BYTES = 400
+# The low half of Adler-32 is one more than the sum of the bytes, for this many costs. NumPy takes far longer to start.
+_ADLER_COSTS_MAX = 4000
+_PAIR = np.dtype("<u2")
 
 # The letters that often follow each letter in English. Vocabularies seldom break a word between such a pair.
 _FOLLOWERS = """a:bcdfgiklmnprstuvwyz b:aeiloruy c:acehiklortu d:adeiorsuy e:acdefgilmnpqrstvwxy f:aefilortu g:aehilorsu
@@ -24,9 +26,9 @@ def estimate_tokens(text: str) -> int:
     """
     # Starting as if after a line break is what makes lines add up.
     data = b"\n" + text.encode(errors="replace")
-    pairs = np.ndarray(len(data) - 1, "<u2", data, strides=(1,))
-    costs = _COSTS.take(pairs)
-    return -(-(sum(costs.tobytes()) if len(data) < _SHORT_BYTES else int(costs.sum(dtype=np.int64))) // _TOKEN)
+    costs = _COSTS.take(np.ndarray(len(data) - 1, _PAIR, data, 0, (1,)))
+    total = (zlib.adler32(costs.data) & 0xFFFF) - 1 if len(data) <= _ADLER_COSTS_MAX else int(costs.sum(dtype=np.int64))
+    return -(-total // _TOKEN)
 
 
 def _pair_costs() -> NDArray[np.uint8]:

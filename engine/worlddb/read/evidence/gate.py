@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from worlddb.read.rank.candidates import Pool
 from worlddb.read.rank.ranking import weight_of
 from worlddb.read.rank.weights import GATE
 from worlddb.text.words import terms
+from worlddb_kernels.turns import MANNER_FEATURES
 from worlddb_ledger import Kind
 
 _CONSIDERED = 10
@@ -44,11 +46,12 @@ def judge(pool: Pool, fused: Scores, best: Ordinals, ended: list[int], strictnes
     """Fused scores are only relative, since some node always stands out, so the gate reads the raw signals."""
     threshold = STRICTNESS_RANGE * (strictness - 0.5)
     others = facts_of_others(pool)
-    best = best[~others[pool.layout.nodes.searchsorted(best)]] if strictness else best
+    if strictness and np.count_nonzero(others):
+        best = best[~others[pool.layout.nodes.searchsorted(best)]]
     if not len(best):
         return Verdict(False, threshold - STRICTNESS_RANGE, threshold, {})
     signals = find_signals(pool, fused, best, others | np.isin(pool.layout.nodes, ended) if ended else others)
-    share = math.log(len(pool.eligible.nodes) / SMALL_NODES) / math.log(LARGE_NODES / SMALL_NODES)
+    share = math.log(pool.eligible.size / SMALL_NODES) / math.log(LARGE_NODES / SMALL_NODES)
     share, column = min(max(share, 0.0), 1.0), 0 if "cosine" in signals else 2
     score = sum(value * ((1 - share) * GATE[n][column] + share * GATE[n][column + 1]) for n, value in signals.items())
     has_grounds = "cosine" in signals or signals["coverage"] > 0 or not pool.lanes.keys() <= {"words", "entities"}
@@ -61,24 +64,25 @@ def judge(pool: Pool, fused: Scores, best: Ordinals, ended: list[int], strictnes
 
 def find_signals(pool: Pool, fused: Scores, best: Ordinals, ruled_out: Array | None = None) -> dict[str, float]:
     """The cosines of the nodes that are `ruled_out` do not vouch for the rest."""
-    question = pool.question
-    top = pool.layout.nodes.searchsorted(best[:_CONSIDERED])
-    if (own := pool.by_named_speaker[top]).any():
+    question, considered = pool.question, best[:_CONSIDERED]
+    top = pool.layout.nodes.searchsorted(considered)
+    if any(own := pool.by_named_speaker.take(top).tolist()):
         facts = pool.reading.view.tagged(Tag.KIND.of(Kind.FACT))
-        top = top[own | [node in facts for node in best[:_CONSIDERED].tolist()]]
-    held, rarity = pool.counts[:, top] > 0, pool.rarity
+        top = top[[is_own or node in facts for is_own, node in zip(own, considered.tolist(), strict=True)]]
+    held = pool.counts.take(top, axis=1) > 0
+    topics = dict(compress(zip(question.terms, map(any, held.tolist()), strict=True), pool.is_topic.tolist()))
     names = {term for named in question.named for term in terms(named.key)}
-    is_name = np.array([term in names for term in question.terms], np.bool_)
+    found = {term for term, is_held in topics.items() if is_held}
     # "What is Nia's blood type?" is not answered by whatever says "Nia".
-    only_names = bool(
-        held[is_name & pool.is_topic].any() and (topic := pool.is_topic & ~is_name).any() and not held[topic].any()
-    )
-    asked = _without_dates(pool) & pool.is_topic
-    if not asked.any() and "dates" in pool.lanes:
+    only_names = bool(found) and found <= names and not topics.keys() <= names
+    wanted = topics.keys() - _date_terms(pool)
+    if not wanted and "dates" in pool.lanes:
         coverage = known = 1.0
     else:
-        coverage = float((rarity * asked @ held).max()) / max(float(rarity @ asked), 1e-9)
-        known = float((pool.frequencies[asked] > 0).sum()) / max(int(asked.sum()), 1)
+        asked = [term in wanted for term in question.terms]
+        rarity = pool.rarity * np.array(asked, np.bool_)
+        coverage = max(rarity.dot(held).tolist()) / max(sum(rarity.tolist()), 1e-9)
+        known = sum(map(bool, compress(pool.frequencies.tolist(), asked))) / max(len(wanted), 1)
     signals = {
         "bias": 1.0,
         "coverage": 0.0 if only_names else coverage,
@@ -86,16 +90,21 @@ def find_signals(pool: Pool, fused: Scores, best: Ordinals, ruled_out: Array | N
         "on_date": float("dates" in pool.lanes and pool.lanes["dates"][top].any()),
         "other_speaker": _other_speaker(pool, fused),
     }
-    if (scale := cosine_scale(pool)) is not None and np.isfinite(cosines := pool.lanes["vectors"]).any():
+    if (scale := cosine_scale(pool)) is not None and (nearest := (cosines := pool.lanes["vectors"]).max()) > -np.inf:
         if only_names:
             cosines = _NAME_SHARE * cosines + (1 - _NAME_SHARE) * _cosines_without(pool, names)
-        if ruled_out is not None and np.isfinite(cosines[~ruled_out]).any():
+            nearest = cosines.max()
+        if ruled_out is not None and np.count_nonzero(ruled_out) and np.isfinite(cosines[~ruled_out]).any():
             cosines = np.where(ruled_out, -np.inf, cosines)
-        signals["cosine"] = scale.apply(float(cosines.max()))
+            nearest = cosines.max()
+        signals["cosine"] = scale.apply(float(nearest))
         # A close paraphrase is not doubted for using words that this world has never seen.
-        signals["known_words"] = max(known, float(np.interp(signals["cosine"], _PARAPHRASE_COSINES, (0, 1))))
+        far, close = _PARAPHRASE_COSINES
+        signals["known_words"] = max(known, min((signals["cosine"] - far) / (close - far), 1.0))
         # The best turn may have no vector, where callers bring their own.
-        signals["first_cosine"] = scale.apply(float(cosines[top[0]] if np.isfinite(cosines[top[0]]) else cosines.max()))
+        signals["first_cosine"] = scale.apply(
+            first if math.isfinite(first := float(cosines[top[0]])) else float(nearest)
+        )
     return signals
 
 
@@ -108,34 +117,35 @@ def cosine_scale(pool: Pool) -> Scale | None:
 
 def _is_about_a_stranger(pool: Pool, best: Ordinals) -> bool:
     """Whether the question's subject is a name that this world has never heard, and the best turn is someone's own."""
-    question, first = pool.question, pool.layout.nodes.searchsorted(best[:1])
+    question = pool.question
     if question.speakers or any(named.identities for named in question.named):
         return False
     facts = pool.reading.view.tagged(Tag.KIND.of(Kind.FACT))
-    if not pool.layout.traits["speaker"][first].any() and int(best[0]) not in facts:
+    if not pool.layout.traits["speaker"][pool.layout.nodes.searchsorted(best[0])] and int(best[0]) not in facts:
         return False
     unheard = {term for term, count in zip(question.terms, pool.frequencies.tolist(), strict=True) if not count}
     subjects = [terms(found[1] or found[2]) for found in _SUBJECT.finditer(question.text)]
     return bool(subjects) and all(unheard.issuperset(own) for own in subjects)
 
 
-def _without_dates(pool: Pool) -> Array:
+def _date_terms(pool: Pool) -> set[str]:
     """The words of a date that the dates lane found are answered by it."""
     question = pool.question
     spans = [days.span for days in question.dates] if "dates" in pool.lanes else []
-    dated = {term for start, end in spans for term in terms(question.text[start:end])}
-    return np.array([term not in dated for term in question.terms], np.bool_)
+    return {term for start, end in spans for term in terms(question.text[start:end])}
 
 
 def _other_speaker(pool: Pool, fused: Scores) -> float:
     """The log-odds, where positive, that it is someone other than the named speaker who tells this of themselves."""
-    own = pool.by_named_speaker
-    others = ~own & (pool.layout.traits["speaker"] != 0)
-    if not own.any() or not others.any() or not np.isfinite(fused).any():
+    if not pool.question.speakers or not np.count_nonzero(own := pool.by_named_speaker):
         return 0.0
-    unnamed = fused - weight_of("named_speaker", pool) * own
-    claims = np.exp(unnamed - unnamed.max()) * np.square(pool.layout.traits["person"] / 100 + 1.1)
-    odds = (float(claims[others].sum()) + 1e-9) / (float(claims[~others].sum()) + 1e-9)
+    unnamed = fused - np.float32(weight_of("named_speaker", pool)) * own
+    if (most := unnamed.max()) == -np.inf:
+        return 0.0
+    person = pool.layout.turns.manner[MANNER_FEATURES.index("person")]
+    claims = np.exp(unnamed - most) * np.square(person + 1.1)
+    rest, theirs = np.bincount((pool.layout.traits["speaker"] != 0) > own, claims, 2).tolist()
+    odds = (theirs + 1e-9) / (rest + 1e-9)
     return min(max(math.log(odds), 0.0), _OTHER_SPEAKER_MAX)
 
 

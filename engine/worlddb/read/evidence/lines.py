@@ -21,8 +21,8 @@ _KEY_CHARACTERS = 32
 _FIRST_DAY_US, _LAST_DAY_US = Moment.of(datetime(1, 1, 2)).us, Moment.of(datetime(9999, 12, 30)).us
 
 
-class Line(Struct):
-    """All that needs no citation is worded once, since a line is rendered to be counted and again to be shown."""
+class Line(Struct, gc=False):
+    """`heading` and `said` are all of it that needs no citation."""
 
     piece: Piece
     node: Node
@@ -35,6 +35,8 @@ class Line(Struct):
     said: str
     notes: tuple[str, ...] = ()
     tokens: int = 0
+    # As it was counted. Only an undated line changes afterwards.
+    text: str = ""
 
     def render(self, citations: dict[int, int], earlier: int | None) -> str:
         """`earlier` is the undated line that was recorded just before it, within the same minute."""
@@ -89,4 +91,6 @@ def _show_moment(time_us: int, node: Node) -> str:
 
 
 def _show_time(time: datetime) -> str:
-    return time.isoformat(" ", "minutes")[:16].removesuffix(" 00:00")
+    # Twice as quick as `isoformat`, or a format string.
+    day = "%04d-%02d-%02d" % (time.year, time.month, time.day)  # noqa: UP031
+    return "%s %02d:%02d" % (day, time.hour, time.minute) if time.hour or time.minute else day  # noqa: UP031

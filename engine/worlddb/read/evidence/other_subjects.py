@@ -23,7 +23,9 @@ def facts_of_others(pool: Pool) -> Array:
     """Return a mask of the pool. It is empty unless an entity is the question's subject, or owns that."""
     reading, question, nodes = pool.reading, pool.question, pool.layout.nodes
     named = [each for each in question.named if each.identities and each.key.split()]
-    subjects, owners = ({*map(name_key, each.findall(question.text) if named else ())} for each in (_SUBJECT, _OWNER))
+    if not named:
+        return np.zeros(len(nodes), np.bool_)
+    subjects, owners = ({*map(name_key, each.findall(question.text))} for each in (_SUBJECT, _OWNER))
     owning = [identity for each in named if each.key.split()[-1] in owners for identity in each.identities]
     if not owning and not any(each.key.split()[0] in subjects for each in named):
         return np.zeros(len(nodes), np.bool_)

@@ -1,7 +1,7 @@
 """Admits whole evidence sets within a budget of tokens, and lays them out as cited, dated lines."""
 
 from collections.abc import Callable, Container, Iterable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from worlddb.read.nodes import load_nodes
 from worlddb.read.rank.candidates import Pool
 from worlddb.results import Evidence, Node
 from worlddb_ledger import Moment
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Pack(NamedTuple):
@@ -45,32 +47,36 @@ class Packer:
 
     def admit(self, pieces: list[Piece], score: float) -> str | None:
         """Add the whole set, whose nodes have been `read`, or return why none of it was added."""
-        lines, replaced = list[Line](), dict[int, Line | None]()
+        lines: list[Line] = []
+        replaced: dict[int, Line | None] = {}
         for piece in pieces:
             shown = self._lines.get(piece.node)
             if shown is None or (shown.piece.only_asks and not piece.only_asks):
-                lines.append(self._line(piece, score))
+                lines.append(line := self._line(piece, score))
                 replaced[piece.node] = shown
-        said, first = list(map(_said, lines)), pieces[0]
-        if first.node in replaced and said[0] in self._said and not any(first.related.values()):
-            return "repeats"
+                if piece is pieces[0] and _said(line) in self._said and not any(piece.related.values()):
+                    return "repeats"
         citations, cited, cost = self._citations, len(self._citations), 0
         for number, shown in replaced.items():
-            citations.setdefault(number, len(citations) + 1)
-            cost -= shown.tokens if shown else 0
+            if shown is None:
+                citations[number] = len(citations) + 1
+            else:
+                cost -= shown.tokens
         for place, line in enumerate(lines):
             if line.piece.outdated or line.piece.related:
                 line.notes = notes_of(line.piece, citations)
             earlier = self._of_minute(line.minute, lines[:place], replaced) if line.minute else None
-            line.tokens = self._count(line.render(citations, earlier)) + 1
+            line.text = line.render(citations, earlier)
+            line.tokens = self._count(line.text) + 1
             cost += line.tokens
         if cost > self.tokens_left:
             while len(citations) > cited:
                 citations.popitem()
             return "budget"
         self.tokens_left -= cost
-        self._lines.update(zip(replaced, lines, strict=True))
-        self._said.update(said)
+        for line in lines:
+            self._lines[line.piece.node] = line
+            self._said.add(_said(line))
         self._admitted.append(replaced)
         return None
 
@@ -110,13 +116,14 @@ class Packer:
         return Moment(self._reading.snapshot.ledger.node(first).recorded_at).to_datetime()
 
     def _laid_out(self) -> str:
-        def place(line: Line) -> tuple[bool, datetime, int]:
-            first = self._stands_for.get(line.piece.node, line.piece.node)
-            return line.piece.period is None, line.node.at or line.recorded_at or line.node.recorded_at, first
+        def place(line: Line) -> tuple[bool, timedelta, int]:
+            number, time = line.piece.node, line.node.at or line.recorded_at or line.node.recorded_at
+            # Times with zones are slow to compare.
+            return line.piece.period is None, time - _EPOCH, self._stands_for.get(number, number)
 
         texts, latest = [], dict[str | None, int]()
         for line in sorted(self._lines.values(), key=place):
-            texts.append(line.render(self._citations, latest.get(line.minute)))
+            texts.append(line.render(self._citations, latest.get(line.minute)) if line.minute else line.text)
             latest[line.minute] = line.piece.node
         return "\n".join(texts)
 

@@ -31,8 +31,8 @@ class EvidenceSets:
 
     def of(self, node: int) -> list[Piece]:
         """Return the node's set, itself first; or nothing if its provenance is incomplete."""
-        if (first := self._piece(node)) is None or not any(first.related.values()):
-            return [] if first is None else [first]
+        if not self._has_edges and node not in self._authority.facts:
+            return [Piece(node, outdated=node in self._reading.withdrawn.hidden)]
         found: dict[int, Piece] = {}
         waiting = [node]
         while waiting:

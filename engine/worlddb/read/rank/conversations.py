@@ -40,7 +40,8 @@ class Conversations:
     def _of(self, home: int) -> tuple[BitMap, dict[int, int]]:
         """All of a conversation's turns, and the first version of each that was amended, by its latest."""
         if home not in self._known:
-            reading, hidden, replaced = self._reading, self._reading.withdrawn.hidden, dict[int, int]()
+            reading, hidden = self._reading, self._reading.withdrawn.hidden
+            replaced: dict[int, int] = {}
             turns = reading.view.tagged(Tag.TURN_IN.of(home))
             for old in (turns & hidden) - self._eligible if hidden else ():
                 successors = reading.graph.sources(old, Link.SUPERSEDES)
