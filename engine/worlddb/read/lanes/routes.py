@@ -46,7 +46,7 @@ _ROUTES = Slot[_Kept]()
 
 def route_to(caches: Caches, space: Space, eligible: Eligible, plan: str, k: int) -> Route:
     """What the route leads to has been checked, but for the vectors themselves."""
-    plan = "exact" if plan == "auto" and eligible.size <= 8 * k else plan
+    plan = "exact" if plan != "codes" and eligible.size <= 8 * k else plan
     kept = caches.get(_ROUTES, key := (eligible.lineage, space.record.name, plan))
     if kept is not None and (
         kept.files != space.files or kept.horizon > space.spans.sealed_rows or kept.size > eligible.size
@@ -72,9 +72,8 @@ def direct_route(space: Space, nodes: Ordinals, plan: str) -> Route:
 
 
 def _uses_codes(space: Space, plan: str, saved: int) -> bool:
-    if plan == "auto":
-        return saved > _EXACT_SCAN_FLOATS // min(space.record.dimensions or 1, 384)
-    return plan != "exact"
+    is_large = saved > _EXACT_SCAN_FLOATS // min(space.record.dimensions or 1, 384)
+    return plan == "codes" or (plan != "exact" and is_large)
 
 
 def _extended(kept: _Kept | None, space: Space, nodes: Ordinals, plan: str, budget_bytes: int) -> _Kept:

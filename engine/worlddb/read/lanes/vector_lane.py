@@ -104,6 +104,6 @@ def _through_graph(snapshot: Snapshot, space: Space, eligible: Eligible, query: 
     covered = int(nodes.searchsorted(np.uint32(graph.coverage.nodes))) if graph else 0
     proposed = propose(snapshot.kernels, space, graph, nodes[:covered], query, k) if graph and covered else None
     if proposed is None:
-        return route_to(snapshot.caches, space, eligible, "codes", k)
+        return route_to(snapshot.caches, space, eligible, "auto", k)
     newer = direct_route(space, nodes[covered:], "auto")
     return Route(np.concatenate([proposed, newer.exact]), newer.coded)
