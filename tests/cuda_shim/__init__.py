@@ -22,9 +22,17 @@ from types import SimpleNamespace
 import numpy as np
 
 # Tests read and set these. `launches` are in the order that they were queued, and `busy_s` is the CPU time of the work
-# that a card would do. While `is_idle`, kernels do not run.
+# that a card would do. While `is_idle`, kernels do not run, and they find nothing.
 device = SimpleNamespace(
-    total_bytes=1 << 30, used_bytes=0, peak_bytes=0, sent_bytes=0, allocations=0, launches=[], busy_s=0.0, is_idle=False
+    total_bytes=1 << 30,
+    used_bytes=0,
+    peak_bytes=0,
+    sent_bytes=0,
+    copied_bytes=0,
+    allocations=0,
+    launches=[],
+    busy_s=0.0,
+    is_idle=False,
 )
 
 _TO_DEVICE, _TO_HOST, _WITHIN = 1, 2, 3
@@ -77,12 +85,29 @@ class ndarray:
         return len(self._array)
 
     def __getitem__(self, rows):
-        assert isinstance(rows, slice) and rows.step is None
         return ndarray(self._array[rows], self)
 
     def get(self):
         _thread.streams[-1].synchronize()
         return self._array.copy()
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._array.__array_interface__
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, dl_device, **keywords):
+        assert dl_device == (1, 0), "The host can have only a copy."
+        device.copied_bytes += self.nbytes
+        return self.get().__dlpack__(**keywords)
+
+
+def asarray(rows):
+    array = empty(rows.shape, rows.dtype)
+    array._array[...] = rows
+    return array
 
 
 def empty(shape, dtype):
@@ -163,7 +188,10 @@ def _copy(target, source, size, kind, stream):
         if not any(start <= source < start + len(memory) for start, memory in list(_pinned.items())):
             # As CUDA does, for memory that may be paged out.
             source = ctypes.string_at(source, size)
-    _streams[stream].add(partial(ctypes.memmove, target, source, size))
+    is_blank = device.is_idle and kind == _TO_HOST
+    _streams[stream].add(
+        partial(ctypes.memset, target, 0, size) if is_blank else partial(ctypes.memmove, target, source, size)
+    )
 
 
 class RawModule:

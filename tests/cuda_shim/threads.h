@@ -177,6 +177,16 @@ void await_copy_groups() {
         for (const shim::Copy& copy : own.front()) *copy.target = *copy.source;
 }
 
+[[gnu::noinline]] static uint4 load_matrices(const uint4* piece) {
+    shim::Offer own;
+    memcpy(&own, piece, sizeof(uint4));
+    const shim::Offer* lanes = shim::exchange(own);
+    unsigned pairs[4];
+    for (int matrix = 0; matrix < 4; matrix++)
+        memcpy(pairs + matrix, lanes[8 * matrix + threadIdx.x % 32 / 4].values + threadIdx.x % 4, sizeof(unsigned));
+    return {pairs[0], pairs[1], pairs[2], pairs[3]};
+}
+
 inline unsigned narrow_pair(float first, float second) {
     return __builtin_bit_cast(uint16_t, _Float16(first)) | unsigned(__builtin_bit_cast(uint16_t, _Float16(second))) << 16;
 }

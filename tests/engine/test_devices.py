@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from types import SimpleNamespace
 
 import faiss
 import numpy as np
@@ -13,8 +14,12 @@ import cuda_shim
 import worlddb
 from stores import in_threads
 from worlddb.core import device
+from worlddb.core.pace import Pace
+from worlddb.read.lanes import gpu_lane
 from worlddb.surfaces.cli import app
 from worlddb_kernels.ann import faiss_problem
+from worlddb_kernels.cuda import known_answer, measuring
+from worlddb_kernels.timing import CpuSpeeds
 
 ROWS, TOPICS = 6000, 30
 _draw = np.random.default_rng(0)
@@ -83,13 +88,109 @@ def test_worlds_are_pooled_as_on_the_cpu(gpu, store, pooling):
     assert 0 < gpu.launches.count("join_parts") <= 6
 
 
-def test_auto_takes_the_gpu_only_for_a_batch_that_is_worth_it(gpu, store, monkeypatch):
-    monkeypatch.setattr(device, "_WORTH_FLOATS", 5 * ROWS * 21)
+@pytest.fixture
+def race(gpu, monkeypatch):
+    """The lane's clock then moves only by these seconds for each batch, and the card is measured as `estimate`."""
+    race = SimpleNamespace(cpu=0.5, gpu=0.01, estimate=0.01, now=0.0, launches=0)
+
+    def clock():
+        race.now += race.gpu if len(gpu.launches) > race.launches else race.cpu
+        race.launches = len(gpu.launches)
+        return race.now
+
+    def sides(world, count, **options):
+        taken = ""
+        for _ in range(count):
+            before = gpu.launches.count("scan")
+            assert len(world.search(vector=QUERIES[0], **options)) == 10
+            taken += "g" if gpu.launches.count("scan") > before else "c"
+        return taken
+
+    race.sides = sides
+    monkeypatch.setattr(gpu_lane, "time", SimpleNamespace(perf_counter=clock))
+    monkeypatch.setattr(known_answer, "check_known_answer", lambda _: None)
+    monkeypatch.setattr(measuring, "measure", lambda _: measuring.Speeds(race.estimate, 0, 0, 0, 0))
+    return race
+
+
+@pytest.mark.parametrize(
+    ("times", "sides"),
+    [
+        ({}, "ccccgggg"),
+        ({"estimate": 0.45}, "cccccccc"),
+        # The card's estimate was too hopeful, as the real times then show.
+        ({"gpu": 0.6}, "ccccggcc"),
+    ],
+)
+def test_auto_times_both_sides_and_keeps_the_faster(race, store, times, sides):
+    vars(race).update(times)
+    with worlddb.open(store) as db:
+        assert race.sides(db.world("a"), 8) == sides
+
+
+def test_auto_starts_no_gpu_for_short_searches(race, store, monkeypatch):
+    race.cpu, race.estimate = 1e-4, 1e-6
+    monkeypatch.setattr(device, "_STARTING_S", 5e-4)
+    with worlddb.open(store) as db:
+        assert race.sides(db.world("a"), 12) == "c" * 12
+
+
+def test_auto_measures_a_card_and_leaves_a_slow_one_idle(gpu, store, monkeypatch):
+    """The stand-in is far slower than the CPU that it runs on."""
+    monkeypatch.setattr(device, "_STARTING_S", 0)
     with worlddb.open(store) as db:
         db.world("").search(vector=QUERIES[0])
-        assert not gpu.launches
-        db.world("").search_many(vectors=QUERIES)
-        assert gpu.launches.count("best_of_tiles") == 2  # One is the known answer.
+        assert "best_of_tiles" in gpu.launches
+        gpu.launches.clear()
+        assert db.world("").search_many(vectors=QUERIES, exact=True) and not gpu.launches
+
+
+def test_rows_are_sent_once_they_would_have_paid_and_the_slower_side_is_timed_again():
+    pace = Pace()
+    assert not pace.prefers_gpu("new", 1, 0, 0) and pace.prefers_gpu("exact", 1, 3, 2)
+    pace.record("exact", True, 1)
+    sides = ""
+    for _ in range(320):
+        is_on_gpu = pace.prefers_gpu("sort", 1, 0, 0 if "g" in sides else 5)
+        pace.record("sort", is_on_gpu, 1 if is_on_gpu else 3)
+        sides += "g" if is_on_gpu else "c"
+    assert sides == "c" * 6 + "g" * 301 + "c" + "g" * 12
+
+
+def test_centres_are_assigned_where_that_is_faster(race, gpu, monkeypatch):
+    rows, centres = VECTORS[:200].astype(np.float16), 9 * np.eye(21, dtype=np.float32)
+    monkeypatch.setattr(device, "measure_cpu", lambda _: CpuSpeeds(0, 0.6 / (200 * centres.size)))
+    fast, slow = device.Device("auto"), device.Device("auto")
+    assert fast.nearest_centres(rows, centres) is None and not gpu.launches
+    assert np.array_equal(fast.nearest_centres(rows, centres), rows.argmax(axis=1))
+    race.estimate = 0.7
+    assert [slow.nearest_centres(rows, centres) for _ in range(3)] == [None] * 3
+    assert device.Device("cpu").nearest_centres(rows, centres) is None
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_queries_on_the_device_are_read_in_place_and_copied_out_once(gpu, store, dtype):
+    rows = QUERIES.astype(dtype)
+    with worlddb.open(store, device="cuda") as db:
+        world, own = db.world("a"), cuda_shim.asarray(rows)
+
+        def moved(call, queries):
+            gpu.sent_bytes = gpu.copied_bytes = 0
+            return call(queries), gpu.sent_bytes, gpu.copied_bytes
+
+        for call in (
+            lambda queries: world.search_many(vectors=queries),
+            lambda queries: db.search_many([{"world": "b", "vector": queries[n]} for n in range(len(rows))]),
+        ):
+            call(rows)
+            (expected, sent, _), (found, sent_for_own, copied) = moved(call, rows), moved(call, own)
+            assert (found, copied) == (expected, rows.nbytes)
+            # An address goes in place of each query.
+            assert sent_for_own <= sent - len(rows) * (4 * 21 - 8) + 256
+        assert world.search_many(vectors=own[::-2]) == world.search_many(vectors=rows[::-2])
+        across = cuda_shim.asarray(np.repeat(rows, 2, axis=1))[:, ::2]
+        assert world.search_many(vectors=across) == world.search_many(vectors=rows)
+        assert world.recall("note 7", vector=own[0]) == world.recall("note 7", vector=rows[0])
 
 
 def test_a_small_budget_changes_no_result(gpu, store):
@@ -129,7 +230,7 @@ def test_cuda_with_no_usable_gpu_says_what_to_install_and_makes_no_store(gpu, pa
     with pytest.raises(worlddb.Unavailable, match="T4 has compute capability 7"):
         worlddb.open(path, device="cuda")
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(worlddb.Unavailable, match=r"cupy is not installed.*worlddb\[cuda\]"):
+    with pytest.raises(worlddb.Unavailable, match=r"cupy is not installed.*worlddb\[cuda12\]"):
         worlddb.open(path, device="cuda")
     with pytest.raises(worlddb.InvalidInput, match="device_bytes"):
         worlddb.open(path, device_bytes=5)
@@ -245,6 +346,18 @@ def test_vectors_come_through_dlpack(db):
 
     db.world("a").add(["east", "north"], vectors=Elsewhere([[1, 0], [0, 1]]))
     assert db.world("a").search(vector=Elsewhere([0.1, 1]))[0].text == "north"
+
+
+def test_doctor_reports_two_cupys_and_imports_neither(gpu, tmp_path, monkeypatch):
+    for name in ("cupy_cuda12x", "cupy_cuda13x"):
+        (tmp_path / f"{name}-14.0.dist-info").mkdir()
+        (tmp_path / f"{name}-14.0.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 14.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    result = CliRunner().invoke(app, ["doctor", "--json"])
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["path"], gpu.launches) == (1, "cpu", [])
+    (problem,) = report["problems"]
+    assert "overwrite each other. Run pip uninstall cupy-cuda12x cupy-cuda13x" in problem
 
 
 def test_doctor_reports_the_path_and_two_faiss_packages(gpu, store, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import gc
 import runpy
+import subprocess
 import sys
 from importlib.resources import files
 from pathlib import Path
@@ -219,7 +220,7 @@ def test_a_row_outside_its_scope_is_never_returned_even_by_a_faulty_kernel(gpu, 
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [
-        ("multiplying.cu", "upper.z, lower.z", "lower.z, upper.z"),
+        ("multiplying.cu", "late.x, late.y", "late.y, late.x"),
         ("multiplying.cu", "await_copy_groups<STAGES - 2>", "await_copy_groups<STAGES - 1>"),
         ("pooling.cu", "total += scale * totals", "total += totals"),
     ],
@@ -229,3 +230,11 @@ def test_the_known_answer_catches_a_faulty_kernel(gpu, monkeypatch, file, right,
     alter(monkeypatch, file, right, wrong)
     with pytest.raises(RuntimeError, match="differs from the CPU"):
         check_known_answer(CudaKernels())
+
+
+def test_the_command_for_a_card_runs_under_the_stand_in_and_keeps_its_store(tmp_path):
+    options = ["--rows=600", "--dimensions=16", "--tenants=4", "--batch=8", "--repeats=1", f"--store={tmp_path}"]
+    command = [sys.executable, TOOLS / "gpu_check.py", "--shim", "--no-contract", *options]
+    first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
+    assert "600 more rows" in first and " 0 more rows" in second
+    assert second.count("A batch of 8 with") == 2 and "One query, as a share" in second

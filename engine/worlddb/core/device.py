@@ -2,17 +2,22 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from worlddb.core.pace import Pace
+from worlddb.models.runtime import usable_cores
 from worlddb_kernels import Kernels, load_kernels
 from worlddb_kernels.ann_gpu import has_gpu, is_gpu_build
 from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
+from worlddb_kernels.timing import CpuSpeeds, measure_cpu
 from worlddb_ledger import Unavailable
 
 if TYPE_CHECKING:
     from worlddb_kernels.cuda.backend import CudaKernels
+    from worlddb_kernels.cuda.measuring import Speeds
 
 T = TypeVar("T")
 
@@ -21,25 +26,47 @@ _log = logging.getLogger("worlddb")
 CHOICES = ("auto", "cpu", "cuda")
 BUDGET_MIN_BYTES = 1 << 20
 
-# The CPU searches this many numbers in about a millisecond, which is a few times what launches and copies should cost.
-_WORTH_FLOATS = 1 << 26
-# Sending a row costs about as much as searching it this often on the CPU.
-_SENDING_COST = 64
+# Starting a GPU takes seconds, so "auto" waits until the CPU has spent this long on work that a GPU might speed up.
+_STARTING_S = 1.0
+# A GPU's launches and copies alone take about this long.
+_SHORT_S = 2e-4
+
+
+class Batch(NamedTuple):
+    """What the time of a batch of searches depends on."""
+
+    table: Hashable
+    table_rows: int
+    dimensions: int
+    is_exact: bool
+    queries: int
+    searched_rows: int
+    k: int
+
+    @property
+    def sort(self) -> Hashable:
+        """The same for batches whose sizes are within about 40% of each other."""
+        return self.table, self.is_exact, *[(each * each).bit_length() for each in self[-3:]]
 
 
 class Device:
-    """With "cuda" every search of saved vectors and all pooling go to the GPU. With "auto" only large searches do."""
+    """With "cuda" every search of saved vectors and all pooling go to the GPU. With "auto", what is faster there."""
 
     def __init__(self, choice: str = "cpu", budget_bytes: int | None = None) -> None:
         self.choice, self._budget_bytes = choice, budget_bytes
         self._gpu: CudaKernels | None = None
-        self._starting, self._has_warned_of_faiss = threading.Lock(), False
+        self._starting, self._has_warned_of_faiss = threading.RLock(), False
         # Why the GPU is not used, once that is known.
         self.problem: str | None = "device='cpu' was asked for" if choice == "cpu" else None
+        if choice == "auto" and find_spec("cupy") is None:
+            self.problem = "cupy is not installed"
+        self._pace, self._spent_s = Pace(), 0.0
+        self._speeds: Speeds | None = None
         if choice == "cuda" and self.gpu() is None:
             raise Unavailable(
                 f"device='cuda' found no usable GPU: {self.problem}. It needs an NVIDIA card of compute capability 8 "
-                "or more, its driver, and the extra: pip install 'worlddb[cuda]'. Or use device='auto'."
+                "or more, its driver, and an extra: pip install 'worlddb[cuda12]', or 'worlddb[cuda13]' for CUDA 13. "
+                "Or use device='auto'."
             )
 
     @cached_property
@@ -55,13 +82,25 @@ class Device:
                     self._start()
         return self._gpu
 
-    def for_search(self, searched_rows: int, table_rows: int, dimensions: int) -> bool:
-        if self.problem is not None or (self.choice == "auto" and searched_rows * dimensions < _WORTH_FLOATS):
+    def for_search(self, batch: Batch) -> bool:
+        """Whether "auto" takes the GPU. Whichever way the batch then goes, `record` its time."""
+        numbers = batch.searched_rows * batch.dimensions
+        # Codes and lists can skip any share of the rows, so only an exact search has a least time.
+        cpu_least_s = numbers * self._cpu_speeds.scanned_s / min(batch.queries, self._cores) if batch.is_exact else 0.0
+        if (speeds := self._measured(cpu_least_s)) is None or (gpu := self._gpu) is None:
             return False
-        if (gpu := self.gpu()) is None:
-            return False
-        streamed = table_rows - gpu.rows_that_fit(dimensions)
-        return self.choice == "cuda" or searched_rows >= _SENDING_COST * streamed
+        resident, row_s = (
+            min(batch.table_rows, gpu.rows_that_fit(batch.dimensions)),
+            4 * batch.dimensions * speeds.sent_s,
+        )
+        estimate_s = speeds.search_s(batch.queries, numbers, batch.table_rows * batch.dimensions)
+        estimate_s += (batch.table_rows - resident) * row_s
+        sending_s = max(0, resident - gpu.rows_held(batch.table)) * row_s
+        return self._pace.prefers_gpu(batch.sort, estimate_s, cpu_least_s, sending_s)
+
+    def record(self, batch: Batch, is_on_gpu: bool, seconds: float) -> None:
+        self._spent_s += seconds if seconds > _SHORT_S else 0
+        self._pace.record(batch.sort, is_on_gpu, seconds)
 
     def for_faiss(self) -> bool:
         """FAISS meets a broken driver by aborting the process, so CuPy, which raises, tries the GPU first."""
@@ -79,8 +118,12 @@ class Device:
 
         The products are in half precision, so of two centres that are all but tied, either may win.
         """
-        if self.choice == "auto" and len(rows) * centres.size < 64 * _WORTH_FLOATS:
-            return None
+        if self.choice == "auto" and self.problem is None:
+            cpu_s = len(rows) * centres.size * self._cpu_speeds.product_s
+            speeds = self._measured(cpu_s)
+            if speeds is None or speeds.assigning_s(len(rows), rows.nbytes + centres.nbytes, centres.size) >= cpu_s:
+                self._spent_s += cpu_s
+                return None
         return self.run(lambda gpu: gpu.nearest_centres(rows, centres))
 
     def pool(
@@ -116,6 +159,23 @@ class Device:
         """Take the vectors off the device."""
         if (gpu := self._gpu) is not None:
             self.run(lambda _: gpu.release())
+
+    @cached_property
+    def _cpu_speeds(self) -> CpuSpeeds:
+        return measure_cpu(self.cpu)
+
+    @cached_property
+    def _cores(self) -> int:
+        return usable_cores()
+
+    def _measured(self, cpu_s: float) -> "Speeds | None":
+        """Start the GPU and time it, once the CPU's work so far, with these seconds more, is worth that."""
+        if self._speeds is None and self._spent_s + cpu_s >= _STARTING_S and self.gpu() is not None:
+            from worlddb_kernels.cuda.measuring import measure
+
+            with self._starting:
+                self._speeds = self._speeds or self.run(measure)
+        return self._speeds
 
     def _start(self) -> None:
         try:

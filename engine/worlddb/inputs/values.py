@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from worlddb import limits
 from worlddb.inputs.tables import is_array, is_missing, plain_rows
 from worlddb.limits import check_limit
+from worlddb_kernels.mirrored import mirrored
 from worlddb_ledger import DEFAULT, InvalidInput, Moment
 
 Time = datetime | date | str
@@ -20,6 +21,7 @@ WorldPath = str | tuple[str, ...]
 
 # Below this, float32 has too few digits left to scale a vector to length 1.
 _LEAST_SQUARE = np.finfo(np.float32).smallest_normal
+_FLOAT32, _SAFE_SQUARE = np.dtype(np.float32), 1e38
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ID = re.compile("[0-9a-fA-F]{64}")
 _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
@@ -203,12 +205,19 @@ def as_json(value: object, what: str, depth: int) -> Any:
     return fields
 
 
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "requires_grad") and hasattr(value, "detach")
+
+
+def _exportable(tensor: Any) -> Any:
+    """torch exports nothing that needs a gradient, and NumPy has no bfloat16."""
+    return tensor.detach().float() if tensor.is_floating_point() else tensor
+
+
 def as_array(value: Any) -> NDArray[Any]:
     """Another library's array comes through DLPack, and is copied from the device that it is on."""
-    if hasattr(value, "requires_grad") and hasattr(value, "detach"):
-        # torch exports nothing that needs a gradient, and NumPy has no bfloat16.
-        value = (value.detach().float() if value.is_floating_point() else value).cpu()
-        return np.from_dlpack(value)
+    if _is_tensor(value):
+        return np.from_dlpack(_exportable(value).cpu())
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return np.from_dlpack(value, device="cpu")
     array = np.asarray(value)
@@ -216,10 +225,16 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.array(array.tolist()) if array.dtype == object else array
 
 
-def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
+def as_vectors(value: ArrayLike, what: str, *, is_query: bool = True) -> NDArray[np.float32]:
     """Return a float32 matrix of one row a vector. A flat list is one vector."""
+    # What nearly every search passes. Anything doubtful goes the long way, which says what is wrong.
+    if type(value) is np.ndarray and value.dtype == _FLOAT32 and value.ndim in (1, 2):
+        is_small = 0 < value.size <= limits.DIMENSIONS
+        if is_small and np.vdot(value, value) < _SAFE_SQUARE:
+            return value.copy() if value.ndim == 2 else value[None].copy()
     try:
-        given = as_array(value)
+        original = _exportable(value) if _is_tensor(value) else value
+        given = as_array(original)
         with np.errstate(over="ignore"):
             matrix = np.array(given.astype(np.float32, casting="same_kind", copy=False), order="C", ndmin=2)
     except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
@@ -233,11 +248,13 @@ def as_vectors(value: ArrayLike, what: str) -> NDArray[np.float32]:
         too_large = "is too large for its length to be measured in float32"
         cause = too_large if np.isfinite(matrix[row]).all() else "holds a NaN or an infinite value"
         raise InvalidInput(f"Row {row} of {what} {cause}. Check the model that made it.")
-    return matrix
+    return mirrored(matrix, original) if is_query else matrix
 
 
 def check_directions(vectors: NDArray[np.float32], what: str) -> None:
     """Raise unless each row can be scaled to length 1."""
+    if len(vectors) == 1 and np.vdot(vectors, vectors) >= 2 * _LEAST_SQUARE:
+        return
     if (is_short := np.vecdot(vectors, vectors) < _LEAST_SQUARE).any():
         row, too_small = int(is_short.argmax()), "is too small for its length to be measured in float32"
         cause = too_small if vectors[row].any() else "is all zeros, so it has no direction"
@@ -245,11 +262,14 @@ def check_directions(vectors: NDArray[np.float32], what: str) -> None:
 
 
 def as_vectors_by_space(value: ArrayLike | Mapping[str, ArrayLike], what: str) -> dict[str, NDArray[np.float32]]:
-    """A bare array is for the default space."""
+    """A bare array is for the default space. These are to be stored, so they keep no device's array alive."""
     if not isinstance(value, Mapping):
-        return {DEFAULT: as_vectors(value, what)}
+        return {DEFAULT: as_vectors(value, what, is_query=False)}
     check_limit(len(value), limits.SPACES + 1, f"Spaces in {what}", "Give a dict from each space's name to its array.")
-    return {as_name(name, "A space's name"): as_vectors(rows, f"{what}[{name!r}]") for name, rows in value.items()}
+    return {
+        as_name(name, "A space's name"): as_vectors(rows, f"{what}[{name!r}]", is_query=False)
+        for name, rows in value.items()
+    }
 
 
 def as_one_vector(value: ArrayLike | None, remedy: str = "Give one.") -> NDArray[np.float32] | None:

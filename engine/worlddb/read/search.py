@@ -22,6 +22,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Order, Search, SearchAcross, Vectors
 from worlddb.results import Hit
 from worlddb_kernels import unit_rows
+from worlddb_kernels.mirrored import Mirrored, with_originals
 from worlddb_ledger import InvalidInput, Kind
 
 # Below this many eligible nodes a text query is mostly Python, and a second thread would only wait for the GIL.
@@ -111,6 +112,8 @@ def _by_vectors(snapshot: Snapshot, group: list[tuple[int, Search, Vectors]], hi
     queries = queries if len(group) == 1 else np.concatenate([vectors for _, _, vectors in group])
     space = space_asked(snapshot, first.space, queries)
     queries, plan = unit_rows(queries) if space.record.metric == "cosine" else queries, plan_of(first.order, space)
+    if type(first.vectors) is Mirrored:
+        queries = with_originals(queries, [vectors for _, _, vectors in group])
     scopes: list[Eligible] = []
     asked: list[tuple[int, Search]] = []
     for place, request, vectors in group:

@@ -22,7 +22,7 @@ from worlddb_kernels.records import Nearest
 from worlddb_kernels.scopes import Scope, Table
 
 
-class _Proposed(NamedTuple):
+class Proposed(NamedTuple):
     """A pass's keys, with what is needed to read them."""
 
     keys: Keys
@@ -64,17 +64,18 @@ class CudaKernels(NumbaKernels):
         checks.check_batch(table, scopes, queries, k)
         found, left, vectors = Nearest.room(len(scopes), k), np.arange(len(scopes)), table.vectors.view(np.uint8)
         found.counts.fill(UNSURE)
+        plain = np.asarray(queries)
 
-        def rescore(proposed: _Proposed) -> None:
-            if not rescore_proposals(*proposed, vectors, queries, *found):
+        def rescore(proposed: Proposed) -> None:
+            if not rescore_proposals(*proposed, vectors, plain, *found):
                 raise RuntimeError("it proposed a row outside a query's scope")
 
         for depth in (2 * k + 22, DEPTH_MAX) if 0 < 2 * k <= DEPTH_MAX - 22 else ():
-            self._search(table, scopes, left, queries, depth, rescore)
+            self.run_passes(table, scopes, left, queries, depth, rescore)
             if not len(left := (found.counts == UNSURE).nonzero()[0]):
                 return found
         # Left are a large k, a scope beyond the budget, and over a thousand rows that half precision cannot tell apart.
-        rest = super().nearest_many(table, [scopes[each] for each in left.tolist()], queries[left], k)
+        rest = super().nearest_many(table, [scopes[each] for each in left.tolist()], plain[left], k)
         found.nodes[left], found.scores[left], found.counts[left] = rest
         return found
 
@@ -82,15 +83,54 @@ class CudaKernels(NumbaKernels):
         """Return each query's best rows and their scores as the device has them, for checking the kernels."""
         found = Nearest.room(len(scopes), depth)
 
-        def read(proposed: _Proposed) -> None:
+        def read(proposed: Proposed) -> None:
             for keys, asked in zip(proposed.keys, proposed.asked, strict=True):
                 query, count = asked[QUERY], np.count_nonzero(keys)
                 indexes = ~keys[:count].astype(np.uint32)
                 found.nodes[query, :count] = proposed.words[asked[PLACE] + indexes] if asked[LISTED] else indexes
                 found.scores[query], found.counts[query] = (keys >> 32).astype(np.uint32).view(np.float32) - 4, count
 
-        self._search(table, scopes, np.arange(len(scopes)), queries, depth, read)
+        self.run_passes(table, scopes, np.arange(len(scopes)), queries, depth, read)
         return found
+
+    def run_passes(
+        self,
+        table: Table,
+        scopes: Sequence[Scope],
+        numbers: Integers,
+        queries: Floats,
+        depth: int,
+        take: Callable[[Proposed], None],
+    ) -> None:
+        """Have the device propose rows for the queries of these rising `numbers`, but for a scope that cannot fit."""
+        own = scopes if len(numbers) == len(scopes) else list(map(scopes.__getitem__, numbers.tolist()))
+        last: tuple[Download, Ordinals] | None = None
+        with self._turn, self.gpu.current():
+            if table.name != self._name:
+                self._begin(table.name)
+            with self._channels[0].stream:
+                self._residence.reach(table.vectors)
+                placed = self._masks.place(table, own)
+            words, owners = self._masks.words, self._masks.owners.nodes
+            search = Search(
+                self.gpu, self._residence, self._masks, self.budget.work_bytes, table.vectors, queries, depth
+            )
+            for each in () if placed is None else search.passes(placed, numbers):
+                if each.first >= each.end:
+                    take(Proposed(np.zeros((len(each.asked), depth), np.uint64), each.asked, words, owners))
+                    continue
+                channel, _ = self._channels
+                self._channels = self._channels[::-1]
+                earlier, last = last, (search.start(channel, each), each.asked)
+                if earlier:
+                    take(Proposed(earlier[0].wait(), earlier[1], words, owners))
+            del search
+        # The next batch can be queued meanwhile.
+        if last:
+            take(Proposed(last[0].wait(), last[1], words, owners))
+        if placed is None and len(numbers) > 1:
+            for half in np.array_split(numbers, 2):
+                self.run_passes(table, scopes, half, queries, depth, take)
 
     def nearest_centres(self, rows: Rows, centres: Floats) -> Ordinals | None:
         """Return the centre with the highest dot product for each row, or None if the budget is too small.
@@ -135,42 +175,3 @@ class CudaKernels(NumbaKernels):
         self._residence, self._masks = Residence(self.gpu, self.budget), Masks(self.gpu, self.budget.scopes_bytes)
         self.gpu.give_back()
         self.gpu.limit(self.budget_bytes)
-
-    def _search(
-        self,
-        table: Table,
-        scopes: Sequence[Scope],
-        numbers: Integers,
-        queries: Floats,
-        depth: int,
-        take: Callable[[_Proposed], None],
-    ) -> None:
-        """Have the device propose rows for the queries of these rising `numbers`, but for a scope that cannot fit."""
-        own = scopes if len(numbers) == len(scopes) else list(map(scopes.__getitem__, numbers.tolist()))
-        last: tuple[Download, Ordinals] | None = None
-        with self._turn, self.gpu.current():
-            if table.name != self._name:
-                self._begin(table.name)
-            with self._channels[0].stream:
-                self._residence.reach(table.vectors)
-                placed = self._masks.place(table, own)
-            words, owners = self._masks.words, self._masks.owners.nodes
-            search = Search(
-                self.gpu, self._residence, self._masks, self.budget.work_bytes, table.vectors, queries, depth
-            )
-            for each in () if placed is None else search.passes(placed, numbers):
-                if each.first >= each.end:
-                    take(_Proposed(np.zeros((len(each.asked), depth), np.uint64), each.asked, words, owners))
-                    continue
-                channel, _ = self._channels
-                self._channels = self._channels[::-1]
-                earlier, last = last, (search.start(channel, each), each.asked)
-                if earlier:
-                    take(_Proposed(earlier[0].wait(), earlier[1], words, owners))
-            del search
-        # The next batch can be queued meanwhile.
-        if last:
-            take(_Proposed(last[0].wait(), last[1], words, owners))
-        if placed is None and len(numbers) > 1:
-            for half in np.array_split(numbers, 2):
-                self._search(table, scopes, half, queries, depth, take)

@@ -34,6 +34,17 @@ __device__ __forceinline__ void await_copy_groups() {
     asm volatile("cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
 }
 
+// A warp loads four matrices of 8 pieces from shared memory. Lane 8 * i + r points at piece r of matrix i. Lane
+// 4 * g + t gets from each matrix pair t of piece g.
+__device__ __forceinline__ uint4 load_matrices(const uint4* piece) {
+    uint4 pairs;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+        : "r"((u32)__cvta_generic_to_shared(piece))
+        : "memory");
+    return pairs;
+}
+
 // Returns two halves in one word, the first in its lower bits.
 __device__ __forceinline__ u32 narrow_pair(float first, float second) {
     u32 pair;

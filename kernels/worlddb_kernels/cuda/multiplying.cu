@@ -14,21 +14,24 @@ typedef float Sums[4][8][4];
 // The first of the two queries whose results a lane writes: those of n == g.
 __device__ __forceinline__ u32 lanes_query() { return blockIdx.x * GROUP + threadIdx.x / 128 * 64 + threadIdx.x % 32 * 2; }
 
-// A dot product ignores the order of its dimensions, so each lane may read 16 adjacent bytes. A warp then reads 512 in
-// a row, and no two lanes wait for one bank.
+// Where a stage keeps one of a row's four pieces. They are shuffled, so that one piece of 8 rows lies in all the banks.
+__device__ __forceinline__ u32 place_of(u32 row, u32 piece) { return 4 * row + (piece ^ row / 2 % 4); }
+
 __device__ __forceinline__ void add_stage(Sums& sums, const uint4* stage) {
-    const uint4* rows = stage + threadIdx.x / 32 % 4 * 4 * TILE_ROWS + threadIdx.x % 32;
-    const uint4* queries = stage + 4 * BAND_ROWS + threadIdx.x / 128 * 4 * 64 + threadIdx.x % 32;
+    const u32 lane = threadIdx.x % 32;
+    const uint4* rows = stage + threadIdx.x / 32 % 4 * 4 * TILE_ROWS;
+    const uint4* queries = stage + 4 * BAND_ROWS + threadIdx.x / 128 * 4 * 64;
     uint4 asking[8];
 #pragma unroll
-    for (int n = 0; n < 8; n++) asking[n] = queries[32 * n];
+    for (int n = 0; n < 8; n++) asking[n] = load_matrices(queries + 32 * n + place_of(lane % 8, lane / 8));
 #pragma unroll
     for (int m = 0; m < 4; m++) {
-        const uint4 upper = rows[64 * m], lower = rows[64 * m + 32];
+        const uint4 early = load_matrices(rows + 64 * m + place_of(lane % 16, lane / 16));
+        const uint4 late = load_matrices(rows + 64 * m + place_of(lane % 16, lane / 16 + 2));
 #pragma unroll
-        for (int n = 0; n < 8; n++) multiply_add(sums[m][n], upper.x, lower.x, upper.y, lower.y, asking[n].x, asking[n].y);
+        for (int n = 0; n < 8; n++) multiply_add(sums[m][n], early.x, early.y, early.z, early.w, asking[n].x, asking[n].y);
 #pragma unroll
-        for (int n = 0; n < 8; n++) multiply_add(sums[m][n], upper.z, lower.z, upper.w, lower.w, asking[n].z, asking[n].w);
+        for (int n = 0; n < 8; n++) multiply_add(sums[m][n], late.x, late.y, late.z, late.w, asking[n].z, asking[n].w);
     }
 }
 
@@ -43,7 +46,7 @@ __device__ __forceinline__ void multiply(
     u32 fetched = 0, next_band = 0, next_piece = 0;
     auto fetch = [&]() {
         if (next_band < bands) {
-            uint4* target = stages + fetched % STAGES * STAGE_PIECES + threadIdx.x;
+            uint4* target = stages + fetched % STAGES * STAGE_PIECES + place_of(threadIdx.x / 4, threadIdx.x % 4);
             const u32 piece = next_piece + threadIdx.x % 4;
 #pragma unroll
             for (u32 part = 0; part < BAND_ROWS / 64; part++) {

@@ -8,12 +8,13 @@ __device__ __forceinline__ float value_at(const void* rows, u32 is_half, u64 pla
 }
 
 // A warp divides one row by `length`, or if that is 0 by its own, and pads it with zeros.
-// `asked`, if there is one, says which rows to take.
+// The rows lie end to end, unless there are `addresses`.
 extern "C" __global__ void narrow(
-    const void* rows, u32 is_half, const Asked* asked, u32 count, u32 dimensions, float length, u32 width, u32* halves) {
+    const void* rows, u32 is_half, const void* const* addresses, u32 count, u32 dimensions, float length, u32 width, u32* halves) {
     const u64 row = ((u64)blockIdx.x * blockDim.x + threadIdx.x) / 32;
     if (row >= count) return;
-    const u64 first = (asked ? asked[row].query : row) * dimensions;
+    const u64 first = addresses ? 0 : row * dimensions;
+    if (addresses) rows = addresses[row];
     float squares = 0.0f;
     for (u32 column = threadIdx.x % 32; column < dimensions; column += 32) {
         const float value = value_at(rows, is_half, first + column);

@@ -32,14 +32,14 @@ def narrow(
     is_half: bool,
     shape: tuple[int, ...],
     halves: Address,
-    asked: Address = NOWHERE,
+    addresses: Address = NOWHERE,
     length: float = 0.0,
 ) -> None:
     """Scale and convert on the device, which is many times quicker at it. With no `length`, each row gets length 1."""
     count, dimensions = shape
     width = half_bytes(dimensions) // 16
     gpu.launch(
-        "narrowing:narrow", (-(-count // 8),), 256, rows, is_half, asked, count, dimensions, length, width, halves
+        "narrowing:narrow", (-(-count // 8),), 256, rows, is_half, addresses, count, dimensions, length, width, halves
     )
 
 

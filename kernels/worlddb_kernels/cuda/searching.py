@@ -11,6 +11,7 @@ from worlddb_kernels.cuda.channel import Channel, Download
 from worlddb_kernels.cuda.launching import NOWHERE, Address, Gpu, address_of
 from worlddb_kernels.cuda.masks import END, FIRST, LISTED, ROWS, Masks
 from worlddb_kernels.cuda.residence import Residence, Slab, half_bytes, narrow
+from worlddb_kernels.mirrored import originals_of
 
 # As in the .cu files.
 DEPTH_MAX, GROUP, _BAND_ROWS, _TILE_ROWS, _ROUND, _THREADS = 1024, 128, 256, 64, 1024, 256
@@ -74,17 +75,22 @@ class Search(NamedTuple):
         """Queue a pass: one copy each way, and the kernels between."""
         gpu, depth, count, dimensions = self.gpu, self.depth, len(each.asked), self.vectors.shape[1]
         shares, tile_shares = self._shares(each)
-        parts = (20, 4 * dimensions, 8 * depth, half_bytes(dimensions), 8 * depth * shares, 8 * depth * tile_shares)
+        originals, numbers = originals_of(self.queries), each.asked[:, QUERY]
+        # Queries that came from the device are read where they are.
+        sent = self.queries if originals is None else originals.addresses
+        parts = (20, sent[0].nbytes, 8 * depth, half_bytes(dimensions), 8 * depth * shares, 8 * depth * tile_shares)
         sizes = (*parts, self._tiles_bytes(each.end - each.first) if each.is_multiplied else 0)
         offsets = [0, *accumulate([-(-count * size // _ALIGNMENT) * _ALIGNMENT for size in sizes])]
         base, host = channel.reserve(offsets[-1], offsets[3], self.work_bytes)
         at = _Buffers(*(base + np.array(offsets[:-1], np.uint64)))
         np.ndarray(each.asked.shape, np.uint32, host)[...] = each.asked
-        staged = np.ndarray((count, dimensions), np.float32, host, offsets[1])
-        self.queries.take(each.asked[:, QUERY], axis=0, out=staged, mode="clip")
+        sent.take(numbers, axis=0, out=np.ndarray((count, *sent.shape[1:]), sent.dtype, host, offsets[1]), mode="clip")
         with channel.stream:
             gpu.send(host[: offsets[2]], base)
-            narrow(gpu, at.queries, False, staged.shape, at.halves)
+            if originals is None:
+                narrow(gpu, at.queries, False, (count, dimensions), at.halves)
+            else:
+                narrow(gpu, NOWHERE, originals.is_half, (count, dimensions), at.halves, at.queries)
             for number, slab in enumerate(self.residence.slabs(self.vectors, each.first, each.end)):
                 tiles = self._best_tiles(slab, at, count, tile_shares) if each.is_multiplied else NOWHERE
                 scopes = at.halves, at.asked, address_of(self.masks.on_device), tiles, depth * tile_shares

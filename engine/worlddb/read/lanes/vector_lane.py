@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Ordinals
 from worlddb.index.vectors.space import Space
 from worlddb.models.runtime import usable_cores
-from worlddb.read.lanes.gpu_lane import nearest_on_gpu
+from worlddb.read.lanes.gpu_lane import nearest_on_either
 from worlddb.read.lanes.graph_lane import propose
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.routes import direct_route, route_to
@@ -43,14 +44,26 @@ def nearest_many(
     snapshot: Snapshot, space: Space, scopes: Sequence[Eligible], queries: Scores, k: int, plan: str
 ) -> Nearest:
     """As `nearest`, for each query in its own scope."""
-    sizes = [each.size for each in scopes]
-    if not (k := min(k, max(sizes))) or not len(space.vectors):
+    if not (k := min(k, max([each.size for each in scopes]))) or not len(space.vectors):
         return Nearest.room(len(scopes), 0)
     if plan == "ivf" and (lists := snapshot.forced_ann(space, "ivf")) not in (None, space.anns.get("ivf")) and lists:
         space = replace(space, anns={"ivf": lists})
-    found = None
     if plan in ("auto", "exact") and snapshot.device.problem is None:
-        found = nearest_on_gpu(snapshot, space, scopes, queries, k)
+        finish = partial(_on_cpu, snapshot, space, scopes, queries, k, plan)
+        return nearest_on_either(snapshot, space, scopes, queries, k, plan == "exact", finish)
+    return _on_cpu(snapshot, space, scopes, queries, k, plan, None)
+
+
+def _on_cpu(
+    snapshot: Snapshot,
+    space: Space,
+    scopes: Sequence[Eligible],
+    queries: Scores,
+    k: int,
+    plan: str,
+    found: Nearest | None,
+) -> Nearest:
+    """All of the search, or what a GPU that has `found` the best saved nodes leaves of it."""
     if found is not None:
         routes = _to_unsaved(space, scopes)
     elif plan == "hnsw":
@@ -59,7 +72,7 @@ def nearest_many(
         routes = [route_to(snapshot.caches, space, each, plan, k) for each in scopes]
     searched, check = space.searched(max([route.needs for route in routes])), space.vectors.sealed.check_rows
     found, threads = found or Nearest.room(len(scopes), k), 1
-    if len(scopes) > 1 and sum(sizes) >= _THREADS_FROM_NODES and not found.counts.any():
+    if len(scopes) > 1 and sum([each.size for each in scopes]) >= _THREADS_FROM_NODES and not found.counts.any():
         threads = min(len(scopes), usable_cores())
     if threads == 1:
         snapshot.kernels.search(searched, routes, queries, found, check)

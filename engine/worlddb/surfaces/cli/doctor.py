@@ -39,15 +39,16 @@ def doctor(
     """Report the devices, extras and models, and the path in use. A problem exits 1."""
     extras = {extra: _versions(packages) for extra, packages in _EXTRAS.items()}
     device, problems = Device("auto"), []
-    if len(extras["ann"]) > 1:
-        names = " ".join(extras["ann"])
-        problems.append(
-            f"{' and '.join(extras['ann'])} overwrite each other. Run pip uninstall {names}, and install one."
-        )
-    if (gpu := device.gpu()) is None and extras["cuda"]:
+    for found in (extras["ann"], extras["cuda"]):
+        if len(found) > 1:
+            names = " ".join(found)
+            problems.append(f"{' and '.join(found)} overwrite each other. Run pip uninstall {names}, and install one.")
+    if len(extras["cuda"]) > 1:
+        # Mixed files can crash the process that imports them.
+        device.problem = "more than one CuPy is installed"
+    if (gpu := device.gpu()) is None and len(extras["cuda"]) == 1:
         problems.append(f"CuPy is installed, but the GPU cannot be used: {device.problem}. Check the driver.")
     if len(extras["ann"]) > 1:
-        # Mixed files can crash the process that imports them.
         faiss = "unknown"
     elif (cause := faiss_problem()) is None:
         faiss = "gpu" if device.for_faiss() else "cpu"
@@ -91,7 +92,7 @@ def _show(report: dict[str, Any]) -> None:
         "WorldDB": f"{report['version']} on Python {report['python']}",
         "CPU": report["cpu"],
         "GPU": f"{gpu['name']}, budget {gpu['budget_bytes'] >> 20:,} MiB" if gpu else f"none: {report['why_no_gpu']}",
-        "Searches": "large ones on the GPU, the rest on the CPU" if gpu else "on the CPU",
+        "Searches": "on the GPU where it is faster, the rest on the CPU" if gpu else "on the CPU",
         "FAISS": report["faiss"],
         "Default model": f"{model['name']}, {'downloaded' if model['downloaded'] else 'not downloaded yet'}",
     }
