@@ -54,16 +54,17 @@ class NumbaKernels(Kernels):
         check: Callable[[Ordinals], None],
     ) -> None:
         checks.check_search(space, routes, queries, found)
-        kernel, arguments = space.bound = space.bound or _bind(space)
+        kernel, words, arguments = space.bound = space.bound or _bind(space)
         fields = np.ndarray((len(routes), ROUTE_FIELDS), np.int64, b"".join([route.fields for route in routes]))
         room = _NOTED_ROWS
         batch: tuple[NDArray[Any], ...] = fields, queries, *found
         while found.nodes.size:
-            done, count = kernel(noted := np.empty(room, np.uint32), *batch, *arguments)
+            scratch = np.empty(room + words + search.WORDS_A_HIT * found.nodes.shape[1], np.uint32)
+            done, count = kernel(scratch, room, *batch, *arguments)
             if done < 0:
                 raise ValueError(checks.ROUTE_UNFIT)
             if count:
-                check(np.unique(noted[:count]))
+                check(np.unique(scratch[: min(count, room)]))
             if done == len(batch[0]):
                 return
             batch, room = tuple(each[done:] for each in batch), count
@@ -121,16 +122,17 @@ def _match(postings: Postings, nodes: Ordinals) -> tuple[Ordinals, Bytes, Intege
     return matches
 
 
-def _bind(space: Searched) -> tuple[Callable[..., tuple[int, int]], tuple[Any, ...]]:
-    """Return the kernel for the space, and the arguments that describe it."""
+def _bind(space: Searched) -> tuple[Callable[..., tuple[int, int]], int, tuple[Any, ...]]:
+    """Return the kernel for the space, the scratch room that it takes, and the arguments that describe it."""
     vectors, tail = space.vectors.view(np.uint8), space.tail.view(np.uint8)
     stored = METRICS.index(space.metric), vectors, tail, space.spans, space.tail_spans, space.checked
     if (codebook := space.codebook) is None:
-        return search.search_exactly, stored
+        return search.search_exactly, search.scratch_words(0, 0, 0), stored
     centres, spread = space.centres or (space.codes[:0], 0.0)
     lists = centres.view(np.uint8), spread, space.shared.fields.ctypes.data if space.shared else 0
     placing = *_rotation(codebook), codebook.centre, codebook.size
-    return search.search_kernel(codebook.bits // 64), (*stored, space.codes, *placing, *lists)
+    words = search.scratch_words(len(centres), codebook.bits, len(space.spans) + len(space.tail_spans))
+    return search.search_kernel(codebook.bits // 64), words, (*stored, space.codes, *placing, *lists)
 
 
 def _rotation(codebook: Codebook) -> tuple[Floats, Floats, Floats]:

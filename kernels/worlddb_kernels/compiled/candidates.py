@@ -21,7 +21,7 @@ from worlddb_kernels.compiled.best import (
 )
 from worlddb_kernels.compiled.estimates import Rounded, to_estimate
 from worlddb_kernels.compiled.intrinsics import BLOCK, block_reaching, popcount
-from worlddb_kernels.compiled.jit import part, shared_step, step
+from worlddb_kernels.compiled.jit import part, step
 from worlddb_kernels.tuning import first_round_size
 
 # Codes are compared, and nodes scored, this many at a time.
@@ -32,7 +32,7 @@ ROOM = _WAITING_MAX + RUN
 
 _BAND_MIN = 12
 _HALVINGS = 24
-_first_round_size = shared_step(first_round_size)
+_first_round_size = step(first_round_size)
 
 
 class Search(NamedTuple):

@@ -50,17 +50,20 @@ def popcount(builder: Any, word: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def array_at(_context: Any, address: Any, count: Any, dtype: Any) -> Any:
+def array_at(_context: Any, address: Any, shape: Any, dtype: Any) -> Any:
     """As `numba.carray`, which needs reference counts."""
-    kind = types.Array(dtype.instance_type, 1, "C", readonly=True)
+    is_table = isinstance(shape, types.BaseTuple)
+    kind = types.Array(dtype.instance_type, 1 + is_table, "C")
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
         data, size = builder.inttoptr(values[0], item.as_pointer()), _WORD(context.get_abi_sizeof(item))
-        context.populate_array(array, data=data, shape=[values[1]], strides=[size], itemsize=size, meminfo=None)
+        lengths = cgutils.unpack_tuple(builder, values[1]) if is_table else [values[1]]
+        strides = [builder.mul(size, lengths[1]), size] if is_table else [size]
+        context.populate_array(array, data=data, shape=lengths, strides=strides, itemsize=size, meminfo=None)
         return array._getvalue()
 
-    return kind(types.int64, types.int64, dtype), generate
+    return kind(types.int64, types.UniTuple(types.int64, 2) if is_table else types.int64, dtype), generate
 
 
 @_operation(types.float32)

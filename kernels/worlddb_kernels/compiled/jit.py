@@ -56,11 +56,6 @@ def part(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
 
 
-def shared_step(function: Function) -> Function:
-    """Let kernels call a plain function, or one that allocates."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
-
-
 def _compile(function: Callable[..., Any], argument_types: tuple[Any, ...], allocates: bool) -> Any:
     dispatcher = numba.njit(function, nogil=True, _nrt=allocates, **_OPTIONS)
     # This is cache=True, except that a read-only install with no home folder compiles each time rather than failing.

@@ -45,7 +45,7 @@ from worlddb_kernels.compiled.candidates import (
 from worlddb_kernels.compiled.coding import ROTATION
 from worlddb_kernels.compiled.estimates import Placing, ceiling_of, round_query, scale_of, to_estimate
 from worlddb_kernels.compiled.intrinsics import BLOCK, DOT, array_at, compare, popcount, prefetch
-from worlddb_kernels.compiled.jit import kernel, part, reads, shared_step, step, writes
+from worlddb_kernels.compiled.jit import kernel, part, reads, step, writes
 from worlddb_kernels.tuning import JUDGED_MIN, MISSED_SHARE, PATIENCE, PLANES, PROBED_ROWS_MIN, WIDENING
 
 # As in `Route.fields`, where each of the first three is an address and a length; and as in `Packed.fields`.
@@ -53,11 +53,20 @@ _EXACT, _CODED, _MASK, _PACKED = 0, 2, 4, 6
 _CODES, _OWNERS, _BOUNDS, _LISTS, _RECORD_BYTES, _REPEATS_BELOW = range(6)
 _ERRORS = (tuning.STANDARD_ERRORS, tuning.STANDARD_ERRORS_IF_SHARED)
 _ROWS_AHEAD = 24
+WORDS_A_HIT = 3 + SCORE + 1
 
-_stray_chance, _shared_error_from = shared_step(tuning.stray_chance), shared_step(tuning.shared_error_from)
+_stray_chance, _shared_error_from = step(tuning.stray_chance), step(tuning.shared_error_from)
 
 _STORED = (types.int64, *[reads("uint8", 2)] * 2, *[reads("uint32", 2)] * 2, reads("uint8"))
-_BATCH = (reads("int64", 2), reads("float32", 2), writes("uint32", 2), writes("float32", 2), writes("int64"))
+_BATCH = (
+    writes("uint32"),
+    types.int64,
+    reads("int64", 2),
+    reads("float32", 2),
+    writes("uint32", 2),
+    writes("float32", 2),
+    writes("int64"),
+)
 
 
 class _Lists(NamedTuple):
@@ -70,9 +79,10 @@ class _Lists(NamedTuple):
     rows: Integers
 
 
-@kernel(writes("uint32"), *_BATCH, *_STORED, allocates=True)
+@kernel(*_BATCH, *_STORED)
 def search_exactly(
-    noted: Ordinals,
+    scratch: Ordinals,
+    noted_max: int,
     routes: Integers,
     queries: Floats,
     nodes: Ordinals,
@@ -86,10 +96,13 @@ def search_exactly(
     checked: Bytes,
 ) -> tuple[int, int]:
     """For a space with no codes. It spares a small store the time that the whole search takes to compile."""
-    stored, best = Stored(metric, vectors, tail, spans, tail_spans, checked, noted), _new_best(nodes.shape[1])
+    stored = Stored(metric, vectors, tail, spans, tail_spans, checked, scratch[:noted_max])
+    free = array_at(scratch.ctypes.data + 4 * (len(scratch) - 2), 1, np.int64)
+    free[0] = scratch.ctypes.data + 4 * noted_max
+    best = _new_best(free, nodes.shape[1])
     for each in range(len(queries)):
         _start(stored, queries[each], routes[each], nodes[each], scores[each], counts[each], best)
-        if best.counts[FAILED] or best.counts[NOTED] > len(noted):
+        if best.counts[FAILED] or best.counts[NOTED] > noted_max:
             return -1 if best.counts[FAILED] else each, best.counts[NOTED]
         counts[each] = drain(best, nodes[each], scores[each])
     return len(queries), best.counts[NOTED]
@@ -100,12 +113,12 @@ def search_kernel(words: int) -> Callable[..., tuple[int, int]]:
     """Return the kernel for codes of that many words. With the count a constant, the popcounts are unrolled."""
 
     @kernel(
-        *(writes("uint32"), *_BATCH, *_STORED),
+        *(*_BATCH, *_STORED),
         *(reads("uint8", 2), *ROTATION, reads("float32"), types.float64, reads("uint8", 2), types.float64, types.int64),
-        allocates=True,
     )
     def search(
-        noted: Ordinals,
+        scratch: Ordinals,
+        noted_max: int,
         routes: Integers,
         queries: Floats,
         nodes: Ordinals,
@@ -131,34 +144,45 @@ def search_kernel(words: int) -> Callable[..., tuple[int, int]]:
 
         It stops at a query whose unchecked rows `noted` has no room for.
         """
-        stored = Stored(metric, vectors, tail, spans, tail_spans, checked, noted)
-        placing, best = Placing(direction, flips, across, centre, size), _new_best(max(nodes.shape[1], JUDGED_MIN))
-        room, planes = np.empty((2, 64 * words), np.float32), np.empty(PLANES * words, np.int64)
-        waiting, leads = np.empty(ROOM, np.uint32), np.empty((SCORE, ROOM), np.float32)
-        band, band_leads = np.empty(RUN, np.uint32), np.empty((SCORE, RUN), np.float32)
-        count = max(len(centres), 1)
-        closeness, sizes = np.empty(count, np.float32), np.empty(count, np.int32)
-        lists = _Lists(centres, spread, closeness, sizes, np.empty(RUN, np.float32), np.empty(RUN, np.int64))
+        stored = Stored(metric, vectors, tail, spans, tail_spans, checked, scratch[:noted_max])
+        free = array_at(scratch.ctypes.data + 4 * (len(scratch) - 2), 1, np.int64)
+        free[0] = scratch.ctypes.data + 4 * noted_max
+        placing, best = (
+            Placing(direction, flips, across, centre, size),
+            _new_best(free, max(nodes.shape[1], JUDGED_MIN)),
+        )
+        lists = _new_lists(free, centres, spread)
+        room = array_at(_take(free, 2 * 64 * words), (2, 64 * words), np.float32)
+        planes = array_at(_take(free, 2 * PLANES * words), PLANES * words, np.int64)
+        band = array_at(_take(free, RUN), RUN, np.uint32)
+        band_leads = array_at(_take(free, SCORE * RUN), (SCORE, RUN), np.float32)
+        waiting = array_at(_take(free, ROOM), ROOM, np.uint32)
+        leads = array_at(_take(free, SCORE * ROOM), (SCORE, ROOM), np.float32)
+        seen_at, node_count = _take(free, 0), len(spans) + len(tail_spans)
         for each in range(len(queries)):
             route, query = routes[each], queries[each]
             address = shared if route[_MASK + 1] else route[_PACKED]
             packed = array_at(address, 6 if address else 0, np.int64)
-            if not _fits(packed, route, words, count):
+            if not _fits(packed, route, words, len(lists.sizes)):
                 return -1, 0
             for errors in _ERRORS:
                 _start(stored, query, route, nodes[each], scores[each], counts[each], best)
                 if not address and not route[_CODED + 1]:
                     break
-                seen = np.zeros((packed[_REPEATS_BELOW] + 7) // 8 if address else 0, np.uint8)
+                seen = array_at(seen_at, (min(packed[_REPEATS_BELOW], node_count) + 7) // 8 if address else 0, np.uint8)
+                for index in range(len(seen)):
+                    seen[index] = 0
                 rounded = round_query(placing, metric, query, errors, room, planes)
-                own = Search(stored, query, planes, rounded, best, waiting, leads, band, band_leads, seen, sizes[:0])
+                own = Search(
+                    stored, query, planes, rounded, best, waiting, leads, band, band_leads, seen, lists.sizes[:0]
+                )
                 _estimate_nodes(own, codes, words, array_at(route[_CODED], route[_CODED + 1], np.uint32), lists)
                 if address:
                     _probe(own, packed, words, array_at(route[_MASK], route[_MASK + 1], np.uint8), lists)
                 settle(own, 0)
                 if not _shares_error(own, errors):
                     break
-            if best.counts[FAILED] or best.counts[NOTED] > len(noted):
+            if best.counts[FAILED] or best.counts[NOTED] > noted_max:
                 return -1 if best.counts[FAILED] else each, best.counts[NOTED]
             counts[each] = drain(best, nodes[each], scores[each])
         return len(queries), best.counts[NOTED]
@@ -166,10 +190,38 @@ def search_kernel(words: int) -> Callable[..., tuple[int, int]]:
     return search
 
 
-@shared_step
-def _new_best(depth: int) -> Best:
-    facts, spans = np.empty((depth, SCORE + 1), np.float32), np.empty((RUN, 2), np.int64)
-    return Best(np.empty(depth, np.int64), np.empty(depth, np.uint32), facts, np.zeros(COUNTS, np.int64), spans)
+def scratch_words(lists: int, bits: int, nodes: int) -> int:
+    """How many 32-bit words a kernel takes from `scratch`, besides those for the noted rows and for each hit."""
+    return WORDS_A_HIT * JUDGED_MIN + 2 * lists + 3 * bits + nodes // 32 + (SCORE + 1) * ROOM + 11 * RUN + 512
+
+
+@step
+def _take(free: Integers, words: int) -> int:
+    """Return the address of so many words of the scratch array, on a cache line's edge."""
+    address = (free[0] + 63) & -64
+    free[0] = address + 4 * words
+    return int(address)
+
+
+@step
+def _new_best(free: Integers, depth: int) -> Best:
+    counts = array_at(_take(free, 2 * COUNTS), COUNTS, np.int64)
+    counts[NOTED] = counts[FAILED] = 0
+    return Best(
+        array_at(_take(free, 2 * depth), depth, np.int64),
+        array_at(_take(free, depth), depth, np.uint32),
+        array_at(_take(free, (SCORE + 1) * depth), (depth, SCORE + 1), np.float32),
+        counts,
+        array_at(_take(free, 4 * RUN), (RUN, 2), np.int64),
+    )
+
+
+@step
+def _new_lists(free: Integers, centres: Bytes, spread: float) -> _Lists:
+    count = max(len(centres), 1)
+    closeness, sizes = array_at(_take(free, count), count, np.float32), array_at(_take(free, count), count, np.int32)
+    ceilings, rows = array_at(_take(free, RUN), RUN, np.float32), array_at(_take(free, 2 * RUN), RUN, np.int64)
+    return _Lists(centres, spread, closeness, sizes, ceilings, rows)
 
 
 @step

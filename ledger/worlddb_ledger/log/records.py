@@ -184,7 +184,12 @@ def decode_nodes(rows: Sequence[bytes]) -> list[Stored]:
 
 
 def contents_of(nodes: Sequence[Stored]) -> list[Content]:
-    return _CONTENTS.decode(b"[%b]" % b",".join([each.json() for each in nodes]))
+    """As `Stored.content`, with less work for a body that is whole and not compressed."""
+    texts = [
+        body[NONCE_BYTES:] if (body := each.body) and blake3(body).digest() == each.entry.id else each.json()
+        for each in nodes
+    ]
+    return _CONTENTS.decode(b"[%b]" % b",".join(texts))
 
 
 encode = msgspec.msgpack.Encoder().encode
