@@ -140,6 +140,8 @@ def map_file(path: Path) -> mmap.mmap:
 
 def expand_ranges(starts: Array, counts: Array) -> NDArray[np.int64]:
     """Return every number of each range, one range after another."""
+    if len(counts) == 1:
+        return np.arange(start := int(starts[0]), start + int(counts[0]))
     counts = counts.astype(np.int64)
     numbers: NDArray[np.int64] = np.repeat(starts - (counts.cumsum() - counts), counts)
     numbers += np.arange(len(numbers))

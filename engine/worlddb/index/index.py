@@ -85,9 +85,11 @@ class Index:
         is_awaited = bool(added) and tip.tx - self.read_tx <= _COMMITS_BETWEEN_READS
         waiting = tip.node_count - self.view.tip.node_count
         if is_large or ((is_awaited or waiting >= _UNINDEXED_NODES_MAX) and not self._advancing.locked()):
-            view = self.at(tip)
-            if is_awaited and not is_large and view.mentions.is_in_demand:
-                view.mentions.catch_up(self._ledger, BitMap(added))
+            earlier, view = self.view, self.at(tip)
+            if is_awaited and not is_large:
+                view.prepare_like(earlier)
+                if view.mentions.is_in_demand:
+                    view.mentions.catch_up(self._ledger, BitMap(added))
         if is_large and _tail_rows(self.view) > self._tail_rows_max:
             self.save_while_long()
 

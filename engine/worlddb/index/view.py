@@ -60,6 +60,11 @@ class View:
         """The words of all the segments, as the kernels take them."""
         return Lexicon([segment.word_table for segment in self.segments])
 
+    def prepare_like(self, earlier: "View") -> None:
+        """Make now what the reads of an earlier view have made."""
+        if "lexicon" in vars(earlier):
+            _ = self.lexicon
+
     def rows_until(self, name: str, tx: int) -> int:
         """Return how many rows of a column of changes were known after `tx`."""
         column = self.columns[name]
@@ -80,11 +85,11 @@ class View:
 
     def tags_in_use(self, tags: list[int]) -> set[int]:
         """Return those of the tags that any node has, without reading their nodes."""
-        keys, used = np.array(tags, np.uint64), np.zeros(len(tags), np.bool_)
+        keys, nearest = np.array(tags, np.uint64), set[int]()
         for segment in self.segments:
-            known = segment.tags.keys.whole()
-            used |= known.searchsorted(keys) != known.searchsorted(keys, "right")
-        return set(keys[used].tolist())
+            if len(known := segment.tags.keys.whole()):
+                nearest.update(known.take(known.searchsorted(keys), mode="clip").tolist())
+        return nearest.intersection(tags)
 
     def tagged(self, tag: int) -> BitMap:
         """Return the nodes with this tag: the same object until there are more. Never change it."""

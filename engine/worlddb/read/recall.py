@@ -103,13 +103,14 @@ def _answer(
         raise _Refusal(Reason.NO_EVIDENCE)
 
     # What the question asks about: the facts that it names or, failing that, the best candidate.
-    relevant = ranking.nodes[_relevant(ranking.pool)[ranking.pool.layout.nodes.searchsorted(ranking.nodes)]].tolist()
+    places = ranking.pool.layout.nodes.searchsorted(ranking.nodes)
+    relevant = ranking.nodes[_relevant(ranking.pool).take(places)].tolist()
     asked = stated or relevant[:1] or ranking.nodes[:1].tolist()
     for timeline in dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node)):
         if timeline is not None and (sides := authority.conflict(timeline)):
             raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
     packer = Packer(authority, ranking.pool, request.max_tokens, count)
-    omitted = _fill(packer, EvidenceSets(authority), asked, relevant, ranking, ranking.pool, trace)
+    omitted = _fill(packer, EvidenceSets(authority), asked, relevant, ranking, _askers(ranking.pool, places), trace)
     if not (pack := packer.finish()).evidence:
         raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
     reading.snapshot.uses.note(asked[:_USED])
@@ -122,20 +123,19 @@ def _fill(
     asked: list[int],
     relevant: list[int],
     ranking: Ranking,
-    pool: Pool,
+    askers: list[int],
     trace: Trace,
 ) -> int:
     """Return how many candidates the budget left out. The pack begins with what the gate passed, or not at all."""
     first = next((node for node in asked if sets.of(node)), None)
     if first is None:
         raise _Refusal(Reason.INCOMPLETE_PROVENANCE)
-    places = pool.layout.nodes.searchsorted(ranking.nodes)
     scores = dict(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
-    askers = dict(zip(scores, _askers(pool, places), strict=True))
     candidates = list(dict.fromkeys([first, *asked, *relevant]))
     trace.note("dropped", sorted(scores.keys() - candidates), "unrelated")
     best, left_out = max(scores.values(), default=0.0), list[int]()
-    for place, (node, pieces) in enumerate(_offers(packer, sets, candidates, askers)):
+    offers = _offers(packer, sets, candidates, dict(zip(scores, askers, strict=True)))
+    for place, (node, pieces) in enumerate(offers):
         if not pieces:
             trace.note("removed", [node], "has lost its sources")
             continue
@@ -171,10 +171,10 @@ def _offers(
 def _relevant(pool: Pool) -> Array:
     """A budget is a limit, not a size to reach: what has no bearing on the question stays out."""
     layout, scale = pool.layout, cosine_scale(pool)
-    bears = pool.rarity @ pool.counts > 0
+    bears = pool.rarity.dot(pool.counts) > 0
     if scale is not None:
-        cosines = scale.slope * pool.lanes["vectors"] + scale.offset
-        bears |= cosines >= max(_RELEVANT_COSINE, _SHARE_OF_BEST_COSINE * cosines.max())
+        least = max(_RELEVANT_COSINE, _SHARE_OF_BEST_COSINE * scale.apply(float(pool.lanes["vectors"].max())))
+        bears |= pool.lanes["vectors"] >= (least - scale.offset) / scale.slope
     elif pool.question.is_vector_given and np.isfinite(scores := pool.lanes.get("vectors", np.empty(0))).any():
         # The caller's scores have no known scale, so only the nearest is known to bear on it.
         bears |= scores == scores.max()

@@ -9,7 +9,8 @@ Span = tuple[int, int]
 PASSAGE_BYTES = 640
 
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d\d[.!?])\s+|(?<=[。！？])|\n\s*")
-_BEFORE_LAST_SENTENCE = re.compile(f"(?:.*(?:{_SENTENCE_END.pattern})(?=.))?", re.DOTALL)
+# The same in a reversed text, up to white space. `re` skips quickly to a leading class.
+_REVERSED_END = re.compile(r"[\s。！？](?:(?<=[\n。！？])|[.!?](?:[^\d\s]|\d\d\d))")
 
 
 def split_passages(text: str, limit_bytes: int = PASSAGE_BYTES) -> list[Span]:
@@ -42,8 +43,9 @@ def split_sentences(text: str) -> Iterator[Span]:
 
 def last_sentence(text: str) -> str:
     """Return the last that `split_sentences` yields, stripped. It is looked for from the end."""
-    before = _BEFORE_LAST_SENTENCE.match(text := text.rstrip())
-    return text[before.end() if before else 0 :].lstrip()
+    text = text.rstrip()
+    end = _REVERSED_END.search(text[::-1], 1)
+    return (text[-end.start() :] if end else text).lstrip()
 
 
 def _pieces(text: str, limit_bytes: int) -> Iterator[Span]:

@@ -23,6 +23,7 @@ ANALYZER_VERSION = 1
 
 _CACHED_PIECES, _CACHED_WORDS = 100_000, 16_384
 _CACHED_PIECE_BYTES = 48
+_HASH = np.dtype("<u8")
 _STACKED_MARKS = 30
 _TEXTS_PER_TURN = 64
 _COMPILED_FROM_TEXTS = 2048
@@ -52,6 +53,8 @@ _thread = threading.local()
 
 def terms(text: str) -> list[str]:
     """Return the index terms of a document, in order and with repeats."""
+    if text.isalnum() and text.isascii():
+        return [_stems[text.lower()]]
     found: list[str] = []
     for units, unspaced in _runs(text):
         found += units + _bigrams(units) if unspaced else map(_stems.__getitem__, units)
@@ -69,7 +72,8 @@ def query_terms(text: str) -> list[str]:
 
 def term_hashes(terms: Sequence[str]) -> NDArray[np.uint64]:
     """Return a 64-bit hash of each term, the same in every process and on every machine."""
-    return np.frombuffer(b"".join(map(_term_hashes.__getitem__, map(str.encode, terms))), "<u8").astype(np.uint64)
+    packed = b"".join(map(_term_hashes.__getitem__, map(str.encode, terms)))
+    return np.frombuffer(packed, _HASH).astype(np.uint64, copy=False)
 
 
 def distinct_terms(text: str) -> list[int]:

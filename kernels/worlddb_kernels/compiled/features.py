@@ -146,10 +146,11 @@ def mean_passages(rows: Floats, counts: Ordinals, vectors: Floats) -> bool:
 
 @kernel(reads("float32", 2), _FLOATS, _FLOATS, _NEIGHBOURS, writes("float32", 2))
 def centred_cosines(vectors: Floats, centre: Floats, query: Floats, neighbours: Integers, found: Floats) -> None:
+    """`query` is as seen from the centre."""
     for at in range(len(vectors)):
         before = neighbours[REACH - 1, at]
-        along, spread, own, shared = _sums(vectors, at, before if before < len(vectors) else at, centre, query)
-        found[0, at] = along / max(np.sqrt(spread), 1e-9) if own > 0 else 0
+        along, spread, shared = _sums(vectors, at, before if before < len(vectors) else at, centre, query)
+        found[0, at] = along / max(np.sqrt(spread), 1e-9) if _has_any(vectors, at) else 0
         found[1, at] = shared if before < len(vectors) else 0
 
 
@@ -223,6 +224,14 @@ def _saturated(count: float, relative_length: float) -> float:
     return count / (count + 1.2 * (0.25 + 0.75 * relative_length))
 
 
+@step
+def _has_any(vectors: Floats, row: int) -> bool:
+    column = 0
+    while column < vectors.shape[1] and vectors[row, column] == 0:
+        column += 1
+    return bool(column < vectors.shape[1])
+
+
 @_summing  # type: ignore[untyped-decorator]
 def _inverse_length(rows: Floats, row: int) -> np.float32:
     squares = 0.0
@@ -234,13 +243,12 @@ def _inverse_length(rows: Floats, row: int) -> np.float32:
 @_summing  # type: ignore[untyped-decorator]
 def _sums(vectors: Floats, at: int, before: int, centre: Floats, query: Floats) -> tuple[np.float32, ...]:
     """All in one pass, since reading the vector is most of the cost."""
-    along = spread = own = shared = np.float32(0)
+    along = spread = shared = np.float32(0)
     row, other = np.uint64(at), np.uint64(before)
     for column in range(len(centre)):
         value = vectors[row, column]
         apart = value - centre[column]
-        along += apart * (query[column] - centre[column])
+        along += apart * query[column]
         spread += apart * apart
-        own += value * value
         shared += value * vectors[other, column]
-    return along, spread, own, shared
+    return along, spread, shared

@@ -28,7 +28,7 @@ class CompiledFusion(Fusion):
     def centred_cosines(self, vectors: Floats, centre: Floats, query: Floats, turns: Turns) -> Floats:
         checks.check_centred(vectors, centre, query, turns)
         found = np.empty((2, len(vectors)), np.float32)
-        features.centred_cosines(vectors, centre, query, turns.neighbours, found)
+        features.centred_cosines(vectors, centre, query - centre, turns.neighbours, found)
         return found
 
     def standardise(self, cosines: Floats, sample: Floats) -> Floats:

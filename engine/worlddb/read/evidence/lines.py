@@ -33,6 +33,8 @@ class Line(Struct, gc=False):
     minute: str | None
     heading: str
     said: str
+    # Lines that share this repeat one another.
+    gist: tuple[object, ...]
     notes: tuple[str, ...] = ()
     tokens: int = 0
     # As it was counted. Only an undated line changes afterwards.
@@ -62,7 +64,8 @@ def line_of(piece: Piece, node: Node, quote: str, score: float, recorded_at: dat
     if quote is not node.text:
         whole, shown = node.text.strip(), quote.strip()
         said = ("" if whole.startswith(shown) else "… ") + quote + ("" if whole.endswith(shown) else " …")
-    return Line(piece, node, quote, score, recorded_at, minute, heading, _inert(said))
+    gist = node.speaker, node.role, node.at or recorded_at, piece.period, quote
+    return Line(piece, node, quote, score, recorded_at, minute, heading, _inert(said), gist)
 
 
 def notes_of(piece: Piece, citations: dict[int, int]) -> tuple[str, ...]:
@@ -92,5 +95,5 @@ def _show_moment(time_us: int, node: Node) -> str:
 
 def _show_time(time: datetime) -> str:
     # Twice as quick as `isoformat`, or a format string.
-    day = "%04d-%02d-%02d" % (time.year, time.month, time.day)  # noqa: UP031
-    return "%s %02d:%02d" % (day, time.hour, time.minute) if time.hour or time.minute else day  # noqa: UP031
+    shown = "%04d-%02d-%02d %02d:%02d" % (time.year, time.month, time.day, time.hour, time.minute)  # noqa: UP031
+    return shown.removesuffix(" 00:00")

@@ -11,7 +11,7 @@ from worlddb.read.evidence.lines import Line, line_of, notes_of
 from worlddb.read.evidence.quotes import best_passage, closing_words
 from worlddb.read.evidence.sets import Piece
 from worlddb.read.facts.authority import Authority
-from worlddb.read.nodes import load_nodes
+from worlddb.read.nodes import load_hits
 from worlddb.read.rank.candidates import Pool
 from worlddb.results import Evidence, Node
 from worlddb_ledger import Moment
@@ -32,7 +32,7 @@ class Packer:
         self._reading, self._question, self._max_tokens, self._count = pool.reading, pool.question, max_tokens, count
         self._authority, self._stands_for = authority, pool.layout.stands_for
         self.tokens_left = max_tokens + 1
-        # All that has been read, shown or not.
+        # All that has been read, shown or not. A node gets its score with its line.
         self.nodes: dict[int, Node] = {}
         self._lines: dict[int, Line] = {}
         self._citations: dict[int, int] = {}
@@ -43,7 +43,7 @@ class Packer:
     def read(self, numbers: Iterable[int]) -> None:
         """Read in one batch the nodes that are about to be offered."""
         if unread := list(set(numbers) - self.nodes.keys()):
-            self.nodes.update(zip(unread, load_nodes(self._authority, unread), strict=True))
+            self.nodes.update(zip(unread, load_hits(self._authority, unread, [0.0] * len(unread)), strict=True))
 
     def admit(self, pieces: list[Piece], score: float) -> str | None:
         """Add the whole set, whose nodes have been `read`, or return why none of it was added."""
@@ -54,7 +54,7 @@ class Packer:
             if shown is None or (shown.piece.only_asks and not piece.only_asks):
                 lines.append(line := self._line(piece, score))
                 replaced[piece.node] = shown
-                if piece is pieces[0] and _said(line) in self._said and not any(piece.related.values()):
+                if piece is pieces[0] and line.gist in self._said and not any(piece.related.values()):
                     return "repeats"
         citations, cited, cost = self._citations, len(self._citations), 0
         for number, shown in replaced.items():
@@ -76,7 +76,7 @@ class Packer:
         self.tokens_left -= cost
         for line in lines:
             self._lines[line.piece.node] = line
-            self._said.add(_said(line))
+            self._said.add(line.gist)
         self._admitted.append(replaced)
         return None
 
@@ -88,10 +88,10 @@ class Packer:
                     del self._lines[number]
                 else:
                     self._lines[number] = line
-        evidence = []
-        for number, line in self._lines.items():
-            fields = (*astuple(line.node), line.score, self._citations[number], line.quote, line.piece.outdated)
-            evidence.append(Evidence(*fields))  # type: ignore[arg-type]
+        evidence = [
+            Evidence(*astuple(line.node)[:-1], line.score, self._citations[number], line.quote, line.piece.outdated)  # type: ignore[call-arg]
+            for number, line in self._lines.items()
+        ]
         return Pack(evidence, text, tokens)
 
     def _line(self, piece: Piece, score: float) -> Line:
@@ -126,7 +126,3 @@ class Packer:
             texts.append(line.render(self._citations, latest.get(line.minute)) if line.minute else line.text)
             latest[line.minute] = line.piece.node
         return "\n".join(texts)
-
-
-def _said(line: Line) -> tuple[object, ...]:
-    return line.node.speaker, line.node.role, line.node.at or line.recorded_at, line.piece.period, line.quote

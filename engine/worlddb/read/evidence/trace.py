@@ -28,8 +28,8 @@ class Trace:
     def note_lanes(self, pool: Pool) -> None:
         for lane, scores in pool.lanes.items():
             best = self._reading.snapshot.kernels.top_k(scores, _SHOWN_BY_LANE)
-            best = best if lane == "vectors" else best[scores[best] > 0]
-            self.parts["lanes"][lane] = self.scored(pool.layout.nodes[best], scores[best])
+            best = best if lane == "vectors" or not len(best) or scores[best[-1]] > 0 else best[scores[best] > 0]
+            self.parts["lanes"][lane] = self.scored(pool.layout.nodes.take(best), scores.take(best))
 
     def note(self, part: str, nodes: Iterable[int], reason: str) -> None:
         entries = [{"id": node, "reason": reason} for node in nodes]
@@ -43,9 +43,9 @@ class Trace:
 
     def finish(self, loaded: Mapping[int, Node]) -> dict[str, Any]:
         """The nodes that are `loaded` already are not read again."""
-        ids = {number: node.id for number, node in loaded.items()}
+        reading, ids = self._reading, {number: node.id for number, node in loaded.items()}
         rest = list({entry["id"] for entry in self._entries} - ids.keys())
-        for number, stored in zip(rest, self._reading.snapshot.ledger.nodes(rest), strict=True):
+        for number, stored in zip(rest, reading.snapshot.ledger.standing(rest, reading.view.tip), strict=True):
             ids[number] = stored.entry.id.hex()
         for entry in self._entries:
             entry["id"] = ids[entry["id"]]

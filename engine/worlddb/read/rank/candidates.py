@@ -1,5 +1,6 @@
 """Runs the lanes for one question, and gathers their candidates with each lane's score for every one."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,6 @@ from worlddb.read.rank.layout import Layout, partial_layout, scope_layout
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb_kernels import Kernels, Postings
-from worlddb_kernels.turns import inverse_frequency
 
 # Up to here every node of a scope is a candidate.
 WHOLE_SCOPE_NODES = 2048
@@ -71,7 +71,8 @@ class Pool:
     @cached_property
     def rarity(self) -> Array:
         """Each term's inverse document frequency, or 0 if it only names a speaker."""
-        return (inverse_frequency(self.frequencies, self.eligible.size) * self.is_topic).astype(np.float32)
+        size, terms = self.eligible.size, zip(self.frequencies.tolist(), self.is_topic.tolist(), strict=True)
+        return np.array([is_topic * math.log1p((size - n + 0.5) / (n + 0.5)) for n, is_topic in terms], np.float32)
 
     @cached_property
     def by_named_speaker(self) -> Array:

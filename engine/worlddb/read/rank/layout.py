@@ -63,7 +63,8 @@ class Layout:
     def mask(self, members: BitMap) -> Array:
         """Which of the nodes are among those."""
         found = np.zeros(len(self.nodes), np.bool_)
-        found[self.nodes.searchsorted(to_ordinals(members & self.bitmap))] = True
+        if inside := members & self.bitmap:
+            found[self.nodes.searchsorted(to_ordinals(inside))] = True
         return found
 
     def vectors(self, space: Space) -> Array:
