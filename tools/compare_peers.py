@@ -32,6 +32,9 @@ def read_options():
     parser.add_argument(
         "--slow-rows", type=int, default=100_000, help="a second size, and the only one for Chroma and pgvector"
     )
+    parser.add_argument(
+        "--embed", action="store_true", help="embed the sentences with the default model; use a new OUT"
+    )
     parser.add_argument("--only", nargs="*", choices=NAMES, default=list(NAMES))
     parser.add_argument("--postgres", help="the folder of PostgreSQL's programs, if it is not on PATH")
     parser.add_argument("--edge-seconds", type=float, default=150, help="stop linking edges after this long")
@@ -89,7 +92,7 @@ def main():
     runs += [(system, small) for system in options.only]
     failed = []
     for system, rows in dict.fromkeys(runs):
-        prepare(options.out / "data" / str(rows), rows, options.text)
+        prepare(options.out / "data" / str(rows), rows, options.text, options.embed)
         if not run_alone(system, rows, options):
             failed.append(f"{system} at {rows:,} rows")
     print(write_report(options.out))

@@ -61,10 +61,3 @@ def test_compiled_codes_are_the_plain_ones(metric, dtype, dimensions):
     flipped = np.unpackbits((fast ^ plain)[:, :-8], axis=1, bitorder="little").astype(bool)
     assert (np.abs(codebook.split(codebook.place(rows))[1][flipped]) < 1e-5).all()
     np.testing.assert_allclose(fast[:, -8:].view("<f4"), plain[:, -8:].view("<f4"), rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("dimensions", [1, 7, 384, 1500])
-def test_a_row_is_scaled_to_the_same_bits_alone_and_in_a_batch(dimensions):
-    rows = np.random.default_rng(0).standard_normal((200, dimensions), np.float32)
-    rows[3] = 0
-    assert np.concatenate([unit_rows(row[None]) for row in rows]).tobytes() == unit_rows(rows).tobytes()

@@ -5,6 +5,7 @@ import pytest
 
 from stores import run_python
 from vector_sets import noise, ordinals, random_store, spans_of
+from worlddb_kernels import unit_rows
 
 
 @pytest.mark.parametrize("dimensions", [1, 3, 8, 31, 32, 41, 384, 1001, 16384])
@@ -82,3 +83,10 @@ def test_every_finite_half_is_read_exactly_even_by_a_processor_with_no_instructi
         print((load_kernels("numba").scan(halves[:, None].copy(), spans, nodes, np.float32([1])) == halves).all())
     """
     assert run_python(script, tmp_path) == "True\n"
+
+
+@pytest.mark.parametrize("dimensions", [1, 7, 384, 1500])
+def test_a_row_is_scaled_to_the_same_bits_alone_and_in_a_batch(dimensions):
+    rows = np.random.default_rng(0).standard_normal((200, dimensions), np.float32)
+    rows[3] = 0
+    assert np.concatenate([unit_rows(row[None]) for row in rows]).tobytes() == unit_rows(rows).tobytes()

@@ -45,7 +45,7 @@ class Data:
         return [dict(zip(fields, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def prepare(folder, rows, histories):
+def prepare(folder, rows, histories, embed=False):
     """Fill the folder, unless an earlier run did."""
     if (folder / "about.json").exists():
         return
@@ -60,13 +60,15 @@ def prepare(folder, rows, histories):
         "tenant": np.repeat(random.permutation(-(-rows // run)) % GROUPS, run)[:rows],
         "topic": random.permutation(rows) % GROUPS,
     }
-    draw = vector_source(random)
     vectors = np.lib.format.open_memmap(folder / "vectors.npy", "w+", np.float32, (rows, DIMENSIONS))
-    for first in range(0, rows, BATCH):
-        vectors[first : first + BATCH] = draw(groups["topic"][first : first + BATCH])
+    if embed:
+        queries, groups["topic"], topics = embed_all(vectors, sentences, questions)
+    else:
+        draw = vector_source(random)
+        for first in range(0, rows, BATCH):
+            vectors[first : first + BATCH] = draw(groups["topic"][first : first + BATCH])
+        queries = draw(topics := random.integers(GROUPS, size=QUERIES))
     vectors.flush()
-    topics = random.integers(GROUPS, size=QUERIES)
-    queries = draw(topics)
     np.save(folder / "queries.npy", queries)
 
     asked = {kind: random.integers(GROUPS, size=QUERIES) for kind in groups}
@@ -85,6 +87,25 @@ def prepare(folder, rows, histories):
     overlap = float(np.mean(groups["topic"][truth] != topics[:, None]))
     about = {"rows": rows, "distinct_sentences": min(rows, len(sentences)), "neighbours_in_other_clusters": overlap}
     (folder / "about.json").write_text(json.dumps(about))
+
+
+def embed_all(vectors, sentences, questions):
+    """Fill `vectors` from the default model. Return the questions' vectors, and the topics of the rows and of those.
+
+    A topic is a thousandth of the rows, in their order along the direction in which they vary most.
+    """
+    from worlddb.models.embedders import DEFAULT_MODEL, make_embedder
+
+    if len(sentences) < len(vectors):
+        raise SystemExit(f"The histories have only {len(sentences):,} sentences. Give more, or fewer rows.")
+    model = make_embedder(DEFAULT_MODEL)
+    for first in range(0, len(vectors), BATCH):
+        vectors[first : first + BATCH] = model.embed_passages(sentences[first : min(first + BATCH, len(vectors))])
+    queries = model.embed_queries(questions)
+    direction = np.linalg.eigh(np.cov(vectors[:BATCH].T))[1][:, -1].astype(np.float32)
+    along = vectors @ direction
+    edges = np.quantile(along, np.arange(1, GROUPS) / GROUPS)
+    return queries, edges.searchsorted(along), edges.searchsorted(queries @ direction)
 
 
 def vector_source(random):

@@ -82,7 +82,7 @@ def sweep(data, scope, ladders, searcher, rows_of=list):
     return run(searcher(setting)) | {"setting": setting}
 
 
-def write_rate(write, threads=1):
+def call_rate(write, threads=1):
     """Call `write(number)` with rising numbers, and return the rate and how many cores this process kept busy."""
     numbers = itertools.count()
     os.sync()  # Or these writes would wait behind what the load left unwritten.

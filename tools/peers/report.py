@@ -99,6 +99,10 @@ def _core_targets(runs):
         if figure in ours and other:
             ratio = ours[figure] / other
             yield label, beside, f"{sizes[-1]:,}", f"{ratio:.2f}×", f"at most {most}×", _met(ratio <= most)
+    if "tenant_1000" in ours and "tenant_100" in smallest and ours["rows"] == 10 * smallest["rows"]:
+        ratio = ours["tenant_1000"]["p50_ms"] / smallest["tenant_100"]["p50_ms"]
+        label, beside = "A tenant's search", "the same in a tenth of the store"
+        yield label, beside, f"{sizes[-1]:,}", f"{ratio:.2f}×", "at most 1.2×", _met(ratio <= 1.2)
 
 
 def _own_targets(saved):
@@ -108,6 +112,13 @@ def _own_targets(saved):
         ratio = eight["per_s"] / run["writes"]["per_s"]
         measured = f"{ratio:.2f}× as fast; {eight['per_s']:,.0f}/s with {eight['cores_busy']:.2f} cores busy"
         yield "Eight writing threads", "one", rows, measured, "3× as fast, or the CPU's limit", _met(ratio >= 3)
+    if batches := run.get("batches"):
+        ratio = batches["2"] / batches["1"]
+        measured = f"{ratio:.2f}× as fast; one answers {batches['1']:,.0f} queries a second"
+        yield "`search_many` from two threads", "one", rows, measured, "1.7× as fast", _met(ratio >= 1.7)
+    if times := run.get("beside_writes"):
+        alone, beside = (" / ".join(f"{each:.2f}" for each in times[name]) for name in ("alone", "beside"))
+        yield "A search while another tenant writes", "alone", rows, f"p50 / p99 {beside} ms, against {alone}", "", ""
     if opening := run.get("opening_ms"):
         ratio = opening["store"] / opening["small"]
         measured = f"{ratio:.2f}× the time; {opening['store']:.0f} ms"

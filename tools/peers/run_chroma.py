@@ -3,7 +3,7 @@
 import os
 
 from .data import SCOPES, WHOLE, K
-from .measuring import folder_bytes, sweep, timed, write_rate
+from .measuring import call_rate, folder_bytes, sweep, timed
 
 EF_SEARCH = [16, 32, 64, 128, 256, 512, 1024]
 
@@ -43,4 +43,4 @@ def measure(data, folder, options):
     ladder = [{"ef_search": ef} for ef in EF_SEARCH]
     for scope in SCOPES:
         yield scope, sweep(data, scope, [ladder], searcher, lambda found: map(int, found["ids"][0]))
-    yield "writes", write_rate(lambda number: add(slice(number % data.rows, number % data.rows + 1), f"{number}:"))
+    yield "writes", call_rate(lambda number: add(slice(number % data.rows, number % data.rows + 1), f"{number}:"))

@@ -5,7 +5,7 @@ import pyarrow as pa
 from lancedb.index import Bitmap, IvfSq
 
 from .data import DIMENSIONS, FIELDS, SCOPES, WHOLE, K
-from .measuring import folder_bytes, steps, sweep, timed, write_rate
+from .measuring import call_rate, folder_bytes, steps, sweep, timed
 
 
 def measure(data, folder, options):
@@ -48,4 +48,4 @@ def measure(data, folder, options):
         probes = steps(2, partitions)[:: 1 if scope == WHOLE else -2]
         ladder = [{"nprobes": count} for count in sorted(probes)] + [{"nprobes": partitions, "refine": 2}]
         yield scope, sweep(data, scope, [ladder, [{"scan": True}]], searcher, lambda found: found["id"].to_pylist())
-    yield "writes", write_rate(lambda number: table.add(arrow(slice(number % data.rows, number % data.rows + 1))))
+    yield "writes", call_rate(lambda number: table.add(arrow(slice(number % data.rows, number % data.rows + 1))))

@@ -10,7 +10,7 @@ import psycopg
 from pgvector.psycopg import register_vector
 
 from .data import DIMENSIONS, FIELDS, SCOPES, WHOLE, K
-from .measuring import steps, sweep, timed, write_rate
+from .measuring import call_rate, steps, sweep, timed
 
 SETTINGS = {
     "listen_addresses": "''",
@@ -92,4 +92,4 @@ def measure(data, folder, options):
         for scope in SCOPES:
             yield scope, sweep(data, scope, ladders, searcher, lambda found: [row for row, _ in found])
         insert = f"INSERT INTO items VALUES (%s, %s, %b{', %s' * len(FIELDS)})"
-        yield "writes", write_rate(lambda number: db.execute(insert, record(number % data.rows)))
+        yield "writes", call_rate(lambda number: db.execute(insert, record(number % data.rows)))

@@ -2,7 +2,7 @@
 
 import rocksdict
 
-from .measuring import folder_bytes, timed, write_rate
+from .measuring import call_rate, folder_bytes, timed
 
 
 def measure(data, folder, options):
@@ -26,4 +26,4 @@ def measure(data, folder, options):
 
         yield "load_s", timed(load)
         yield "disk_bytes", folder_bytes(folder)
-        yield "writes", write_rate(lambda n: db.put((data.rows + n).to_bytes(8), value(n % data.rows), synced))
+        yield "writes", call_rate(lambda n: db.put((data.rows + n).to_bytes(8), value(n % data.rows), synced))

@@ -3,8 +3,9 @@
 import itertools
 import multiprocessing
 import shutil
+import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,7 +13,7 @@ import worlddb
 from peers.measuring import anonymous_bytes, peak_anonymous_bytes
 
 from .data import BATCH, FIELDS, QUERIES, SCOPES, WHOLE, Data
-from .measuring import folder_bytes, sweep, timed, warm_latencies, write_rate
+from .measuring import call_rate, folder_bytes, sweep, timed, warm_latencies
 
 TOPIC_FIELDS = [field for field, (kind, _) in FIELDS.items() if kind == "topic"]
 EDGES_PER_NODE = 2.5
@@ -28,8 +29,8 @@ def measure(data, folder, options):
     with worlddb.open(folder / "small", embedder=None) as db:
         # The tenant that `open_in_turns` searches has the same rows in both stores.
         load(db, data, np.sort(np.argsort(data.fields["tenant_1000"] != 0, kind="stable")[:SMALL_ROWS]))
-        search_once(db.world(""), data)
         db.optimize()
+        search_once(db.world(""), data)
     with worlddb.open(folder / "store", embedder=None) as db:
         # Filled now, so that the ids do not count as the store's memory.
         loaded, root = np.full(data.rows, b"0", "S64"), db.world("")
@@ -54,6 +55,8 @@ def measure(data, folder, options):
             )
         yield "bm25", warm_latencies(lambda number: root.search(data.questions[number], lanes=["words"]))[0]
 
+        yield "batches", measure_batches(db, data)
+
         def purge(row):
             root.erase(ids.pop(row))
             return timed(db.optimize)
@@ -65,8 +68,9 @@ def measure(data, folder, options):
             item = {"content": data.texts[row], "metadata": data.metadata([row], TOPIC_FIELDS)[0]}
             db.world("late").add([item], vectors=data.vectors[row : row + 1])
 
-        yield "writes", write_rate(write)
-        yield "writes_8_threads", write_rate(write, 8)
+        yield "writes", call_rate(write)
+        yield "writes_8_threads", call_rate(write, 8)
+        yield "beside_writes", search_beside(write, db, data)
         if data.rows != options.rows:
             return
         yield from measure_edges(db, ids, options.edge_seconds)
@@ -114,6 +118,40 @@ def searcher(db, setting):
         return db.world("" if scope == WHOLE else tenant_path(value, FIELDS[scope][1])).search(vector=query, **setting)
 
     return search
+
+
+def measure_batches(db, data):
+    """Return the queries a second of `search_many` over 256 tenants, from one thread and from two."""
+    searches = [{"world": tenant_path(3 * n), "vector": data.queries[n % QUERIES]} for n in range(256)]
+    for _ in range(3):
+        db.search_many(searches)
+    return {threads: 256 * call_rate(lambda _: db.search_many(searches), threads)["per_s"] for threads in (1, 2)}
+
+
+def search_beside(write, db, data):
+    """Time a search of a tenant with 1% of the rows while a thread writes to another, as fast as it can."""
+    is_done, search = threading.Event(), searcher(db, {})
+
+    def keep_writing():
+        for number in itertools.takewhile(lambda _: not is_done.is_set(), itertools.count()):
+            write(number)
+
+    def ask(number):
+        # As a client would. With no pause it would keep the GIL, and the writer would hardly write.
+        time.sleep(0.002)
+        return timed(lambda: search(data.queries[number], "tenant_100", number % 10))
+
+    def times():
+        return np.percentile([1000 * ask(number % QUERIES) for number in range(5 * QUERIES)], [50, 99]).tolist()
+
+    alone = times()
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(keep_writing)
+        try:
+            return {"alone": alone, "beside": times()}
+        finally:
+            is_done.set()
+            writing.result()
 
 
 def measure_edges(db, ids, seconds):
