@@ -68,6 +68,12 @@ def tenants(folder, random):
             iter(queries),
         )
         show("One query", host_ms(lambda: world.search(vector=next(rest)), 300))
+        # Playing a card empties the CPU's caches. The channels still hold this query's keys, so the kernels can rest.
+        for is_idle in (False, False, True):
+            world.search(vector=queries[0])
+            cuda_shim.device.is_idle = is_idle
+        show("One query again, with no kernel run", host_ms(lambda: world.search(vector=queries[0]), 300))
+        cuda_shim.device.is_idle = False
         show("1,024 queries in one world", host_ms(lambda: world.search_many(vectors=queries), 5))
         show("1,024 queries with a world each", host_ms(lambda: db.search_many(searches), 5))
         show(

@@ -22,7 +22,7 @@ from types import SimpleNamespace
 import numpy as np
 
 # Tests read and set these. `launches` are in the order that they were queued, and `busy_s` is the CPU time of the work
-# that a card would do. While `is_idle`, kernels do not run, and they find nothing.
+# that a card would do. While `is_idle`, kernels do not run and new memory is zero.
 device = SimpleNamespace(
     total_bytes=1 << 30,
     used_bytes=0,
@@ -128,7 +128,7 @@ def _allocate(size):
     end = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = mmap.mmap(-1, end + mmap.PAGESIZE)
     whole = np.frombuffer(memory, np.uint8)
-    whole[end - size : end] = 0x7F
+    whole[end - size : end] = 0 if device.is_idle else 0x7F
     assert _protect(whole.ctypes.data + end, mmap.PAGESIZE, 0) == 0
     _count(size)
     weakref.finalize(memory, _count, -size)
@@ -185,13 +185,10 @@ def _allocate_pinned(size):
 def _copy(target, source, size, kind, stream):
     if kind == _TO_DEVICE:
         device.sent_bytes += size
-        if not any(start <= source < start + len(memory) for start, memory in list(_pinned.items())):
-            # As CUDA does, for memory that may be paged out.
+        if source not in _pinned:
+            # As CUDA does, for memory that may be paged out. The host code sends pinned memory only from its start.
             source = ctypes.string_at(source, size)
-    is_blank = device.is_idle and kind == _TO_HOST
-    _streams[stream].add(
-        partial(ctypes.memset, target, 0, size) if is_blank else partial(ctypes.memmove, target, source, size)
-    )
+    _streams[stream].add(partial(ctypes.memmove, target, source, size))
 
 
 class RawModule:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
 from worlddb_kernels.compiled.intrinsics import COSINE, compare, float_at, prefetch
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
+from worlddb_kernels.compiled.passes import END, LISTED, PLACE, QUERY
 
 UNSURE = -1
 
@@ -14,7 +15,6 @@ _HALF_ERROR = 2**-10 + 1e-4
 # What a key adds to its score.
 _KEY_OFFSET = 4
 _LINE_BYTES, _PREFETCH_BYTES_MAX, _ROWS_AHEAD = 64, 2048, 2
-_PLACE, _LISTED, _END, _QUERY = 0, 1, 3, 4
 
 _PROPOSED = (reads("uint64", 2), reads("uint32", 2), reads("uint32"), reads("uint32"))
 
@@ -38,7 +38,7 @@ def rescore_proposals(
     """
     depth, k, row_bytes = keys.shape[1], nodes.shape[1], vectors.shape[1]
     for each in range(len(keys)):
-        own, scope, query = keys[each], asked[each], asked[each, _QUERY]
+        own, scope, query = keys[each], asked[each], asked[each, QUERY]
         # The first k are always scored, so their pages are looked up side by side.
         for place in range(k):
             row = _row_of(own[place], scope, words)
@@ -66,10 +66,10 @@ def rescore_proposals(
 def _row_of(key: np.uint64, scope: Ordinals, words: Ordinals) -> int:
     """Return -1 unless the host's own copy of the scope has the row."""
     index = ~np.int64(key) & 0xFFFFFFFF
-    if scope[_LISTED]:
-        row = np.int64(words[scope[_PLACE] + index]) if index < scope[_LISTED] else np.int64(scope[_END])
-        return int(row) if row < scope[_END] else -1
-    return int(index) if index < scope[_END] and words[scope[_PLACE] + (index >> 5)] >> (index & 31) & 1 else -1
+    if scope[LISTED]:
+        row = np.int64(words[scope[PLACE] + index]) if index < scope[LISTED] else np.int64(scope[END])
+        return int(row) if row < scope[END] else -1
+    return int(index) if index < scope[END] and words[scope[PLACE] + (index >> 5)] >> (index & 31) & 1 else -1
 
 
 @step

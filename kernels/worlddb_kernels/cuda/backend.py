@@ -9,14 +9,15 @@ import numpy as np
 from worlddb_kernels import checks
 from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
 from worlddb_kernels.compiled.backend import NumbaKernels
+from worlddb_kernels.compiled.passes import LISTED, PLACE, QUERY
 from worlddb_kernels.compiled.proposals import UNSURE, rescore_proposals
 from worlddb_kernels.cuda.budget import Budget
 from worlddb_kernels.cuda.centres import nearest_centres
 from worlddb_kernels.cuda.channel import Channel, Download, Keys
 from worlddb_kernels.cuda.launching import Gpu
-from worlddb_kernels.cuda.masks import LISTED, PLACE, Masks
+from worlddb_kernels.cuda.masks import Masks
 from worlddb_kernels.cuda.residence import Residence, half_bytes
-from worlddb_kernels.cuda.searching import DEPTH_MAX, QUERY, Search
+from worlddb_kernels.cuda.searching import DEPTH_MAX, Search
 from worlddb_kernels.cuda.segments import Segments
 from worlddb_kernels.records import Nearest
 from worlddb_kernels.scopes import Scope, Table

@@ -19,6 +19,8 @@ OnDevice = Any
 Address = np.uint64
 NOWHERE = Address(0)
 
+_SCALARS: dict[type, Any] = {int: np.uint32, bool: np.uint32, float: np.float32}
+
 
 def source_of(file: str) -> str:
     """Joined here and not by #include, since CuPy's cache would not notice a change in an included file."""
@@ -110,9 +112,7 @@ class Gpu:
     def launch(self, kernel: str, blocks: tuple[int, ...], threads: int, *arguments: object) -> None:
         """`kernel` is "file:name". An int is passed as 32 unsigned bits, and a float as float32."""
         function, shared_bytes = self._functions.get(kernel) or self._load(kernel)
-        typed = [
-            np.uint32(a) if isinstance(a, int) else np.float32(a) if isinstance(a, float) else a for a in arguments
-        ]
+        typed = [_SCALARS[type(each)](each) if type(each) in _SCALARS else each for each in arguments]
         if all(blocks):
             function(blocks, (threads,), tuple(typed), shared_mem=shared_bytes)
 

@@ -14,6 +14,7 @@ from pyroaring import BitMap
 
 from worlddb_kernels.arrays import Integers, Ordinals
 from worlddb_kernels.compiled.masks import mark_rows
+from worlddb_kernels.compiled.passes import END, TAKEN, WAITING, look_up
 from worlddb_kernels.cuda.launching import Gpu, OnDevice, address_of
 from worlddb_kernels.cuda.owners import Owners
 from worlddb_kernels.scopes import Scope, Table, rows_of
@@ -28,7 +29,7 @@ _LINEAGE, _SIZE = attrgetter("lineage"), attrgetter("size")
 
 
 class _Entry(NamedTuple):
-    """It starts as the kernels' `Asked` does."""
+    """A row of the table that `look_up` reads."""
 
     place: int = 0
     listed: int = 0
@@ -42,9 +43,6 @@ class _Entry(NamedTuple):
     used: int = 0
 
 
-PLACE, LISTED, FIRST, END, ROWS, _ROOM, _TAKEN, _WAITING, _USED = range(len(_Entry._fields))
-
-
 class Masks:
     """For one table. What a method sends is there by the time that it ends, so any stream may read it."""
 
@@ -56,29 +54,29 @@ class Masks:
         self._clear()
 
     def place(self, table: Table, scopes: Sequence[Scope]) -> Integers | None:
-        """Return a row for each scope, with the columns `PLACE` to `ROWS`; or None if they do not all fit at once.
+        """Return each scope's entry, or None if they do not all fit at once.
 
         Python runs only for a scope that is new, has grown, or is older than the one that is kept.
         """
         self.owners.reach(table)
         self._batches += 1
-        sizes, entries = np.fromiter(map(_SIZE, scopes), np.int64, len(scopes)), self._look_up(scopes)
-        is_behind = (sizes > entries[:, _TAKEN]) & (entries[:, _WAITING] < len(table.spans))
-        if len(behind := is_behind.nonzero()[0]):
+        sizes = np.fromiter(map(_SIZE, scopes), np.int64, len(scopes))
+        placed, behind, ahead = self._look_up(table, scopes, sizes)
+        if behind:
+            places = ((sizes > placed[:, TAKEN]) & (placed[:, WAITING] < len(table.spans))).nonzero()[0]
             # Of each lineage, the largest comes last and stays.
-            grown = list(map(scopes.__getitem__, behind[sizes[behind].argsort()].tolist()))
+            grown = list(map(scopes.__getitem__, places[sizes[places].argsort()].tolist()))
             try:
                 for scope in dict(zip(map(_LINEAGE, grown), grown, strict=True)).values():
                     if not self._extend(table, scope):
                         return None
             finally:
                 self._gpu.finish()
-            entries = self._look_up(scopes)
-        for place in (sizes < entries[:, _TAKEN]).nonzero()[0].tolist():
+            placed, _, ahead = self._look_up(table, scopes, sizes)
+        for place in (sizes < placed[:, TAKEN]).nonzero()[0].tolist() if ahead else ():
             nodes = scopes[place].bitmap
-            entries[place, END] = min(entries[place, END], _end_row(table, nodes.max()) if nodes else 0)
-        np.minimum(entries[:, END], len(table.vectors), out=entries[:, END])
-        return entries[:, : ROWS + 1]
+            placed[place, END] = min(placed[place, END], _end_row(table, nodes.max()) if nodes else 0)
+        return placed
 
     def _clear(self) -> None:
         # Slot 0 is the entry of any scope that has none.
@@ -87,10 +85,12 @@ class Masks:
         self.words, self._filled = np.zeros(0, np.uint32), 0
         self.on_device: OnDevice = None
 
-    def _look_up(self, scopes: Sequence[Scope]) -> Integers:
+    def _look_up(self, table: Table, scopes: Sequence[Scope], sizes: Integers) -> tuple[Integers, int, int]:
         slots = np.fromiter(map(self._slots.get, map(_LINEAGE, scopes), repeat(0)), np.int64, len(scopes))
-        self._entries[slots, _USED] = self._batches
-        return self._entries.take(slots, axis=0)
+        placed = np.empty((len(scopes), len(_Entry._fields)), np.int64)
+        return placed, *look_up(
+            self._entries, slots, sizes, len(table.spans), len(table.vectors), self._batches, placed
+        )
 
     def _extend(self, table: Table, scope: Scope) -> bool:
         """Take in the scope's nodes that the table has. Return False if there is no room."""

@@ -1,22 +1,22 @@
 """Splits a batch into passes, and has the device find each query's best rows by their half-precision scores."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
+from worlddb_kernels.compiled.passes import END, FIRST, LISTED, QUERY, ROWS, fill_asked
 from worlddb_kernels.cuda.channel import Channel, Download
 from worlddb_kernels.cuda.launching import NOWHERE, Address, Gpu, address_of
-from worlddb_kernels.cuda.masks import END, FIRST, LISTED, ROWS, Masks
+from worlddb_kernels.cuda.masks import Masks
 from worlddb_kernels.cuda.residence import Residence, Slab, half_bytes, narrow
 from worlddb_kernels.mirrored import originals_of
 
 # As in the .cu files.
 DEPTH_MAX, GROUP, _BAND_ROWS, _TILE_ROWS, _ROUND, _THREADS = 1024, 128, 256, 64, 1024, 256
-# The last column of an `Asked`, which takes the place of `ROWS`.
-QUERY = ROWS
 
 # Multiplying a row by a group of queries should cost about as much as gathering it this often.
 _MULTIPLYING_COST = 1.3
@@ -32,12 +32,11 @@ class Pass(NamedTuple):
 
     asked: Ordinals
     is_multiplied: bool
-    # The rows that any of them may see, and the share of all their work that the largest has.
+    # As `fill_asked` gives them.
     first: int
     end: int
-    largest_share: float
-    # The most places that a scan of one of them goes through.
     longest: int
+    largest_share: float
 
 
 class _Buffers(NamedTuple):
@@ -50,6 +49,29 @@ class _Buffers(NamedTuple):
     shares: Address
     best_tiles: Address
     tiles: Address
+
+
+@lru_cache(maxsize=256)
+def _offsets(
+    count: int, sent_bytes: int, dimensions: int, depth: int, shares: int, tile_shares: int, tiles_bytes: int
+) -> tuple[int, ...]:
+    """Where each of a pass's `_Buffers` starts, and where the last ends."""
+    keys_bytes = 8 * depth
+    sizes = (
+        20,
+        sent_bytes,
+        keys_bytes,
+        half_bytes(dimensions),
+        keys_bytes * shares,
+        keys_bytes * tile_shares,
+        tiles_bytes,
+    )
+    return 0, *accumulate(-(-count * size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
+
+
+@lru_cache(maxsize=256)
+def _buffers(base: Address, offsets: tuple[int, ...]) -> _Buffers:
+    return _Buffers(*(base + Address(offset) for offset in offsets[:-1]))
 
 
 class Search(NamedTuple):
@@ -65,8 +87,7 @@ class Search(NamedTuple):
 
     def passes(self, placed: Integers, numbers: Integers) -> Iterator[Pass]:
         """`placed` has the scopes of the queries that have these `numbers`."""
-        broad = placed[:0, 0] if len(placed) == 1 else self._multiplied(placed)
-        if len(broad):
+        if len(placed) > 1 and len(broad := self._multiplied(placed)):
             yield from self._split(placed[broad], numbers[broad], True)
             placed, numbers = np.delete(placed, broad, axis=0), np.delete(numbers, broad)
         yield from self._split(placed, numbers, False)
@@ -78,11 +99,13 @@ class Search(NamedTuple):
         originals, numbers = originals_of(self.queries), each.asked[:, QUERY]
         # Queries that came from the device are read where they are.
         sent = self.queries if originals is None else originals.addresses
-        parts = (20, sent[0].nbytes, 8 * depth, half_bytes(dimensions), 8 * depth * shares, 8 * depth * tile_shares)
-        sizes = (*parts, self._tiles_bytes(each.end - each.first) if each.is_multiplied else 0)
-        offsets = [0, *accumulate([-(-count * size // _ALIGNMENT) * _ALIGNMENT for size in sizes])]
+        sent_bytes, tiles_bytes = (
+            sent.nbytes // len(sent),
+            self._tiles_bytes(each.end - each.first) if tile_shares else 0,
+        )
+        offsets = _offsets(count, sent_bytes, dimensions, depth, shares, tile_shares, tiles_bytes)
         base, host = channel.reserve(offsets[-1], offsets[3], self.work_bytes)
-        at = _Buffers(*(base + np.array(offsets[:-1], np.uint64)))
+        at = _buffers(base, offsets)
         np.ndarray(each.asked.shape, np.uint32, host)[...] = each.asked
         sent.take(numbers, axis=0, out=np.ndarray((count, *sent.shape[1:]), sent.dtype, host, offsets[1]), mode="clip")
         with channel.stream:
@@ -135,10 +158,8 @@ class Search(NamedTuple):
         step = max(1, min(fitting, _PASS_QUERIES if len(self.vectors) <= self.residence.count else _GRID_MAX))
         for start in range(0, len(placed), step):
             own = placed[start : start + step]
-            asked, most, first = own.astype(np.uint32), own.max(axis=0).tolist(), int(own[:, FIRST].min())
-            asked[:, QUERY] = numbers[start : start + step]
-            longest = max(most[LISTED], 0 if own[:, LISTED].all() else most[END] - first)
-            yield Pass(asked, is_multiplied, first, most[END], most[ROWS] / max(1, int(own[:, ROWS].sum())), longest)
+            asked = np.empty((len(own), QUERY + 1), np.uint32)
+            yield Pass(asked, is_multiplied, *fill_asked(own, numbers[start : start + step], asked))
 
     def _query_bytes(self, is_multiplied: bool, rows: int) -> int:
         dimensions: int = self.vectors.shape[1]
@@ -152,6 +173,8 @@ class Search(NamedTuple):
     def _shares(self, each: Pass) -> tuple[int, int]:
         """Among how many blocks a query's scan is shared, and the choice of its best tiles, to fill the device."""
         count, rows, blocks = len(each.asked), each.end - each.first, 4 * self.gpu.multiprocessors
+        if not each.is_multiplied and each.longest <= _ROUND:
+            return 1, 0
         spare_bytes = (self.work_bytes - 8 * _ALIGNMENT) // count - self._query_bytes(each.is_multiplied, rows)
         most = 1 + max(0, spare_bytes) // (16 * self.depth)
         if not each.is_multiplied:

@@ -28,7 +28,7 @@ class Segments:
 
     def _pool(self, anchors: OnDevice, temperature: float | None, keeps_anchor: bool) -> OnDevice:
         gpu, count, dimensions = self._gpu, len(self._parts), anchors.shape[1]
-        sharpness = 0.0 if temperature is None else min(1 / temperature, 1e38)
+        sharpness = 0.0 if temperature is None else float(min(1 / temperature, 1e38))
         # As many lanes to a child as have eight numbers each to multiply.
         lanes = 0 if temperature is None else min(32, 1 << (dimensions // 16).bit_length())
         partial = [gpu.empty(shape, np.float32) for shape in ((count, dimensions), count, count)]

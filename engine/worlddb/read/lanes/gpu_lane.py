@@ -29,10 +29,10 @@ def nearest_on_either(
     if not space.saved_rows or space.record.metric != "cosine":
         return finish(None)
     if device.choice == "cuda":
-        return finish(nearest_on_gpu(snapshot, space, scopes, queries, k))
+        return _finished(space, nearest_on_gpu(snapshot, space, scopes, queries, k), finish)
     batch = Batch(space.identity, space.saved_rows, queries.shape[1], is_exact, len(scopes), sum(map(_SIZE, scopes)), k)
     is_on_gpu, start = device.for_search(batch), time.perf_counter()
-    found = finish(nearest_on_gpu(snapshot, space, scopes, queries, k) if is_on_gpu else None)
+    found = _finished(space, nearest_on_gpu(snapshot, space, scopes, queries, k) if is_on_gpu else None, finish)
     device.record(batch, is_on_gpu, time.perf_counter() - start)
     return found
 
@@ -44,3 +44,7 @@ def nearest_on_gpu(
     space.vectors.sealed.whole()
     table = Table(space.saved_vectors, space.spans.sealed.whole(), space.identity)
     return snapshot.device.run(lambda kernels: kernels.nearest_many(table, scopes, queries, k))
+
+
+def _finished(space: Space, found: Nearest | None, finish: Callable[[Nearest | None], Nearest]) -> Nearest:
+    return finish(found) if found is None or len(space.spans.tail) else found
