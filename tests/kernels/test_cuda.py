@@ -131,8 +131,8 @@ def test_a_repeated_batch_allocates_nothing_and_runs_no_python_for_each_query(gp
         return lines.count("line")
 
     # Once for each channel.
-    for _ in range(2):
-        kernels.nearest_many(table, scopes, QUERIES[:250], 3)
+    for count in (250, 250, 10, 10):
+        lines_run(count)
     allocations = gpu.allocations
     assert lines_run(250) == lines_run(10) > 0
     assert gpu.allocations == allocations
