@@ -126,6 +126,16 @@ def check_floats(size: int, *arrays: Floats) -> None:
         _check_array("scores", array, _FLOAT32, (size,))
 
 
+def check_ordinals(*arrays: Ordinals) -> None:
+    for array in arrays:
+        _check_array("nodes", array, _UINT32, (array.size,))
+
+
+def check_claims(turns: Turns, fused: Floats, is_named: NDArray[np.bool_]) -> None:
+    _check_array("fused", fused, _FLOAT32, turns.lengths.shape)
+    _check_array("is_named", is_named, _BOOL, turns.lengths.shape)
+
+
 def check_table(table: Floats, weights: Floats) -> None:
     _check_array("weights", weights, _FLOAT32, (weights.size,))
     _check_array("table", table, _FLOAT32, (weights.size, table.shape[-1]))

@@ -13,6 +13,7 @@ from worlddb_kernels.turns import (
     MANNER_FEATURES,
     MEANING_FEATURES,
     NEIGHBOUR_SHARES,
+    PERSON_OFFSET,
     PRIOR_NODES,
     PRIOR_SPREAD,
     REACH,
@@ -122,6 +123,21 @@ class Fusion:
             "continuity": continuity,
         }
         return _table(features, MEANING_FEATURES)
+
+    def among(self, nodes: Ordinals, members: Ordinals) -> Array:
+        """Return which of the nodes are members. Both are sorted."""
+        checks.check_ordinals(nodes, members)
+        return np.isin(nodes, members)
+
+    def claims(self, turns: Turns, fused: Floats, is_named: Array, named_weight: float) -> tuple[float, float]:
+        """Return how strongly other speakers than the named tell the answer of themselves, and how strongly the rest
+        do. `fused` has `named_weight` in it for each turn that `is_named`, and -inf for what was not found."""
+        checks.check_claims(turns, fused, is_named)
+        if not np.isfinite(unnamed := fused - named_weight * is_named).any():
+            return 0.0, 0.0
+        claims = np.exp(unnamed - unnamed.max()) * np.square(turns.traits["person"] / 100 + PERSON_OFFSET)
+        others = ~is_named & (turns.traits["speaker"] != 0)
+        return float(claims[others].sum()), float(claims[~others].sum())
 
     def weigh(self, table: Floats, weights: Floats) -> Floats:
         """Return each candidate's weighted sum. Other candidates never change its bits."""

@@ -40,6 +40,8 @@ REACH = 4
 NEIGHBOUR_SHARES = (0.7, 0.5)
 # A turn of this many terms is halfway to being a lecture.
 LONG_TERMS = 20
+# Added to a turn's person, from -1 to 1, so that even one that is all "you" claims a little for its speaker.
+PERSON_OFFSET = 1.1
 # A scope's own statistics count as much as the defaults once it has this many nodes.
 PRIOR_NODES = 10
 PRIOR_SPREAD = 0.1

@@ -16,6 +16,7 @@ def draw_candidates(random, count):
     traits["home"] = random.choice(random.integers(2**32, size=random.choice([1, 4, 60])), count)
     traits["voice"] = random.choice(random.choice(len(Voice), 3), count)
     traits["style"], traits["person"] = random.integers(4, size=count), random.integers(-100, 101, count)
+    traits["speaker"] = random.integers(3, size=count)
     for home in np.unique(traits["home"]):
         own = np.flatnonzero((traits["home"] == home) & (traits["voice"] > 0))
         rising = random.choice([1, 1, 1, 2, 5], len(own)).cumsum() - 1
@@ -44,7 +45,13 @@ def test_each_kernel_agrees_with_its_twin(seed):
     rarity = (5 * random.random(terms) * is_topic).astype(np.float32)
     wording = Wording(counts, rarity, is_topic, (counts > 0).sum(axis=1), 17.5, bool(seed % 2))
     table = assert_alike("word_features", turns, wording)
-    assert_alike("weigh", table, random.normal(size=len(table)).astype(np.float32))
+    fused = assert_alike("weigh", table, random.normal(size=len(table)).astype(np.float32))
+    fused[random.random(count) < 0.3] = -np.inf
+    nodes, members = (
+        np.uint32(np.sort(random.permutation(2 * count)[:size])) for size in (count, seed % 3 * count // 2)
+    )
+    np.testing.assert_array_equal(is_named := FAST.among(nodes, members), PLAIN.among(nodes, members))
+    np.testing.assert_allclose(*(each.claims(turns, fused, is_named, 2.0) for each in (FAST, PLAIN)), rtol=1e-4)
 
     passages = random.choice([0, 1, 1, 3], count).astype(np.uint32)
     rows = noise(random, passages.sum(), dimensions) * np.float32(random.choice([0, 1, 9], (passages.sum(), 1)))
@@ -75,6 +82,8 @@ def test_arrays_that_do_not_line_up_are_refused(kernels):
         lambda: fusion.mean_passages(rows, np.uint32([3])),
         lambda: fusion.centred_cosines(rows[1:], rows[0], rows[0], turns),
         lambda: fusion.meaning_features(turns, lengths, lengths[1:], lengths),
+        lambda: fusion.claims(turns, lengths, places[1:] > 0, 1.0),
+        lambda: fusion.among(places, places),
         lambda: fusion.weigh(rows, lengths[1:]),
     ):
         with pytest.raises(ValueError, match=r"must be|add up"):

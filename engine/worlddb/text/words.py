@@ -167,8 +167,9 @@ def _runs(text: str) -> Iterable[tuple[list[str], bool]]:
     """Unstemmed words and False, or the characters of a run of unspaced script and True."""
     if not text.isascii():
         return _runs_in_any_script(text)
-    words = _ASCII_RUN.findall(text.lower())
-    return [([word for run in words for word in _split_at_apostrophes(run)] if "'" in text else words, False)]
+    if "'" not in text:
+        return [(text.encode().translate(_ASCII_FOLD).decode().split(), False)]
+    return [([word for run in _ASCII_RUN.findall(text.lower()) for word in _split_at_apostrophes(run)], False)]
 
 
 def _runs_in_any_script(text: str) -> Iterator[tuple[list[str], bool]]:

@@ -17,7 +17,7 @@ from worlddb_kernels.lexicon import COUNTS, DOC_COUNT, DOCS
 
 Lengths = NDArray[np.uint16]
 
-_WINDOW = 4096
+_WINDOW = 8192
 # The terms that are looked up may be worth this share of the kth score. With more, too many nodes come near enough.
 _LOOKED_UP_SHARE = 0.45
 # More than rounding can add to a sum, for each of its terms.

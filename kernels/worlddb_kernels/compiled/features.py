@@ -15,6 +15,7 @@ from worlddb_kernels.turns import (
     MANNER_FEATURES,
     MEANING_FEATURES,
     NEIGHBOUR_SHARES,
+    PERSON_OFFSET,
     PRIOR_NODES,
     PRIOR_SPREAD,
     REACH,
@@ -184,6 +185,28 @@ def of_meaning(
         table[_MEANING_IN_CHAT, at] = 0 if is_peer else meaning[at]
         table[_MEANING_BEFORE, at] = above[neighbours[REACH - 1, at]] if is_peer else 0
         table[_MEANING_NEARBY, at], table[_CONTINUITY, at] = nearby, continuity[at]
+
+
+@kernel(reads("uint32"), reads("uint32"), writes("boolean"))
+def among(nodes: Ordinals, members: Ordinals, found: Array) -> None:
+    member = 0
+    for at in range(len(nodes)):
+        while member < len(members) and members[member] < nodes[at]:
+            member += 1
+        found[at] = member < len(members) and members[member] == nodes[at]
+
+
+@kernel(_TRAITS, _FLOATS, reads("boolean"), types.float32)
+def claims(traits: Array, fused: Floats, is_named: Array, named_weight: float) -> tuple[float, float]:
+    most, others, rest = np.float32(-np.inf), 0.0, 0.0
+    for at in range(len(fused)):
+        most = max(most, fused[at] - named_weight * np.float32(is_named[at]))
+    for at in range(len(fused) if most > -np.inf else 0):
+        odds = np.exp(fused[at] - named_weight * np.float32(is_named[at]) - most)
+        claim = odds * (traits[at].person / 100 + PERSON_OFFSET) ** 2
+        is_other = (traits[at].speaker != 0) & (not is_named[at])
+        others, rest = others + claim * is_other, rest + claim * (not is_other)
+    return others, rest
 
 
 @kernel(reads("float32", 2), _FLOATS, writes("float32"))

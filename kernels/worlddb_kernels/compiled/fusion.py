@@ -44,6 +44,16 @@ class CompiledFusion(Fusion):
         features.of_meaning(turns.traits, turns.neighbours, best_passage, meaning, continuity, table)
         return table
 
+    def among(self, nodes: Ordinals, members: Ordinals) -> Array:
+        checks.check_ordinals(nodes, members)
+        found = np.empty(len(nodes), np.bool_)
+        features.among(nodes, members, found)
+        return found
+
+    def claims(self, turns: Turns, fused: Floats, is_named: Array, named_weight: float) -> tuple[float, float]:
+        checks.check_claims(turns, fused, is_named)
+        return features.claims(turns.traits, fused, is_named, named_weight)
+
     def weigh(self, table: Floats, weights: Floats) -> Floats:
         checks.check_table(table, weights)
         fused = np.zeros(table.shape[1], np.float32)

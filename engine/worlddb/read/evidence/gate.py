@@ -17,7 +17,6 @@ from worlddb.read.rank.candidates import Pool
 from worlddb.read.rank.ranking import weight_of
 from worlddb.read.rank.weights import GATE
 from worlddb.text.words import terms
-from worlddb_kernels.turns import MANNER_FEATURES
 from worlddb_ledger import Kind
 
 _CONSIDERED = 10
@@ -139,12 +138,8 @@ def _other_speaker(pool: Pool, fused: Scores) -> float:
     """The log-odds, where positive, that it is someone other than the named speaker who tells this of themselves."""
     if not pool.question.speakers or not np.count_nonzero(own := pool.by_named_speaker):
         return 0.0
-    unnamed = fused - np.float32(weight_of("named_speaker", pool)) * own
-    if (most := unnamed.max()) == -np.inf:
-        return 0.0
-    person = pool.layout.turns.manner[MANNER_FEATURES.index("person")]
-    claims = np.exp(unnamed - most) * np.square(person + 1.1)
-    rest, theirs = np.bincount((pool.layout.traits["speaker"] != 0) > own, claims, 2).tolist()
+    fusion = pool.reading.snapshot.kernels.fusion
+    theirs, rest = fusion.claims(pool.layout.turns, fused, own, weight_of("named_speaker", pool))
     odds = (theirs + 1e-9) / (rest + 1e-9)
     return min(max(math.log(odds), 0.0), _OTHER_SPEAKER_MAX)
 

@@ -49,19 +49,18 @@ class Packer:
         """Add the whole set, whose nodes have been `read`, or return why none of it was added."""
         lines: list[Line] = []
         replaced: dict[int, Line | None] = {}
+        citations, cited, cost = self._citations, len(self._citations), 0
         for piece in pieces:
             shown = self._lines.get(piece.node)
             if shown is None or (shown.piece.only_asks and not piece.only_asks):
                 lines.append(line := self._line(piece, score))
-                replaced[piece.node] = shown
                 if piece is pieces[0] and line.gist in self._said and not any(piece.related.values()):
                     return "repeats"
-        citations, cited, cost = self._citations, len(self._citations), 0
-        for number, shown in replaced.items():
-            if shown is None:
-                citations[number] = len(citations) + 1
-            else:
-                cost -= shown.tokens
+                replaced[piece.node] = shown
+                if shown is None:
+                    citations[piece.node] = len(citations) + 1
+                else:
+                    cost -= shown.tokens
         for place, line in enumerate(lines):
             if line.piece.outdated or line.piece.related:
                 line.notes = notes_of(line.piece, citations)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from pyroaring import BitMap
@@ -91,7 +91,7 @@ def gather(
     if len(nodes) <= WHOLE_SCOPE_NODES:
         layout = scope_layout(reading, eligible, whole=True)
         words = np.zeros(len(nodes), np.float32)
-        words[positions] = scores
+        words.put(positions, scores)
     else:
         depth, matched = max(k, CANDIDATES), nodes[positions]
         best: list[Ordinals] = [matched[kernels.top_k(scores, depth)]]
@@ -103,9 +103,7 @@ def gather(
         words = _scores_of(layout.nodes, matched, scores)
     lanes, sample = {"words": words}, words[:0]
     for lane, found in signs.items():
-        lanes[lane] = np.zeros_like(words)
-        for bearers, weight in found:
-            lanes[lane][layout.mask(bearers)] += weight
+        lanes[lane] = reduce(np.add, (layout.mask(bearers) * np.float32(weight) for bearers, weight in found))
     if vector is not None and len(space.vectors):
         sample = lanes["vectors"] = score_vectors(kernels, space, layout.nodes, vector)
         if layout.scope is not layout:
@@ -115,13 +113,18 @@ def gather(
 
 def _best_signed(kernels: Kernels, matched: Ordinals, scores: Scores, members: BitMap, depth: int) -> Ordinals:
     """Of the nodes that bear a sign, those with most of the question's words, and of equals the newest."""
-    newest_first = to_ordinals(members)[::-1]
-    return newest_first[kernels.top_k(_scores_of(newest_first, matched, scores), depth)]
+    nodes = to_ordinals(members)
+    return nodes[::-1][kernels.top_k(_scores_of(nodes, matched, scores)[::-1].copy(), depth)]
 
 
 def _scores_of(nodes: Ordinals, matched: Ordinals, scores: Scores) -> Scores:
-    if not len(matched):
-        return np.zeros(len(nodes), np.float32)
-    places = matched.searchsorted(nodes)
-    found: Scores = scores.take(places, mode="clip") * (matched.take(places, mode="clip") == nodes)
+    """The shorter list is looked up in the longer."""
+    found = np.zeros(len(nodes), np.float32)
+    if len(matched) > len(nodes):
+        places = matched.searchsorted(nodes)
+        found = scores.take(places, mode="clip") * (matched.take(places, mode="clip") == nodes)
+    elif len(matched):
+        places = nodes.searchsorted(matched)
+        shared = nodes.take(places, mode="clip") == matched
+        found[places[shared]] = scores[shared]
     return found

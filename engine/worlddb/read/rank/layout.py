@@ -62,10 +62,7 @@ class Layout:
 
     def mask(self, members: BitMap) -> Array:
         """Which of the nodes are among those."""
-        found = np.zeros(len(self.nodes), np.bool_)
-        if inside := members & self.bitmap:
-            found[self.nodes.searchsorted(to_ordinals(inside))] = True
-        return found
+        return self._fusion.among(self.nodes, to_ordinals(members & self.bitmap))
 
     def vectors(self, space: Space) -> Array:
         """Each node's mean passage, or zeros. The space is not kept, since it holds files open."""
