@@ -254,8 +254,8 @@ def main():
     parser.add_argument("--no-contract", action="store_true", help="leave out the kernels' test cases")
     parser.add_argument("--shim", action="store_true", help="rehearse on the CPU; the times then mean nothing")
     options = parser.parse_args()
-    if options.rows < K * options.tenants:
-        parser.error(f"each tenant needs {K} rows")
+    if options.rows < (K + TURNS) * options.tenants:
+        parser.error(f"each tenant needs {K + TURNS} rows")
     if options.shim:
         import cuda_shim
 
