@@ -18,6 +18,7 @@ sys.path[:0] = [str(Path(__file__).parent.parent / folder) for folder in ("engin
 
 import cuda_shim
 import worlddb
+from worlddb.core.device import Device
 from worlddb_kernels.cuda.backend import CudaKernels
 
 DIMENSIONS, TENANTS, TENANT_ROWS = 384, 1024, 100
@@ -88,6 +89,8 @@ def large_world(folder, random, rows):
         for first in range(db.world("w").count(), rows, ADDED_AT_ONCE):
             vectors = random.standard_normal((min(ADDED_AT_ONCE, rows - first), WORLD_DIMENSIONS), np.float32)
             db.world("w").add([""] * len(vectors), vectors=vectors)
+    # Kernels that do not run cannot serve the job that builds the lists.
+    Device.nearest_centres = lambda *_: None
     with worlddb.open(folder / "world.wdb", embedder=None, sync=False, device="cuda") as db:
         cuda_shim.device.is_idle, world, query = (
             True,

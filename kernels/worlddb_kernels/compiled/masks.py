@@ -71,6 +71,11 @@ def _mark_run(spans: Ordinals, first_node: int, last_node: int, mask: Ordinals) 
     row = first = np.int64(spans[first_node, 0])
     end = np.int64(spans[last_node, 0]) + np.int64(spans[last_node, 1])
     while row < end:
+        if not row & 31 and end - row >= 32:
+            for word in range(row >> 5, end >> 5):
+                mask[word] = _WORD
+            row = end & -32
+            continue
         size = min(32 - (row & 31), end - row)
         mask[row >> 5] |= (1 << size) - 1 << (row & 31)
         row += size

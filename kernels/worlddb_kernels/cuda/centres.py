@@ -32,4 +32,6 @@ def nearest_centres(gpu: Gpu, rows: Rows, centres: Floats, room_bytes: int) -> O
             nearest[first : first + count] = ~keys[:count].get().max(axis=1).astype(np.uint32)
     finally:
         gpu.finish()
+    if (nearest >= len(centres)).any():
+        raise RuntimeError("it named a centre that does not exist")
     return nearest

@@ -99,8 +99,9 @@ class Masks:
         if scope.lineage not in self._slots and len(self._slots) >= _ENTRIES_MAX and not self._repack(0):
             return False
         if taken > entry.taken:
-            extended = self._append(table, entry, nodes[entry.taken : taken]) if entry.room else None
-            if (extended := extended or self._make(table, scope.lineage, nodes[:taken])) is None:
+            end = len(table.spans)
+            extended = self._append(table, entry, _within(nodes, nodes[entry.taken], end)) if entry.room else None
+            if (extended := extended or self._make(table, scope.lineage, _within(nodes, 0, end))) is None:
                 return False
             entry = extended
         slot = self._slots.get(scope.lineage, len(self._slots) + 1)
@@ -180,6 +181,15 @@ class Masks:
         table, slots = np.array([_Entry(), *moved], np.int64), {each: slot for slot, each in enumerate(kept, 1)}
         self.words, self.on_device, self._filled, self._entries, self._slots = words, on_device, filled, table, slots
         return True
+
+
+def _within(nodes: BitMap, first: int, end: int) -> BitMap:
+    # A slice would go through the nodes one by one.
+    bounds = BitMap()
+    bounds.add_range(first, end)
+    inside = nodes & bounds
+    inside.run_optimize()
+    return inside
 
 
 def _end_row(table: Table, node: int) -> int:
