@@ -276,7 +276,8 @@ def test_an_index_built_on_a_gpu_leaks_nothing_and_leaves_no_list_short(gpu, fai
     ]
     with worlddb.open(store, device="cuda") as db:
         found = [db.search_many([search | {"plan": plan} for search in searches]) for _ in range(2)][1]
-    assert set(faiss_gpu) == made
+    # One launch is the known answer.
+    assert (set(faiss_gpu), gpu.launches.count("best_of_centres") > 1) == (made, plan == "ivf")
     exact = on_cpu(store, searches)
     assert [[hit.world for hit in hits] for hits in found] == [[search["world"]] * 10 for search in searches]
     assert found[1::2] == exact[1::2]
