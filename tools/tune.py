@@ -1,6 +1,7 @@
-"""Fits the weights in read/weights.py on labelled sets, one configuration for them all, cross-validated by history.
+"""Fits the weights in read/rank/weights.py on labelled sets, the same for them all, cross-validated by history.
 
 `ranking` prints the ranking's weights and an ablation. `gate` then prints the gate's, and plots its trade-off.
+`following` prints those of the signs that a later statement updates an earlier one.
 """
 
 import argparse
@@ -10,14 +11,15 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from tuning import cases, observing
+from tuning import cases, following, observing
 from tuning.fitting import FOLDS, Ranked, cross_validate, fit_gate, fit_ranking
 
 import worlddb
 from worlddb.models.embedders import DEFAULT_MODEL
 from worlddb.read.evidence.gate import STRICTNESS_RANGE
-from worlddb.read.rank.weights import GATE, RANKING
+from worlddb.read.rank.weights import FOLLOWING, GATE, RANKING
 from worlddb.surfaces.evaluation.cached import CachedEmbedder
+from worlddb.surfaces.evaluation.changes import read_changes
 from worlddb.surfaces.evaluation.sets import read_set
 
 INGREDIENTS = {
@@ -168,13 +170,24 @@ def draw(scores, file):
     figure.savefig(file, dpi=110, metadata={"Software": None})
 
 
+def tune_following(database, sets):
+    changes, found = list(enumerate(read_changes(for_tuning=True))), [[], []]
+    sets = {name: histories[:FOLDS] for name, histories in sets.items()}
+    for name, place, path in stored(database, sets):
+        for mode, case in following.observe(database, path, changes[place :: len(sets[name])]):
+            found[mode].append(case)
+    for sign, *weights in zip(FOLLOWING, *map(following.fit, found), strict=True):
+        print(f'    "{sign}": {_rounded(weights)},')
+    return found
+
+
 def _rounded(weights):
     return tuple(round(float(weight), 2) + 0.0 for weight in weights)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["ranking", "gate"])
+    parser.add_argument("part", choices=["ranking", "gate", "following"])
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET", help="folders, as `worlddb eval` takes them")
     parser.add_argument("--cache", type=Path, required=True, metavar="FILE", help="as for `worlddb eval`")
     parser.add_argument("--embedder", default=DEFAULT_MODEL)
@@ -185,6 +198,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, worlddb.open(folder, embedder=embedder, sync=False) as database:
         if arguments.part == "ranking":
             tune_ranking(database, sets)
+        elif arguments.part == "following":
+            tune_following(database, sets)
         else:
             tune_gate(database, sets, arguments.plot)
 

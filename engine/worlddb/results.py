@@ -117,6 +117,10 @@ class Evidence(Hit, frozen=True):
     quote: str
     # Whether it, or a fact drawn from it, has ceased to hold.
     outdated: bool = False
+    # The citation of a later statement that may have taken its place. Nothing in the ledger says so.
+    followed_by: int | None = None
+    # How many memories with the very same words its line stands for.
+    repeats: int = 1
 
 
 class Receipt(Struct, frozen=True):

@@ -26,8 +26,10 @@ class Style(IntEnum):
     HAS_DIGIT = 2
 
 
-# `person` runs from -100, all "you", to 100, all "I".
-TRAITS = np.dtype([("speaker", "<u8"), ("home", "<u4"), ("voice", "u1"), ("style", "u1"), ("person", "i1")])
+# `gist` is a hash of the text. `person` runs from -100, all "you", to 100, all "I".
+TRAITS = np.dtype(
+    [("speaker", "<u8"), ("gist", "<u8"), ("home", "<u4"), ("voice", "u1"), ("style", "u1"), ("person", "i1")]
+)
 
 # The rows of each kernel's table, in order.
 MANNER_FEATURES = ("has_digit", "asks", "opens_session", "lecture", "answers", "person")

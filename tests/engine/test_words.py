@@ -122,7 +122,7 @@ def test_query_terms(query, expected):
 
 
 def test_hashes_change_only_with_the_version():
-    assert (ANALYZER_VERSION, term_hashes(["a"]).tolist()) == (1, [3405396810240292928])
+    assert (ANALYZER_VERSION, term_hashes(["a"]).tolist()) == (2, [3405396810240292928])
 
 
 @settings(derandomize=True, deadline=None, max_examples=200, database=None)
@@ -161,3 +161,7 @@ def test_ascii_is_split_as_any_script_is():
         assert [word for units, _ in words._runs(text) for word in units] == [
             word for units, _ in words._runs_in_any_script(text) for word in units
         ]
+
+
+def test_an_irregular_form_is_its_word():
+    assert terms("Saw the children; bought, gone") == terms("sees the child; buying, go")

@@ -30,7 +30,7 @@ def features(database, path, labelled, mode):
         labels[:count] = [(each.key in labelled.evidence) / len(set(labelled.evidence)) for each in contents]
         return matrix, labels, np.arange(CANDIDATES) < count
 
-    return _ranked(database, path, labelled, mode, observe)
+    return ranked(database, path, labelled.question, labelled.asked_at, mode, observe)
 
 
 def signals(database, path, labelled, mode):
@@ -39,17 +39,17 @@ def signals(database, path, labelled, mode):
     def observe(_, ranking):
         return find_signals(ranking.pool, ranking.fused, ranking.nodes) if len(ranking.nodes) else None
 
-    return _ranked(database, path, labelled, mode, observe)
+    return ranked(database, path, labelled.question, labelled.asked_at, mode, observe)
 
 
-def _ranked(database, path, labelled, mode, observe):
+def ranked(database, path, text, asked, mode, observe):
     def run(store, _):
         authority = Authority(Reading(store.snapshot(), Filter(path)))
         eligible, asked_at = (
             authority.reading.eligible(entities=False),
-            as_optional_moment(labelled.asked_at, "asked_at"),
+            as_optional_moment(asked, "asked_at"),
         )
-        (question,) = read_questions(authority, eligible, [labelled.question], None, MODES[mode], asked_at)
+        (question,) = read_questions(authority, eligible, [text], None, MODES[mode], asked_at)
         return observe(store, rank(authority, eligible, question, CANDIDATES, Order(), pooled=True))
 
     return database._executor.use(run, None)

@@ -4,7 +4,9 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
+from worlddb.models.change_probes import CHANGE_PROBES
 from worlddb.models.embedders import DEFAULT_MODEL
 from worlddb.models.embedding import Embedding
 
@@ -36,6 +38,7 @@ class Scale(NamedTuple):
 
 
 _scales: WeakKeyDictionary[Embedding, Scale | None] = WeakKeyDictionary()
+_changes: WeakKeyDictionary[Embedding, tuple[NDArray[np.float32], float]] = WeakKeyDictionary()
 
 
 def scale_of(embedding: Embedding) -> Scale | None:
@@ -48,6 +51,16 @@ def scale_of(embedding: Embedding) -> Scale | None:
         is_telling = related - unrelated > 2 * spread
         _scales[embedding] = Scale(slope, DEFAULT_MEANS[0] - slope * unrelated) if is_telling else None
     return _scales[embedding]
+
+
+def change_of(embedding: Embedding) -> tuple[NDArray[np.float32], float]:
+    """Return a direction and an offset, with which a remark scores about 0 and news of a change 1. Found once."""
+    if embedding not in _changes:
+        vectors = embedding.passages([text for pair in CHANGE_PROBES for text in pair])
+        remark, news = vectors[::2].mean(axis=0), vectors[1::2].mean(axis=0)
+        direction = (news - remark) / max(float((news - remark) @ (news - remark)), 1e-9)
+        _changes[embedding] = direction, -float(direction @ remark)
+    return _changes[embedding]
 
 
 def probe(embedding: Embedding) -> tuple[float, float, float]:

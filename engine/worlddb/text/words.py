@@ -13,13 +13,14 @@ import numpy as np
 import Stemmer
 from numpy.typing import NDArray
 
+from worlddb.text.irregular import PLAIN_FORMS
 from worlddb.text.stop_words import stop_words_of
 from worlddb_ledger import LIGHT, sharing_gil
 
 Text = TypeVar("Text", str, bytes)
 
 # Raise this when any text would give other terms or hashes, so that stored postings are rebuilt.
-ANALYZER_VERSION = 1
+ANALYZER_VERSION = 2
 
 _CACHED_PIECES, _CACHED_WORDS = 100_000, 16_384
 _CACHED_PIECE_BYTES = 48
@@ -61,13 +62,14 @@ def terms(text: str) -> list[str]:
     return found
 
 
-def query_terms(text: str) -> list[str]:
-    """Return the distinct terms of a query, without its stop words unless it has nothing else."""
+def query_terms(text: str, *, may_be_empty: bool = False) -> list[str]:
+    """Return the distinct terms of a query, without its stop words unless it has nothing else and must have some."""
     words: list[str] = []
     for units, unspaced in _runs(text):
         words += (_bigrams(units) or units) if unspaced else units
     ignored = stop_words_of(text)
-    return list(dict.fromkeys(map(_stems.__getitem__, [word for word in words if word not in ignored] or words)))
+    kept = [word for word in words if word not in ignored]
+    return list(dict.fromkeys(map(_stems.__getitem__, kept if kept or may_be_empty else words)))
 
 
 def term_hashes(terms: Sequence[str]) -> NDArray[np.uint64]:
@@ -235,7 +237,7 @@ def _stem(word: str) -> str:
     # A stemmer keeps its state between calls, so each thread has its own.
     if not hasattr(_thread, "stemmer"):
         _thread.stemmer = Stemmer.Stemmer("english", 0)
-    stem: str = _thread.stemmer.stemWord(word)
+    stem: str = _thread.stemmer.stemWord(PLAIN_FORMS.get(word, word))
     return stem
 
 

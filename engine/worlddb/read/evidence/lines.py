@@ -68,8 +68,10 @@ def line_of(piece: Piece, node: Node, quote: str, score: float, recorded_at: dat
     return Line(piece, node, quote, score, recorded_at, minute, heading, _inert(said), gist)
 
 
-def notes_of(piece: Piece, citations: dict[int, int]) -> tuple[str, ...]:
+def notes_of(piece: Piece, node: Node, citations: dict[int, int]) -> tuple[str, ...]:
     notes = ["outdated"] if piece.outdated else []
+    if run := piece.run:
+        notes.append(f"{run.size:,} times, {_show_moment(run.first_us, node)} to {_show_moment(run.last_us, node)}")
     for word, others in piece.related.items():
         if cited := [f"[{citations[other]}]" for other in others if other in citations]:
             count = f" of {piece.source_count}" if word == "from" and piece.source_count > len(cited) else ""

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from worlddb.read.evidence.lines import Line, line_of, notes_of
 from worlddb.read.evidence.quotes import best_passage, closing_words
-from worlddb.read.evidence.sets import Piece
+from worlddb.read.evidence.sets import LATER, Piece
 from worlddb.read.facts.authority import Authority
 from worlddb.read.nodes import load_hits
 from worlddb.read.rank.candidates import Pool
@@ -62,8 +62,8 @@ class Packer:
                 else:
                     cost -= shown.tokens
         for place, line in enumerate(lines):
-            if line.piece.outdated or line.piece.related:
-                line.notes = notes_of(line.piece, citations)
+            if line.piece.outdated or line.piece.related or line.piece.run:
+                line.notes = notes_of(line.piece, line.node, citations)
             earlier = self._of_minute(line.minute, lines[:place], replaced) if line.minute else None
             line.text = line.render(citations, earlier)
             line.tokens = self._count(line.text) + 1
@@ -79,6 +79,9 @@ class Packer:
         self._admitted.append(replaced)
         return None
 
+    def shows(self, node: int) -> bool:
+        return node in self._lines and not self._lines[node].piece.only_asks
+
     def finish(self) -> Pack:
         """A caller's counter need not add up line by line, so the whole is counted, and sets are dropped to fit."""
         while (tokens := self._count(text := self._laid_out())) > self._max_tokens and self._admitted:
@@ -87,11 +90,20 @@ class Packer:
                     del self._lines[number]
                 else:
                     self._lines[number] = line
-        evidence = [
-            Evidence(*astuple(line.node)[:-1], line.score, self._citations[number], line.quote, line.piece.outdated)  # type: ignore[call-arg]
-            for number, line in self._lines.items()
-        ]
+        evidence = list(map(self._evidence, self._lines.values()))
         return Pack(evidence, text, tokens)
+
+    def _evidence(self, line: Line) -> Evidence:
+        piece = line.piece
+        later = [self._citations[each] for each in piece.related.get(LATER, ()) if each in self._lines]
+        more = (
+            self._citations[piece.node],
+            line.quote,
+            piece.outdated,
+            next(iter(later), None),
+            piece.run.size if piece.run else 1,
+        )
+        return Evidence(*astuple(line.node)[:-1], line.score, *more)  # type: ignore[call-arg]
 
     def _line(self, piece: Piece, score: float) -> Line:
         node = self.nodes[piece.node]

@@ -2,11 +2,13 @@
 
 from msgspec import Struct
 
+from worlddb.read.evidence.repeats import Run
 from worlddb.read.facts.authority import Authority
 from worlddb_ledger import FOREVER, Link, Timeline
 
 # Of more than this many, only the earliest and the latest are shown, with a count.
 _SOURCES_SHOWN = 3
+LATER = "see later"
 
 
 class Piece(Struct):
@@ -19,6 +21,8 @@ class Piece(Struct):
     source_count: int = 0
     # Whether it is there only as the turn that asked for another.
     only_asks: bool = False
+    # The repeats that it stands for.
+    run: Run | None = None
     # The other nodes of its set, under the words that introduce them.
     related: dict[str, list[int]] = {}
 

@@ -12,6 +12,7 @@ from worlddb.read.lanes.question_names import referring_to
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.text.dates import DateRange
+from worlddb.text.timing import DAY_US
 
 # Sets of eligible nodes, each with the score from 0 to 1 that belonging to it adds.
 Matches = list[tuple[BitMap, float]]
@@ -38,9 +39,10 @@ def _by_rarity(nodes: BitMap, eligible: Eligible) -> tuple[BitMap, float]:
 
 
 def _on_dates(reading: Reading, eligible: Eligible, days: DateRange) -> BitMap:
-    """The nodes that are dated then, or whose text speaks of then."""
-    times = reading.view.columns["times"].take(eligible.nodes)
+    """The nodes that are dated then or, if undated, were recorded then; and those whose text speaks of then."""
+    times = reading.view.columns["starts"].take(eligible.nodes)
     dated = to_bitmap(eligible.nodes[(times >= days.start_us) & (times < days.end_us)])
-    if days.last_day - days.first_day > _DAYS_MAX:
+    # A text names days, and says nothing of part of one.
+    if days.last_day - days.first_day > _DAYS_MAX or days.end_us - days.start_us < DAY_US:
         return dated
     return dated | reading.mentioning([*day_tags(days), *month_tags(days)], eligible.bitmap)

@@ -16,7 +16,8 @@ from worlddb.read.lanes.question_names import Named, find_named, timelines_asked
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Vectors
-from worlddb.text.dates import DateRange, date_ranges
+from worlddb.text.dates import DateRange
+from worlddb.text.timing import DAY_US, Timing, read_timing
 from worlddb.text.words import query_terms, terms
 from worlddb_kernels import unit_rows
 from worlddb_kernels.arrays import Floats
@@ -41,6 +42,7 @@ class Question:
     named: list[Named] = field(default_factory=list)
     timelines: list[Timeline] = field(default_factory=list)
     dates: list[DateRange] = field(default_factory=list)
+    timing: Timing = field(default_factory=Timing)
     # The terms that name a speaker in the scope, each with that speaker's turns.
     speakers: dict[str, BitMap] = field(default_factory=dict)
     asked_at: int = 0
@@ -123,7 +125,14 @@ def embed_questions(embedding: Embedding, questions: list[Question]) -> None:
 def _read(
     authority: Authority, eligible: Eligible, space: Space, text: str, lanes: tuple[str, ...], asked_at: Moment
 ) -> Question:
-    reading, wanted = authority.reading, query_terms(text)
+    reading, (timing, dates) = (
+        authority.reading,
+        read_timing(text, asked_at) if "dates" in lanes else (Timing(text), []),
+    )
+    # With a period and nothing else to ask about, the small words that are left are no terms.
+    wanted = query_terms(timing.rest, may_be_empty=timing.period is not None) or (
+        [] if timing.period else query_terms(text)
+    )
     question = Question(space, text, wanted if "words" in lanes else [], asked_at=asked_at.us, is_fused=len(lanes) > 1)
     if lanes != ("words",):
         question.speakers = _speakers(reading, eligible, wanted)
@@ -132,9 +141,19 @@ def _read(
         question.named = named
     if "state" in lanes and any(each.identities for each in named):
         question.timelines = timelines_asked(authority, named, text)
-    if "dates" in lanes:
-        question.dates = date_ranges(text, asked_at)
+    if timing.is_daily and timing.period:
+        shift = _days_back(reading, eligible, timing.period[0], timing.period[1], asked_at.us) * DAY_US
+        timing = timing._replace(period=(timing.period[0] - shift, timing.period[1] - shift))
+        dates = [each._replace(start_us=each.start_us - shift, end_us=each.end_us - shift) for each in dates]
+    question.timing, question.dates = timing, dates
     return question
+
+
+def _days_back(reading: Reading, eligible: Eligible, start_us: int, end_us: int, now_us: int) -> int:
+    """A time of day with no date means the last day on which the scope has anything at that time."""
+    starts = reading.view.columns["starts"].take(eligible.nodes)
+    starts = starts[(starts <= now_us) & ((starts - start_us) % DAY_US < end_us - start_us)]
+    return -((int(starts.max()) - start_us) // DAY_US) if len(starts) else 0
 
 
 def _speakers(reading: Reading, eligible: Eligible, wanted: list[str]) -> dict[str, BitMap]:

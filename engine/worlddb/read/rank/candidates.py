@@ -22,6 +22,8 @@ WHOLE_SCOPE_NODES = 2048
 CANDIDATES = 100
 # Of each lane's best, this many bring the turns around them.
 _WIDENED = 24
+# Of the best BM25 score.
+_STRONG_SHARE = 0.5
 
 
 @dataclass
@@ -40,6 +42,10 @@ class Pool:
     # How many eligible nodes hold each of the question's terms.
     frequencies: Array
     postings: Postings
+    # The nodes that `word_sample` has the scores of.
+    matched: Ordinals
+    # What a date adds to each fused score, once they are fused.
+    for_dates: Scores | None = None
 
     def standard_words(self) -> Scores:
         """In standard deviations above the mean of the scope, where the nodes that match nothing score 0."""
@@ -88,17 +94,19 @@ def gather(
     space = question.space
     postings = find_postings(reading, eligible, question.terms)
     positions, scores, frequencies = score_words(reading, eligible, postings)
+    matched = nodes.take(positions)
     if len(nodes) <= WHOLE_SCOPE_NODES:
         layout = scope_layout(reading, eligible, whole=True)
         words = np.zeros(len(nodes), np.float32)
         words.put(positions, scores)
     else:
-        depth, matched = max(k, CANDIDATES), nodes[positions]
+        depth = max(k, CANDIDATES)
         best: list[Ordinals] = [matched[kernels.top_k(scores, depth)]]
         if vector is not None:
             best.append(nearest(reading, eligible, question, depth, plan)[0])
         members = (members for lane in signs.values() for members, _ in lane)
         signed = [_best_signed(kernels, matched, scores, each, depth) for each in members]
+        signed += _past_repeats(reading, question, matched, scores, best[0], depth)
         layout = partial_layout(reading, eligible, best + signed, [lane[:_WIDENED] for lane in best])
         words = _scores_of(layout.nodes, matched, scores)
     lanes, sample = {"words": words}, words[:0]
@@ -108,7 +116,26 @@ def gather(
         sample = lanes["vectors"] = score_vectors(kernels, space, layout.nodes, vector)
         if layout.scope is not layout:
             sample = score_vectors(kernels, space, layout.scope.nodes, vector)
-    return Pool(reading, eligible, question, layout, lanes, scores, sample, frequencies, postings)
+    return Pool(reading, eligible, question, layout, lanes, scores, sample, frequencies, postings, matched)
+
+
+def _past_repeats(
+    reading: Reading, question: Question, matched: Ordinals, scores: Scores, best: Ordinals, depth: int
+) -> list[Ordinals]:
+    """Of many equal matches, the lanes keep the oldest. Add one of each text, from the time that is asked for."""
+    columns, timing = reading.view.columns, question.timing
+    is_crowded = len(best) == depth and 2 * len(np.unique(columns["traits"].take(np.sort(best))["gist"])) < depth
+    if len(best) < depth or not (is_crowded or timing.order or timing.period):
+        return []
+    is_strong = scores >= _STRONG_SHARE * scores.max()
+    strong, scores = matched[is_strong], scores[is_strong]
+    starts = columns["starts"].take(strong)
+    order = starts.argsort(kind="stable")
+    if timing.period:
+        order = order[(timing.period[0] <= starts[order]) & (starts[order] < timing.period[1])]
+    order = order if timing.order == "first" else order[::-1]
+    distinct = order[np.sort(np.unique(columns["traits"].take(strong)["gist"][order], return_index=True)[1])]
+    return [strong[distinct[:depth]], strong[distinct[reading.snapshot.kernels.top_k(scores[distinct], depth)]]]
 
 
 def _best_signed(kernels: Kernels, matched: Ordinals, scores: Scores, members: BitMap, depth: int) -> Ordinals:

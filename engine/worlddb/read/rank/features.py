@@ -57,7 +57,7 @@ def _of_question(pool: Pool) -> dict[str, Array]:
 
 
 def _of_dates(pool: Pool) -> dict[str, Array]:
-    times, nearness = pool.reading.view.columns["times"].take(pool.layout.nodes), []
+    times, nearness = pool.reading.view.columns["starts"].take(pool.layout.nodes), []
     for days in pool.question.dates:
         before, after = (days.start_us - times) / _DAYS_BEFORE, (times - days.end_us) / _DAYS_AFTER
         nearness.append(np.exp(-np.maximum(np.maximum(before, after), 0) / _DAY_US))

@@ -1,6 +1,7 @@
 """Candidates as their conversations place them. Nothing here depends on a question, so a scope's is kept."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from pyroaring import BitMap
 from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals, with_rows
 from worlddb.index.cache import Slot
 from worlddb.index.vectors.space import Space
+from worlddb.index.view import View
 from worlddb.read.rank.conversations import Conversations
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
@@ -52,6 +54,7 @@ class Layout:
             stands_for |= earlier.stands_for
         self.traits: Array = traits
         self._places: Array = places
+        self._starts: Array | None = None
         # For each amendment, the turn whose place it takes.
         self.stands_for: dict[int, int] = stands_for
         self.turns: Turns = self._fusion.arrange(traits, lengths, places)
@@ -59,6 +62,17 @@ class Layout:
     @property
     def scope(self) -> "Layout":
         return self._scope or self
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        gists = np.sort(self.traits["gist"])
+        return bool((gists[1:] == gists[:-1]).any())
+
+    def starts(self, view: View) -> Array:
+        """When each happened or, if it is undated, when it was recorded."""
+        if self._starts is None:
+            self._starts = view.columns["starts"].take(self.nodes)
+        return self._starts
 
     def mask(self, members: BitMap) -> Array:
         """Which of the nodes are among those."""

@@ -94,6 +94,8 @@ def _weighed(pool: Pool, features: Features) -> Scores:
     column = "vectors" not in pool.lanes
     weights = np.array([RANKING[name][column] for name in features.names], np.float32)
     fused = pool.reading.snapshot.kernels.fusion.weigh(features.table, weights)
+    if dated := [row for row, name in enumerate(features.names) if name in ("near_date", "on_date")]:
+        pool.for_dates = weights[dated] @ features.table[dated]
     if "state" in pool.lanes:
         fused += _SIGN_WEIGHTS["state"] * pool.lanes["state"]
     # A name that is only mentioned is a word like any other. An entity also brings its aliases and its facts.
@@ -106,6 +108,7 @@ def _by_score(pool: Pool) -> Scores:
     """Each similarity lane counts by how far a node stands out from the scope in it."""
     signs = [weight * pool.lanes[lane] for lane, weight in _SIGN_WEIGHTS.items() if lane in pool.lanes]
     similar = [pool.standard_words(), *([pool.standard_vectors()] if "vectors" in pool.lanes else [])]
+    pool.for_dates = _SIGN_WEIGHTS["dates"] * pool.lanes["dates"] if "dates" in pool.lanes else None
     fused: Scores = np.sum([*similar, *signs], axis=0, dtype=np.float32)
     return fused
 

@@ -38,3 +38,21 @@ GATE = {
     "on_date": (1.11, 1.17, 1.35, 0.71),
     "other_speaker": (0.0, -2.21, 0.0, -2.18),
 }
+
+# Each sign that a later statement updates an earlier one, with vectors and then without.
+FOLLOWING = {
+    "bias": (-8.2, -4.41),
+    "question_cosine": (7.9, 0.0),
+    "statement_cosine": (5.58, 0.0),
+    "change": (4.25, 0.0),
+    "lead": (20.83, 0.0),
+    "change_of_it": (0.2, 0.0),
+    "question_words": (-1.97, 1.11),
+    "statement_words": (-0.96, 7.71),
+    "asks": (-1.0, -1.0),
+    "same_session": (-1.5, -1.5),
+}
+# From these chances, a later statement is packed, is named beside the earlier one, and comes before it.
+PACKED_FROM, NOTED_FROM, FIRST_FROM = 0.002, 0.2, 0.75
+# The last of these for plain news of a change, to which no other earlier statement is as near.
+NEWS_FIRST_FROM = 0.4

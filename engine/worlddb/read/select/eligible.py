@@ -18,6 +18,10 @@ class _Growing:
     def __init__(self, dtype: DTypeLike) -> None:
         self._buffer, self._filled, self._filling = np.empty(0, dtype), 0, threading.Lock()
 
+    @property
+    def is_made(self) -> bool:
+        return bool(self._filled)
+
     def first(self, count: int, after: Callable[[int], Array]) -> Array:
         """`after(n)` gives the items from `n` up to `count`."""
         if self._filled < count:
@@ -57,6 +61,10 @@ class Eligible:
         # Only one set may carry the lineage on, since two could go on with different nodes.
         is_heir = (not self.size or added.min() > self.bitmap.max()) and self._unclaimed.acquire(blocking=False)
         return Eligible(self.bitmap | added, self._shared if is_heir else None)
+
+    def weight_bytes(self, is_listed: bool) -> int:
+        """`is_listed` if its arrays will be made. A GPU needs only the bitmap."""
+        return 10 * self.size if is_listed or self._shared.nodes.is_made else 2 * self.bitmap.__sizeof__()
 
     @cached_property
     def nodes(self) -> Ordinals:

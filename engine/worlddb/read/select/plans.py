@@ -34,5 +34,5 @@ def searched_by(snapshot: Snapshot, wanted: Filter) -> Eligible:
     reading = Reading(snapshot, wanted)
     eligible, is_of_now = reading.eligible(entities=False), wanted.valid_at is None and wanted.known_at is None
     times = (reading.withdrawn.since, reading.withdrawn.until) if is_of_now else (BEGINNING, FOREVER)
-    snapshot.caches.put(_PLANS, key, _Plan(tip.tx, *times, eligible), len(key) + eligible.size)
+    snapshot.caches.put(_PLANS, key, _Plan(tip.tx, *times, eligible), len(key) + eligible.bitmap.__sizeof__())
     return eligible

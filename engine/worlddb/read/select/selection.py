@@ -95,7 +95,8 @@ class Reading:
             eligible = eligible.with_added(self._narrowed(added - removed, entities, summaries))
         else:
             eligible = Eligible(self._narrowed(members - removed if removed else members, entities, summaries))
-        self.snapshot.caches.put(_ELIGIBLE, key, (members, removed, eligible), 10 * eligible.size + len(where or b""))
+        weight = eligible.weight_bytes(self.snapshot.device.problem is not None) + len(where or b"")
+        self.snapshot.caches.put(_ELIGIBLE, key, (members, removed, eligible), weight)
         return eligible
 
     def passing(

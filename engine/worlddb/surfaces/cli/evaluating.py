@@ -28,6 +28,7 @@ def evaluate(
     budgets: Annotated[list[int] | None, Option("--max-tokens", metavar="N", help="A pack's size. Repeatable.")] = None,
     histories: Annotated[int | None, Option("--histories", metavar="N", min=1, help="Only the first N.")] = None,
     consolidate: Annotated[bool, Option("--consolidate", help="Consolidate before asking.")] = False,
+    probes: Annotated[bool, Option("--probes", help="Also bury changes, and take evidence away.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Score search, the packs and the gate on your own histories and labelled questions."""
@@ -37,7 +38,9 @@ def evaluate(
         "embedder": CachedEmbedder(model, cache) if cache and model else model,
         "reranker": reranker,
     }
-    settings = Settings(fusion, options.read_lanes(lanes), strictness, budgets or Settings().budgets, consolidate)
+    settings = Settings(
+        fusion, options.read_lanes(lanes), strictness, budgets or Settings().budgets, consolidate, probes
+    )
     scores = {}
     with progress_bar() as progress:
         for name, chosen in sets.items():

@@ -9,6 +9,7 @@ import msgspec
 from worlddb.api.world import World
 from worlddb.importers.dates import read_time
 from worlddb.inputs.values import as_optional_moment
+from worlddb.results import Node
 from worlddb_ledger import InvalidInput
 
 
@@ -36,13 +37,18 @@ class History(NamedTuple):
             raise InvalidInput(f"Cannot read {self.file}: {error.strerror}. A question names that history.") from None
         except InvalidInput as error:
             raise InvalidInput(f"{self.file}: {error}") from None
-        keys: set[str | None] = set()
-        page = None
-        while page is None or page.cursor:
-            page = world.list(limit=10_000, cursor=page and page.cursor)
-            keys.update(node.key for node in page.nodes)
+        keys = {node.key for node in all_nodes(world)}
         if missing := [key for each in self.questions for key in each.evidence if key not in keys]:
             raise InvalidInput(f"{self.file} has no message with the key {missing[0]!r}. Correct that evidence.")
+
+
+def all_nodes(world: World) -> list[Node]:
+    """By time."""
+    nodes, page = list[Node](), None
+    while page is None or page.cursor:
+        page = world.list(limit=10_000, cursor=page and page.cursor)
+        nodes += page.nodes
+    return sorted(nodes, key=lambda node: node.at or node.recorded_at)
 
 
 def read_set(folder: Path) -> list[History]:

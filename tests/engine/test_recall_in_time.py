@@ -1,0 +1,155 @@
+"""`recall` gives what holds now, keeps to the time that a question names, and shows repeats once."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import worlddb
+
+JULY = ["I live in Berlin", "I drive a 2014 Golf", "My manager is Tobias"]
+OCTOBER = ["Moved to Stockholm yesterday!", "Sold the Golf", "I report to Linnea now"]
+NOW = "2026-12-15T12:00"
+START = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def said(world, texts, at, **fields):
+    return world.add([{"role": "user", "content": text} | fields for text in texts], session=at, at=at).ids
+
+
+def texts_of(recall):
+    return [each.text for each in recall.evidence]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    with worlddb.open(tmp_path_factory.mktemp("in_time") / "s.wdb", sync=False) as db:
+        said(db.world("ann"), JULY, "2026-07-04")
+        said(db.world("ann"), OCTOBER, "2026-10-09")
+        yield db
+
+
+@pytest.fixture(params=[True, False], ids=["the default model", "no embedder"])
+def world(request, store, db):
+    return (store if request.param else db).world(request.node.name)
+
+
+@pytest.mark.parametrize(
+    ("place", "question"), list(enumerate(["Where do I live?", "What do I drive?", "Who is my manager?"]))
+)
+def test_an_update_comes_first_and_the_earlier_statement_points_to_it(store, place, question):
+    head, found = store.head(), store.world("ann").recall(question, asked_at=NOW)
+    assert texts_of(found)[:2] == [OCTOBER[place], JULY[place]]
+    assert (found.evidence[1].followed_by, found.evidence[1].outdated, store.head()) == (1, False, head)
+    assert f"<see later [1]>: {JULY[place]}" in found.text
+
+
+@pytest.mark.parametrize(
+    ("question", "options", "first"),
+    [
+        ("Where did I live in August?", {}, JULY[0]),
+        ("Where did I live in November?", {}, OCTOBER[0]),
+        ("Where did I live before October?", {}, JULY[0]),
+        ("Where did I use to live?", {}, JULY[0]),
+        ("Where do I live?", {"valid_at": "2026-08-15"}, JULY[0]),
+    ],
+)
+def test_a_question_about_the_past_keeps_its_statement(store, question, options, first):
+    assert texts_of(store.world("ann").recall(question, asked_at=NOW, **options))[0] == first
+
+
+def test_a_later_remark_on_the_same_matter_does_not_come_first(store):
+    said(world := store.world("remarks"), ["I keep two goats", "I work in a bakery"], "2026-07-04")
+    said(world, ["The goats were noisy this morning", "Sold the Golf"], "2026-10-09")
+    assert texts_of(world.recall("What animals do I keep?"))[0] == "I keep two goats"
+    assert texts_of(world.recall("Where do I work?"))[0] == "I work in a bakery"
+
+
+def test_only_the_same_speaker_of_the_same_world_updates_a_statement(store):
+    said(store.world("many/a"), JULY[:1], "2026-07-04")
+    said(store.world("many/b"), OCTOBER[:1], "2026-10-09")
+    said(store.world("many/a"), OCTOBER[:1], "2026-10-10", speaker="Bo")
+    first = store.world("many").recall("Where do I live?").evidence[0]
+    assert (first.text, first.followed_by) == (JULY[0], None)
+
+
+def test_a_budget_of_one_line_goes_to_the_update(store):
+    assert texts_of(store.world("ann").recall("Where do I live?", max_tokens=70, count_tokens=len)) == OCTOBER[:1]
+
+
+def sight(world, *runs):
+    rooms = [room for room, count in runs for _ in range(count)]
+    world.add(
+        [{"content": f"Saw red mug in the {room}", "at": START + timedelta(minutes=n)} for n, room in enumerate(rooms)]
+    )
+
+
+@pytest.mark.parametrize("count", [100, 2500])
+def test_each_run_of_repeats_has_one_line_and_last_and_first_order_them(world, count):
+    sight(world, ("kitchen", count), ("office", 10), ("kitchen", 2), ("hall", 1), ("office", 3))
+    world.add([{"content": "Saw blue plate in the garage", "at": START + timedelta(days=9)}])
+    last = world.recall("Where did I last see the red mug?")
+    mugs = [(each.text.split()[-1], each.repeats) for each in last.evidence if "mug" in each.text]
+    assert mugs[:3] == [("office", 3), ("hall", 1), ("kitchen", 2)] and last.evidence[0].repeats == 3
+    assert sorted(mugs[3:]) == [("kitchen", count), ("office", 10)]
+    assert f"<{count:,} times, 2026-03-01 to 2026-03-0" in last.text
+    first = world.recall("Where did I first see the red mug?").evidence[0]
+    assert (first.text.split()[-1], first.at, first.repeats) == ("kitchen", START, count)
+
+
+def test_one_sighting_is_enough_and_the_latest_is_where_a_thing_is(world):
+    sight(world, ("kitchen", 1))
+    assert world.recall("Where did I last see the red mug?").status == "SUPPORTED"
+    sight(world, ("kitchen", 30), ("office", 5))
+    assert world.recall("Where is the red mug?").evidence[0].text.endswith("office")
+
+
+def test_the_same_reply_to_two_questions_is_no_repeat(world):
+    turns = [("A", "Do you keep bees?"), ("B", "Yes, I do."), ("A", "Do you sell bees too?"), ("B", "Yes, I do.")]
+    world.add(
+        [{"speaker": who, "content": text, "at": START + timedelta(minutes=n)} for n, (who, text) in enumerate(turns)]
+    )
+    assert texts_of(world.recall("Does B keep or sell bees?", strictness=0)).count("Yes, I do.") == 2
+
+
+@pytest.mark.parametrize(
+    ("question", "wanted"),
+    [
+        ("What did I do last week?", [3, 4]),
+        ("What happened yesterday?", [5]),
+        ("What did I buy since October?", [2, 4]),
+        ("What did I buy between July and October?", [0, 2]),
+        ("What did I buy before August?", [0]),
+        ("What did I do in the last 3 hours?", []),
+        ("What did I buy between 1 and 20 August?", []),
+    ],
+)
+def test_a_period_bounds_the_evidence(world, question, wanted):
+    told = {
+        "2026-07-02": "I bought a kettle",
+        "2026-09-14": "We broke up last weekend",
+        "2026-10-20": "I bought a tent",
+        "2026-12-08": "Went skating with Ola",
+        "2026-12-10": "I bought a lamp",
+        "2026-12-14T18:00": "Fixed the fence",
+    }
+    for at, text in told.items():
+        said(world, [text], at)
+    found = world.recall(question, asked_at=NOW)
+    places = [list(told.values()).index(text) for text in texts_of(found)]
+    assert sorted(places[: len(wanted)]) == wanted and bool(places) == bool(wanted)
+    assert 1 not in places or "between July" in question
+
+
+@pytest.mark.parametrize(
+    "question", ["What did I see between 14:00 and 15:00?", "What did I see from 2 to 3 pm on 1 March?"]
+)
+def test_a_time_of_day_bounds_the_evidence_on_the_last_day_that_has_any(world, question):
+    world.add([{"content": f"Saw pallet {n}", "at": START + timedelta(minutes=25 * n)} for n in range(57)])
+    assert sorted(texts_of(world.recall(question, asked_at="2026-03-09"))) == [f"Saw pallet {n}" for n in (34, 35, 36)]
+
+
+def test_before_something_that_happened_means_earlier_than_it(world):
+    for at, text in enumerate(["I work at the mill", "I had knee surgery", "I work at the library"], 1):
+        said(world, [text], f"2026-0{at}-01")
+    for word, place in (("before", "mill"), ("after", "library")):
+        assert texts_of(world.recall(f"Where did I work {word} the knee surgery?"))[0].endswith(place)
