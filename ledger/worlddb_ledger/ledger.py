@@ -82,15 +82,27 @@ class Ledger(Reader):
         return self._written.erased_places
 
     def standing(self, numbers: Sequence[int], tip: Tip) -> list[Stored]:
-        """As `nodes`, for nodes that were not erased at `tip`. If none has been since, RocksDB has no stub for them."""
+        """As `nodes`, for nodes that were not erased at `tip`. Their bodies have been checked against their ids.
+
+        If none has been erased since, RocksDB has no stub for them. A sealed node is checked only on its first read.
+        """
         if self._written.erased != tip.erased:
-            return self.nodes(numbers)
-        rows = self._layers.manifest.nodes.rows(numbers)
-        if all(rows):
+            return [each.checked() for each in self.nodes(numbers)]
+        sealed = self._layers.manifest.nodes
+        rows = sealed.trusted_rows(numbers)
+        if None not in rows:
             return decode_nodes(rows)
-        others = iter(self.nodes([number for number, row in zip(numbers, rows, strict=True) if not row]))
-        sealed = iter(decode_nodes([row for row in rows if row]))
-        return [next(sealed if row else others) for row in rows]
+        known = iter(decode_nodes([row for row in rows if row is not None]))
+        others = [number for number, row in zip(numbers, rows, strict=True) if row is None]
+        fresh = {number: row for number in others if (row := sealed.row(number))}
+        found = dict(zip(fresh, decode_nodes(list(fresh.values())), strict=True))
+        unsealed = [number for number in others if number not in fresh]
+        found.update(zip(unsealed, self.nodes(unsealed), strict=True))
+        for number, stored in found.items():
+            stored.checked()
+            if number in fresh:
+                sealed.trust(number)
+        return [found[number] if row is None else next(known) for number, row in zip(numbers, rows, strict=True)]
 
     def transact(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Run `build` alone and commit what it drafts. Return once that, and all that it read, is durable."""

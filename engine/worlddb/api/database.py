@@ -6,7 +6,7 @@ from typing import Any, Self, cast, get_args
 
 from worlddb import limits, requests
 from worlddb.api.arguments import as_cluster, as_file_path, as_head, as_model, check_models
-from worlddb.api.searches import as_search
+from worlddb.api.searches import as_searches
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.dispatch.executor import Executor
@@ -42,12 +42,7 @@ class Database:
 
     def search_many(self, searches: Iterable[Mapping[str, Any]]) -> list[list[Hit]]:
         """Run searches in any worlds as one batch. Each is a dict of `world` and the arguments of `World.search`."""
-        batch: list[requests.Search] = []
-        for place, row in enumerate(as_batch(searches, "searches")):
-            try:
-                batch.append(as_search(row))
-            except InvalidInput as error:
-                raise InvalidInput(f"Search {place}: {error}") from None
+        batch = as_searches(as_batch(searches, "searches"))
         hits: list[list[Hit]] = self._executor.run(requests.SearchAcross(batch))
         return hits
 

@@ -66,6 +66,8 @@ from worlddb.results import (
 )
 from worlddb_ledger import DEFAULT, InvalidInput, Scalar
 
+ONE_VECTOR = "Give one, or call search_many."
+
 
 class Addressed:
     """A world or its awaitable twin, as the end of an edge."""
@@ -375,7 +377,7 @@ class World(Addressed):
         rerank: bool = True,
     ) -> builtins.list[Hit]:
         """Return the `k` best nodes, best first. Unlike `recall`, this never refuses."""
-        rows = as_one_vector(vector, "Give one, or call search_many.")
+        rows = as_one_vector(vector, ONE_VECTOR)
         wanted = as_filter(
             self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
         )

@@ -1,10 +1,11 @@
 """Reads nodes back from the ledger for a caller, by number, id or key."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,7 +44,7 @@ T = TypeVar("T")
 
 _HOLDING = repeat(NodeStatus.HOLDS)
 # Thousands of nodes alive at once would set off full collections of garbage.
-_AT_ONCE = 1024
+_AT_ONCE = 256
 # These may have ceased to hold, though no filter left them out.
 _JUDGED = frozenset({Kind.FACT, Kind.SUMMARY})
 
@@ -52,7 +53,7 @@ def node_fields(
     worlds: Worlds, reader: Reader, stored: Stored, status: NodeStatus, node_count: int = FOREVER
 ) -> tuple[Any, ...]:
     """The fields of `Node`, in order, as they were when the store had `node_count` nodes."""
-    return _made(_fields, worlds, reader, [stored], [status], [None], node_count)[0][:-1]
+    return _made(_fields, worlds, reader, [stored.checked()], [status], [None], node_count)[0][:-1]
 
 
 def load_fields(authority: Authority, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
@@ -65,18 +66,23 @@ def load_hits(authority: Authority, numbers: Sequence[int], scores: Sequence[flo
 
 def plain_hits(snapshot: Snapshot, found: Nearest) -> list[list[Hit] | None]:
     """Each query's hits, if all of its eligible nodes are of kinds that then hold. Or None, and they must be judged."""
-    ledger, counts = snapshot.ledger, found.counts.tolist()
-    hits: list[list[Hit] | None] = []
-    for count, numbers, scores in zip(counts, found.nodes.tolist(), found.scores.tolist(), strict=True):
-        own: list[Hit] | None = []
-        for start in range(0, count, _AT_ONCE):
-            nodes = ledger.standing(numbers[start : (end := min(start + _AT_ONCE, count))], snapshot.view.tip)
-            if own is None or not _JUDGED.isdisjoint([each.entry.kind for each in nodes]):
-                own = None
-                break
-            own += _made(Hit, snapshot.worlds, ledger, nodes, _HOLDING, scores[start:end], FOREVER)
-        hits.append(own)
-    return hits
+    ledger, tip, counts = snapshot.ledger, snapshot.view.tip, found.counts.tolist()
+    if len(counts) == 1:
+        numbers, scores = found.nodes.tolist()[0][: counts[0]], found.scores.tolist()[0]
+    else:
+        is_hit = np.arange(found.nodes.shape[1]) < found.counts[:, None]
+        numbers, scores = found.nodes[is_hit].tolist(), found.scores[is_hit].tolist()
+    hits: list[Hit] = []
+    judged: list[int] = []
+    for start in range(0, len(numbers), _AT_ONCE):
+        nodes = ledger.standing(numbers[start : start + _AT_ONCE], tip)
+        judged += [place for place, each in enumerate(nodes, start) if each.entry.kind in _JUDGED]
+        hits += _made(Hit, snapshot.worlds, ledger, nodes, _HOLDING, scores[start : start + _AT_ONCE], FOREVER)
+    if len(counts) == 1:
+        return [None if judged else hits]
+    ends = list(accumulate(counts))
+    left = {bisect_right(ends, place) for place in judged}
+    return [None if row in left else hits[end - counts[row] : end] for row, end in enumerate(ends)]
 
 
 def _load(make: Callable[..., T], authority: Authority, numbers: Sequence[int], scores: Sequence[Any]) -> Iterator[T]:
@@ -85,7 +91,7 @@ def _load(make: Callable[..., T], authority: Authority, numbers: Sequence[int], 
     for start in range(0, len(numbers), _AT_ONCE):
         some = numbers[start : start + _AT_ONCE]
         is_any_erased = tip.erased and snapshot.view.erased().intersect(BitMap(some))
-        nodes = ledger.nodes(some) if is_any_erased else ledger.standing(some, tip)
+        nodes = [each.checked() for each in ledger.nodes(some)] if is_any_erased else ledger.standing(some, tip)
         statuses = [status_of(authority, *each) for each in zip(some, nodes, strict=True)]
         yield from _made(
             make, snapshot.worlds, snapshot.ledger, nodes, statuses, scores[start : start + _AT_ONCE], known.node_count
@@ -101,7 +107,7 @@ def _made(
     scores: Iterable[Any],
     node_count: int,
 ) -> list[T]:
-    """Call `make` with the fields of each node, and its score."""
+    """Call `make` with the fields of each checked node, and its score."""
     paths = {
         home: show_path(path) for home, path in worlds.paths(reader, {each.entry.home or 0 for each in nodes}).items()
     }

@@ -25,7 +25,7 @@ MARK_BYTES = 16
 
 # Below this, a zstandard frame saves too little to be worth reading back.
 _COMPRESS_FROM_BYTES = 400
-_FRAME = zstandard.FRAME_HEADER
+_FRAME, _BRACE = zstandard.FRAME_HEADER, ord("{")
 
 
 class Erased(StoreCorrupt):
@@ -147,6 +147,10 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
             raise StoreCorrupt(f"The body of node {self.entry.id.hex()} does not match its id. Restore from a backup.")
         return text
 
+    def checked(self) -> "Stored":
+        self.json()
+        return self
+
     def content(self) -> Content:
         return _CONTENT.decode(self.json())
 
@@ -178,18 +182,15 @@ def decode(data: bytes | msgspec.Raw, decoder: msgspec.msgpack.Decoder[T]) -> T:
         raise StoreCorrupt(f"A record of the ledger cannot be read ({error}). Restore from a backup.") from error
 
 
-def decode_nodes(rows: Sequence[bytes]) -> list[Stored]:
+def decode_nodes(rows: Sequence[Any]) -> list[Stored]:
     # As one MessagePack array, which takes one call.
     return decode(b"".join([_ARRAY.pack(0xDD, len(rows)), *rows]), _NODES)
 
 
-def contents_of(nodes: Sequence[Stored]) -> list[Content]:
-    """As `Stored.content`, with less work for a body that is whole and not compressed."""
-    texts = [
-        body[NONCE_BYTES:] if (body := each.body) and blake3(body).digest() == each.entry.id else each.json()
-        for each in nodes
-    ]
-    return _CONTENTS.decode(b"[%b]" % b",".join(texts))
+def contents_of(checked: Sequence[Stored]) -> list[Content]:
+    """As `Stored.content`, for nodes that have been `checked`."""
+    texts = [(each.body or b"")[NONCE_BYTES:] for each in checked]
+    return _CONTENTS.decode(b"[%b]" % b",".join([text if text[0] == _BRACE else _decompress(text) for text in texts]))
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -46,6 +46,7 @@ class _Run(NamedTuple):
     rows: memoryview
     table: memoryview
     file: str
+    trusted: bytearray
 
 
 class SealedNodes:
@@ -64,21 +65,32 @@ class SealedNodes:
             self.count = file.end
 
     def row(self, number: int) -> bytes | None:
-        return self.rows([number])[0] or None
+        if number >= self.count:
+            return None
+        first, rows, table, file, _ = self._runs[bisect_right(self._firsts, number) - 1]
+        start, end, checksum = _TWO_ENTRIES.unpack_from(table, _ENTRY_BYTES * (number - first))
+        row = rows[start:end].tobytes()
+        if crc32(row, number) != checksum:
+            raise damaged(file, f"does not hold node {number} as it was written")
+        return row or None
 
-    def rows(self, numbers: Iterable[int]) -> list[bytes]:
-        """A node that is not here has an empty row."""
-        found, count, runs, firsts, unpack = [], self.count, self._runs, self._firsts, _TWO_ENTRIES.unpack_from
+    def trusted_rows(self, numbers: Iterable[int]) -> list[memoryview | None]:
+        """Those that `trust` has been called for since their file was mapped. They are not checked again."""
+        runs, firsts, count, unpack = self._runs, self._firsts, self.count, _TWO_ENTRIES.unpack_from
+        found: list[memoryview | None] = []
         for number in numbers:
-            if number >= count:
-                found.append(b"")
-                continue
-            first, rows, table, file = runs[bisect_right(firsts, number) - 1]
-            start, end, checksum = unpack(table, _ENTRY_BYTES * (number - first))
-            if crc32(row := rows[start:end].tobytes(), number) != checksum:
-                raise damaged(file, f"does not hold node {number} as it was written")
-            found.append(row)
+            if number < count:
+                first, rows, table, _, trusted = runs[bisect_right(firsts, number) - 1]
+                if trusted[number - first]:
+                    start, end, _ = unpack(table, _ENTRY_BYTES * (number - first))
+                    found.append(rows[start:end])
+                    continue
+            found.append(None)
         return found
+
+    def trust(self, number: int) -> None:
+        run = self._runs[bisect_right(self._firsts, number) - 1]
+        run.trusted[number - run.first] = 1
 
     def appended(self, rows: Sequence[bytes]) -> "SealedNodes":
         files, done = list(self.files), 0
@@ -100,7 +112,7 @@ class SealedNodes:
         """With the file at that place rewritten, and those nodes' rows left empty."""
         old, numbers = self.files[place], np.fromiter(erased, np.int64)
         pieces, runs = list[bytes | memoryview](), list[tuple[int, int]]()
-        for first, rows, entries, _ in self._by_file[old]:
+        for first, rows, entries, *_ in self._by_file[old]:
             table = np.frombuffer(entries, _ENTRY).copy()
             own = numbers[(first <= numbers) & (numbers < first + len(table) - 1)]
             ends, kept = table["end"].astype(np.int64), 0
@@ -126,6 +138,8 @@ class SealedNodes:
         for count, rows_bytes in file.runs:
             middle = start + rows_bytes
             end = middle + _ENTRY.itemsize * (count + 1)
-            runs.append(_Run(first, region.data[start:middle].data, region.data[middle:end].data, file.file))
+            runs.append(
+                _Run(first, region.data[start:middle].data, region.data[middle:end].data, file.file, bytearray(count))
+            )
             first, start = first + count, end
         return runs
