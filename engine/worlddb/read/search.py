@@ -13,6 +13,7 @@ from worlddb.models.runtime import usable_cores
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.question import LANES, Question, check_lanes, embed_questions, read_questions, space_asked
 from worlddb.read.lanes.vector_lane import Scores, nearest_many, plan_of
+from worlddb.read.lanes.word_lane import best_by_words
 from worlddb.read.nodes import load_hits, plain_hits
 from worlddb.read.rank.candidates import CANDIDATES, WHOLE_SCOPE_NODES
 from worlddb.read.rank.ranking import Ranking, rank
@@ -21,9 +22,10 @@ from worlddb.read.select.plans import searched_by
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Order, Search, SearchAcross, Vectors
 from worlddb.results import Hit
-from worlddb_kernels import unit_rows
+from worlddb.text.words import query_terms
+from worlddb_kernels import Nearest, unit_rows
 from worlddb_kernels.mirrored import Mirrored, with_originals
-from worlddb_ledger import InvalidInput, Kind
+from worlddb_ledger import DEFAULT, InvalidInput, Kind
 
 # Below this many eligible nodes a text query is mostly Python, and a second thread would only wait for the GIL.
 _THREADS_FROM_NODES = 20_000
@@ -59,19 +61,20 @@ def _search(snapshot: Snapshot, searches: list[Search]) -> list[list[Hit]]:
     """Every query's hits, in order. Queries that are alike share each call of a model, a kernel or the ledger."""
     alike: dict[Hashable, list[tuple[int, Search, Vectors]]] = {}
     jobs: list[_Job] = []
-    count = 0
+    hits: list[list[Hit]] = []
     for each in searches:
         if each.lanes is not None or (each.queries is None) == (each.vectors is None):
             _check_queries(snapshot.embedding, each)
-        if each.queries is None and each.vectors is not None and not (each.order.half_life_us or snapshot.half_life_us):
-            alike.setdefault((each.space, each.k, each.order, each.vectors.shape[1]), []).append(
-                (count, each, each.vectors)
-            )
-            count += len(each.vectors)
+        is_aged = each.order.half_life_us or snapshot.half_life_us
+        if each.queries is None and each.vectors is not None and not is_aged:
+            key = each.space, each.k, each.order, each.vectors.shape[1]
+            alike.setdefault(key, []).append((len(hits), each, each.vectors))
+            hits += [[]] * len(each.vectors)
+        elif each.lanes == ("words",) and not is_aged and (found := _by_words(snapshot, each)) is not None:
+            hits.append(found)
         else:
-            jobs += (own := _jobs_of(snapshot, each, count))
-            count += len(own)
-    hits: list[list[Hit]] = [[]] * count
+            jobs += (own := _jobs_of(snapshot, each, len(hits)))
+            hits += [[]] * len(own)
     if jobs:
         wanting = [job for job in jobs if job.eligible.size and "vectors" in (job.request.lanes or LANES)]
         embed_questions(snapshot.embedding, [job.question for job in wanting])
@@ -104,6 +107,18 @@ def _jobs_of(snapshot: Snapshot, request: Search, first: int) -> list[_Job]:
         space_name=request.space,
     )
     return [_Job(place, request, authority, eligible, each) for place, each in enumerate(questions, first)]
+
+
+def _by_words(snapshot: Snapshot, request: Search) -> list[Hit] | None:
+    """One query's BM25 matches, or None if the search needs more than that."""
+    is_plain = request.vectors is None and request.space == DEFAULT and request.order.plan == "auto"
+    if not is_plain or request.filter.include_superseded or snapshot.reranker or len(request.queries or ()) != 1:
+        return None
+    eligible, terms = searched_by(snapshot, request.filter), query_terms((request.queries or [""])[0])
+    if not eligible.size or not terms:
+        return None
+    nodes, scores = best_by_words(snapshot, eligible, terms, request.k)
+    return plain_hits(snapshot, Nearest(nodes[None], scores[None], np.array([len(nodes)])))[0]
 
 
 def _by_vectors(snapshot: Snapshot, group: list[tuple[int, Search, Vectors]], hits: list[list[Hit]]) -> list[_Job]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Array, Ordinals, with_rows
 from worlddb.index.cache import Slot
 from worlddb.read.select.eligible import Eligible
-from worlddb.read.select.selection import Reading
 from worlddb.text.words import term_hashes
 from worlddb_kernels import Matches, Postings
 from worlddb_kernels.arrays import Floats
@@ -21,36 +21,36 @@ _LENGTH_MAX = np.iinfo(np.uint16).max
 _DENSE = Slot[tuple[DenseScope, Array | None]]()
 
 
-def find_postings(reading: Reading, eligible: Eligible, terms: list[str]) -> Postings:
+def find_postings(snapshot: Snapshot, eligible: Eligible, terms: list[str]) -> Postings:
     """The terms' postings in each segment that holds an eligible node, checked."""
-    view = reading.view
-    postings = reading.snapshot.kernels.locate(view.lexicon, term_hashes(terms), eligible.nodes)
+    view = snapshot.view
+    postings = snapshot.kernels.locate(view.lexicon, term_hashes(terms), eligible.nodes)
     if not postings.have_passed:
         for segment, (starts, ends) in zip(view.segments, postings.ranges, strict=True):
             segment.words.check(starts, ends)
     return postings
 
 
-def score_words(reading: Reading, eligible: Eligible, postings: Postings) -> Matches:
-    return reading.snapshot.kernels.bm25(postings, eligible.nodes, *eligible.lengths(reading.view))
+def score_words(snapshot: Snapshot, eligible: Eligible, postings: Postings) -> Matches:
+    return snapshot.kernels.bm25(postings, eligible.nodes, *eligible.lengths(snapshot.view))
 
 
-def best_by_words(reading: Reading, eligible: Eligible, terms: list[str], k: int) -> tuple[Ordinals, Floats]:
+def best_by_words(snapshot: Snapshot, eligible: Eligible, terms: list[str], k: int) -> tuple[Ordinals, Floats]:
     """The `k` best nodes, best first, and their scores, whose bits are the same by either way."""
-    kernels, postings = reading.snapshot.kernels, find_postings(reading, eligible, terms)
-    if eligible.size >= DENSE_FROM_NODES and (dense := _dense_scope(reading, eligible)) is not None:
+    kernels, postings = snapshot.kernels, find_postings(snapshot, eligible, terms)
+    if eligible.size >= DENSE_FROM_NODES and (dense := _dense_scope(snapshot, eligible)) is not None:
         return kernels.best_words(postings, dense, k)
-    positions, scores, _ = score_words(reading, eligible, postings)
+    positions, scores, _ = score_words(snapshot, eligible, postings)
     best = kernels.top_k(scores, k)
     return eligible.nodes[positions[best]], scores[best]
 
 
-def _dense_scope(reading: Reading, eligible: Eligible) -> DenseScope | None:
+def _dense_scope(snapshot: Snapshot, eligible: Eligible) -> DenseScope | None:
     """That of an earlier state of the scope is extended."""
-    kept, buffer = reading.snapshot.caches.get(_DENSE, eligible.lineage) or (None, None)
+    kept, buffer = snapshot.caches.get(_DENSE, eligible.lineage) or (None, None)
     if kept is not None and (kept.size == eligible.size or buffer is None):
         return None if buffer is None else kept
-    nodes, (lengths, mean_length) = eligible.nodes, eligible.lengths(reading.view)
+    nodes, (lengths, mean_length) = eligible.nodes, eligible.lengths(snapshot.view)
     first, stop = int(nodes[0]), int(nodes[-1]) + 1
     if stop - first > _DENSE_SPAN * eligible.size:
         return None
@@ -60,12 +60,12 @@ def _dense_scope(reading: Reading, eligible: Eligible) -> DenseScope | None:
     more, own = np.zeros(stop - start, np.uint16), lengths[kept.size :]
     more[nodes[kept.size :] - np.uint32(start)] = np.minimum(own, _LENGTH_MAX)
     if strangers is not None and len(others := (start + np.flatnonzero(more == 0)).astype(np.uint32)):
-        strangers = np.concatenate([strangers, others[reading.view.columns["lengths"].take(others) > 0]])
+        strangers = np.concatenate([strangers, others[snapshot.view.columns["lengths"].take(others) > 0]])
         strangers = strangers if _MEMBERS_PER_STRANGER * len(strangers) <= eligible.size else None
     buffer = with_rows(buffer, start - first, more)
     dense, fits = (
         DenseScope(first, buffer[: stop - first], strangers, eligible.size, mean_length),
         own.max() <= _LENGTH_MAX,
     )
-    reading.snapshot.caches.put(_DENSE, eligible.lineage, (dense, buffer if fits else None), buffer.nbytes)
+    snapshot.caches.put(_DENSE, eligible.lineage, (dense, buffer if fits else None), buffer.nbytes)
     return dense if fits else None

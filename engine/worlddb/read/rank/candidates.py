@@ -92,8 +92,8 @@ def gather(
 ) -> Pool:
     kernels, nodes, vector = reading.snapshot.kernels, eligible.nodes, question.vector
     space = question.space
-    postings = find_postings(reading, eligible, question.terms)
-    positions, scores, frequencies = score_words(reading, eligible, postings)
+    postings = find_postings(reading.snapshot, eligible, question.terms)
+    positions, scores, frequencies = score_words(reading.snapshot, eligible, postings)
     matched = nodes.take(positions)
     if len(nodes) <= WHOLE_SCOPE_NODES:
         layout = scope_layout(reading, eligible, whole=True)

@@ -60,7 +60,7 @@ def rank(
         if not question.terms and question.vector is not None:
             return Ranking(*nearest(reading, eligible, question, k, plan))
         if question.terms and question.vector is None:
-            return Ranking(*best_by_words(reading, eligible, question.terms, k))
+            return Ranking(*best_by_words(reading.snapshot, eligible, question.terms, k))
     pool = gather(reading, eligible, question, signs, k, plan)
     if not len(pool.layout.nodes):
         return Ranking(pool.layout.nodes, pool.lanes["words"], pool, pool.lanes["words"])
