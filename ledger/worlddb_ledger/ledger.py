@@ -90,7 +90,7 @@ class Ledger(Reader):
             return [each.checked() for each in self.nodes(numbers)]
         sealed = self._layers.manifest.nodes
         rows = sealed.trusted_rows(numbers)
-        if None not in rows:
+        if all(rows):
             return decode_nodes(rows)
         known = iter(decode_nodes([row for row in rows if row is not None]))
         others = [number for number, row in zip(numbers, rows, strict=True) if row is None]

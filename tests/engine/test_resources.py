@@ -85,7 +85,8 @@ def test_opening_and_closing_many_times(path):
                 measure()
     """
     (grown,) = growth(script, path)
-    assert grown["memory_kb"] < 2048
+    # It is 1,700 to 2,100 from run to run.
+    assert grown["memory_kb"] < 3072
     assert (grown["descriptors"], grown["mapped"]) == (0, 0)
     assert grown["threads"] <= 1
     # Each close leaves about four files, which are merged once a family has nine.

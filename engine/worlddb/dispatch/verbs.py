@@ -124,8 +124,11 @@ def verb_of(request: requests.Request) -> Verb:
 
 
 def _latest_known_at(request: Any) -> int | None:
-    reads = (each for each in getattr(request, "searches", (request,)) if hasattr(each, "filter"))
-    return max((each.filter.known_at.us for each in reads if isinstance(each.filter.known_at, Moment)), default=None)
+    latest = None
+    for each in getattr(request, "searches", (request,)):
+        if hasattr(each, "filter") and isinstance(known_at := each.filter.known_at, Moment):
+            latest = known_at.us if latest is None else max(latest, known_at.us)
+    return latest
 
 
 def _register_edge_type(store: Store, request: requests.RegisterEdgeType) -> None:

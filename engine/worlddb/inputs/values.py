@@ -70,6 +70,10 @@ def as_id(value: object, what: str = "An id") -> str:
 
 
 def as_path(path: object) -> tuple[str, ...]:
+    if type(path) is str and len(path) <= limits.PATH_SEGMENTS and path.isprintable():
+        # Too short to pass a limit, and nothing in it needs a closer look.
+        if "" not in (segments := tuple(path.split("/")) if path else ()):
+            return segments
     if isinstance(path, str):
         path = path.split("/") if path else ()
     if not isinstance(path, tuple | list):
@@ -137,6 +141,8 @@ def as_optional_moment(value: object, what: str) -> Moment | None:
 
 
 def as_count(value: object, what: str, limit: int = limits.RESULTS, least: int = 1) -> int:
+    if type(value) is int and least <= value <= limit:
+        return value
     if isinstance(value, int) and value.bit_length() > 64:
         raise InvalidInput(f"{what} has more than 64 bits, and its limit is {limit:,}. Ask for less.")
     if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer) or value < least:

@@ -84,8 +84,8 @@ def _search(snapshot: Snapshot, searches: list[Search]) -> list[list[Hit]]:
         jobs += _by_vectors(snapshot, group, hits)
     if len(jobs) > 1 and sum(job.eligible.size for job in jobs) >= _THREADS_FROM_NODES * len(jobs):
         with ThreadPoolExecutor(min(len(jobs), usable_cores()), "worlddb-search") as threads:
-            found = list(threads.map(_Job.run, jobs))
-        for job, own_hits in zip(jobs, found, strict=True):
+            ranked = list(threads.map(_Job.run, jobs))
+        for job, own_hits in zip(jobs, ranked, strict=True):
             hits[job.place] = own_hits
     else:
         for job in jobs:
