@@ -96,7 +96,8 @@ class NodeWithVectors(Node, frozen=True):
     vectors: dict[str, NDArray[np.float32]]
 
 
-class Hit(Node, frozen=True):
+# Thousands are made at once, and would set off full collections of garbage.
+class Hit(Node, frozen=True, gc=False):
     """A node that a search found. Scores order one result list, and mean nothing across two."""
 
     score: float

@@ -70,12 +70,12 @@ def as_id(value: object, what: str = "An id") -> str:
 
 
 def as_path(path: object) -> tuple[str, ...]:
-    if type(path) is str and len(path) <= limits.PATH_SEGMENTS and path.isprintable():
-        # Too short to pass a limit, and nothing in it needs a closer look.
-        if "" not in (segments := tuple(path.split("/")) if path else ()):
-            return segments
     if isinstance(path, str):
-        path = path.split("/") if path else ()
+        # Too short to pass a limit, and nothing in it needs a closer look.
+        is_plain = type(path) is str and len(path) <= limits.PATH_SEGMENTS and path.isprintable()
+        path = path.split("/") if path else []
+        if is_plain and "" not in path:
+            return tuple(path)
     if not isinstance(path, tuple | list):
         raise InvalidInput(f"A world's path is a string such as 'a/b', or a tuple, not {type(path).__name__}.")
     check_limit(len(path), limits.PATH_SEGMENTS, "Segments in the path", "Nest less deeply.")
