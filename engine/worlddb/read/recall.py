@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from worlddb.core.snapshot import Snapshot
 from worlddb.read.evidence.asked_facts import conflict_on_dates, stated_facts
 from worlddb.read.evidence.bearing import askers_of, on_topic
@@ -98,8 +96,9 @@ def _answer(
     # What the question asks about: the facts that it names or, failing that, the best candidate.
     pool, askers = ranking.pool, askers_of(ranking.pool)
     places, bears = pool.layout.nodes.searchsorted(ranking.nodes), on_topic(pool)
-    relevant = places[(bears | (pool.lanes["dates"] > 0) if "dates" in pool.lanes else bears).take(places)]
-    trace.note("dropped", np.setdiff1d(ranking.nodes, pool.layout.nodes[relevant], True).tolist(), "unrelated")
+    is_relevant = (bears | (pool.lanes["dates"] > 0) if "dates" in pool.lanes else bears).take(places)
+    relevant = places[is_relevant]
+    trace.note("dropped", sorted(ranking.nodes[~is_relevant].tolist()), "unrelated")
     arranged = Arranger(pool, ranking.fused, bears, askers > 0).arrange(
         relevant if len(relevant) or stated else places[:1], depth
     )

@@ -10,7 +10,7 @@ from worlddb.read.evidence.gate import cosine_scale
 from worlddb.read.evidence.later import follow, is_statement
 from worlddb.read.evidence.repeats import Run, repeats_of
 from worlddb.read.rank.candidates import Pool
-from worlddb.read.rank.weights import NOTED_FROM, PACKED_FROM
+from worlddb.read.rank.weights import NOTED_FROM
 from worlddb.text.timing import DAY_US
 from worlddb.text.words import query_terms
 from worlddb_ledger import BEGINNING, FOREVER, Kind
@@ -21,7 +21,7 @@ _MARGIN = 3.0
 _PEER_COSINE = 0.15
 # Things are often told this long after they happen.
 _TOLD_WITHIN_US = 5 * DAY_US
-_FOLLOWED, _HOPS = 2, 3
+_HOPS = 3
 _FOLLOWERS_PACKED = 5
 
 
@@ -68,8 +68,8 @@ class Arranger:
         elif timing.beside:
             self._to_one_side(arranged, places, *timing.beside)
         asks_state = is_carried or not timing.is_past or self._pool.reading.filter.valid_at is not None
-        if (timing.period is None or is_carried) and not timing.order:
-            self._follow(arranged, may_lead=asks_state and not timing.beside)
+        if asks_state and (timing.period is None or is_carried) and not timing.order and not timing.beside:
+            self._follow(arranged)
         return arranged
 
     def _distinct(self, places: Array, depth: int) -> Array:
@@ -190,28 +190,32 @@ class Arranger:
                 dict.fromkeys([*(each for each in leading if each in arranged.nodes), *arranged.nodes])
             )
 
-    def _follow(self, arranged: Arranged, may_lead: bool) -> None:
+    def _follow(self, arranged: Arranged) -> None:
         pool, nodes, until = self._pool, arranged.nodes, self._period[1]
-        statements = [node for node in nodes[:4] if is_statement(pool, node)][:_FOLLOWED]
-        least = PACKED_FROM if may_lead else NOTED_FROM
+        statements = [node for node in nodes[:4] if is_statement(pool, node)][:2]
+        # The second is followed in case the first is its update.
+        if len(statements) == 2 and self._is_later(*statements[::-1]):
+            statements.pop()
         packed: list[int] = []
         leading: list[int] = []
         for statement in statements:
             for _ in range(_HOPS):
                 found = follow(pool, statement, until)
-                packed += [each for each, chance in zip(found.nodes, found.chances, strict=True) if chance >= least][
-                    :_FOLLOWERS_PACKED
-                ]
+                packed += found.nodes[:_FOLLOWERS_PACKED]
                 if not found.nodes or found.chances[0] < NOTED_FROM:
                     break
                 arranged.later[statement] = found.nodes[0]
-                if not may_lead or not found.leads or statement not in (statements[0], *leading):
+                if not found.leads or statement not in (statements[0], *leading):
                     break
                 leading.insert(0, statement := found.nodes[0])
         if self._layout.has_repeats:
             packed, leading = (self._as_shown(arranged, each) for each in (packed, leading))
             arranged.later = {old: self._as_shown(arranged, [new])[0] for old, new in arranged.later.items()}
         arranged.nodes = list(dict.fromkeys([*leading, *nodes[:2], *packed, *nodes]))
+
+    def _is_later(self, node: int, other: int) -> bool:
+        starts = self._pool.reading.view.columns["starts"]
+        return (int(starts.take(np.array([node]))[0]), node) > (int(starts.take(np.array([other]))[0]), other)
 
     def _as_shown(self, arranged: Arranged, nodes: list[int]) -> list[int]:
         """A follower that has repeats stands for its latest run."""

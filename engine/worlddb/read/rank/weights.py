@@ -41,14 +41,13 @@ GATE = {
 
 # Each sign that a later statement updates an earlier one, with vectors and then without.
 FOLLOWING = {
-    "bias": (-8.2, -4.41),
-    "question_cosine": (7.9, 0.0),
-    "statement_cosine": (5.58, 0.0),
+    "bias": (-8.12, -4.19),
+    "question_cosine": (7.64, 0.0),
+    "statement_cosine": (5.98, 0.0),
     "change": (4.25, 0.0),
-    "lead": (20.83, 0.0),
-    "change_of_it": (0.2, 0.0),
-    "question_words": (-1.97, 1.11),
-    "statement_words": (-0.96, 7.71),
+    "lead": (20.97, 0.0),
+    "question_words": (-1.92, 1.12),
+    "statement_words": (-1.25, 5.78),
     "asks": (-1.0, -1.0),
     "same_session": (-1.5, -1.5),
 }
