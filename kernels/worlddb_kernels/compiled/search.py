@@ -247,15 +247,17 @@ def _start(
 @step
 def _estimate_nodes(search: Search, codes: Bytes, words: int, nodes: Ordinals, lists: _Lists) -> None:
     """From codes that may lie scattered. A node's ceiling is the highest of its rows'."""
-    spans, counts, rows, record_bytes = search.stored.spans, search.best.counts, lists.rows, 8 * words + FACTOR_BYTES
+    spans, counts, rows, ceilings = search.stored.spans, search.best.counts, lists.rows, lists.ceilings
+    record_bytes = 8 * words + FACTOR_BYTES
     for start in range(0, len(nodes), RUN):
-        run, bar, size = nodes[start : start + RUN], bar_of(search), counts[WAITING]
-        # A loop of its own, so that many of these reads are under way at once.
+        run, bar, size, others = nodes[start : start + RUN], bar_of(search), counts[WAITING], 0
+        # Each step has a loop of its own, so that many reads are under way at once.
         for place in range(len(run)):
-            if run[place] >= len(spans):
+            node = run[place]
+            if not len(codes) or node >= len(spans) or np.int64(spans[node, 0]) + spans[node, 1] > len(codes):
                 counts[FAILED] = 1
                 return
-            rows[place] = spans[run[place], 0]
+            rows[place], others = min(np.int64(spans[node, 0]), len(codes) - 1), others | (spans[node, 1] ^ 1)
         for place in range(min(_ROWS_AHEAD, len(run))):
             prefetch(codes, rows[place] * record_bytes)
             prefetch(codes, (rows[place] + 1) * record_bytes - 1)
@@ -263,20 +265,19 @@ def _estimate_nodes(search: Search, codes: Bytes, words: int, nodes: Ordinals, l
             coming = rows[np.uint64(min(place + _ROWS_AHEAD, len(run) - 1))]
             prefetch(codes, coming * record_bytes)
             prefetch(codes, (coming + 1) * record_bytes - 1)
-            node, first = run[np.uint64(place)], rows[np.uint64(place)]
-            count = np.int64(spans[node, 1])
-            if not count:
-                continue
-            if first + count > len(codes):
-                counts[FAILED] = 1
-                return
-            ceiling, highest = ceiling_of(codes, first, words, search.planes, search.rounded), first
+            ceilings[place] = ceiling_of(codes, rows[place], words, search.planes, search.rounded)
+        for place in range(len(run) if others else 0):
+            first, count = rows[place], np.int64(spans[run[place], 1])
+            ceilings[place] = ceilings[place] if count else np.nan
             for row in range(first + 1, first + count):
                 other = ceiling_of(codes, row, words, search.planes, search.rounded)
-                if other > ceiling:
-                    ceiling, highest = other, row
-            if ceiling >= bar:
-                enlist(search, size, node, ceiling, scale_of(codes, highest, words), np.float32(np.inf))
+                if other > ceilings[place]:
+                    ceilings[place], rows[place] = other, row
+        for block in range(0, len(run), BLOCK):
+            reaching = reaching_in(ceilings, block, len(run), bar)
+            while reaching:
+                at, reaching = np.uint64(block + popcount(~reaching & (reaching - 1))), reaching & (reaching - 1)
+                enlist(search, size, run[at], ceilings[at], scale_of(codes, rows[at], words), np.float32(np.inf))
                 size += 1
         counts[WAITING] = size
         make_room(search)
