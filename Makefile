@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-torch lint
+.PHONY: demo test test-torch test-llm lint
 
 demo: $(VENV)/.runtime
 	@$(BIN)/worlddb demo
@@ -17,6 +17,10 @@ test: $(VENV)/.development
 test-torch: $(VENV)/.development
 	$(INSTALL) --editable '.[torch]'
 	$(BIN)/python -m pytest -m torch tests/engine/test_torch.py
+
+# Needs llama.cpp's llama-server on the PATH, or named by WORLDDB_TEST_LLAMA_SERVER. It downloads a model of 724 MB.
+test-llm: $(VENV)/.development
+	$(BIN)/python -m pytest -m llm tests/engine/test_real_llm.py
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -298,6 +298,31 @@ class GetHistory(Request, frozen=True):
     predicate: str
 
 
+class ListFacts(Request, frozen=True):
+    filter: Filter
+    subject: str | Entity | None = None
+    limit: int = 100
+    cursor: str | None = None
+
+
+class GetProfile(Request, frozen=True):
+    filter: Filter
+    subject: str | Entity | None = None
+    max_tokens: int = 1000
+    count_tokens: Callable[[str], int] | None = None
+
+
+class GetChangesSince(Request, frozen=True):
+    """The period is not the filter's, since what held before it is shown too."""
+
+    filter: Filter
+    since: Moment
+    until: Moment | None = None
+    subject: str | Entity | None = None
+    max_tokens: int = 1000
+    count_tokens: Callable[[str], int] | None = None
+
+
 class GetIdentity(Request, frozen=True):
     filter: Filter
     subject: str | Entity
@@ -434,6 +459,10 @@ class GetHead(Request, frozen=True):
 
 
 class GetStats(Request, frozen=True):
+    pass
+
+
+class GetModels(Request, frozen=True):
     pass
 
 

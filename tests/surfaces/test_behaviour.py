@@ -59,6 +59,15 @@ def test_search_and_recall(db, world):
     assert world.recall("What is the blood type?").reason is worlddb.Reason.NO_EVIDENCE
 
 
+def test_facts_a_profile_and_changes(world):
+    world.define("lives_in", single=True)
+    for year, town in (("2020", "Tarnwick"), ("2024", "Ostrel")):
+        world.assert_fact("Nia", "lives_in", town, valid_from=year)
+    (fact,) = world.facts(world.entity("Nia")).nodes
+    assert [each.id for each in world.profile("Nia", max_tokens=200).evidence] == [fact.id]
+    assert [each.fact.value for each in world.changes_since("2023", until="2025").evidence] == ["Ostrel", "Tarnwick"]
+
+
 def test_facts_keep_their_types_and_both_times(world):
     ostrel = world.entity("Ostrel", kind="town", aliases=["O-town"])
     values = ["2026-01-01", 2, 2.5, True, date(2026, 1, 1), datetime(2026, 1, 2, tzinfo=UTC), ostrel]

@@ -54,6 +54,17 @@ def test_recall_prints_the_packs_own_text(store):
     assert run_json(*arguments)["text"] in run(*arguments).stdout
 
 
+def test_facts_profile_and_changes_need_no_question(path):
+    run("assert", path, "Al", "lives_in", "Ys", "--valid-from", "2024", "--embedder", "none")
+    run("assert", path, "Bo", "plays", "go", "--valid-from", "2020")
+    assert re.fullmatch(r"Al  lives_in  Ys  since 2024-01-01 00:00Z  id \w{12}\n", run("facts", path, "Al").stdout)
+    first = run_json("facts", path, "--limit", 1)
+    assert run_json("facts", path, "--cursor", first["cursor"])["nodes"][0]["fact"]["value"] == "go"
+    assert [each["text"] for each in run_json("changes-since", path, "2023")["evidence"]] == ["Al lives in: Ys"]
+    assert "Bo plays: go" in run("profile", path, "Bo").stdout
+    assert "Al lives in" in run("recall", path, "Tell me about Al", "--explain").stdout
+
+
 def test_a_second_import_adds_nothing(store):
     again = run_json("import", store, HISTORY, "--world", "nia")
     assert again == {"added": 0, "duplicates": 24, "skipped": 0, "reasons": {}, "bad": [], "entities": 0}

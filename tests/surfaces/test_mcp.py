@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import sys
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
@@ -83,6 +84,10 @@ async def use_facts(call):
     await call("retract", id=wrong["id"], user_id="orla")
     assert (await call("state", **home))["values"] == ["Ostrel"]
     assert [period["value"] for period in (await call("history", **home))["periods"]] == ["Tarnwick", "Ostrel"]
+    (fact,) = (await call("facts", user_id="orla"))["facts"]
+    assert (fact["subject"], fact["predicate"], fact["value"]) == ("Orla Venn", "lives_in", "Ostrel")
+    assert "Tarnwick" not in (profile := (await call("profile", user_id="orla"))["text"]) and "Ostrel" in profile
+    assert "Tarnwick" in (await call("changes", since="2025-06", subject="Orla Venn", user_id="orla"))["text"]
     await call("assert", subject="Orla Ven", predicate="keeps", value=3, user_id="orla")
     (proposal,) = (await call("merges", user_id="orla"))["proposals"]
     await call("decide_merge", id=proposal["id"], decision="accept", user_id="orla")
@@ -308,3 +313,48 @@ def test_a_definition_with_no_scope_leaves_the_scopes_as_they_were(db):
 
     in_process(db, use)
     assert db.verify().ok
+
+
+def test_facts_profiles_and_changes_keep_to_their_scopes(db):
+    async def use(call):
+        for town, scope in (
+            ("Hale", {"user_id": "ada"}),
+            ("Ostrel", {"user_id": "ada", "agent_id": "coach"}),
+            ("Ys", {}),
+        ):
+            await call("assert", value=town, **HOME, **scope)
+            await call("write", text=f"I was born near {town}.", speaker="user", **scope)
+        await call("write", text="I guess that you live in Velmar.", speaker="assistant", user_id="ada")
+        for scope, towns in (
+            ({"user_id": "ada"}, {"Hale", "Ostrel"}),
+            ({"user_id": "ada", "agent_id": "coach"}, {"Ostrel"}),
+            ({"agent_id": "coach"}, {"Ostrel"}),
+            ({"user_id": "ben"}, set()),
+            ({}, {"Ys"}),
+        ):
+            assert {fact["value"] for fact in (await call("facts", **scope))["facts"]} == towns
+            for tool, arguments in (
+                ("profile", {}),
+                ("changes", {"since": "2020"}),
+                ("recall", {"question": "Who am I?"}),
+            ):
+                text = (await call(tool, **arguments, **scope))["text"]
+                assert set(re.findall("Hale|Ostrel|Ys|Velmar", text)) == towns
+
+    in_process(db, use)
+
+
+def test_the_shared_server_runs_the_models_that_mcp_names(path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    flags = "--extractor", "python:consolidation_models:first_extractor", "--half-life", "30"
+
+    async def main():
+        async with Client(stdio(path, *flags)) as client:
+            call = Agent(client)
+            with worlddb.open(path, embedder=None, shared=True):
+                assert "was started without this --half-life" in await call.error("list")
+            await call("write", text="I keep pot 7.", speaker="Nia", user_id="nia")
+            assert [fact["predicate"] for fact in (await call("facts", user_id="nia"))["facts"]] == ["keeps"]
+
+    asyncio.run(main())
+    assert "none of the forms" in command("mcp", path, "--extractor", "gpt")["message"]

@@ -106,6 +106,11 @@ def open_local(folder: Path, **options: Any) -> LocalExecutor:
     return cast(LocalExecutor, open(folder, shared=False, **options)._executor)
 
 
+def open_shared(folder: Path, models: dict[str, Any], options: dict[str, Any]) -> Database:
+    """`open(shared=True)`, for the command, whose `options` may name the server's LLMs."""
+    return _open_shared(folder, options, {name: as_model(model) for name, model in models.items()}, {})
+
+
 def _once_free(folder: Path, make_store: Callable[[], Store]) -> Store:
     """An idle server of shared=True is asked to leave. Any other owner stays."""
     deadline = None

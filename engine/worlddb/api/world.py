@@ -20,6 +20,7 @@ from worlddb.api.arguments import (
     as_filter,
     as_order,
     as_query,
+    as_range,
     as_strictness,
 )
 from worlddb.api.edge_types import EdgeType
@@ -350,6 +351,72 @@ class World(Addressed):
             requests.GetHistory(wanted, as_subject(subject), as_name(predicate, "predicate"))
         )
         return periods
+
+    def facts(
+        self,
+        subject: str | Entity | None = None,
+        *,
+        valid_at: Time | None = None,
+        known_at: KnownAt | None = None,
+        where: Where | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page:
+        """Return a page of what holds of the subject, or of all: one fact for each value, in the order stored."""
+        request = requests.ListFacts(
+            as_filter(self._path, where, valid_at, known_at),
+            None if subject is None else as_subject(subject),
+            as_count(limit, "limit"),
+            None if cursor is None else as_id(cursor, "A cursor"),
+        )
+        page: Page = self._run(request)
+        return page
+
+    def profile(
+        self,
+        subject: str | Entity | None = None,
+        *,
+        max_tokens: int = 1000,
+        valid_at: Time | None = None,
+        known_at: KnownAt | None = None,
+        where: Where | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> Recall:
+        """Return a cited pack of what matters about the subject, or about this world's user; or refuse."""
+        request = requests.GetProfile(
+            as_filter(self._path, where, valid_at, known_at),
+            None if subject is None else as_subject(subject),
+            as_count(max_tokens, "max_tokens", limits.PACK_TOKENS),
+            None if count_tokens is None else as_counter(count_tokens),
+        )
+        profile: Recall = self._run(request)
+        return profile
+
+    def changes_since(
+        self,
+        since: Time,
+        subject: str | Entity | None = None,
+        *,
+        until: Time | None = None,
+        max_tokens: int = 1000,
+        known_at: KnownAt | None = None,
+        where: Where | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> Recall:
+        """Return a cited pack of what began, ended or was told as news from that time on; or refuse."""
+        first, last = as_range(since, until)
+        if first is None:
+            raise InvalidInput("since is None. Give a time, or call profile for all that holds.")
+        request = requests.GetChangesSince(
+            as_filter(self._path, where, None, known_at),
+            first,
+            last,
+            None if subject is None else as_subject(subject),
+            as_count(max_tokens, "max_tokens", limits.PACK_TOKENS),
+            None if count_tokens is None else as_counter(count_tokens),
+        )
+        changes: Recall = self._run(request)
+        return changes
 
     def search(
         self,

@@ -16,10 +16,12 @@ from worlddb.dispatch.edge_handlers import register_edge_type
 from worlddb.inputs.values import as_json
 from worlddb.read import nodes, search
 from worlddb.read.composed.world_search import search_worlds
-from worlddb.read.facts import documents, identity_page, merges, timeline_reads
+from worlddb.read.facts import documents, holding, identity_page, merges, timeline_reads
 from worlddb.read.graph.edges import list_edges
 from worlddb.read.graph.query import run_query
 from worlddb.read.inspection import beliefs, conflicts, standing, subjects
+from worlddb.read.overview.changes import changes_since
+from worlddb.read.overview.profile import profile
 from worlddb.read.select import listing
 from worlddb.results import Receipt
 from worlddb.upkeep import (
@@ -167,6 +169,9 @@ _TABLE = [
     Verb(requests.GetVersions, documents.get_versions, Effect.READ, "versions"),
     Verb(requests.GetState, timeline_reads.state, Effect.READ, "state"),
     Verb(requests.GetHistory, timeline_reads.history, Effect.READ, "history"),
+    Verb(requests.ListFacts, holding.list_facts, Effect.READ, "facts"),
+    Verb(requests.GetProfile, profile, Effect.READ, "profile"),
+    Verb(requests.GetChangesSince, changes_since, Effect.READ, "changes_since"),
     Verb(requests.GetIdentity, identity_page.identity, Effect.READ, "identity"),
     Verb(requests.ListMerges, merges.list_merges, Effect.READ, "merges"),
     Verb(requests.ListWorlds, listing.list_worlds, Effect.READ, "worlds"),
@@ -206,7 +211,8 @@ _TABLE = [
         "register_edge_type",
         sender=Sender.THIS_PROCESS,
     ),
-    # For imports and the explorer.
+    # For imports, MCP and the explorer.
+    Verb(requests.GetModels, stats.models, Effect.READ, sender=Sender.THIS_MACHINE),
     Verb(requests.CheckKeys, check_keys, Effect.READ),
     Verb(optimize.FinishIndexes, optimize.finish_indexes, Effect.MAINTAIN),
     Verb(requests.InspectNodes, standing.inspect_nodes, Effect.READ),

@@ -16,6 +16,7 @@ from worlddb.read.facts.identities import load_entity
 from worlddb.read.facts.timeline_reads import as_evidence
 from worlddb.read.lanes.question import read_questions, space_asked
 from worlddb.read.lanes.question_names import facts_about
+from worlddb.read.overview.asked import overview_asked
 from worlddb.read.rank.ranking import Ranking
 from worlddb.read.search import rank_holding
 from worlddb.read.select.selection import Reading
@@ -43,6 +44,8 @@ class _Refusal(Exception):
 
 
 def recall(snapshot: Snapshot, request: Ask) -> Recall:
+    if (overview := overview_asked(snapshot, request)) is not None:
+        return overview
     reading = Reading(snapshot, request.filter)
     trace, count = Trace(reading), request.count_tokens or estimate_tokens
     try:

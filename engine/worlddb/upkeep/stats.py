@@ -7,7 +7,8 @@ from pyroaring import BitMap
 from worlddb.core.store import Store
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
-from worlddb.requests import GetHead, GetStats
+from worlddb.models.objects import name_of
+from worlddb.requests import GetHead, GetModels, GetStats
 from worlddb.results import Head, SpaceStats, Stats
 from worlddb_ledger import (
     FORMAT_VERSION,
@@ -26,6 +27,17 @@ from worlddb_ledger import (
 def head(store: Store, request: GetHead) -> Head:
     tx = store.tip().tx
     return Head(tx, store.ledger.root(tx).hex())
+
+
+def models(store: Store, request: GetModels) -> dict[str, str | bool]:
+    """By `open`'s keywords: the name of each LLM, and whether each other option was given."""
+    return {
+        "extractor": store.extractor is not None and name_of(store.extractor),
+        "summarizer": name_of(store.summarizer),
+        "reranker": store.reranker is not None,
+        "half_life": store.half_life_us is not None,
+        "consolidate_after": "consolidation" in store.jobs.statuses(),
+    }
 
 
 def stats(store: Store, request: GetStats) -> Stats:

@@ -18,7 +18,7 @@ from worlddb_ledger import FOREVER, InvalidInput, Moment, Stored, Value, periods
 
 def state(snapshot: Snapshot, request: GetState) -> State:
     reading = Reading(snapshot, request.filter)
-    subjects = _subjects(reading, request.subject)
+    subjects = subjects_named(reading, request.subject)
     if len(subjects) != 1:
         return _refuse(Reason.AMBIGUOUS_ENTITY if subjects else Reason.NO_EVIDENCE)
     authority = Authority(reading)
@@ -40,14 +40,9 @@ def state(snapshot: Snapshot, request: GetState) -> State:
 
 def history(snapshot: Snapshot, request: GetHistory) -> list[Period]:
     reading = Reading(snapshot, request.filter)
-    subjects = _subjects(reading, request.subject)
-    if len(subjects) > 1:
-        raise InvalidInput(
-            f"{Reason.AMBIGUOUS_ENTITY}: the name {request.subject!r} fits {len(subjects)} entities. "
-            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
-        )
-    timelines = [Authority(reading).timeline(subject, request.predicate) for subject in subjects]
-    return describe_periods(reading, [period for timeline in timelines for period in timeline.periods()])
+    if (subject := one_subject(reading, request.subject)) is None:
+        return []
+    return describe_periods(reading, Authority(reading).timeline(subject, request.predicate).periods())
 
 
 def describe_periods(reading: Reading, found: list[periods.Period]) -> list[Period]:
@@ -71,7 +66,16 @@ def as_evidence(authority: Authority, numbers: list[int]) -> list[Evidence]:
     return [Evidence(**asdict(node), score=1.0, citation=citation, quote=node.text) for citation, node in nodes]
 
 
-def _subjects(reading: Reading, subject: str | Entity) -> list[Identity]:
+def one_subject(reading: Reading, subject: str | Entity) -> Identity | None:
+    if len(subjects := subjects_named(reading, subject)) > 1:
+        raise InvalidInput(
+            f"{Reason.AMBIGUOUS_ENTITY}: the name {subject!r} fits {len(subjects)} entities. "
+            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
+        )
+    return subjects[0] if subjects else None
+
+
+def subjects_named(reading: Reading, subject: str | Entity) -> list[Identity]:
     if isinstance(subject, str):
         return identities_named(reading, subject)
     # Found as of now: asking what was known of it before it existed is no error.

@@ -1,7 +1,5 @@
 """The `consolidate` command."""
 
-import os
-import pkgutil
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated, Any
@@ -10,15 +8,11 @@ import msgspec
 import typer
 from typer import Option
 
-import worlddb
-from worlddb.models.summarizers import ExtractiveSummarizer
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, hint, print_json
 from worlddb.surfaces.cli.stores import open_to_change
 from worlddb.surfaces.cli.upkeep import showing_progress
-from worlddb_ledger import InvalidInput
-
-_FORMS = "openai:MODEL, anthropic:MODEL or python:MODULE:NAME"
+from worlddb.surfaces.model_names import FORMS, load_models
 
 
 def _model(flag: str, help: str) -> Any:
@@ -28,7 +22,7 @@ def _model(flag: str, help: str) -> Any:
 def consolidate(
     store: options.Store,
     dry_run: Annotated[bool, Option("--dry-run", help="Count what would be done, and write nothing.")] = False,
-    extractor: Annotated[str | None, _model("--extractor", f"Extract again with {_FORMS}.")] = None,
+    extractor: Annotated[str | None, _model("--extractor", f"Extract again with {FORMS}.")] = None,
     summarizer: Annotated[str | None, _model("--summarizer", "Summarize again: the same, or extractive.")] = None,
     embedder: Annotated[str | None, _model("--embedder", "Embed again with a hub name or a folder.")] = None,
     base_url: Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")] = None,
@@ -39,7 +33,7 @@ def consolidate(
     as_json: options.AsJson = False,
 ) -> None:
     """Summarize, infer, sweep and apply retention. If it is cut short, run it again. A model's failure exits 1."""
-    models = {"extractor": load_extractor(extractor, base_url), "summarizer": load_summarizer(summarizer, base_url)}
+    models = load_models(extractor, summarizer, base_url)
     # Ray, and a caller's own model, may print.
     with open_to_change(store) as database, showing_progress() as progress, redirect_stdout(sys.stderr):
         cluster: dict[str, Any] = {"ray": ray, "ray_workers": ray_workers, "ray_gpus": ray_gpus}
@@ -58,26 +52,3 @@ def consolidate(
     if error:
         hint(error)
         raise typer.Exit(1)
-
-
-def load_extractor(spec: str | None, base_url: str | None) -> Any:
-    return _load(spec, worlddb.LLMExtractor, base_url)
-
-
-def load_summarizer(spec: str | None, base_url: str | None) -> Any:
-    return ExtractiveSummarizer() if spec == "extractive" else _load(spec, worlddb.LLMSummarizer, base_url)
-
-
-def _load(spec: str | None, client: Any, base_url: str | None) -> Any:
-    if spec is None:
-        return None
-    kind, _, name = spec.partition(":")
-    if kind in ("openai", "anthropic"):
-        # A vendor's key is never sent to another server, so that has a variable of its own.
-        return client(name, api=kind, base_url=base_url, api_key=os.environ.get("WORLDDB_API_KEY"))
-    if kind != "python":
-        raise InvalidInput(f"The model {spec!r} has none of the forms {_FORMS}.")
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InvalidInput(f"Cannot import {name} ({error}). Check the name, and PYTHONPATH.") from None

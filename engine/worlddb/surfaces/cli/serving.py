@@ -5,27 +5,32 @@ import socket
 import sys
 from contextlib import closing
 from datetime import timedelta
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import worlddb
 from worlddb.api.arguments import as_file_path
 from worlddb.api.opening import open_local
 from worlddb.inputs.values import as_path
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.local_server import LocalServer
 from worlddb.surfaces.cli import options
-from worlddb.surfaces.cli.consolidating import load_extractor, load_summarizer
 from worlddb.surfaces.cli.output import hint, print_json
 from worlddb.surfaces.cli.stores import check_exists
 from worlddb.surfaces.http.tokens import Tokens, issue_token
+from worlddb.surfaces.model_names import load_models
 from worlddb_ledger import InvalidInput, Unavailable
 
 Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any that is free.")]
+Extractor = Annotated[str | None, Option("--extractor", metavar="MODEL", help="As for consolidate.")]
+Summarizer = Annotated[str | None, Option("--summarizer", metavar="MODEL", help="As for consolidate.")]
+BaseUrl = Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")]
+ConsolidateAfter = Annotated[
+    float | None, Option("--consolidate-after", metavar="DAYS", min=0, max=1e6, help="In the background.")
+]
+Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu or cuda.")]
 
 _SHUTDOWN_S = 30
 
@@ -37,14 +42,12 @@ def serve(
     tokens: Annotated[Path | None, Option("--tokens", metavar="FILE", help="A file made by worlddb token.")] = None,
     embedder: options.Embedder = None,
     reranker: options.Reranker = None,
-    extractor: Annotated[str | None, Option("--extractor", metavar="MODEL", help="As for consolidate.")] = None,
-    summarizer: Annotated[str | None, Option("--summarizer", metavar="MODEL", help="As for consolidate.")] = None,
-    base_url: Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")] = None,
-    after: Annotated[
-        float | None, Option("--consolidate-after", metavar="DAYS", min=0, max=1e6, help="In the background.")
-    ] = None,
+    extractor: Extractor = None,
+    summarizer: Summarizer = None,
+    base_url: BaseUrl = None,
+    after: ConsolidateAfter = None,
     half_life: options.HalfLife = None,
-    device: Annotated[str, Option("--device", metavar="NAME", help="auto, cpu or cuda.")] = "auto",
+    device: Device = "auto",
     batching: Annotated[bool, Option("--batching/--no-batching", help="Gather concurrent searches.")] = True,
     world: options.NoWorld = "",
     as_json: options.AsJson = False,
@@ -61,8 +64,7 @@ def serve(
     known, folder = None if tokens is None else Tokens(tokens), Path(as_file_path(store))
     chosen: dict[str, Any] = options.read_embedder(embedder) | {
         "reranker": reranker,
-        "extractor": load_extractor(extractor, base_url),
-        "summarizer": load_summarizer(summarizer, base_url),
+        **load_models(extractor, summarizer, base_url),
         "consolidate_after": None if after is None else timedelta(after),
         "half_life": options.read_half_life(half_life),
     }
@@ -108,17 +110,32 @@ def mcp(
     store: options.Store,
     world: Annotated[str, Option("--world", metavar="PATH", help="Confine the tools to this world.")] = "",
     embedder: options.Embedder = None,
+    reranker: options.Reranker = None,
+    extractor: Extractor = None,
+    summarizer: Summarizer = None,
+    base_url: BaseUrl = None,
+    after: ConsolidateAfter = None,
+    half_life: options.HalfLife = None,
+    device: Device = "auto",
     http: Annotated[bool, Option("--http", help="Use streamable HTTP on loopback, and not stdio.")] = False,
     port: Port = 7412,
     as_json: options.AsJson = False,
 ) -> None:
     """Serve the store as MCP tools. Any number of these can share one store."""
     _require("mcp", "mcp")
+    from worlddb.surfaces.mcp.opening import Opener
     from worlddb.surfaces.mcp.server import make_server
 
-    server = make_server(
-        partial(worlddb.open, as_file_path(store), shared=True, **options.read_embedder(embedder)), as_path(world)
-    )
+    chosen = {
+        "extractor": extractor,
+        "summarizer": summarizer,
+        "base_url": base_url,
+        "consolidate_after": None if after is None else timedelta(after),
+        "half_life": options.read_half_life(half_life),
+        "device": device,
+    }
+    models = options.read_embedder(embedder) | {"reranker": reranker}
+    server = make_server(Opener(Path(as_file_path(store)), models, chosen), as_path(world))
     if not http:
         server.run()
         return

@@ -24,7 +24,8 @@ from worlddb.surfaces.mcp.shapes import Hinted
 from worlddb_ledger import Error
 
 _INSTRUCTIONS = (
-    "A long-term memory. Store what is said with memory_write, and the facts that you draw from it with memory_assert. "
+    "A long-term memory. Begin a conversation with memory_profile. "
+    "Store what is said with memory_write, and the facts that you draw from it with memory_assert. "
     "Call memory_recall before you answer about the past, and believe INSUFFICIENT_EVIDENCE. Pass the same user_id, "
     "agent_id, app_id or run_id to every tool: a call with none sees only what was written with none."
 )

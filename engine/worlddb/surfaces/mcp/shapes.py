@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from worlddb import results
 from worlddb.inputs.scopes import SCOPES
 from worlddb.results import Entity, FactValue, Node, Receipt
 
@@ -96,6 +97,31 @@ class Held(Hinted):
     evidence: list[Memory]
     conflicts: list[Memory]
     truncated: bool
+
+
+class Fact(BaseModel):
+    id: str
+    subject: str
+    predicate: str
+    value: str | int | float | bool
+    valid_from: str | None
+    valid_to: str | None
+
+    @classmethod
+    def of(cls, id: str, fact: results.Fact) -> "Fact":
+        return cls(
+            id=id,
+            subject=fact.subject,
+            predicate=fact.predicate,
+            value=show_value(fact.value),
+            valid_from=show_time(fact.valid_from),
+            valid_to=show_time(fact.valid_to),
+        )
+
+
+class Facts(Hinted):
+    facts: list[Fact]
+    cursor: str | None
 
 
 class Period(BaseModel):

@@ -1,0 +1,92 @@
+"""Tells a question that asks for all that is known of someone, or for what has changed, from one that has a topic.
+
+Such a question is a cue, a subject and a time, and otherwise only words that name no topic. The words are English.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+from worlddb.text.timing import read_timing
+from worlddb_ledger import Moment
+
+_CHARACTERS_MAX = 200
+_CUES = re.compile(
+    r"about|know|remember|learn|profile|summar|overview|descri|introduc|background|info|detail|facts|\blike\b"
+    r"|\bwho(?: am| is|['’]s)|kind of|sort of|\bon\b|chang|\bnews?\b|differen|update|catch"
+)
+_WORD = re.compile(r"\w+(?:['’.-]\w+)*")
+_SMALL = """a all am an and any anything are at be been brief briefly but by can could did do does everything exactly
+    far for from get give go got had has have hello hey hi how i i'd i'm i've if in is it just let's list me much need
+    now of ok okay on over please quick quickly really right say share short should show so some something tell that the
+    there there's thing things to up us want was we we've well were what what's whats which would you you've your"""
+_OF_A_PROFILE = """about actually already as background chats conversations currently describe description details
+    earlier facts file found gathered heard info information introduce know knowledge known knows learned learnt like
+    memories memory more noted our out overview past person picked previous profile recall record remember remembered
+    remind rundown saved shared stored summarise summarize summary told"""
+_OF_CHANGES = """about big catch change changed changes changing chatted days different happened important last lately
+    latest life major new news recent recently since spoke talked these time update updated updates with"""
+_PROFILE_WORDS, _CHANGE_WORDS = (frozenset(f"{_SMALL} {own}".split()) for own in (_OF_A_PROFILE, _OF_CHANGES))
+_SELF = frozenset({"i", "me", "my", "myself", "my life", "us", "user", "the user", "this user", "this person"})
+_NAME = r"(?P<who>[\w'’.-]+(?: [\w'’.-]+){0,3}?)"
+_END = r"(?: (?:so far|already|now|please|as a person|from [\w ]*(?:chat|conversation)s?|in (?:your )?memory))*$"
+# Where a subject stands. "What does Nia know?" has the same words as "What do you know of Nia?", and asks otherwise.
+_PROFILE_FORMS = [
+    re.compile(form.replace("NAME", _NAME) + _END)
+    for form in (
+        r"\bwho NAME (?:am|is)",
+        r"\b(?:about|(?:know|remember|profile|summary|overview|description|info|information|background|details"
+        r"|facts|file|have|got|rundown) (?:of|on|for)) NAME",
+        r"\b(?:describe|summari[sz]e|introduce|you (?:know|remember)|who (?:am|is)|who's) NAME",
+        r"\b(?:kind|sort) of person (?:am|is) NAME",
+        r"\bwhat(?: am| is|'s) NAME like",
+        r"\b(?!(?:what|is|me|show|give|summari[sz]e|tell|about)\b)(?<!')NAME(?:'s)? (?:profile|background)",
+    )
+]
+_OF_NOBODY = re.compile(r"^(?:what|how much) (?:do|have) you (?:already )?(?:know|remember|learn(?:ed|t))" + _END)
+_CHANGE_CUE = re.compile(
+    r"\b(?:changed|changes|changing|different|updates?|news|catch (?:me|us) up|did .*change)\b"
+    r"|\b(?:is|what's|whats|anything|something) new\b"
+)
+_CHANGE_SUBJECT = re.compile(r"\b(?:about|for|with|on|in|of|from|has|have|did|to)$")
+_LIKING = re.compile(r"(?<!would )(?<!'d )\blike (?!$)")
+
+
+class Broad(NamedTuple):
+    kind: Literal["profile", "changes"]
+    # As it was written, or None for the one who asks. It may be no name at all.
+    subject: str | None
+    period: tuple[int, int] | None = None
+
+
+def read_broad(text: str, asked_at: Moment) -> Broad | None:
+    if len(text) > _CHARACTERS_MAX or not _CUES.search(lowered := text.lower()):
+        return None
+    if _CHANGE_CUE.search(_plain(lowered)):
+        return _read_changes(text, asked_at)
+    plain = _plain(lowered)
+    if _OF_NOBODY.match(plain):
+        return Broad("profile", None)
+    for found in filter(None, (form.search(plain) for form in _PROFILE_FORMS)):
+        rest = plain[: found.start("who")] + plain[found.end("who") :]
+        others = set(rest.split()) - {"who", "who's", "kind", "sort", "'s"}
+        if others <= _PROFILE_WORDS and not _LIKING.search(rest[: found.start("who")]):
+            return Broad("profile", None if found["who"] in _SELF else found["who"].removesuffix("'s"))
+    return None
+
+
+def _read_changes(text: str, asked_at: Moment) -> Broad | None:
+    timing, dates = read_timing(text, asked_at)
+    rest = timing.rest
+    for start, end in (each.span for each in dates):
+        rest = rest[:start] + " " * (end - start) + rest[end:]
+    words = [word for word in _plain(rest.lower()).split() if word not in ("my", "myself", "user", "during", "past")]
+    others = [place for place, word in enumerate(words) if word not in _CHANGE_WORDS]
+    if not others:
+        return Broad("changes", None, timing.period)
+    name = " ".join(words[others[0] : others[-1] + 1])
+    is_subject = name.endswith("'s") or _CHANGE_SUBJECT.search(" ".join(words[: others[0]]))
+    return Broad("changes", name.removesuffix("'s"), timing.period) if is_subject else None
+
+
+def _plain(lowered: str) -> str:
+    return " ".join(_WORD.findall(lowered)).replace("’", "'")
