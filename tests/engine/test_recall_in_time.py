@@ -72,8 +72,60 @@ def test_only_the_same_speaker_of_the_same_world_updates_a_statement(store):
     assert (first.text, first.followed_by) == (JULY[0], None)
 
 
-def test_a_budget_of_one_line_goes_to_the_update(store):
-    assert texts_of(store.world("ann").recall("Where do I live?", max_tokens=70, count_tokens=len)) == OCTOBER[:1]
+def test_a_guessed_update_does_not_take_the_only_line(store):
+    assert texts_of(store.world("ann").recall("Where do I live?", max_tokens=70, count_tokens=len)) == JULY[:1]
+
+
+def test_news_of_somebody_else_does_not_come_first(store):
+    said(world := store.world("kin"), JULY[:2], "2026-07-04")
+    said(world, ["My brother just moved to Madrid", "My wife bought a new Tesla"], "2026-10-09")
+    assert [texts_of(world.recall(each))[0] for each in ("Where do I live?", "What car do I drive?")] == JULY[:2]
+
+
+@pytest.mark.parametrize(
+    ("question", "memory"),
+    [
+        ("Which pill do I take at 8am?", "I take my blood pressure pill at 8am every day."),
+        ("Is the gym open until 10pm?", "The gym is open from 6am to 10pm."),
+        ("What do I need to submit before December?", "I need to submit the tax return before December."),
+        ("Where did I work before 2019?", "Before 2019 I worked as a teacher in Leeds."),
+        ("Did I get married before 2020?", "I got married in 2015, by the sea."),
+        ("How much was the last minute flight?", "I booked a last minute flight for 90 euros."),
+        ("I have had a rash since Monday, what am I allergic to?", "I am allergic to peanuts."),
+        ("Where were the keys at 20:00?", "The keys are on the shelf."),
+        ("Where did I live between June and August?", "I live in Berlin."),
+    ],
+)
+def test_a_time_in_a_question_need_not_be_when_its_answer_was_said(world, question, memory):
+    said(world, [memory], "2026-05-04T17:00")
+    said(world, ["The kettle is broken."], "2026-05-04T20:10")
+    assert texts_of(world.recall(question, asked_at=NOW, strictness=0))[0] == memory
+
+
+def test_search_still_matches_the_words_of_a_time(db):
+    db.world("a").add(["Standup at 9:30", "Standup at 11:45", "A last minute flight"], at="2026-05-04")
+    for text in ("Standup at 11:45", "last minute"):
+        assert text in db.world("a").search(text)[0].text
+
+
+def test_clock_times_follow_the_memories_and_run_past_midnight(db):
+    times = {"14:30": "2026-05-04T14:30+02:00", "16:30": "2026-05-04T16:30+02:00", "01:15": "2026-05-05T01:15+02:00"}
+    db.world("a").add([{"content": f"Door opened, entry {n}", "at": at} for n, at in enumerate(times.values())])
+
+    def found(question, **options):
+        return [f"{each.at:%H:%M}" for each in db.world("a").recall(question, **options).evidence]
+
+    assert found("What happened between 14:00 and 15:00?") == ["14:30"]
+    assert found("What happened between 14:00 and 15:00 on 4 May 2026?") == ["14:30"]
+    assert found("Who opened the door since 10pm?", asked_at="2026-05-05T03:00+02:00") == ["01:15"]
+    assert found("Any door in the last 9999 hours?", asked_at="0001-01-01T00:00") == []
+
+
+@pytest.mark.parametrize("count", [80, 2200])
+def test_before_a_date_finds_the_one_among_many_later(db, count):
+    db.world("a").add([{"content": "Went for a run", "at": START + timedelta(hours=n)} for n in [-9000, *range(count)]])
+    (only,) = db.world("a").recall("Did I go for a run before 2026?").evidence
+    assert (only.at.year, only.repeats) == (2025, 1)
 
 
 def sight(world, *runs):

@@ -134,6 +134,10 @@ def _fill(packer: Packer, offers: Offers, asked: list[int], ranking: Ranking, tr
             trace.note("removed", [node], "has lost its sources")
             continue
         refused = packer.admit(pieces, scores.get(node, best))
+        if refused and offers.arranged.best is not None and node == first == offers.arranged.nodes[0]:
+            # A guess must not take the only place from what was found.
+            left_out, first = [node], offers.arranged.best
+            continue
         if refused == "budget" and node in offers.arranged.later:
             refused = packer.admit(offers.of(node, with_later=False), scores.get(node, best))
         if refused == "repeats":

@@ -1,37 +1,49 @@
 """Reads what an English question says of time: the period that it asks about, and the order that it wants."""
 
 import re
+from datetime import date
 from typing import Literal, NamedTuple
 
 from worlddb.text.dates import DateRange, date_ranges
-from worlddb_ledger import BEGINNING, Moment
+from worlddb.text.words import query_terms
+from worlddb_ledger import BEGINNING, FOREVER, Moment
 
 MINUTE_US = 60_000_000
 DAY_US = 1440 * MINUTE_US
+_EPOCH_DAY = date(1970, 1, 1).toordinal()
 
 _CLOCK = r"(?:\d{1,2}:\d\d(?::\d\d)?(?:\s*[ap]\.?m\b\.?)?|\d{1,2}\s*[ap]\.?m\b\.?|noon|midday|midnight)"
 _CLOCKS = re.compile(
     rf"\b(?:(?:between|from)\s+(?P<first>{_CLOCK}|\d{{1,2}})\s*(?:and|to|until|till|-|–)\s*(?P<last>{_CLOCK})"
     rf"|(?P<word>since|after|before|until|at|around)\s+(?P<only>{_CLOCK}))"
 )
-_LATELY = re.compile(r"\b(?:last|past)\s+(?:(\d{1,4})\s+)?(hour|minute)s?\b")
+_COUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "couple of": 2, "three": 3, "few": 4, "four": 4, "five": 5, "six": 6}
+_COUNTS |= {"ten": 10, "twelve": 12, "fifteen": 15, "twenty": 20, "thirty": 30}
+_LATELY = re.compile(
+    r"\b(?:in|within|over|for|during|from)\s+the\s+(?:last|past)\s+"
+    rf"(?:(?P<count>\d{{1,4}}|{'|'.join(_COUNTS)})\s+|(?P<half>half(?: an)?[ -]))?(?P<unit>hour|minute)s?\b"
+)
 _BETWEEN = re.compile(r"\b(?:between|from)\s+(.{1,40}?)\s+(?:and|to|until|till|through)\s+")
 # "The week before 9 June" is one date.
 _BOUND = re.compile(
     r"(?<!day )(?<!week )(?<!weekend )(?<!month )(?<!night )(?<!year )\b(since|after|before|until|prior to)\s+"
 )
 _DAY_NUMBER = re.compile(r"\b\d{1,2}(?:st|nd|rd|th)?\b")
-# Not "the battery lasts", nor "my last name". Beside a verb the word only orders. Beside a noun it is also a term.
+# Not "the battery lasts", nor "my last name".
 _ORDER = re.compile(
-    r"(?:\b(?P<of_noun>the|my|our|your|his|her|their|\w+['’]s) "
+    r"(?:\b(?:the|my|our|your|his|her|their|\w+['’]s) "
     r"|\b(?:i|we|you|he|she|it|they|(?:did|was|were) (?:\w+ ){0,3}\w+) )"
     r"(?P<word>(?:first|earliest|last|latest|newest|most recent(?:ly)?)\b(?: time\b)?)"
-    r"(?! (?:name|aid|floor|language)\b)"
+    r"(?! (?:name|aid|floor|language|minute)\b)"
 )
+# What someone "did say" may still hold.
 _PAST = re.compile(
-    r"\b(?:did|was|were|had|used to|previous(?:ly)?|former(?:ly)?|originally|ever|ago|before"
-    r"|(?:my|our) old|(?:what|who) \w+ed)\b"
+    r"\b(?:did(?! \w+ (?:say|tell|mention)\b)|was|were|(?<!have )had|used to|previous(?:ly)?|former(?:ly)?|originally"
+    r"|ever|ago|(?:my|our) old|(?:what|who) \w+ed)\b"
 )
+_PRESENT = re.compile(r"\b(?:do|does|is|are|am|can|could|should|shall|will|would|must|need|what['’]s|where['’]s)\b")
+# What is so for a while, and not what happens at one moment.
+_STATE = re.compile(r"\b(?:was|were|been|live[ds]?|living|work(?:ed)?|own(?:ed)?|stay(?:ed)?|did \w+ have)\b")
 _CUES = re.compile(
     r"\d|\b(?:between|from|since|after|before|until|prior|first|last|past|latest|newest|earliest|recent|noon|mid)"
 )
@@ -41,14 +53,13 @@ _IDLE = re.compile(
     r"|(?:talk|chat|speak)(?:ed|ted)? about|discuss(?:ed)?)\b"
 )
 _RELATIVE = re.compile(
-    r"\b(?:last|next|past|ago|(?:yester|to)day|tonight|tomorrow|morning|afternoon|evening|night|(?:day|week|weekend|month|year)s?)\b"
+    r"\b(?:last|next|past|ago|(?:yester|to)day|tonight|tomorrow|morning|afternoon|evening|night"
+    r"|(?:minute|hour|day|week|weekend|month|year)s?)\b"
 )
 
 
 class Timing(NamedTuple):
-    # The question, less the words that only say when.
-    rest: str = ""
-    # From its start up to its end.
+    # From its start up to its end. A question in the present tense has one only if it asks about nothing else.
     period: tuple[int, int] | None = None
     # Whether it was stated as a range, and not as one date.
     is_range: bool = False
@@ -56,56 +67,73 @@ class Timing(NamedTuple):
     is_daily: bool = False
     order: Literal["first", "last"] | None = None
     is_past: bool = False
-    # For "before the move": which side of something is meant, and the words for that thing.
-    beside: tuple[Literal["before", "after"], str] | None = None
+    asks: Literal["state", "event"] = "event"
+    # For "before the move": which side of something is meant, and the terms for that thing.
+    beside: tuple[Literal["before", "after"], frozenset[str]] | None = None
+    # The terms that only say when; and those of them that a memory may quote, as in "at 3pm" or "in 2019".
+    idle: frozenset[str] = frozenset()
+    quoted: frozenset[str] = frozenset()
+    # The dates as they are named: "2024" for "before 2024".
+    named: tuple[DateRange, ...] = ()
 
 
 def read_timing(text: str, asked_at: Moment) -> tuple[Timing, list[DateRange]]:
-    """Also return the dates that the question names. A range that has a start is one date."""
+    """Also return the dates that the question asks about. A range is one of them."""
     lowered = text.lower() if len(text.lower()) == len(text) else text
     dates, is_past = date_ranges(text, asked_at), bool(_PAST.search(lowered))
     if not dates and not _CUES.search(lowered):
-        return Timing(text, is_past=is_past), dates
-    days, span = _range_of_days(text, lowered, asked_at, is_past)
-    is_range, is_daily = days is not None, False
-    spans = [each.span for each in dates] + ([span] if is_range else [])
-    if days is None and dates:
-        days = min(each.start_us for each in dates), max(each.end_us for each in dates)
+        return Timing(is_past=is_past), dates
+    timing, spans = _read_period(text, lowered, dates, asked_at, is_past)
     masked = _blanked(lowered, spans)
-    if lately := _LATELY.search(lowered):
-        length_us = int(lately[1] or 1) * MINUTE_US * (60 if lately[2] == "hour" else 1)
-        days, is_range, span = (asked_at.us - length_us, asked_at.us + 1), True, lately.span()
-    elif (clocks := _CLOCKS.search(lowered)) and (days is None or days[1] - days[0] == DAY_US):
-        offset_us = asked_at.offset_s * 1_000_000
-        midnight = days[0] if days else asked_at.us - (asked_at.us + offset_us) % DAY_US
-        if times := _times_of_day(clocks):
-            is_daily, days, is_range, span = (
-                days is None,
-                (midnight + times[0], midnight + times[1]),
-                True,
-                clocks.span(),
-            )
-    masked = _blanked(masked, [span] if is_range else [])
-    idle = [found.span() for each in spans for found in _RELATIVE.finditer(lowered, *each)]
-    idle += [found.span() for found in _IDLE.finditer(masked)] if days else []
-    order = None if "how long" in masked else _ORDER.search(masked)
-    idle += [
-        each for each in (span if is_range else None, order and not order["of_noun"] and order.span("word")) if each
+    order, bound = None if "how long" in masked else _ORDER.search(masked), _BOUND.search(masked)
+    idle = [
+        *spans,
+        *(found.span() for found in _IDLE.finditer(masked) if spans),
+        *([order.span("word")] if order else []),
     ]
-    if is_range and days and days[0] > BEGINNING:
-        first_day, last_day = (_ordinal(time, asked_at) for time in (days[0], days[1] - 1))
-        dates = [DateRange(*days, first_day, last_day, span)]
-    bound = None if is_range else _BOUND.search(masked)
-    timing = Timing(
-        _blanked(text, idle),
-        days,
-        is_range,
-        is_daily,
-        order and ("first" if order["word"].startswith(("first", "earl")) else "last"),
-        is_past,
-        bound and ("after" if bound[1] in ("since", "after") else "before", text[bound.end() :]),
+    topic = set(query_terms(_blanked(text, idle), may_be_empty=True))
+    event = frozenset(query_terms(_blanked(text, idle)[bound.end() :], may_be_empty=True) if bound else ())
+    when = " ".join(_RELATIVE.sub(" ", lowered[start:end]) for start, end in spans)
+    if topic and not is_past and _PRESENT.search(lowered):
+        # "Do I take my pill at 8am?" asks what is said of a time, and not what was said at it.
+        timing = Timing()
+    elif timing.period and spans and (timing.is_range or timing.period[1] - timing.period[0] < DAY_US):
+        days = (_ordinal(time, asked_at) for time in (timing.period[0], timing.period[1] - 1))
+        timing, dates = (
+            timing._replace(named=tuple(dates)),
+            [DateRange(*timing.period, next(days), next(days), spans[-1])],
+        )
+    timing = timing._replace(
+        order=order and ("first" if order["word"].startswith(("first", "earl")) else "last"),
+        is_past=is_past,
+        asks="state" if _STATE.search(masked) else "event",
+        beside=("after" if bound[1] in ("since", "after") else "before", event) if bound and event else None,
+        idle=frozenset(query_terms(text)) - topic,
+        quoted=frozenset(query_terms(when, may_be_empty=True)) - topic,
     )
     return timing, dates
+
+
+def _read_period(
+    text: str, lowered: str, dates: list[DateRange], asked_at: Moment, is_past: bool
+) -> tuple[Timing, list[tuple[int, int]]]:
+    """Also return where the text names it."""
+    days, span = _range_of_days(text, lowered, asked_at, is_past)
+    spans, is_range = [each.span for each in dates] + ([span] if days else []), days is not None
+    if days is None and dates:
+        days = min(each.start_us for each in dates), max(each.end_us for each in dates)
+    if lately := _LATELY.search(lowered):
+        count = 0.5 if lately["half"] else _COUNTS.get(lately["count"]) or int(lately["count"] or 1)
+        length_us = int(count * MINUTE_US * (60 if lately["unit"] == "hour" else 1))
+        return Timing((asked_at.us - length_us, asked_at.us + 1), True), [*spans, lately.span()]
+    clocks = _CLOCKS.search(lowered) if days is None or days[1] - days[0] == DAY_US else None
+    if clocks is None or (times := _times_of_day(clocks)) is None:
+        return Timing(days, is_range), spans
+    midnight = days[0] if days else asked_at.us - (asked_at.us + asked_at.offset_s * 1_000_000) % DAY_US
+    start, spans = midnight + times[0], [*spans, clocks.span()]
+    if clocks["word"] == "since":
+        return Timing((start - DAY_US * (start > asked_at.us), asked_at.us + 1), True), spans
+    return Timing((start, midnight + times[1]), clocks["word"] not in ("at", "around"), days is None), spans
 
 
 def _range_of_days(
@@ -127,9 +155,10 @@ def _range_of_days(
             span = found.start(), found.end() + days.span[1]
             if found[1] not in ("since", "after"):
                 return (BEGINNING, days.end_us if found[1] == "until" else days.start_us), span
-            start = days.start_us if found[1] == "since" else days.end_us
-            if start <= asked_at.us:
-                return (start, asked_at.us + 1), span
+            if found[1] == "after":
+                return (days.end_us, FOREVER), span
+            if days.start_us <= asked_at.us:
+                return (days.start_us, asked_at.us + 1), span
     return None, (0, 0)
 
 
@@ -172,7 +201,7 @@ def _time_of_day(clock: str) -> int | None:
 
 
 def _ordinal(time_us: int, anchor: Moment) -> int:
-    return Moment(time_us, anchor.offset_s).to_datetime().toordinal()
+    return min(max(_EPOCH_DAY + (time_us + anchor.offset_s * 1_000_000) // DAY_US, 1), date.max.toordinal())
 
 
 def _blanked(text: str, spans: list[tuple[int, int]]) -> str:

@@ -1,6 +1,7 @@
 """The facts that answer a question which names a subject and a predicate."""
 
 import re
+from collections.abc import Sequence
 from itertools import chain
 
 from worlddb.read.facts.authority import Authority
@@ -8,6 +9,7 @@ from worlddb.read.lanes.question import Question
 from worlddb.read.nodes import load_nodes
 from worlddb.read.select.eligible import Eligible
 from worlddb.results import Entity, Node
+from worlddb.text.dates import DateRange
 from worlddb.text.words import terms
 from worlddb_ledger import BEGINNING, Period, Timeline
 
@@ -47,8 +49,13 @@ def conflict_on_dates(authority: Authority, question: Question) -> list[int]:
     return []
 
 
+def _dates(question: Question) -> Sequence[DateRange]:
+    """All the periods before a date could be any number, so "before" takes the last few instead."""
+    return question.timing.named if question.dates and question.dates[0].start_us == BEGINNING else question.dates
+
+
 def _on_dates(authority: Authority, question: Question, timeline: Timeline) -> list[list[Period]]:
-    dates = question.dates if authority.reading.filter.valid_at is None else []
+    dates = _dates(question) if authority.reading.filter.valid_at is None else []
     return [authority.during(timeline, days.start_us, days.end_us) for days in dates]
 
 
@@ -56,7 +63,7 @@ def _past(authority: Authority, question: Question, timeline: Timeline) -> list[
     """The last periods that began before now, or before the first date named, if the question looks back."""
     if not _OF_THE_PAST.search(question.text):
         return []
-    end = min([authority.reading.time, *(days.start_us for days in question.dates)])
+    end = min([authority.reading.time, *(days.start_us for days in _dates(question))])
     return authority.during(timeline, BEGINNING, end)[-_PAST_PERIODS:]
 
 

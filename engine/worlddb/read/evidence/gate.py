@@ -20,7 +20,6 @@ from worlddb.text.words import terms
 from worlddb_ledger import Kind
 
 _CONSIDERED = 10
-_ORDER_TERMS = terms("first earliest last latest newest most recent time")
 # Chance matches improve as a world grows, so the weights pass from one set to the other between these sizes.
 SMALL_NODES, LARGE_NODES = 4, 300
 # How far the threshold moves, in log-odds, between a strictness of 0 and of 1.
@@ -132,8 +131,8 @@ def _date_terms(pool: Pool) -> set[str]:
     """The words of a date that the dates lane found are answered by it, and those of an order by the order."""
     question = pool.question
     spans = [days.span for days in question.dates] if "dates" in pool.lanes else []
-    order = _ORDER_TERMS if question.timing.order else ()
-    return {*order, *(term for start, end in spans for term in terms(question.text[start:end]))}
+    idle = question.timing.idle if spans or question.timing.order else ()
+    return {*idle, *(term for start, end in spans for term in terms(question.text[start:end]))}
 
 
 def _other_speaker(pool: Pool, fused: Scores) -> float:

@@ -3,6 +3,7 @@
 Only the ledger says that something has ended. This only weighs which later statement may have taken its place.
 """
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,6 +28,11 @@ _SEARCHED, _WEIGHED, _RIVALLED = 200, 24, 6
 # Any two statements of one person are about this near.
 _CHANCE_COSINE = 0.15
 _LEAD_MAX, _NEWS_CHANGE = 0.1, 0.7
+_SOMEONE = re.compile(
+    r"\W*(?:my|our|a) (?:\w+ )?((?:grand)?(?:mother|father|son|daughter|parent)|brother|sister|wife|husband|partner|m[ou]m"
+    r"|dad|aunt|uncle|cousin|(?:girl|boy)?friend|colleague|coworker|neighbou?r)s?\b(?! and (?:I|me)\b)",
+    re.IGNORECASE,
+)
 _SITTING_US = 3_600_000_000
 _ASKS, _NO_VOICE, _ASSISTANT = int(Style.ASKS), int(Voice.NONE), int(Voice.ASSISTANT)
 _WEIGHTS = np.array(list(FOLLOWING.values()), np.float32).T.copy()
@@ -47,18 +53,33 @@ def is_statement(pool: Pool, node: int) -> bool:
     return voice < _ASSISTANT and node in pool.reading.view.tagged(Tag.KIND.of(Kind.EVENT))
 
 
-def follow(pool: Pool, node: int, until_us: int) -> Followers:
+def follow(pool: Pool, node: int, until_us: int, *, is_update: bool = False) -> Followers:
+    """The update of an update must bear on the question itself, or a chain of guesses could lead anywhere."""
     nodes, table = find_signs(pool, node, until_us)
+    if is_update:
+        signs = dict(zip(FOLLOWING, table, strict=True))
+        bears = (signs["question_cosine"] >= 2 * _CHANCE_COSINE) | (signs["question_words"] > 0)
+        nodes, table = nodes[bears], table[:, bears]
     # Against the odds of 1 that none of them does.
     odds = np.exp(np.minimum(_WEIGHTS[int(cosine_scale(pool) is None)].dot(table), 30))
     chances = odds / (1 + odds.sum())
     order = (-chances).argsort(kind="stable")[: np.count_nonzero(chances >= PACKED_FROM)]
     if not len(order):
         return Followers([], [])
-    signs = dict(zip(FOLLOWING, table[:, order[0]].tolist(), strict=True))
-    is_news = signs["change"] >= _NEWS_CHANGE and signs["lead"] >= _LEAD_MAX / 2
+    first = dict(zip(FOLLOWING, table[:, order[0]].tolist(), strict=True))
+    is_news = first["change"] >= _NEWS_CHANGE and first["lead"] >= _LEAD_MAX / 2
     leads = bool(chances[order[0]] >= (NEWS_FIRST_FROM if is_news else FIRST_FROM))
+    leads = leads and not _is_of_another(pool, node, int(nodes[order[0]]))
     return Followers(nodes[order].tolist(), chances[order].tolist(), leads)
+
+
+def _is_of_another(pool: Pool, node: int, later: int) -> bool:
+    """Whether the later statement is about a person whom neither the earlier one nor the question brings up."""
+    stored = pool.reading.snapshot.ledger.standing([node, later], pool.reading.view.tip)
+    earlier, text = (each.content().text for each in stored)
+    if (someone := _SOMEONE.match(text)) is None:
+        return False
+    return not _SOMEONE.match(earlier) and someone[1].lower() not in f"{earlier} {pool.question.text}".lower()
 
 
 def find_signs(pool: Pool, node: int, until_us: int) -> tuple[Ordinals, Array]:

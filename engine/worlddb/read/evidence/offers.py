@@ -25,7 +25,9 @@ class Offers(NamedTuple):
         more = [Piece(asker, only_asks=True)] if (asker := self.askers.get(node)) else []
         if later := self.arranged.later.get(node):
             pieces[0].related = pieces[0].related | {LATER: [later]}
-            more = self.of(later) + more if with_later else more
+            more = self.of(later, with_later=False) + more if with_later else more
+        if with_later and self.arranged.best is not None and node == self.arranged.nodes[0]:
+            more += self.of(self.arranged.best, with_later=False)
         for piece in more:
             if all(piece.node != other.node for other in pieces):
                 pieces.append(piece)

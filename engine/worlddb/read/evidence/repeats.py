@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worlddb.index.arrays import Array, Ordinals, to_ordinals
+from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.read.rank.candidates import Pool
 from worlddb.text.timing import DAY_US
@@ -30,10 +30,10 @@ class Repeats(NamedTuple):
     nodes: Ordinals
     starts: Array
 
-    def runs(self, rivals: Array) -> list[Run]:
-        """The latest first. `rivals` has the sorted times at which something else was said on the matter."""
+    def runs(self, matter: Array) -> list[Run]:
+        """The latest first. `matter` has the sorted times of all that was said on the matter, these too; or none."""
         nodes, starts = self
-        breaks = np.flatnonzero(rivals.searchsorted(starts[1:]) > rivals.searchsorted(starts[:-1], "right")) + 1
+        breaks = np.flatnonzero(matter.searchsorted(starts[1:]) > matter.searchsorted(starts[:-1], "right")) + 1
         edges = [0, *breaks[1 - _RUNS_SHOWN :].tolist(), len(nodes)] if len(nodes) else []
         runs = []
         for start, end in zip(edges[-2::-1], edges[:0:-1], strict=True):
@@ -45,26 +45,33 @@ class Repeats(NamedTuple):
         return runs
 
 
-def repeats_of(pool: Pool, place: int, period: tuple[int, int]) -> Repeats:
+def keys_of(pool: Pool, traits: Array) -> Array:
+    """A number for each node, which is the same where text, speaker and world are."""
+    snapshot, (homes, which) = pool.reading.snapshot, np.unique(traits["home"], return_inverse=True)
+    paths = snapshot.worlds.paths(snapshot.ledger, homes.tolist()).values()
+    worlds = np.array([hash(path) for path in paths], np.int64).view(np.uint64)
+    keys: Array = traits["gist"] ^ (traits["speaker"] << np.uint64(1)) ^ traits["voice"] ^ worlds[which]
+    return keys
+
+
+def find_repeats(pool: Pool, places: Array, period: tuple[int, int]) -> dict[int, Repeats]:
+    """Return those of each of these candidates within the period, in one pass."""
     layout, view = pool.layout, pool.reading.view
-    nodes = layout.nodes[layout.traits["gist"] == layout.traits["gist"][place]]
+    if not len(places):
+        return {}
+    nodes, traits, own = layout.nodes, layout.traits, layout.traits[places]
     if layout.scope is not layout:
-        # The same text has the same score, which spares a look at the rest of a large scope.
-        nodes = np.union1d(nodes, pool.matched[pool.word_sample == pool.lanes["words"][place]])
-    nodes = _alike(pool, nodes, layout.traits[place])
+        # The same text has the same words, which mostly spares a look at the rest of a large scope.
+        nodes = pool.matched if pool.lanes["words"][places].all() else pool.eligible.nodes
+        traits = view.columns["traits"].take(nodes)
+    gists = np.sort(own["gist"])
+    is_alike = gists.take(gists.searchsorted(traits["gist"]), mode="clip") == traits["gist"]
+    nodes, traits = nodes[is_alike], traits[is_alike]
+    others = to_bitmap(nodes) - (view.tagged(Tag.KIND.of(Kind.EVENT)) - pool.reading.withdrawn.hidden)
     starts = view.columns["starts"].take(nodes)
-    order = starts.argsort(kind="stable")
-    order = order[(period[0] <= starts[order]) & (starts[order] < period[1])]
-    return Repeats(nodes[order], starts[order])
-
-
-def _alike(pool: Pool, nodes: Ordinals, own: Array) -> Ordinals:
-    snapshot = pool.reading.snapshot
-    traits = snapshot.view.columns["traits"].take(nodes)
-    is_alike = np.logical_and.reduce([traits[name] == own[name] for name in ("gist", "speaker", "voice")])
-    homes = np.unique(traits["home"][is_alike]).tolist()
-    paths = snapshot.worlds.paths(snapshot.ledger, [*homes, int(own["home"])])
-    is_alike &= np.isin(traits["home"], [home for home in homes if paths[home] == paths[int(own["home"])]])
-    others = (pool.eligible.bitmap - snapshot.view.tagged(Tag.KIND.of(Kind.EVENT))) | pool.reading.withdrawn.hidden
-    alike: Ordinals = nodes[is_alike]
-    return alike[~np.isin(alike, to_ordinals(others))] if others else alike
+    kept = (period[0] <= starts) & (starts < period[1]) & ~np.isin(nodes, to_ordinals(others))
+    nodes, starts, keys = nodes[kept], starts[kept], keys_of(pool, traits[kept])
+    order = np.lexsort((starts, keys))
+    bounds = (keys[order].searchsorted(keys_of(pool, own), side).tolist() for side in ("left", "right"))
+    rows = (order[first:end] for first, end in zip(*bounds, strict=True))
+    return {place: Repeats(nodes[each], starts[each]) for place, each in zip(places.tolist(), rows, strict=True)}

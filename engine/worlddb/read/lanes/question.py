@@ -57,6 +57,11 @@ class Question:
         return self.space.record.name == DEFAULT and self.space.record.metric == "cosine"
 
     @property
+    def has_topic(self) -> bool:
+        """Whether it says what it asks about, and not only who and when."""
+        return any(term not in self.speakers and term not in self.timing.idle for term in self.terms)
+
+    @property
     def is_keywords(self) -> bool:
         """Whether it has none of the small words of a sentence."""
         return set(terms(self.text)) <= set(self.terms)
@@ -99,12 +104,12 @@ def read_questions(
 ) -> list[Question]:
     """A vector that the caller gives stands in for the text's own. Without `embed`, call `embed_questions` later."""
     reading = authority.reading
-    asked_at = asked_at or Moment(reading.time)
     space = space_asked(reading.snapshot, space_name, vectors)
     if vectors is not None and space.record.metric == "cosine":
         vectors = unit_rows(vectors)
     if texts is None:
-        return [Question(space, vector=vector, asked_at=asked_at.us) for vector in (() if vectors is None else vectors)]
+        now_us = asked_at.us if asked_at else reading.time
+        return [Question(space, vector=vector, asked_at=now_us) for vector in (() if vectors is None else vectors)]
     questions = [_read(authority, eligible, space, text, lanes, asked_at) for text in texts]
     if "vectors" in lanes and vectors is not None:
         for question, vector in zip(questions, vectors, strict=True):
@@ -123,17 +128,16 @@ def embed_questions(embedding: Embedding, questions: list[Question]) -> None:
 
 
 def _read(
-    authority: Authority, eligible: Eligible, space: Space, text: str, lanes: tuple[str, ...], asked_at: Moment
+    authority: Authority, eligible: Eligible, space: Space, text: str, lanes: tuple[str, ...], asked_at: Moment | None
 ) -> Question:
-    reading, (timing, dates) = (
-        authority.reading,
-        read_timing(text, asked_at) if "dates" in lanes else (Timing(text), []),
+    reading, wanted = authority.reading, query_terms(text)
+    question = Question(
+        space,
+        text,
+        wanted if "words" in lanes else [],
+        asked_at=asked_at.us if asked_at else reading.time,
+        is_fused=len(lanes) > 1,
     )
-    # With a period and nothing else to ask about, the small words that are left are no terms.
-    wanted = query_terms(timing.rest, may_be_empty=timing.period is not None) or (
-        [] if timing.period else query_terms(text)
-    )
-    question = Question(space, text, wanted if "words" in lanes else [], asked_at=asked_at.us, is_fused=len(lanes) > 1)
     if lanes != ("words",):
         question.speakers = _speakers(reading, eligible, wanted)
     named = find_named(reading, text) if "entities" in lanes or "state" in lanes else []
@@ -141,12 +145,26 @@ def _read(
         question.named = named
     if "state" in lanes and any(each.identities for each in named):
         question.timelines = timelines_asked(authority, named, text)
+    if "dates" in lanes:
+        question.timing, question.dates = _read_times(reading, eligible, text, asked_at)
+    return question
+
+
+def _read_times(
+    reading: Reading, eligible: Eligible, text: str, asked_at: Moment | None
+) -> tuple[Timing, list[DateRange]]:
+    now = asked_at or Moment(reading.time)
+    timing, dates = read_timing(text, now)
+    if asked_at is None and timing.period and eligible.size:
+        # The asker most likely keeps the clock of the latest memory, which is also the one that a pack shows.
+        (latest,) = reading.snapshot.ledger.standing([eligible.bitmap.max()], reading.view.tip)
+        if (at := latest.content().at) and at.offset_s:
+            timing, dates = read_timing(text, now := Moment(now.us, at.offset_s))
     if timing.is_daily and timing.period:
-        shift = _days_back(reading, eligible, timing.period[0], timing.period[1], asked_at.us) * DAY_US
+        shift = _days_back(reading, eligible, *timing.period, now.us) * DAY_US
         timing = timing._replace(period=(timing.period[0] - shift, timing.period[1] - shift))
         dates = [each._replace(start_us=each.start_us - shift, end_us=each.end_us - shift) for each in dates]
-    question.timing, question.dates = timing, dates
-    return question
+    return timing, dates
 
 
 def _days_back(reading: Reading, eligible: Eligible, start_us: int, end_us: int, now_us: int) -> int:
