@@ -6,7 +6,7 @@ Such a question is a cue, a subject and a time, and otherwise only words that na
 import re
 from typing import Literal, NamedTuple
 
-from worlddb.text.timing import read_timing
+from worlddb.text.timing import split_period
 from worlddb_ledger import Moment
 
 _CHARACTERS_MAX = 200
@@ -75,17 +75,14 @@ def read_broad(text: str, asked_at: Moment) -> Broad | None:
 
 
 def _read_changes(text: str, asked_at: Moment) -> Broad | None:
-    timing, dates = read_timing(text, asked_at)
-    rest = timing.rest
-    for start, end in (each.span for each in dates):
-        rest = rest[:start] + " " * (end - start) + rest[end:]
+    period, rest = split_period(text, asked_at)
     words = [word for word in _plain(rest.lower()).split() if word not in ("my", "myself", "user", "during", "past")]
     others = [place for place, word in enumerate(words) if word not in _CHANGE_WORDS]
     if not others:
-        return Broad("changes", None, timing.period)
+        return Broad("changes", None, period)
     name = " ".join(words[others[0] : others[-1] + 1])
     is_subject = name.endswith("'s") or _CHANGE_SUBJECT.search(" ".join(words[: others[0]]))
-    return Broad("changes", name.removesuffix("'s"), timing.period) if is_subject else None
+    return Broad("changes", name.removesuffix("'s"), period) if is_subject else None
 
 
 def _plain(lowered: str) -> str:

@@ -79,7 +79,7 @@ class Timing(NamedTuple):
 
 def read_timing(text: str, asked_at: Moment) -> tuple[Timing, list[DateRange]]:
     """Also return the dates that the question asks about. A range is one of them."""
-    lowered = text.lower() if len(text.lower()) == len(text) else text
+    lowered = _lowered(text)
     dates, is_past = date_ranges(text, asked_at), bool(_PAST.search(lowered))
     if not dates and not _CUES.search(lowered):
         return Timing(is_past=is_past), dates
@@ -98,11 +98,9 @@ def read_timing(text: str, asked_at: Moment) -> tuple[Timing, list[DateRange]]:
         # "Do I take my pill at 8am?" asks what is said of a time, and not what was said at it.
         timing = Timing()
     elif timing.period and spans and (timing.is_range or timing.period[1] - timing.period[0] < DAY_US):
-        days = (_ordinal(time, asked_at) for time in (timing.period[0], timing.period[1] - 1))
-        timing, dates = (
-            timing._replace(named=tuple(dates)),
-            [DateRange(*timing.period, next(days), next(days), spans[-1])],
-        )
+        start, end = timing.period
+        timing = timing._replace(named=tuple(dates))
+        dates = [DateRange(start, end, _ordinal(start, asked_at), _ordinal(end - 1, asked_at), spans[-1])]
     timing = timing._replace(
         order=order and ("first" if order["word"].startswith(("first", "earl")) else "last"),
         is_past=is_past,
@@ -112,6 +110,18 @@ def read_timing(text: str, asked_at: Moment) -> tuple[Timing, list[DateRange]]:
         quoted=frozenset(query_terms(when, may_be_empty=True)) - topic,
     )
     return timing, dates
+
+
+def split_period(text: str, asked_at: Moment) -> tuple[tuple[int, int] | None, str]:
+    """Return the period that a question names, whatever its tense, and the question without the words for that."""
+    lowered = _lowered(text)
+    timing, spans = _read_period(text, lowered, date_ranges(text, asked_at), asked_at, bool(_PAST.search(lowered)))
+    return timing.period, _blanked(text, [*spans, *(found.span() for found in _IDLE.finditer(lowered) if spans)])
+
+
+def _lowered(text: str) -> str:
+    """Of the same length, so that spans hold."""
+    return text.replace("İ", "I").lower()
 
 
 def _read_period(

@@ -257,7 +257,7 @@ def _estimate_nodes(search: Search, codes: Bytes, words: int, nodes: Ordinals, l
             if not len(codes) or node >= len(spans) or np.int64(spans[node, 0]) + spans[node, 1] > len(codes):
                 counts[FAILED] = 1
                 return
-            rows[place], others = min(np.int64(spans[node, 0]), len(codes) - 1), others | (spans[node, 1] ^ 1)
+            rows[place], others = min(int(spans[node, 0]), len(codes) - 1), others | (spans[node, 1] ^ 1)
         for place in range(min(_ROWS_AHEAD, len(run))):
             prefetch(codes, rows[place] * record_bytes)
             prefetch(codes, (rows[place] + 1) * record_bytes - 1)

@@ -29,8 +29,8 @@ _SEARCHED, _WEIGHED, _RIVALLED = 200, 24, 6
 _CHANCE_COSINE = 0.15
 _LEAD_MAX, _NEWS_CHANGE = 0.1, 0.7
 _SOMEONE = re.compile(
-    r"\W*(?:my|our|a) (?:\w+ )?((?:grand)?(?:mother|father|son|daughter|parent)|brother|sister|wife|husband|partner|m[ou]m"
-    r"|dad|aunt|uncle|cousin|(?:girl|boy)?friend|colleague|coworker|neighbou?r)s?\b(?! and (?:I|me)\b)",
+    r"\W*(?:my|our|a) (?:\w+ )?((?:grand)?(?:mother|father|son|daughter|parent)|brother|sister|wife|husband"
+    r"|partner|m[ou]m|dad|aunt|uncle|cousin|(?:girl|boy)?friend|colleague|coworker|neighbou?r)s?\b(?! and (?:I|me)\b)",
     re.IGNORECASE,
 )
 _SITTING_US = 3_600_000_000
