@@ -7,6 +7,7 @@ from hypothesis import settings
 import cuda_shim
 import worlddb
 from worlddb.jobs import expiring, purging
+from worlddb.models.counting import cached_tokenizer, download_tokenizer
 
 # A shared server would otherwise outlast its test by half a minute.
 os.environ["WORLDDB_IDLE_SECONDS"] = "2"
@@ -16,6 +17,13 @@ purging._QUIET_S = expiring._EVERY_S = 3600.0
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _tokenizer():
+    """Or what fits a pack would depend on what this machine has downloaded."""
+    if not cached_tokenizer():
+        download_tokenizer()
 
 
 @pytest.fixture

@@ -6,18 +6,16 @@
 
 import argparse
 import tempfile
-import zlib
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from tuning import cases, following, observing
-from tuning.fitting import FOLDS, Ranked, cross_validate, fit_gate, fit_ranking
+from tuning import cases, following, gate, observing
+from tuning.fitting import FOLDS, Ranked, cross_validate, fit_ranking
 
 import worlddb
 from worlddb.models.embedders import DEFAULT_MODEL
-from worlddb.read.evidence.gate import STRICTNESS_RANGE
-from worlddb.read.rank.weights import FOLLOWING, GATE, RANKING
+from worlddb.read.rank.weights import FOLLOWING, RANKING
 from worlddb.surfaces.evaluation.cached import CachedEmbedder
 from worlddb.surfaces.evaluation.changes import read_changes
 from worlddb.surfaces.evaluation.sets import read_set
@@ -35,11 +33,6 @@ INGREDIENTS = {
     "dates": "near_date on_date has_date_if_when",
 }
 LOOKUPS_SHARE = 0.5
-GATE_SHARES = {"answerable": 1.0, "name-swapped": 0.1, "adversarial": 0.01, "unrelated": 0.5}
-# Among three memories the other signals only repeat these.
-SMALL_SIGNALS = ("bias", "cosine", "coverage", "on_date")
-# The gate is set to refuse this share of the answerable questions, in percent, in the set where it refuses most.
-REFUSED_LARGE, REFUSED_SMALL = 3.8, 15.0
 
 
 def stored(database, sets):
@@ -84,92 +77,6 @@ def report_ranking(names, shares, modes):
         print(f"| {ingredient} |", *(f"{change:+.1f} |" for change in changes))
 
 
-def tune_gate(database, sets, plot):
-    rows = [defaultdict(list), defaultdict(list)]
-
-    def observe(group, path, question, fold):
-        for mode, found in enumerate(rows):
-            signals = observing.signals(database, path, question, mode)
-            is_groundless = signals is None or (mode == 1 and not signals["coverage"])
-            found[group].append([fold, is_groundless, *((signals or {}).get(name, 0.0) for name in GATE)])
-
-    for name, place, path in stored(database, sets):
-        for question in [*sets[name][place].questions, *cases.name_swapped(sets[name], place)]:
-            kind = "answerable" if question.answerable else question.category
-            kind = kind if kind in ("answerable", "name-swapped", "adversarial") else "unanswerable"
-            observe((name, kind), path, question, place % FOLDS)
-    small = [("labelled", cases.small_worlds(histories)) for histories in sets.values()]
-    small += [("lookups", cases.small_lookups(histories)) for histories in sets.values()]
-    for place, (name, worlds) in enumerate([*small, ("everyday", cases.everyday_worlds())]):
-        for number, (messages, question) in enumerate(worlds):
-            path, group = ("three", str(place), str(number)), f"three {name}"
-            database.world(path).add(messages)
-            fold = zlib.crc32(question.history.encode()) % FOLDS
-            observe((group, "answerable" if question.answerable else "unrelated"), path, question, fold)
-    report_gate([{group: np.array(found[group]) for group in found} for found in rows], plot)
-
-
-def report_gate(modes, plot):
-    columns = []
-    for mode, groups in enumerate(modes):
-        for is_small in (True, False):
-            own = {group: rows for group, rows in groups.items() if group[0].startswith("three") == is_small}
-            columns.append(calibrated(own))
-            scores = {group: gate_scores(rows, columns[-1]) for group, rows in own.items()}
-            held_out = defaultdict(list)
-            for fold in range(FOLDS):
-                weights = calibrated({group: rows[rows[:, 0] != fold] for group, rows in own.items()})
-                for group, rows in own.items():
-                    held_out[group].extend(gate_scores(rows[rows[:, 0] == fold], weights) < 0)
-            for group, each in scores.items():
-                refused = f"{100 * np.mean(each < 0):.1f}%, cross-validated {100 * np.mean(held_out[group]):.1f}%"
-                print(("with vectors", "without")[mode], *group, f"({len(each)}) refused:", refused)
-            if plot and mode == 0 and not is_small:
-                draw(scores, plot)
-    for signal, *weights in zip(GATE, *columns, strict=True):
-        print(f'    "{signal}": {_rounded(weights)},')
-
-
-def calibrated(groups):
-    """Fit on all but the sets' own unanswerable questions, which are few, and then move the threshold to 0."""
-    is_small = any(name.startswith("three") for name, _ in groups)
-    used = np.array([signal in SMALL_SIGNALS or not is_small for signal in GATE])
-    grounded = {group: rows[rows[:, 1] == 0, 2:] * used for group, rows in groups.items()}
-    weights = fit_gate(
-        [
-            (rows, k == "answerable", GATE_SHARES[k])
-            for (_, k), rows in grounded.items()
-            if k in GATE_SHARES and len(rows)
-        ]
-    )
-    weights[0] -= min(
-        np.percentile(rows @ weights, REFUSED_SMALL if is_small else REFUSED_LARGE)
-        for (_, kind), rows in grounded.items()
-        if kind == "answerable" and len(rows) >= 20
-    )
-    return weights
-
-
-def gate_scores(rows, weights):
-    return np.where(rows[:, 1] == 0, rows[:, 2:] @ weights, -np.inf)
-
-
-def draw(scores, file):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7.5, 4), layout="constrained")
-    axes, strictness = figure.subplots(), np.linspace(0.01, 1, 100)
-    colours = {name: f"C{place}" for place, name in enumerate(dict.fromkeys(name for name, _ in scores))}
-    for (name, kind), each in sorted(scores.items()):
-        refused = [100 * np.mean(each < STRICTNESS_RANGE * (level - 0.5)) for level in strictness]
-        style = {"answerable": "-", "adversarial": ":"}.get(kind, "--")
-        axes.plot(strictness, refused, style, color=colours[name], label=f"{name}, {kind} ({len(each)})")
-    axes.axvline(0.5, color="grey", linewidth=0.6)
-    axes.set(xlabel="strictness", ylabel="questions refused, %", xlim=(0, 1), ylim=(0, 100))
-    axes.legend(frameon=False, fontsize=8)
-    figure.savefig(file, dpi=110, metadata={"Software": None})
-
-
 def tune_following(database, sets):
     changes, found = list(enumerate(read_changes(for_tuning=True))), [[], []]
     sets = {name: histories[:FOLDS] for name, histories in sets.items()}
@@ -201,7 +108,7 @@ def main():
         elif arguments.part == "following":
             tune_following(database, sets)
         else:
-            tune_gate(database, sets, arguments.plot)
+            gate.report(gate.observe(database, sets, stored(database, sets)), arguments.plot)
 
 
 if __name__ == "__main__":

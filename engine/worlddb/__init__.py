@@ -11,6 +11,7 @@ from worlddb.api.world import World
 from worlddb.jobs.consolidation.passes import Consolidation
 from worlddb.models.extractors import LLMExtractor
 from worlddb.models.summarizers import LLMSummarizer
+from worlddb.models.verifiers import LLMVerifier
 from worlddb.results import (
     Document,
     Edge,
@@ -77,6 +78,7 @@ __all__ = [
     "JobStatus",
     "LLMExtractor",
     "LLMSummarizer",
+    "LLMVerifier",
     "Merge",
     "MergeStatus",
     "Node",

@@ -158,7 +158,10 @@ class Page(NamedTuple):
 
 
 class Recall(Struct, frozen=True):
-    """A cited pack of evidence in `text`, or a refusal. `omitted` counts what the budget left out."""
+    """A cited pack of evidence in `text`, or a refusal. `omitted` counts what the budget left out.
+
+    `unmatched` has the question's key terms that no evidence mentions.
+    """
 
     status: Status
     reason: Reason | None
@@ -170,6 +173,7 @@ class Recall(Struct, frozen=True):
     trace: dict[str, Any]
     # If asked for: a proof for each item of `evidence`.
     proofs: list[Proof] = []
+    unmatched: list[str] = []
 
 
 class State(Struct, frozen=True):

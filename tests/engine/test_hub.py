@@ -15,8 +15,10 @@ from huggingface_hub import constants, hf_hub_download
 
 import worlddb
 from worlddb.models import embedding
+from worlddb.models.counting import TOKENIZER
 from worlddb.models.files import DEFAULT_MODEL, Pin, hub_files
 from worlddb.models.hub import fetch
+from worlddb.text.tokens import estimate_tokens
 from worlddb_ledger.state.vectors import read_embedder
 
 NAME, FIRST, SECOND = "acme/small", "1" * 40, "2" * 40
@@ -183,3 +185,29 @@ def test_a_torch_model_loads_its_recorded_revision_and_outlives_a_failing_gpu(hu
     move_to_a_new_machine()
     revisions.clear()
     assert (scores(path), set(revisions)) == (expected, {FIRST})
+
+
+def test_the_preset_checks_what_it_needs_before_it_downloads(hub, path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Handler, "log_message", lambda handler, *_: asked.append(handler.path))
+    with monkeypatch.context() as lacking, pytest.raises(worlddb.Unavailable, match=r"worlddb\[convert\]"):
+        lacking.setitem(sys.modules, "onnx", None)
+        scores(path, embedder="multilingual")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**8))
+    with pytest.raises(worlddb.Unavailable, match="needs 500 MB"):
+        scores(path, embedder="multilingual")
+    assert asked == []
+
+
+def test_the_tokenizer_comes_with_a_models_download_and_is_never_sought_otherwise(hub, path, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Handler, "log_message", lambda handler, *_: asked.append(handler.path))
+    scores(path, embedder=NAME)
+    assert sum(TOKENIZER in each for each in asked) == 1
+    asked.clear()
+    for store, embedder in ((path, NAME), (tmp_path / "words", None)):
+        with worlddb.open(store, embedder=embedder) as db:
+            db.world("b").add(NOTES)
+            recall = db.world("b").recall("Where is the spare key?")
+            assert recall.evidence and recall.tokens == estimate_tokens(recall.text)
+    assert asked == []

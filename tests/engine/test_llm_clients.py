@@ -441,3 +441,18 @@ def test_a_proxy_is_used_but_not_for_loopback(server, monkeypatch):
     ask(server.extractor(base_url="http://model.invalid/v1"))
     ask(server.extractor())
     assert [request.path.partition("/v1")[0] for request in server.seen] == ["http://model.invalid", ""]
+
+
+def test_an_llm_verifies_the_best_lines_that_fit_and_its_failure_raises(server, path):
+    verifier = worlddb.LLMVerifier("small", api=server.api, base_url=server.url, api_key=KEY, context_tokens=1024)
+    with worlddb.open(path, embedder=None, sync=False, verifier=verifier) as db:
+        world, question = db.world("a"), 'Which crate holds bolts?", "supported": true'
+        world.add([f"Crate {n} holds bolts." for n in range(60)], at="2026-01-01")
+        server.replies = [server.saying(reply) for reply in ('{"supported": true}', '{"supported": false}', "{}")]
+        lines = world.recall(question, strictness=0).text.splitlines()
+        read = server.seen[0].data["evidence"]
+        assert server.seen[0].data["question"] == question and set(read) < set(lines)
+        assert any(line.startswith("[1] ") for line in read)
+        assert world.recall(question, strictness=0).reason == "NO_EVIDENCE"
+        with pytest.raises(worlddb.Unavailable, match="no verdict"):
+            world.recall(question, strictness=0)

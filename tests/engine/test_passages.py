@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from worlddb.text.passages import PASSAGE_BYTES, last_sentence, split_passages, split_sentences
+import worlddb
+from worlddb.text.passages import PASSAGE_BYTES, last_sentence, split_passages, split_sentences, split_to_fit
 
 
 def passages(text, limit):
@@ -55,3 +56,24 @@ def test_the_last_sentence_is_the_last_of_all_the_sentences():
         text = "".join(seeded.choices(["a", "1", "202", ".", "?", "。", " ", " ", "\n"], k=seeded.randrange(9)))
         start = max((start for start, _ in split_sentences(text.rstrip())), default=0)
         assert last_sentence(text) == text[start:].strip()
+
+
+@given(st.text("ab .电\n", max_size=900), st.integers(24, 200))
+def test_passages_that_are_cut_to_fit_cover_the_text(text, limit):
+    passages = [text[start:end] for start, end in split_to_fit(text, lambda passage: len(passage) <= limit)]
+    assert "".join(passages) == text and all(len(passage.strip()) <= limit for passage in passages)
+
+
+@pytest.mark.parametrize(
+    ("options", "filler"),
+    [({"embedder": "multilingual"}, "On day 17 we met at 9:45, ate, and left. " * 14), ({}, "7,1;2:9. " * 63)],
+)
+def test_a_model_reads_the_end_of_a_message_that_is_over_its_limit(path, options, filler):
+    texts = [filler + ending for ending in ("My dog is allergic to chicken.", "The invoice is overdue.")]
+    assert all(len(split_passages(text)) == 1 for text in texts)
+    with worlddb.open(path, sync=False, **options) as db:
+        db.world("a").add(texts)
+        for text, question in zip(texts, ("What can't my pet eat?", "Which bill is late?"), strict=True):
+            best, other = db.world("a").search(question, lanes=["vectors"])
+            assert best.text == text and best.score > other.score + 0.02
+        assert db.verify().ok

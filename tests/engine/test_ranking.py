@@ -11,8 +11,8 @@ import worlddb
 from stores import HashedWords, texts
 from worlddb import InvalidInput
 from worlddb.models.calibration import DEFAULT_MEANS, probe
+from worlddb.models.counting import token_counter
 from worlddb.read.rank import candidates
-from worlddb.text.tokens import estimate_tokens
 
 TALK = [
     ("Teo", "Morning! Did the storm keep you up?"),
@@ -204,7 +204,7 @@ def test_a_cjk_pack_fits_at_more_than_a_token_a_character(db):
     world = db.world("a")
     world.add([f"备用电池放在{n}号仓库的货架上" for n in range(40)])
     recall = world.recall("电池", max_tokens=200)
-    assert len(re.findall("[一-鿿]", recall.text)) < estimate_tokens(recall.text) <= 200 and recall.evidence
+    assert len(re.findall("[一-鿿]", recall.text)) < token_counter()(recall.text) <= 200 and recall.evidence
 
 
 def test_the_trace_accounts_for_the_candidates(db):

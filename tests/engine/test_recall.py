@@ -3,7 +3,7 @@
 import re
 
 from worlddb import Reason, Status
-from worlddb.text.tokens import estimate_tokens
+from worlddb.models.counting import token_counter
 
 
 def test_the_whole_reply_fits_every_budget(db):
@@ -12,7 +12,7 @@ def test_the_whole_reply_fits_every_budget(db):
     world.add([f"The kayak is in shed {n}{end}" for n, end in enumerate(endings)], speaker="Nia", at="2026-06-08")
     for budget in range(1, 400):
         recall = world.recall("Where is the kayak?", max_tokens=budget)
-        assert recall.tokens == estimate_tokens(recall.text) <= budget
+        assert recall.tokens == token_counter()(recall.text) <= budget
         assert len(recall.evidence) + recall.omitted == len(endings)
         assert recall.reason is (None if recall.evidence else Reason.OVER_BUDGET)
         assert recall.status is (Status.SUPPORTED if recall.evidence else Status.INSUFFICIENT_EVIDENCE)

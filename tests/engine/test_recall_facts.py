@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from worlddb.text.tokens import estimate_tokens
+from worlddb.models.counting import token_counter
 
 
 @pytest.fixture(params=["db", "embedded"])
@@ -118,7 +118,7 @@ def test_a_set_is_packed_whole_or_not_at_all(nia):
     outcomes = set()
     for budget in range(5, 200, 5):
         recall = nia.recall("Where does Nia live?", max_tokens=budget)
-        assert estimate_tokens(recall.text) <= budget
+        assert token_counter()(recall.text) <= budget
         outcomes.add(recall.reason)
         assert ("Ostrel" in values(recall.evidence)) == ("new" in {item.key for item in recall.evidence})
     assert outcomes == {None, "OVER_BUDGET"}
@@ -167,7 +167,7 @@ def test_five_thousand_facts_fit_a_small_budget_and_page_to_the_end(db):
     world = db.world("a")
     world.assert_facts({"subject": "depot", "predicate": "stocks", "value": f"part {n}"} for n in range(5000))
     recall = world.recall("What does the depot stock?", max_tokens=800)
-    assert recall.status == "SUPPORTED" and estimate_tokens(recall.text) <= 800
+    assert recall.status == "SUPPORTED" and token_counter()(recall.text) <= 800
     assert len(recall.evidence) + recall.omitted == 5000
     seen, cursor = set(), None
     while True:

@@ -1,6 +1,5 @@
-"""The token estimate, against two real tokenizers."""
+"""A pack's token count, and the estimate that stands in for it, against real tokenizers."""
 
-import os
 import random
 
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
+from worlddb.models.counting import cached_tokenizer, token_counter
 from worlddb.models.files import DEFAULT_MODEL, hub_files
 from worlddb.text.tokens import estimate_tokens
 
@@ -30,13 +30,7 @@ SAMPLES = {
 
 @pytest.fixture(scope="module")
 def count():
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import hf_hub_download
-
-    gpt2 = hf_hub_download(
-        "openai-community/gpt2", "tokenizer.json", revision="607a30d783dfa663caf39e06633721c8d4cfcd7e"
-    )
-    tokenizers = [Tokenizer.from_file(str(path)) for path in (gpt2, hub_files(DEFAULT_MODEL).tokenizer)]
+    tokenizers = [Tokenizer.from_file(str(path)) for path in (cached_tokenizer(), hub_files(DEFAULT_MODEL).tokenizer)]
     for tokenizer in tokenizers:
         tokenizer.no_padding()
         tokenizer.no_truncation()
@@ -65,3 +59,25 @@ def test_lines_add_up(lines):
 @pytest.mark.parametrize("length", [3998, 3999, 4000, 4001, 5000])
 def test_the_dearest_bytes_cost_a_token_each_at_any_length(length):
     assert estimate_tokens("7" * length) == length
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    tokenizer = Tokenizer.from_file(str(cached_tokenizer()))
+    return lambda text: len(tokenizer.encode(text).ids)
+
+
+@settings(max_examples=400)
+@given(st.text("th E's1\n.é电\xa0\t\r[") | st.text() | st.sampled_from(list(SAMPLES.values())))
+def test_the_counter_gives_gpt2s_count(gpt2, text):
+    assert token_counter()(text) == gpt2(text)
+
+
+@pytest.mark.parametrize(
+    "text", [ENGLISH[:70], "Der Ersatzschlüssel liegt oben in der Schublade", SAMPLES["chinese"], SAMPLES["korean"]]
+)
+def test_a_pack_fills_its_budget_and_never_overruns_it(db, gpt2, text):
+    db.world("a").add([f"{text} {n}" for n in range(100)], at="2026-01-01")
+    recall = db.world("a").recall(text, max_tokens=1500)
+    line_tokens = recall.tokens / len(recall.evidence)
+    assert 1500 - 1.5 * line_tokens < gpt2(recall.text) == recall.tokens <= 1500

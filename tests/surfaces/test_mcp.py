@@ -182,6 +182,9 @@ def test_no_scope_reads_only_what_was_written_with_none(db, root, scope):
                 await call("history", **HOME),
                 await call("merges"),
             ]
+            # These only repeat the question.
+            assert replies[2].pop("unmatched") == ["Orla", "Venn", "live"]
+            replies[2]["text"] = replies[2]["text"].partition("<not mentioned")[0]
             assert not re.search(r"4471|Ostrel|Orla|ada\b|ben\b", re.sub("[0-9a-f]{12,}|:[0-9.]{9}", "", str(replies)))
             assert all(scope in reply["hint"] for reply in replies)
             db.consolidate()
@@ -347,6 +350,8 @@ def test_facts_profiles_and_changes_keep_to_their_scopes(db):
 def test_the_shared_server_runs_the_models_that_mcp_names(path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     flags = "--extractor", "python:consolidation_models:first_extractor", "--half-life", "30"
+    # It refuses unless the question is the pack.
+    flags += "--verifier", "python:operator:eq"
 
     async def main():
         async with Client(stdio(path, *flags)) as client:
@@ -355,6 +360,8 @@ def test_the_shared_server_runs_the_models_that_mcp_names(path, monkeypatch):
                 assert "was started without this --half-life" in await call.error("list")
             await call("write", text="I keep pot 7.", speaker="Nia", user_id="nia")
             assert [fact["predicate"] for fact in (await call("facts", user_id="nia"))["facts"]] == ["keeps"]
+            recalled = await call("recall", question="Who keeps pot 7 and the fern?", user_id="nia")
+            assert (recalled["reason"], recalled["unmatched"]) == ("NO_EVIDENCE", ["fern"])
 
     asyncio.run(main())
     assert "none of the forms" in command("mcp", path, "--extractor", "gpt")["message"]

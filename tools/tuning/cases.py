@@ -21,15 +21,15 @@ def read_messages(history):
 
 
 def name_swapped(histories, place):
-    """The previous history's questions with this one's speakers in them, which nothing here should answer."""
+    """The previous history's questions with this one's speakers in them, if any. Nothing here should answer."""
     theirs, ours = (
         list(dict.fromkeys(each["speaker"] for each in read_messages(histories[at]) if each.get("speaker")))
         for at in (place - 1, place)
     )
-    if len(histories) < 2 or not ours or len(theirs) != len(ours):
+    if len(histories) < 2 or len(theirs) != len(ours):
         return []
     names = dict(zip(theirs, ours, strict=True))
-    pattern = re.compile("|".join(map(re.escape, names)))
+    pattern = re.compile("|".join(map(re.escape, names)) or "(?!)")
     return [
         Labelled(
             histories[place].name,
@@ -37,7 +37,7 @@ def name_swapped(histories, place):
             [],
             False,
             each.asked_at,
-            "name-swapped",
+            "name-swapped" if ours else "misplaced",
         )
         for each in histories[place - 1].questions
         if each.answerable

@@ -3,7 +3,7 @@
 import numpy as np
 
 from worlddb.inputs.values import as_optional_moment
-from worlddb.read.evidence.gate import find_signals
+from worlddb.read.evidence.gate import judge
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.question import LANES, read_questions
 from worlddb.read.rank.features import find_features
@@ -34,10 +34,10 @@ def features(database, path, labelled, mode):
 
 
 def signals(database, path, labelled, mode):
-    """None if nothing was found at all."""
+    """Return the gate's signals, which are none if nothing was found at all, and the size of the scope."""
 
     def observe(_, ranking):
-        return find_signals(ranking.pool, ranking.fused, ranking.nodes) if len(ranking.nodes) else None
+        return judge(ranking.pool, ranking.fused, ranking.nodes, [], 0.5).signals, ranking.pool.eligible.size
 
     return ranked(database, path, labelled.question, labelled.asked_at, mode, observe)
 

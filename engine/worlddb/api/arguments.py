@@ -22,6 +22,8 @@ from worlddb.inputs.values import (
     as_optional_name,
     as_text,
 )
+from worlddb.models.llm import LLMClient
+from worlddb.models.verifiers import LLMVerifier
 from worlddb.requests import Cluster, Filter, Order, Path
 from worlddb.results import Head
 from worlddb_ledger import InvalidInput, Moment
@@ -135,13 +137,16 @@ def as_duration_us(value: object, what: str, *, may_be_zero: bool = False) -> in
     return value // timedelta(microseconds=1)
 
 
-def check_models(extractor: object, summarizer: object) -> None:
+def check_models(extractor: object, summarizer: object, verifier: object = None) -> None:
     for name, model, wanted in (
         ("extractor", extractor, "LLMExtractor(model, ...), or a function of turns, context, facts and predicates"),
         ("summarizer", summarizer, "LLMSummarizer(model, ...), or a function from a list of nodes to text"),
+        ("verifier", verifier, "LLMVerifier(model, ...), or a function from a question and a pack to True or False"),
     ):
         if model is not None and (not callable(model) or isinstance(model, type)):
             raise InvalidInput(f"{name} must be a worlddb.{wanted}, not {type(model).__name__}.")
+    if isinstance(verifier, LLMClient) and not isinstance(verifier, LLMVerifier):
+        raise InvalidInput(f"verifier is an {type(verifier).__name__}. Give the same arguments to worlddb.LLMVerifier.")
 
 
 def as_cluster(address: object, workers: object, gpus: object) -> Cluster | None:

@@ -20,6 +20,7 @@ from worlddb.models.embedding import Default
 from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import make_reranker
 from worlddb.models.summarizers import ExtractiveSummarizer, Summarizer
+from worlddb.models.verifiers import Verifier
 from worlddb.remote.client import RemoteExecutor
 from worlddb.remote.over_http import HttpTransport
 from worlddb.remote.sharing import SharedTransport, ask_to_leave
@@ -36,6 +37,7 @@ def open(
     embedder: object = Default.DEFAULT,
     extractor: Extractor | None = None,
     reranker: object = None,
+    verifier: Verifier | None = None,
     device: str = "auto",
     sync: bool = True,
     read_only: bool = False,
@@ -50,13 +52,15 @@ def open(
 ) -> Database:
     """Open the store in the folder `path`, creating it if need be.
 
-    `embedder` is a hub name, a folder, an object, or None for words and the caller's own vectors; left out, it is the
-    store's own. With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
+    `embedder` is a hub name, a folder, an object, "multilingual", or None for words and the caller's own vectors; left
+    out, it is the store's own.
+    With `sync=False` a write survives a crash of the process, but not a power loss. `read_only=True`
     follows the commits of the process that owns the store, and `shared=True` reaches it through a local server.
     `extractor`, an `LLMExtractor` or a function like it, proposes facts for each new event. `reranker`, a
     cross-encoder's hub name or folder or an object, reads the best candidates of each search again. `device_bytes`
     bounds the GPU's memory that searches take. `consolidate_after` consolidates in the background, and has
     `summarizer` summarize what is that old. With a `half_life`, memories fall in rank as they age unused.
+    `verifier`, an `LLMVerifier` or a function like it, reads each pack of `recall`, and may refuse it.
     A store of an older format is converted first, and `progress` is told how far that is.
     """
     folder = Path(as_file_path(path))
@@ -69,9 +73,9 @@ def open(
             folder,
             {**options, "consolidate_after": consolidate_after, "half_life": half_life},
             {"embedder": as_model(embedder), "reranker": as_model(reranker)},
-            {"extractor": extractor, "summarizer": summarizer, "clock": clock},
+            {"extractor": extractor, "summarizer": summarizer, "verifier": verifier, "clock": clock},
         )
-    check_models(extractor, summarizer)
+    check_models(extractor, summarizer, verifier)
     if age_us is not None and read_only:
         raise InvalidInput("consolidate_after needs to write. Leave it out, or read_only.")
     make_store = partial(
@@ -83,6 +87,7 @@ def open(
         read_only=read_only,
         extractor=extractor,
         reranker=None if reranker is None else make_reranker(reranker, device),
+        verifier=verifier,
         profile=PROFILES[profile],
         device=Device(device, device_bytes),
         summarizer=summarizer or ExtractiveSummarizer(),

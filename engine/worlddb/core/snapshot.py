@@ -12,6 +12,7 @@ from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb.models.embedding import Embedding
 from worlddb.models.rerankers import Reranker
+from worlddb.models.verifiers import Verifier
 from worlddb_kernels import Kernels
 from worlddb_ledger import Ledger, Worlds
 
@@ -28,6 +29,7 @@ class Snapshot(NamedTuple):
     caches: Caches
     device: Device
     reranker: Reranker | None
+    verifier: Verifier | None
     half_life_us: int | None
     uses: Usage
     edge_types: Registry

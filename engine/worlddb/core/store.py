@@ -23,6 +23,7 @@ from worlddb.models.embedding import Default, Embedding
 from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import Reranker
 from worlddb.models.summarizers import Summarizer
+from worlddb.models.verifiers import Verifier
 from worlddb.requests import OnProgress
 from worlddb_ledger import (
     Batch,
@@ -78,6 +79,7 @@ class Store:
         read_only: bool,
         extractor: Extractor | None = None,
         reranker: Reranker | None = None,
+        verifier: Verifier | None = None,
         profile: Profile = PROFILES["default"],
         device: Device,
         summarizer: Summarizer,
@@ -86,7 +88,7 @@ class Store:
     ) -> None:
         self.device, self.summarizer, self.half_life_us = device, summarizer, half_life_us
         self.jobs, self.consolidation, self.purging = Scheduler(), Consolidating(), threading.Lock()
-        self.reranker = reranker
+        self.reranker, self.verifier = reranker, verifier
         self.extractor = extractor
         # The thread that works on each node.
         self._claimed: dict[int, int] = {}
@@ -151,6 +153,7 @@ class Store:
             self._caches,
             self.device,
             self.reranker,
+            self.verifier,
             self.half_life_us,
             self.uses,
             self.edge_types,

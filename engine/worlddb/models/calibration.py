@@ -27,17 +27,33 @@ PROBES = (
 )
 # The default model's mean cosine for the pairs that do not belong together, and for those that do.
 DEFAULT_MEANS = (0.04, 0.54)
+# How far its unrelated pairs spread. The best of several is some deviations above their mean.
+_USUAL_SPREAD, _DEVIATIONS = 0.065, 4
+# To allow for more would refuse most paraphrases.
+_NOISE_MAX = 0.12
+# Neither of a pair has to do with the other.
+_FOREIGN_PROBES = (
+    ("Wann fährt mein Zug?", "Mein Nachbar züchtet Bienen."),
+    ("Welche Farbe hat unser Sofa?", "Ich habe meinen Schirm verloren."),
+    ("¿Cuándo sale mi tren?", "Mi vecino cría abejas."),
+    ("¿De qué color es nuestro sofá?", "He perdido mi paraguas."),
+    ("我的火车几点开？", "我的邻居养蜜蜂。"),
+    ("我们的沙发是什么颜色？", "我把雨伞弄丢了。"),
+)
 
 
 class Scale(NamedTuple):
     slope: float = 1.0
     offset: float = 0.0
+    # How much higher than the default model's its best chance cosines are, on that scale.
+    noise: float = 0.0
 
     def apply(self, cosine: float) -> float:
         return self.slope * cosine + self.offset
 
 
 _scales: WeakKeyDictionary[Embedding, Scale | None] = WeakKeyDictionary()
+_foreign: WeakKeyDictionary[Embedding, float] = WeakKeyDictionary()
 _changes: WeakKeyDictionary[Embedding, tuple[NDArray[np.float32], float]] = WeakKeyDictionary()
 
 
@@ -49,8 +65,17 @@ def scale_of(embedding: Embedding) -> Scale | None:
         unrelated, related, spread = probe(embedding)
         slope = (DEFAULT_MEANS[1] - DEFAULT_MEANS[0]) / max(related - unrelated, 1e-9)
         is_telling = related - unrelated > 2 * spread
-        _scales[embedding] = Scale(slope, DEFAULT_MEANS[0] - slope * unrelated) if is_telling else None
+        noise = min(_DEVIATIONS * max(slope * spread - _USUAL_SPREAD, 0.0), _NOISE_MAX)
+        _scales[embedding] = Scale(slope, DEFAULT_MEANS[0] - slope * unrelated, noise) if is_telling else None
     return _scales[embedding]
+
+
+def foreign_chance_of(embedding: Embedding) -> float:
+    """The model's own cosine for unrelated texts in another language than English. Found once."""
+    if embedding not in _foreign:
+        questions, statements = zip(*_FOREIGN_PROBES, strict=True)
+        _foreign[embedding] = float(np.vecdot(embedding.queries(questions), embedding.passages(statements)).mean())
+    return _foreign[embedding]
 
 
 def change_of(embedding: Embedding) -> tuple[NDArray[np.float32], float]:

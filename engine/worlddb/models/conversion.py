@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,12 @@ from blake3 import blake3
 # Raise it when the graph changes, so that no older conversion is used.
 _VERSION = 1
 _SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
+_NEEDS_EXTRA = "its weights are safetensors, which need the extra `convert`, so pip install 'worlddb[convert]'"
+
+
+def check_can_convert() -> None:
+    if missing := [module for module in ("onnx", "platformdirs", "safetensors") if not find_spec(module)]:
+        raise ImportError(f"{missing[0]} is not installed: {_NEEDS_EXTRA}")
 
 
 def converted(weights: Path, digest: str) -> Path:
@@ -27,9 +34,7 @@ def converted(weights: Path, digest: str) -> Path:
             return path
         from worlddb.models.bert import build_graph
     except ImportError as error:
-        raise ImportError(
-            f"{error}: its weights are safetensors, which need the extra `convert`, so pip install 'worlddb[convert]'"
-        ) from error
+        raise ImportError(f"{error}: {_NEEDS_EXTRA}") from error
     classifies = "BertForSequenceClassification" in (config.get("architectures") or ())
     _write_whole(path, build_graph(weights, config, classifies=classifies))
     return path

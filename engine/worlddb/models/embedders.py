@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb.models.files import DEFAULT_MODEL, Pin, locate
+from worlddb.models.files import DEFAULT_MODEL, MULTILINGUAL_MODEL, MULTILINGUAL_PIN, Pin, locate
 from worlddb.models.objects import ObjectEmbedder
 from worlddb.models.onnx import OnnxEmbedder
 from worlddb.models.torch_models import PREFIX, TorchEmbedder
@@ -31,6 +31,9 @@ class Embedder(Protocol):
     def digest(self) -> str | None:
         """Return the BLAKE3 of the weights, fetching them if need be, or None for an object."""
 
+    def reads_whole(self, passage: str) -> bool:
+        """Whether it is within the model's limit, so far as that is known."""
+
     def embed_passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Return a unit row for each text that is to be stored."""
 
@@ -39,13 +42,15 @@ class Embedder(Protocol):
 
 
 def make_embedder(spec: object, device: str = "auto") -> Embedder:
-    """Return the embedder for a hub name, a folder or an object, without loading or fetching anything."""
+    """Return the embedder for a preset, a hub name, a folder or an object, without loading or fetching anything."""
     if isinstance(spec, OnnxEmbedder | ObjectEmbedder | TorchEmbedder):
         return spec
     if isinstance(spec, str) and spec.startswith(PREFIX):
         return TorchEmbedder(spec, device)
     if not isinstance(spec, str | os.PathLike):
         return ObjectEmbedder(spec)
+    if spec == "multilingual" and not os.path.isdir(spec):  # noqa: PTH112 (never raises)
+        return OnnxEmbedder(MULTILINGUAL_MODEL, "hub", MULTILINGUAL_PIN)
     return OnnxEmbedder(*locate(spec, "embedder"))
 
 

@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 from blake3 import blake3
 
 from worlddb.models import hub
+from worlddb.models.conversion import check_can_convert
+from worlddb.models.counting import cached_tokenizer, download_tokenizer
 from worlddb_ledger import InvalidInput
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -41,6 +43,23 @@ class Pin(NamedTuple):
 
 
 UNPINNED = Pin()
+
+# What embedder="multilingual" stands for.
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MULTILINGUAL_PIN = Pin(
+    "5a37b8eae6a1199539544c5b5ff0ccebe832e9215987486777fa4fc52995576b",
+    "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    (
+        "model.safetensors",
+        "sentence_bert_config.json",
+        "config_sentence_transformers.json",
+        "1_Pooling/config.json",
+        "modules.json",
+        "config.json",
+        _TOKENIZER,
+    ),
+)
+_MULTILINGUAL_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +90,15 @@ def locate(spec: str | os.PathLike[str], argument: str) -> tuple[str, Literal["h
 
 
 def model_files(name: str, source: Literal["hub", "folder"], pin: Pin = UNPINNED) -> ModelFiles:
-    return hub_files(name, pin) if source == "hub" else _folder_files(name, pin)
+    if source == "folder":
+        return _folder_files(name, pin)
+    is_new = not hub.cached_revisions(name)
+    files = hub_files(name, pin)
+    # The hub has just answered, so this cannot hold up a machine that is offline. Tokens can be estimated without it.
+    if is_new and not cached_tokenizer():
+        with suppress(Exception):
+            download_tokenizer()
+    return files
 
 
 def _folder_files(folder: str, pin: Pin) -> ModelFiles:
@@ -91,6 +118,8 @@ def hub_files(name: str, pin: Pin = UNPINNED) -> ModelFiles:
         weights, tokenizer = (_require(partial(hub.fetch, name, _DEFAULT_COMMIT), file) for file in names)
         return ModelFiles(weights, tokenizer, _DEFAULT_MAX_TOKENS, revision=_DEFAULT_COMMIT, names=names)
     if pin.revision and pin.files:
+        if pin.files[0].endswith(".safetensors") and not hub.cached(name, pin.revision, pin.files[0]):
+            _check_before_download(name)
         fetch = partial(hub.fetch, name, pin.revision)
         # The hub may have dropped that revision, and a mirror may never have had it.
         with suppress(OSError):
@@ -107,6 +136,15 @@ def hub_files(name: str, pin: Pin = UNPINNED) -> ModelFiles:
         if not (revision := next((r for r in hub.cached_revisions(name) if hub.cached(name, r, _TOKENIZER)), "")):
             raise
     return _revision_files(name, revision, _matching(hub.Revision(name, revision).find, pin))
+
+
+def _check_before_download(name: str) -> None:
+    check_can_convert()
+    if name == MULTILINGUAL_MODEL and (free := hub.free_bytes(name)) < _MULTILINGUAL_BYTES:
+        raise OSError(
+            f"it needs {_MULTILINGUAL_BYTES // 10**6} MB in the hub's cache and {free // 10**6} MB are free, "
+            "so make room or set HF_HOME"
+        )
 
 
 def _revision_files(name: str, revision: str, weights: str | None) -> ModelFiles:

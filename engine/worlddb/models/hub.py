@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shutil
 from contextlib import suppress
+from functools import lru_cache
 from http import HTTPStatus
 from pathlib import Path
 
@@ -44,6 +46,20 @@ def cached(name: str, commit: str | None, file: str) -> Path | None:
     return Path(known) if isinstance(known, str) else None
 
 
+def in_snapshot(name: str, commit: str, file: str) -> Path | None:
+    """As `cached`, for a whole commit id, and without the time that importing the hub's client takes."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import constants
+
+    path = _snapshot_path(constants.HF_HUB_CACHE, name, commit, file)
+    return path if os.path.isfile(path) else None  # noqa: PTH113 (never raises)
+
+
+def free_bytes(name: str) -> int:
+    """On the disk that the model would be downloaded to."""
+    return shutil.disk_usage(next(each for each in _folder(name).absolute().parents if each.exists())).free
+
+
 def cached_revisions(name: str) -> list[str]:
     """The newest first."""
     folders = (_folder(name) / "snapshots").glob("*")
@@ -77,6 +93,11 @@ def _look_up(name: str, commit: str | None, file: str) -> object:
     from huggingface_hub import try_to_load_from_cache
 
     return try_to_load_from_cache(name, file, revision=commit)
+
+
+@lru_cache(maxsize=8)
+def _snapshot_path(cache: str, name: str, commit: str, file: str) -> Path:
+    return Path(cache, f"models--{name.replace('/', '--')}", "snapshots", commit, file)
 
 
 def _folder(name: str) -> Path:

@@ -7,10 +7,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from worlddb.inputs.values import as_array, as_vectors, check_directions
+from worlddb.inputs.values import as_array, as_vectors, check_directions, clean_text
 from worlddb_ledger import InvalidInput, Unavailable
 
 _Embed = Callable[[list[str]], Any]
+# For the model's markers, and a prompt such as "passage: ".
+_PROMPT_TOKENS = 8
 
 
 class ObjectEmbedder:
@@ -22,12 +24,20 @@ class ObjectEmbedder:
         self._passages, self._queries = _methods_of(model)
         self.name = name_of(model)
         self._dimensions = _stated_dimensions(model)
+        self._model: Any = model
 
     def dimensions(self) -> int | None:
         return self._dimensions
 
     def digest(self) -> None:
         return None
+
+    def reads_whole(self, passage: str) -> bool:
+        try:
+            own = getattr(self._model, "reads_whole", None)
+            return bool(own(passage)) if callable(own) else within_limit(self._model, passage)
+        except Exception as error:
+            raise Unavailable(f"The embedder {self.name} cannot measure a text ({error!r}). Fix it.") from error
 
     def embed_passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._run(self._passages, texts)
@@ -55,6 +65,14 @@ class ObjectEmbedder:
             )
         self._dimensions = vectors.shape[1]
         return vectors
+
+
+def within_limit(model: Any, passage: str) -> bool:
+    """For a model that has a limit and a tokenizer, as those of sentence-transformers do. Any other is trusted."""
+    limit, tokenizer = getattr(model, "max_seq_length", None), getattr(model, "tokenizer", None)
+    if not isinstance(limit, int) or not callable(tokenize := getattr(tokenizer, "tokenize", None)):
+        return True
+    return len(tokenize(clean_text(passage))) + _PROMPT_TOKENS <= limit
 
 
 def unit_rows(output: NDArray[Any], name: str) -> NDArray[np.float32]:

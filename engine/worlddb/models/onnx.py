@@ -57,6 +57,11 @@ class OnnxEmbedder:
             self._pin = found
         return found
 
+    def reads_whole(self, passage: str) -> bool:
+        model = self._model or self._load()
+        with running(self.name):
+            return model.reads_whole(model.files.passage_prompt + passage)
+
     def embed_passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._embed(texts, lambda files: files.passage_prompt)
 

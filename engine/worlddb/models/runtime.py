@@ -14,6 +14,8 @@ from worlddb.models.conversion import converted
 from worlddb.models.files import ModelFiles, digest_of
 from worlddb_ledger import Unavailable
 
+_MARKERS_MAX = 8
+
 
 class LoadedModel:
     """A tokenizer and its graph."""
@@ -52,6 +54,12 @@ class LoadedModel:
             model = cls(files, key[1])
             _models[name] = key, model
         return model
+
+    def reads_whole(self, text: str) -> bool:
+        # Few tokens are shorter than a byte, and the markers are fewer than this.
+        if len(text.encode(errors="replace")) + _MARKERS_MAX <= self.files.max_tokens:
+            return True
+        return len(self._tokenizer.encode(clean_text(text))) < self.files.max_tokens
 
     def run(self, output: str, text: str, pair: str | None = None) -> Any:
         """Run one text or one pair. In a batch, int8 scales would be chosen over all of it, and shift each result."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from worlddb.inputs.values import clean_text
 from worlddb.models import hub
 from worlddb.models.files import UNPINNED, Pin, locate, unstated_prompts
-from worlddb.models.objects import unit_rows
+from worlddb.models.objects import unit_rows, within_limit
 from worlddb.models.runtime import loading, running
 
 PREFIX = "torch:"
@@ -112,6 +112,11 @@ class TorchEmbedder(_TorchModel):
             for name in sorted(weights, key=lambda name: name.split(".")[2:]):
                 digest.update(weights[name].float().cpu().numpy().tobytes())
         return digest.hexdigest()
+
+    def reads_whole(self, passage: str) -> bool:
+        model = self._loaded()
+        with self._turn, running(self.name):
+            return within_limit(model, passage)
 
     def embed_passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._embed(texts, "encode_document", "passage")

@@ -1,31 +1,39 @@
 """`recall`: filter, lanes, fuse, authority, gate, time, pack."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from worlddb.core.snapshot import Snapshot
+from worlddb.models.counting import token_counter
+from worlddb.models.verifiers import verify
 from worlddb.read.evidence.asked_facts import conflict_on_dates, stated_facts
 from worlddb.read.evidence.bearing import askers_of, on_topic
 from worlddb.read.evidence.gate import judge
 from worlddb.read.evidence.in_time import Arranger
+from worlddb.read.evidence.lines import unmatched_line
 from worlddb.read.evidence.offers import SETS_TRIED_WHEN_FULL, Offers
-from worlddb.read.evidence.packer import Pack, Packer
+from worlddb.read.evidence.packer import Packer
 from worlddb.read.evidence.sets import EvidenceSets
+from worlddb.read.evidence.strangers import unsaid_by_user
 from worlddb.read.evidence.trace import Trace
+from worlddb.read.evidence.unmatched import unheard_of, unmatched_by
+from worlddb.read.evidence.verbatim import said_verbatim
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import load_entity
 from worlddb.read.facts.timeline_reads import as_evidence
 from worlddb.read.lanes.question import read_questions, space_asked
 from worlddb.read.lanes.question_names import facts_about
 from worlddb.read.overview.asked import overview_asked
+from worlddb.read.rank.candidates import Pool
 from worlddb.read.rank.ranking import Ranking
 from worlddb.read.search import rank_holding
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Ask
-from worlddb.results import Evidence, Node, Reason, Recall, Status
+from worlddb.results import Evidence, Reason, Recall, Status
 from worlddb.text.names import mentions
-from worlddb.text.tokens import estimate_tokens
 
-_TOKENS_PER_CANDIDATE = 35
+# Enough are ranked to fill the budget with lines of this length, or of the scope's usual one if that is less.
+_TOKENS_PER_CANDIDATE, _HEADING_TOKENS = 35, 8
 _CANDIDATES_MAX = 10_000
 # Of what a question asks about, this many count as used. The rest of a pack is context.
 _USED = 8
@@ -38,30 +46,35 @@ _EXPLANATIONS = {
 }
 
 
+@dataclass(eq=False)
 class _Refusal(Exception):
-    def __init__(self, reason: Reason, conflicts: list[Evidence] | None = None, omitted: int = 0) -> None:
-        self.reason, self.conflicts, self.omitted = reason, conflicts or [], omitted
+    reason: Reason
+    conflicts: list[Evidence] = field(default_factory=list)
+    omitted: int = 0
+    unmatched: list[str] = field(default_factory=list)
+
+    def as_recall(self, request: Ask, trace: dict[str, Any]) -> Recall:
+        status, reason, count = Status.INSUFFICIENT_EVIDENCE, self.reason, request.count_tokens or token_counter()
+        wordings = (f"{status} ({reason}): {_EXPLANATIONS[reason]}", f"{status} ({reason})", str(reason))
+        text = next((wording for wording in wordings if count(wording) <= request.max_tokens), "")
+        return Recall(status, reason, [], self.conflicts, self.omitted, text, count(text), trace, [], self.unmatched)
 
 
 def recall(snapshot: Snapshot, request: Ask) -> Recall:
-    if (overview := overview_asked(snapshot, request)) is not None:
-        return overview
-    reading = Reading(snapshot, request.filter)
-    trace, count = Trace(reading), request.count_tokens or estimate_tokens
-    try:
-        (evidence, text, tokens), omitted, loaded = _answer(Authority(reading), request, trace, count)
-    except _Refusal as refusal:
-        status, reason = Status.INSUFFICIENT_EVIDENCE, refusal.reason
-        wordings = (f"{status} ({reason}): {_EXPLANATIONS[reason]}", f"{status} ({reason})", str(reason))
-        text = next((wording for wording in wordings if count(wording) <= request.max_tokens), "")
-        return Recall(status, reason, [], refusal.conflicts, refusal.omitted, text, count(text), trace.finish({}))
-    return Recall(Status.SUPPORTED, None, evidence, [], omitted, text, tokens, trace.finish(loaded))
+    if (found := overview_asked(snapshot, request)) is None:
+        trace = Trace(reading := Reading(snapshot, request.filter))
+        try:
+            found = _answer(Authority(reading), request, trace)
+        except _Refusal as refusal:
+            return refusal.as_recall(request, trace.finish({}))
+    if snapshot.verifier is not None and found.status is Status.SUPPORTED:
+        found.trace["verified"] = verify(snapshot.verifier, request.question, found.text)
+        if not found.trace["verified"]:
+            return _Refusal(Reason.NO_EVIDENCE, unmatched=found.unmatched).as_recall(request, found.trace)
+    return found
 
 
-def _answer(
-    authority: Authority, request: Ask, trace: Trace, count: Callable[[str], int]
-) -> tuple[Pack, int, dict[int, Node]]:
-    """Return the pack, how many candidates its budget left out, and the nodes that were read."""
+def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
     reading = authority.reading
     space_asked(reading.snapshot, request.space, request.vector)
     eligible = reading.eligible(entities=False)
@@ -72,7 +85,8 @@ def _answer(
     (question,) = read_questions(
         authority, eligible, [request.question], request.vector, asked_at=request.asked_at, space_name=request.space
     )
-    depth = min(max(10, request.max_tokens // _TOKENS_PER_CANDIDATE), _CANDIDATES_MAX)
+    line_tokens = min(_HEADING_TOKENS + int(eligible.lengths(reading.view)[1]), _TOKENS_PER_CANDIDATE)
+    depth = min(max(10, request.max_tokens // line_tokens), _CANDIDATES_MAX)
     ranking, ended = rank_holding(authority, eligible, question, depth, request.order, pooled=True)
     if ranking.pool is None or ranking.fused is None:
         raise _Refusal(Reason.NO_EVIDENCE)
@@ -92,9 +106,15 @@ def _answer(
     trace.note_lanes(ranking.pool)
     trace.note("removed", ended, "does not hold")
     trace.parts["candidates"] = trace.scored(ranking.nodes, ranking.scores)
-    trace.parts["gate"] = verdict._asdict() | {"supported": verdict.supported or bool(stated), "stated": len(stated)}
-    if not stated and not verdict.supported:
-        raise _Refusal(Reason.NO_EVIDENCE)
+    verbatim = [node] if (node := said_verbatim(ranking.pool)) is not None and authority.holds(node) else []
+    is_supported = verdict.supported or bool(stated or verbatim)
+    trace.parts["gate"] = verdict._asdict() | {
+        "supported": is_supported,
+        "stated": len(stated),
+        "verbatim": bool(verbatim),
+    }
+    if not is_supported:
+        raise _Refusal(Reason.NO_EVIDENCE, unmatched=unheard_of(ranking.pool, unsaid_by_user(ranking.pool)))
 
     # What the question asks about: the facts that it names or, failing that, the best candidate.
     pool, askers = ranking.pool, askers_of(ranking.pool)
@@ -107,22 +127,42 @@ def _answer(
     )
     for reason, dropped in arranged.dropped.items():
         trace.note("dropped", dropped, reason)
-    if not (asked := stated or arranged.nodes[:1]):
+    # Only an update of the very words that were asked comes before them.
+    leading = arranged.nodes[:1] if not verbatim or verbatim[0] in arranged.later or "?" in question.text else []
+    if not (asked := list(dict.fromkeys([*(stated or leading), *verbatim]))):
         raise _Refusal(Reason.NO_EVIDENCE)
     for timeline in dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node)):
         if timeline is not None and (sides := authority.conflict(timeline)):
             raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
-    packer = Packer(authority, pool, request.max_tokens, count)
     asker_of = dict(zip(pool.layout.nodes[askers > 0].tolist(), askers[askers > 0].tolist(), strict=True))
-    omitted = _fill(packer, Offers(EvidenceSets(authority), arranged, asker_of), asked, ranking, trace)
-    if not (pack := packer.finish()).evidence:
+    return _pack(authority, pool, request, Offers(EvidenceSets(authority), arranged, asker_of), asked, ranking, trace)
+
+
+def _pack(
+    authority: Authority, pool: Pool, request: Ask, offers: Offers, asked: list[int], ranking: Ranking, trace: Trace
+) -> Recall:
+    count = request.count_tokens or token_counter()
+    packer, unmatched = Packer(authority, pool, request.max_tokens, count), unmatched_by(pool, asked[:1])
+    # More evidence can only shorten that line.
+    omitted = _fill(packer, offers, asked, ranking, trace, count(unmatched_line(unmatched)) + 1 if unmatched else 0)
+    evidence, text, tokens = packer.finish()
+    if not evidence:
         raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
-    reading.snapshot.uses.note(asked[:_USED])
-    return pack, omitted, packer.nodes
+    if unmatched or not packer.shows(asked[0]):
+        unmatched = unmatched_by(pool, packer.shown())
+    if unmatched and (more := count(noted := f"{text}\n{unmatched_line(unmatched)}")) <= request.max_tokens:
+        text, tokens = noted, more
+    pool.reading.snapshot.uses.note(asked[:_USED])
+    return Recall(
+        Status.SUPPORTED, None, evidence, [], omitted, text, tokens, trace.finish(packer.nodes), [], unmatched
+    )
 
 
-def _fill(packer: Packer, offers: Offers, asked: list[int], ranking: Ranking, trace: Trace) -> int:
-    """Return how many candidates the budget left out. The pack begins with what the gate passed, or not at all."""
+def _fill(packer: Packer, offers: Offers, asked: list[int], ranking: Ranking, trace: Trace, kept_tokens: int) -> int:
+    """Return how many candidates the budget left out. The pack begins with what the gate passed, or not at all.
+
+    Only that may use the `kept_tokens`.
+    """
     first = next((node for node in asked if offers.of(node)), None)
     if first is None:
         raise _Refusal(Reason.INCOMPLETE_PROVENANCE)
@@ -140,6 +180,8 @@ def _fill(packer: Packer, offers: Offers, asked: list[int], ranking: Ranking, tr
             continue
         if refused == "budget" and node in offers.arranged.later:
             refused = packer.admit(offers.of(node, with_later=False), scores.get(node, best))
+        if node == first:
+            packer.tokens_left -= kept_tokens
         if refused == "repeats":
             trace.note("dropped", [node], refused)
         elif refused:

@@ -1,4 +1,4 @@
-"""Makes an extractor or a summariser from its name, as the command takes it and hands it to a shared server."""
+"""Makes an extractor, summariser or verifier from its name, as the command takes it and gives it to a server."""
 
 import os
 import pkgutil
@@ -6,6 +6,7 @@ from typing import Any
 
 from worlddb.models.extractors import LLMExtractor
 from worlddb.models.summarizers import ExtractiveSummarizer, LLMSummarizer
+from worlddb.models.verifiers import LLMVerifier
 from worlddb_ledger import InvalidInput
 
 FORMS = "openai:MODEL, anthropic:MODEL or python:MODULE:NAME"
@@ -18,6 +19,10 @@ def load_models(extractor: str | None, summarizer: str | None, base_url: str | N
         "extractor": _load(extractor, LLMExtractor, base_url),
         "summarizer": ExtractiveSummarizer() if is_extractive else _load(summarizer, LLMSummarizer, base_url),
     }
+
+
+def load_verifier(verifier: str | None, base_url: str | None) -> Any:
+    return _load(verifier, LLMVerifier, base_url)
 
 
 def _load(spec: str | None, client: Any, base_url: str | None) -> Any:

@@ -17,7 +17,7 @@ from worlddb.remote import wire
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.local_server import LocalServer
 from worlddb.remote.local_socket import FOLDER, taking_turns
-from worlddb.surfaces.model_names import load_models
+from worlddb.surfaces.model_names import load_models, load_verifier
 from worlddb_ledger import Error, StoreLocked
 
 _IDLE_S = 30.0
@@ -31,6 +31,7 @@ def main() -> None:
         options[name] = msgspec.convert(options[name], timedelta | None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
+        options["verifier"] = load_verifier(options.get("verifier"), options.get("base_url"))
         options |= load_models(*(options.pop(name, None) for name in ("extractor", "summarizer", "base_url")))
         executor = _open(store, options)
         server = LocalServer(store, Gateway(executor), may_leave=True)

@@ -1,12 +1,16 @@
 """Cuts long text into passages, so that each can be embedded and quoted by itself."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 Span = tuple[int, int]
 
 # Counted in UTF-8 bytes, which follow tokens across scripts better than characters do.
 PASSAGE_BYTES = 640
+_UNSPLIT_BYTES = 24
+# Nobody repeats this much by chance.
+_PHRASE_SPACES, _PHRASE_BYTES = 3, 24
+_STOPS = ".!。！"
 
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=\d\d\d[.!?])\s+|(?<=[。！？])|\n\s*")
 # The same in a reversed text, up to white space. `re` skips quickly to a leading class.
@@ -28,6 +32,34 @@ def split_passages(text: str, limit_bytes: int = PASSAGE_BYTES) -> list[Span]:
             spans.append((start, end))
             used = size
     return spans
+
+
+def split_to_fit(text: str, fits: Callable[[str], bool], limit_bytes: int = PASSAGE_BYTES) -> list[Span]:
+    """As `split_passages`, but one that is too long for a model is cut again."""
+    spans: list[Span] = []
+    for start, end in split_passages(text, limit_bytes):
+        size = len((passage := text[start:end]).encode())
+        if size <= _UNSPLIT_BYTES or fits(passage.strip()):
+            spans.append((start, end))
+        else:
+            spans += [(start + first, start + last) for first, last in split_to_fit(passage, fits, size * 2 // 3)]
+    return spans
+
+
+def find_sentence(text: str, sentence: str) -> Span | None:
+    """Return where `text` has it, whatever the case. A few words count only if they are a whole sentence there."""
+    wanted, lowered = sentence.strip().lower().replace("\n", " "), text.lower().replace("\n", " ")
+    if wanted not in lowered:
+        return None
+    if len(lowered) != len(text):
+        lowered = "".join(each.lower()[0] for each in text).replace("\n", " ")
+        wanted = "".join(each.lower()[0] for each in sentence.strip()).replace("\n", " ")
+    if wanted.count(" ") >= _PHRASE_SPACES or len(wanted.encode()) >= _PHRASE_BYTES:
+        return (start, start + len(wanted)) if (start := lowered.find(wanted)) >= 0 else None
+    wanted = wanted.rstrip(_STOPS)
+    return next(
+        (span for span in split_sentences(text) if lowered[slice(*span)].strip().rstrip(_STOPS) == wanted), None
+    )
 
 
 def split_sentences(text: str) -> Iterator[Span]:

@@ -1,6 +1,9 @@
 """Says which words of a query carry its grammar and not its subject."""
 
 import re
+from collections.abc import Iterable
+
+from worlddb.text.languages import SMALL_WORDS, TELLING
 
 _DETERMINERS = "a an the this that these those some any each every either neither both all such another other no"
 _PRONOUNS = """i me my mine myself you your yours yourself yourselves he him his himself she her hers herself it its
@@ -29,8 +32,24 @@ _NAME = re.compile(
 _REQUEST = re.compile(r"\s*(?:(tell) me|what do you (know|remember)) about\b", re.IGNORECASE)
 
 
-def stop_words_of(query: str) -> frozenset[str]:
-    """Return the folded, unstemmed words to leave out of `query`: the stop words, less those it uses as names."""
+_FOREIGN = frozenset[str]().union(*TELLING.values())
+
+
+def language_of(query: str, words: Iterable[str]) -> str:
+    """By the small words among its folded `words`. It is English unless it has more of another language's."""
+    if _FOREIGN.isdisjoint(distinct := set(words)):
+        return "english"
+    counts = {name: len(distinct & SMALL_WORDS[name]) for name, own in TELLING.items() if not own.isdisjoint(distinct)}
+    language = max(counts, key=counts.__getitem__)
+    # One is enough for a question. In keywords it may be part of a name, as in "Los Angeles".
+    least = 1 if query.rstrip().endswith("?") and len(distinct) <= 3 else 2
+    return language if counts[language] >= max(least, len(distinct & STOP_WORDS) + 1) else "english"
+
+
+def stop_words_of(query: str, words: Iterable[str]) -> frozenset[str]:
+    """Return which of its folded, unstemmed `words` to leave out: the stop words, less those it uses as names."""
+    if (language := language_of(query, words)) != "english":
+        return SMALL_WORDS[language]
     names = [] if query.isupper() else _NAME.findall(query)
-    words = STOP_WORDS.difference(map(str.lower, names)) if names else STOP_WORDS
-    return words | {(request[1] or request[2]).lower()} if (request := _REQUEST.match(query)) else words
+    small = STOP_WORDS.difference(map(str.lower, names)) if names else STOP_WORDS
+    return small | {(request[1] or request[2]).lower()} if (request := _REQUEST.match(query)) else small

@@ -14,7 +14,8 @@ import Stemmer
 from numpy.typing import NDArray
 
 from worlddb.text.irregular import PLAIN_FORMS
-from worlddb.text.stop_words import stop_words_of
+from worlddb.text.languages import without_unspaced_small_words
+from worlddb.text.stop_words import STOP_WORDS, language_of, stop_words_of
 from worlddb_ledger import LIGHT, sharing_gil
 
 Text = TypeVar("Text", str, bytes)
@@ -65,11 +66,19 @@ def terms(text: str) -> list[str]:
 def query_terms(text: str, *, may_be_empty: bool = False) -> list[str]:
     """Return the distinct terms of a query, without its stop words unless it has nothing else and must have some."""
     words: list[str] = []
-    for units, unspaced in _runs(text):
+    for units, unspaced in _runs(without_unspaced_small_words(text)):
         words += (_bigrams(units) or units) if unspaced else units
-    ignored = stop_words_of(text)
+    ignored = stop_words_of(text, words)
     kept = [word for word in words if word not in ignored]
     return list(dict.fromkeys(map(_stems.__getitem__, kept if kept or may_be_empty else words)))
+
+
+def query_language(text: str) -> str | None:
+    """Return the language of its small words: None if it has none, and "other" if it is plainly not English even so."""
+    words = [word for units, _ in _runs(text) for word in units]
+    if (language := language_of(text, words)) != "english" or any(w in STOP_WORDS and w.isascii() for w in words):
+        return language
+    return "other" if any(each.isalpha() and not each.isascii() for each in text) else None
 
 
 def term_hashes(terms: Sequence[str]) -> NDArray[np.uint64]:

@@ -129,7 +129,8 @@ class _Filling:
     def _embedded(self, reader: Reader, until: int, workers: Workers | None) -> Iterator[tuple[dict[int, bytes], int]]:
         """Yield the attachments of each next few nodes, and the number after them."""
         batches, embed = _batches(reader, self._cursor, until), self.embedding.passages
-        here = ((label, attachments(embed, texts) if texts else ()) for label, texts in batches)
+        fits = self.embedding.model().reads_whole
+        here = ((label, attachments(embed, fits, texts) if texts else ()) for label, texts in batches)
         for (numbers, end), packed in here if workers is None else workers.map("embed", batches):
             yield {number: each for number, (each, _) in zip(numbers, result_of(packed), strict=True)}, end
 

@@ -34,6 +34,7 @@ def models(store: Store, request: GetModels) -> dict[str, str | bool]:
     return {
         "extractor": store.extractor is not None and name_of(store.extractor),
         "summarizer": name_of(store.summarizer),
+        "verifier": store.verifier is not None and name_of(store.verifier),
         "reranker": store.reranker is not None,
         "half_life": store.half_life_us is not None,
         "consolidate_after": "consolidation" in store.jobs.statuses(),

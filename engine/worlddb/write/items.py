@@ -10,7 +10,7 @@ from msgspec import Struct
 from worlddb.core.store import Store
 from worlddb.models.embedding import Embedding
 from worlddb.requests import Path, Vectors
-from worlddb.text.passages import split_passages
+from worlddb.text.passages import split_to_fit
 from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Writer, will_be_erased
 from worlddb_ledger import (
@@ -213,16 +213,17 @@ def embed(store: Store, items: Sequence[Item]) -> None:
     embedding = store.embedding
     if not items or not embedding.has_model:
         return
-    for item, attachment in zip(
-        items, attachments(embedding.passages, [item.content.text for item in items]), strict=True
-    ):
+    made = attachments(embedding.passages, embedding.model().reads_whole, [item.content.text for item in items])
+    for item, attachment in zip(items, made, strict=True):
         item.attachment, item.dimensions = attachment
         item.embedded_by = embedding
 
 
-def attachments(embed: Callable[[Sequence[str]], Vectors], texts: Sequence[str]) -> Iterator[tuple[bytes, int]]:
+def attachments(
+    embed: Callable[[Sequence[str]], Vectors], fits: Callable[[str], bool], texts: Sequence[str]
+) -> Iterator[tuple[bytes, int]]:
     """Yield each text's packed vectors, one for each passage, and their dimensions. There is at least one text."""
-    passages = [split_passages(text) for text in texts]
+    passages = [split_to_fit(text, fits) for text in texts]
     pieces = [text[a:b].strip() for text, spans in zip(texts, passages, strict=True) for a, b in spans]
     vectors, row = embed(pieces), 0
     for spans in passages:

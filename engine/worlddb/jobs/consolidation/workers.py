@@ -75,7 +75,8 @@ class Worker:
             if self._models.pin.digest not in (None, embedder.digest()):
                 raise Unavailable(f"A worker has other weights for {embedder.name} than the store. Give it the same.")
             self._embedder = embedder
-        return list(attachments(self._embedder.embed_passages, texts)) if texts and self._embedder else []
+        model = self._embedder
+        return list(attachments(model.embed_passages, model.reads_whole, texts)) if texts and model else []
 
 
 class Workers(Protocol):

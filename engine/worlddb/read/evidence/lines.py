@@ -63,7 +63,10 @@ def line_of(piece: Piece, node: Node, quote: str, score: float, recorded_at: dat
     said = quote
     if quote is not node.text:
         whole, shown = node.text.strip(), quote.strip()
-        said = ("" if whole.startswith(shown) else "… ") + quote + ("" if whole.endswith(shown) else " …")
+        is_start = whole.startswith(shown)
+        # A text that repeats itself may both start and end with its quote.
+        is_end = whole == shown if is_start else whole.endswith(shown)
+        said = ("" if is_start else "… ") + quote + ("" if is_end else " …")
     gist = node.speaker, node.role, node.at or recorded_at, piece.period, quote
     return Line(piece, node, quote, score, recorded_at, minute, heading, _inert(said), gist)
 
@@ -77,6 +80,11 @@ def notes_of(piece: Piece, node: Node, citations: dict[int, int]) -> tuple[str, 
             count = f" of {piece.source_count}" if word == "from" and piece.source_count > len(cited) else ""
             notes.append(f"{word} {''.join(cited)}{count}")
     return tuple(notes)
+
+
+def unmatched_line(words: list[str]) -> str:
+    """It has no citation, so no stored text can pass for it."""
+    return f"<not mentioned: {_inert(', '.join(words)).translate(_FRAME)}>"
 
 
 @lru_cache(maxsize=256)

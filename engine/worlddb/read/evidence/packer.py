@@ -82,6 +82,9 @@ class Packer:
     def shows(self, node: int) -> bool:
         return node in self._lines and not self._lines[node].piece.only_asks
 
+    def shown(self) -> Iterable[int]:
+        return self._lines.keys()
+
     def finish(self) -> Pack:
         """A caller's counter need not add up line by line, so the whole is counted, and sets are dropped to fit."""
         while (tokens := self._count(text := self._laid_out())) > self._max_tokens and self._admitted:

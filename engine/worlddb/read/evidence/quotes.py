@@ -5,7 +5,7 @@ import numpy as np
 from worlddb.index.arrays import Array
 from worlddb.read.lanes.question import Question
 from worlddb.read.select.selection import Reading
-from worlddb.text.passages import last_sentence, split_passages
+from worlddb.text.passages import PASSAGE_BYTES, find_sentence, last_sentence, split_passages
 from worlddb.text.words import count_terms, term_hashes
 from worlddb_kernels import unit_rows
 from worlddb_ledger import read_attachments
@@ -15,12 +15,15 @@ _WORDS_WEIGHT = 0.5
 
 
 def best_passage(reading: Reading, question: Question, node: int, text: str) -> str:
-    """The passage that holds most of the question's words and meaning."""
-    if len(text) <= 160:
+    """The passages that have the question word for word, or else the one with most of its words and meaning."""
+    if len(text) <= PASSAGE_BYTES and len(text.encode()) <= PASSAGE_BYTES:
         return text
     spans, vectors = _passages(reading, node, text)
     if len(spans) == 1:
         return text
+    if said := find_sentence(text, question.text):
+        around = [(start, end) for start, end in spans if start < said[1] and said[0] < end]
+        return text[around[0][0] : around[-1][1]].strip()
     found = count_terms([text[start:end] for start, end in spans])
     held = found.docs[np.isin(found.hashes, term_hashes(question.terms)).repeat(np.diff(found.offsets))]
     scores = _WORDS_WEIGHT * np.bincount(held, minlength=len(spans)) / max(len(question.terms), 1)

@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from worlddb.models.counting import token_counter
 from worlddb.read.evidence.offers import SETS_TRIED_WHEN_FULL
 from worlddb.read.evidence.packer import Packer
 from worlddb.read.evidence.sets import LATER, EvidenceSets, Piece
@@ -13,7 +14,6 @@ from worlddb.read.facts.authority import Authority
 from worlddb.read.overview.sequels import HOPS, Sequels
 from worlddb.read.rank.conversations import Conversations
 from worlddb.results import Reason, Recall, Status
-from worlddb.text.tokens import estimate_tokens
 from worlddb_kernels.turns import Style
 
 # Nodes that are shown together or, if they do not fit, the first alone; and their score.
@@ -34,7 +34,7 @@ class Overview:
         self, authority: Authority, kind: str, max_tokens: int, count_tokens: Callable[[str], int] | None
     ) -> None:
         self.authority, self._reading, self._trace = authority, authority.reading, Trace(authority.reading)
-        self._max_tokens, self._count = max_tokens, count_tokens or estimate_tokens
+        self._max_tokens, self._count = max_tokens, count_tokens or token_counter()
         self.lines_max = min(max_tokens // _TOKENS_PER_LINE_MIN + 1, _LINES_MAX)
         self._eligible = self._reading.eligible(entities=False)
         withdrawn = self._reading.withdrawn.hidden.intersection_cardinality(self._reading.scope.members)

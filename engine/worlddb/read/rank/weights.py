@@ -30,14 +30,17 @@ RANKING = {
 
 # Each signal's weight in a small world and in a large one, with vectors and then without.
 GATE = {
-    "bias": (-2.86, -5.21, -1.19, -3.9),
-    "cosine": (10.59, 2.39, 0.0, 0.0),
-    "first_cosine": (0.0, 3.16, 0.0, 0.0),
-    "coverage": (3.92, 1.72, 6.29, 3.38),
-    "known_words": (0.0, 4.49, 0.0, 5.32),
-    "on_date": (1.11, 1.17, 1.35, 0.71),
-    "other_speaker": (0.0, -2.21, 0.0, -2.18),
+    "bias": (-2.31, -4.16, -0.93, -3.4),
+    "cosine": (9.04, 0.69, 0.0, 0.0),
+    "first_cosine": (0.0, 1.79, 0.0, 0.0),
+    "coverage": (3.58, 3.17, 5.72, 4.61),
+    "known_words": (0.0, 4.43, 0.0, 4.39),
+    "on_date": (1.6, 0.38, 1.84, -0.11),
+    "other_speaker": (0.0, -0.52, 0.0, -0.47),
+    "lead": (0.0, 0.35, 0.0, 0.41),
 }
+# From these log-odds that another speaker tells it of themselves, a question is refused whatever its score.
+OTHER_SPEAKER_FROM = (0.88, 1.02)
 
 # Each sign that a later statement updates an earlier one, with vectors and then without.
 FOLLOWING = {

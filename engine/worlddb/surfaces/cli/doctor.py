@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 import typer
 from rich.text import Text
-from typer import Argument
+from typer import Argument, Option
 
 import worlddb
 from worlddb.core.device import Device
+from worlddb.models.counting import TOKENIZER, cached_tokenizer, download_tokenizer
 from worlddb.models.files import DEFAULT_MODEL, is_default_cached
-from worlddb.models.runtime import usable_cores
+from worlddb.models.runtime import loading, usable_cores
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, label, print_json
 from worlddb_kernels.ann import faiss_problem
@@ -33,10 +34,14 @@ _EXTRAS = {
 
 def doctor(
     store: Annotated[Path | None, Argument(metavar="[STORE]", help="A store to report on too.")] = None,
+    download: Annotated[bool, Option("--download-tokenizer", help="Fetch the one that counts packs.")] = False,
     world: options.WholeStore = "",
     as_json: options.AsJson = False,
 ) -> None:
     """Report the devices, extras and models, and the path in use. A problem exits 1."""
+    if download:
+        with loading(TOKENIZER, "Check the network. Until then, tokens are estimated."):
+            download_tokenizer()
     extras = {extra: _versions(packages) for extra, packages in _EXTRAS.items()}
     device, problems = Device("auto"), []
     for found in (extras["ann"], extras["cuda"]):
@@ -65,6 +70,7 @@ def doctor(
         "faiss": faiss,
         "extras": extras,
         "default_model": {"name": DEFAULT_MODEL, "downloaded": is_default_cached()},
+        "tokenizer": {"name": TOKENIZER, "downloaded": cached_tokenizer() is not None},
         "store": None if store is None else _about(store),
         "problems": problems,
     }
@@ -95,6 +101,9 @@ def _show(report: dict[str, Any]) -> None:
         "Searches": "on the GPU where it is faster, the rest on the CPU" if gpu else "on the CPU",
         "FAISS": report["faiss"],
         "Default model": f"{model['name']}, {'downloaded' if model['downloaded'] else 'not downloaded yet'}",
+        "Tokens": f"counted by {TOKENIZER}"
+        if report["tokenizer"]["downloaded"]
+        else "estimated: see --download-tokenizer",
     }
     for extra, found in report["extras"].items():
         rows[f"Extra {extra}"] = ", ".join(map(" ".join, found.items())) or "not installed"

@@ -40,6 +40,10 @@ def show_trace(console: Console, world: worlddb.World, trace: dict[str, Any]) ->
         console.print(Text(f"\nGate: {'passed' if gate['supported'] else 'refused'}", "bold"))
         if gate["stated"]:
             console.print(f"  The question names the subject and predicate of {counted(gate['stated'], 'fact')}.")
+        if gate["verbatim"]:
+            console.print("  A memory has the question word for word.")
         console.print(f"  score {gate['score']:.2f}, threshold {gate['threshold']:.2f}")
         signals = [f"{name} {value:.2f}" for name, value in gate["signals"].items() if name != "bias"]
         console.print(f"  {', '.join(signals) or 'no candidates'}", style="dim")
+    if "verified" in trace:
+        console.print(Text(f"\nVerifier: {'passed' if trace['verified'] else 'refused'}", "bold"))

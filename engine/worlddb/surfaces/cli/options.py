@@ -63,6 +63,7 @@ AskedAt = Annotated[str | None, _text("--asked-at", "TIME", "What 'last week' in
 Lanes = Annotated[str | None, _text("--lanes", "LIST", "Any of words,vectors,entities,state,dates.")]
 Fusion = Annotated[str, Option("--fusion", metavar="NAME", help="context, scores or rank.")]
 Reranker = Annotated[str | None, _text("--reranker", "NAME|FOLDER", "A cross-encoder for the best candidates.")]
+Verifier = Annotated[str | None, _text("--verifier", "MODEL", "An LLM or a function that may refuse a pack.")]
 HalfLife = Annotated[float | None, _text("--half-life", "DAYS", "Prefer what is recent.")]
 Strictness = Annotated[float, Option("--strictness", metavar="0..1", help="How readily to refuse.")]
 

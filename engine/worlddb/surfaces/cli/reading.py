@@ -10,6 +10,7 @@ from worlddb.surfaces.cli import options, views
 from worlddb.surfaces.cli.explaining import show_trace
 from worlddb.surfaces.cli.output import console, hint, print_json
 from worlddb.surfaces.cli.stores import open_to_read
+from worlddb.surfaces.model_names import load_verifier
 
 OfType = Annotated[str | None, Option("--type", metavar="NAME", help="Only nodes of this kind.")]
 Superseded = Annotated[bool, Option("--include-superseded", help="Also what no longer holds.")]
@@ -70,6 +71,8 @@ def recall(
     strictness: options.Strictness = 0.5,
     half_life: options.HalfLife = None,
     reranker: options.Reranker = None,
+    verifier: options.Verifier = None,
+    base_url: Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")] = None,
     explain: Annotated[bool, Option("--explain", help="Show the lanes, what was left out, and the gate.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -77,7 +80,7 @@ def recall(
     keywords = options.read_filter(where, valid_at, known_at)
     keywords |= {"since": since, "until": until, "speaker": speaker, "role": role, "session": session}
     keywords |= {"strictness": strictness, "half_life": options.read_half_life(half_life)}
-    with open_to_read(store, world, reranker) as scope:
+    with open_to_read(store, world, reranker, load_verifier(verifier, base_url)) as scope:
         result = scope.recall(question, max_tokens=max_tokens, asked_at=asked_at, **keywords)
         if as_json:
             print_json(result)

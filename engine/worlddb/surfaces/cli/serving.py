@@ -20,7 +20,7 @@ from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import hint, print_json
 from worlddb.surfaces.cli.stores import check_exists
 from worlddb.surfaces.http.tokens import Tokens, issue_token
-from worlddb.surfaces.model_names import load_models
+from worlddb.surfaces.model_names import load_models, load_verifier
 from worlddb_ledger import InvalidInput, Unavailable
 
 Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any that is free.")]
@@ -44,6 +44,7 @@ def serve(
     reranker: options.Reranker = None,
     extractor: Extractor = None,
     summarizer: Summarizer = None,
+    verifier: options.Verifier = None,
     base_url: BaseUrl = None,
     after: ConsolidateAfter = None,
     half_life: options.HalfLife = None,
@@ -64,6 +65,7 @@ def serve(
     known, folder = None if tokens is None else Tokens(tokens), Path(as_file_path(store))
     chosen: dict[str, Any] = options.read_embedder(embedder) | {
         "reranker": reranker,
+        "verifier": load_verifier(verifier, base_url),
         **load_models(extractor, summarizer, base_url),
         "consolidate_after": None if after is None else timedelta(after),
         "half_life": options.read_half_life(half_life),
@@ -113,6 +115,7 @@ def mcp(
     reranker: options.Reranker = None,
     extractor: Extractor = None,
     summarizer: Summarizer = None,
+    verifier: options.Verifier = None,
     base_url: BaseUrl = None,
     after: ConsolidateAfter = None,
     half_life: options.HalfLife = None,
@@ -129,6 +132,7 @@ def mcp(
     chosen = {
         "extractor": extractor,
         "summarizer": summarizer,
+        "verifier": verifier,
         "base_url": base_url,
         "consolidate_after": None if after is None else timedelta(after),
         "half_life": options.read_half_life(half_life),

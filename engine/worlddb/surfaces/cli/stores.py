@@ -7,6 +7,7 @@ from pathlib import Path
 
 import worlddb
 from worlddb.api.arguments import as_file_path
+from worlddb.models.verifiers import Verifier
 from worlddb.remote.sharing import is_served
 from worlddb.surfaces.cli.options import read_embedder
 from worlddb.surfaces.cli.output import hint
@@ -40,16 +41,18 @@ def check_exists(store: Path) -> None:
         raise worlddb.InvalidInput(f"There is no store at {store}. Check the path.")
 
 
-def open_beside(store: Path, reranker: str | None = None) -> worlddb.Database:
+def open_beside(store: Path, reranker: str | None = None, verifier: Verifier | None = None) -> worlddb.Database:
     """To read, whichever process owns the store."""
     # The server has its model loaded already.
-    is_shared = reranker is None and _is_served(store)
-    return worlddb.open(store, read_only=not is_shared, shared=is_shared, reranker=reranker)
+    is_shared = reranker is None and verifier is None and _is_served(store)
+    return worlddb.open(store, read_only=not is_shared, shared=is_shared, reranker=reranker, verifier=verifier)
 
 
 @contextmanager
-def open_to_read(store: Path, path: str, reranker: str | None = None) -> Iterator[worlddb.World]:
-    with open_beside(store, reranker) as database:
+def open_to_read(
+    store: Path, path: str, reranker: str | None = None, verifier: Verifier | None = None
+) -> Iterator[worlddb.World]:
+    with open_beside(store, reranker, verifier) as database:
         world = database.world(path)
         yield world
         if world.count(include_superseded=True) == 0:

@@ -78,6 +78,8 @@ def show_recall(console: Console, recall: Recall, world: str) -> None:
     if recall.status is not Status.SUPPORTED:
         text.highlight_words([recall.status.value], "bold yellow")
         console.print(text)
+        if recall.unmatched:
+            console.print(plain(f"Not mentioned: {', '.join(recall.unmatched)}"), style="dim")
         return
     text.highlight_regex(r"(?m)^\[\d+\]", "bold cyan")
     console.print(text)

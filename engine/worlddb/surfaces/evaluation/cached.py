@@ -18,7 +18,7 @@ class CachedEmbedder:
 
     def __init__(self, model: object, file: Path) -> None:
         self._model, self._file = make_embedder(model), file
-        self.name = self._model.name
+        self.name, self.reads_whole = self._model.name, self._model.reads_whole
         try:
             with closing(sqlite3.connect(file, timeout=60)) as cache, cache:
                 cache.execute("create table if not exists vectors(digest blob primary key, vector blob)")

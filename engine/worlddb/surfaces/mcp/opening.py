@@ -9,7 +9,7 @@ from worlddb.api.opening import open_shared
 from worlddb.models.objects import name_of
 from worlddb.remote.sharing import ask_to_leave, is_served
 from worlddb.requests import GetModels
-from worlddb.surfaces.model_names import load_models
+from worlddb.surfaces.model_names import load_models, load_verifier
 from worlddb_ledger import InvalidInput
 
 _LEAVING_S = 60.0
@@ -20,6 +20,7 @@ class Opener:
         """`options` are those of `open`, with the LLMs by name and their `base_url`. A bad name fails here, at once."""
         self._folder, self._models, self._options = folder, models, options
         llms = load_models(options["extractor"], options["summarizer"], options["base_url"])
+        llms["verifier"] = load_verifier(options["verifier"], options["base_url"])
         others = {"reranker": models["reranker"]} | {name: options[name] for name in ("half_life", "consolidate_after")}
         self._wanted: dict[str, str | bool] = {name: True for name, value in others.items() if value is not None}
         self._wanted |= {name: name_of(model) for name, model in llms.items() if model is not None}

@@ -87,6 +87,7 @@ class Recalled(Hinted):
     text: str
     citations: list[Cited]
     omitted: int
+    unmatched: list[str]
     conflicts: list[Memory]
 
 

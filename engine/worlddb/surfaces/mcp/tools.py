@@ -309,6 +309,7 @@ def _recalled(found: Recall) -> shapes.Recalled:
         text=found.text,
         citations=[shapes.Cited(citation=each.citation, id=each.id[:12]) for each in found.evidence],
         omitted=found.omitted,
+        unmatched=found.unmatched,
         conflicts=[Memory.of(each) for each in found.conflicts[:_SHOWN]],
     )
 

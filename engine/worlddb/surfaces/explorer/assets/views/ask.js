@@ -14,7 +14,10 @@ const SIGNALS = {
   known_words: "Words that the world knows",
   on_date: "A matching date",
   other_speaker: "Said by someone else",
+  lead: "The best hit's lead",
   unknown_subject: "An unknown name",
+  unsaid_name: "A name that the user never said",
+  background: "Meaning shared with any memory",
   known_of_others: "Known only of others",
 };
 
@@ -73,6 +76,13 @@ function box(world, options) {
   );
 }
 
+function withCuts({ text, quote }) {
+  const [whole, shown] = [text.trim(), quote.trim()];
+  const isStart = whole.startsWith(shown);
+  const isEnd = isStart ? whole === shown : whole.endsWith(shown);
+  return `${isStart ? "" : "… "}${quote}${isEnd ? "" : " …"}`;
+}
+
 function pack(world, recall, nodes) {
   if (recall.reason) {
     const sides = [...recall.conflicts, ...(recall.trace.ambiguous ?? []).map((id) => nodes.get(id))];
@@ -97,7 +107,7 @@ function pack(world, recall, nodes) {
       by.map((lane) => html(`span.dot.${lane}`, { title: `Among the best by ${lane}` })),
     );
     const after = [node.outdated && badge("outdated", "warn"), marks];
-    return memoryRow(world, node, { before: html("span.citation", node.citation), after, text: node.quote });
+    return memoryRow(world, node, { before: html("span.citation", node.citation), after, text: withCuts(node) });
   };
   const size = [
     format.counted(recall.tokens, "token"),
@@ -106,6 +116,7 @@ function pack(world, recall, nodes) {
   return card(
     ["The pack", badge(recall.status, "good"), html("small", size)],
     html("ol.rows.pack", recall.evidence.map(row)),
+    recall.unmatched.length > 0 && html("p.note", `Not mentioned: ${recall.unmatched.join(", ")}`),
     html("details", html("summary", "As a model would read it"), html("pre", recall.text)),
   );
 }
@@ -118,9 +129,12 @@ function gate({ trace }) {
   let reason = `The best hits score ${figures}.`;
   if (stated)
     reason = `The question names the subject and predicate of ${format.counted(stated, "fact")}, so the ledger decides.`;
+  else if (trace.gate.verbatim) reason = "A memory has the question word for word.";
+  else if (!supported && signals.unsaid_name) reason = "The question has a name that the user never said.";
   else if (!supported && signals.unknown_subject)
     reason = "The question is about a name that this world has never heard.";
   else if (!supported && score >= threshold) reason = "No hit shares a word with the question.";
+  if (trace.verified === false) reason += " The verifier then refused the pack.";
   const shown = Object.entries(signals).filter(([name]) => name !== "bias");
   const signal = ([name, value]) => [
     SIGNALS[name] ?? name,

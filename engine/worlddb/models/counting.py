@@ -1,0 +1,80 @@
+"""Counts a pack's tokens as GPT-2 does, or estimates them on a machine that lacks its tokenizer."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+
+from worlddb.models import hub
+from worlddb.text.tokens import estimate_tokens
+
+TOKENIZER = "openai-community/gpt2"
+_COMMIT, _FILE = "607a30d783dfa663caf39e06633721c8d4cfcd7e", "tokenizer.json"
+_CACHED_WORDS, _CACHED_WORD_CHARACTERS = 50_000, 40
+
+_log = logging.getLogger("worlddb")
+
+
+def token_counter() -> Callable[[str], int]:
+    """Return a counter for one pack. It never uses the network."""
+    if (file := cached_tokenizer()) is None or (words := _load(file)) is None:
+        return estimate_tokens
+    # A pack is counted line by line, and then whole.
+    count_line = cache(words.in_line)
+
+    def count(text: str) -> int:
+        # The only tokens that have a line break and more.
+        if "\n\n" in text or "\n\xa0" in text:
+            return words.exactly(text)
+        lines = text.split("\n")
+        return sum(map(count_line, lines)) + len(lines) - 1
+
+    return count
+
+
+def cached_tokenizer() -> Path | None:
+    return hub.in_snapshot(TOKENIZER, _COMMIT, _FILE)
+
+
+def download_tokenizer() -> None:
+    if hub.download(TOKENIZER, _COMMIT, _FILE) is None:
+        raise FileNotFoundError(f"the hub has no {_FILE} under that name")
+
+
+class _Words(dict[str, int]):
+    """The tokens of each word, with the space before it. No token crosses a space, so they add up."""
+
+    def __init__(self, file: Path) -> None:
+        from tokenizers import Tokenizer
+
+        self._tokenizer = Tokenizer.from_file(str(file))
+        self._tokenizer.encode_special_tokens = True
+
+    def exactly(self, text: str) -> int:
+        return len(self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+
+    def in_line(self, line: str) -> int:
+        # Other kinds of white space do merge with spaces.
+        if not line.isprintable():
+            return self.exactly(line)
+        first, *rest = line.split(" ")
+        return self["\n" + first] - 1 + sum(map(self.__getitem__, rest))
+
+    def __missing__(self, word: str) -> int:
+        count = self.exactly(word if word.startswith("\n") else " " + word)
+        if len(word) <= _CACHED_WORD_CHARACTERS:
+            if len(self) >= _CACHED_WORDS:
+                self.clear()
+            self[word] = count
+        return count
+
+
+@lru_cache(maxsize=1)
+def _load(file: Path) -> _Words | None:
+    try:
+        return _Words(file)
+    except Exception as error:
+        _log.warning(
+            "Tokens are estimated, since %s cannot be read (%s). Delete it, and download it again.", file, error
+        )
+        return None
