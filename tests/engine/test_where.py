@@ -1,11 +1,16 @@
 """`where` filters, against a plain evaluator."""
 
+import math
 import operator
 import random
 
+import numpy as np
 import pytest
 
+import worlddb
 from stores import every_node, texts
+from worlddb.read.select.where import parse_where
+from worlddb.read.select.where import passes as passes_unindexed
 
 NUMBERS = [0, -0.0, 1, 1.0, -1, 2.5, -2.5, 256, 1e300, -1e300, 5e-324, 2**53, 2.0**53, 2**53 + 1, 2**64 - 1, 2.0**64]
 NUMBERS += [2**64 - 2, -(2**63), 1 - 2**63]
@@ -108,3 +113,44 @@ def test_one_equals_one_point_zero_but_not_true_or_its_text(db):
     db.world().add([{"content": repr(value), "metadata": {"n": value}} for value in (1, 1.0, True, "1")])
     for value, expected in ((1, ["1", "1.0"]), (True, ["True"]), (1.0, ["1", "1.0"]), ("1", ["'1'"])):
         assert texts(every_node(db.world(), where={"n": value})) == expected
+
+
+def test_within_finds_the_points_of_a_ball_before_and_after_they_are_saved(db):
+    draw, world = random.Random(0), db.world("a")
+
+    def point():
+        return [draw.choice([draw.randint(-3, 3), draw.uniform(-3, 3), -0.0]) for _ in range(draw.choice([2, 3]))]
+
+    paths = [[point() for _ in range(draw.choice([1, 1, 2]))] for _ in range(300)]
+    poses = [path[0] if len(path) == 1 else path for path in paths] + [[1], [1, 2, 3, 4], [True, False], ["1", "2"], 1]
+    world.add([{"content": str(n), "metadata": {"robot": {"pose": pose}}} for n, pose in enumerate(poses)])
+    for turn in range(60):
+        centre, radius = point(), draw.choice([0, 1, 2.5, 1e308])
+        where = {"robot.pose": {"$within": {"center": centre, "radius": radius}}}
+        near = [
+            any(len(each) >= len(centre) and math.dist(each[: len(centre)], centre) <= radius for each in path)
+            for path in paths
+        ]
+        assert sorted(map(int, texts(every_node(world, where=where)))) == [n for n in range(300) if near[n]]
+        assert [passes_unindexed(parse_where(where), {"robot": {"pose": pose}}) for pose in poses[:20]] == near[:20]
+        if turn == 30:
+            db.optimize()
+    assert db.verify().ok
+
+
+@pytest.mark.parametrize(
+    "ball", [[1, 2], {"center": [1, 2]}, {"center": [1], "radius": 1}, {"center": [1, 2], "radius": -1}]
+)
+def test_a_wrong_ball_is_refused(db, ball):
+    with pytest.raises(worlddb.InvalidInput, match="within"):
+        db.world("a").count(where={"pose": {"$within": ball}})
+
+
+def test_a_place_a_time_and_a_vector_are_asked_together(db):
+    times = np.datetime64(1_780_000_000 * 10**9, "ns") + np.arange(4) * np.timedelta64(1, "h")
+    rows = [{"content": str(n), "at": at, "metadata": {"pose": np.array([n % 2, 0.0])}} for n, at in enumerate(times)]
+    db.world("a").add(rows, vectors={"image": np.eye(4) + 1})
+    where = {"pose": {"$within": {"center": np.array([1.0, 0.2]), "radius": 0.5}}}
+    assert texts(db.world("a").search(vector=np.ones(4), space="image", where=where, since=times[2])) == ["3"]
+    with pytest.raises(worlddb.InvalidInput, match="datetime64"):
+        db.world("a").add("late", at=1_780_000_000)

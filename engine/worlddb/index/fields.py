@@ -1,5 +1,6 @@
 """Encodes a metadata field and its value as a key of fixed width, so that a range of values is a range of keys."""
 
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
+from worlddb.index.arrays import Array
 from worlddb_ledger import Moment
 
 Scalar = str | int | float | bool | None
@@ -29,7 +31,7 @@ _MONTH_CHARACTERS = 7
 
 
 def metadata_keys(metadata: dict[str, Any]) -> set[bytes]:
-    """Text that is a time has a key as an instant too."""
+    """Text that is a time has a key as an instant too, and a list of two or three numbers one as a point."""
     keys: set[bytes] = set()
     for field, value in metadata.items():
         kind = type(value)
@@ -39,6 +41,8 @@ def metadata_keys(metadata: dict[str, Any]) -> set[bytes]:
         else:
             for name, scalar in scalars({field: value}):
                 keys.update(_keys(name, scalar))
+            if kind is list or kind is dict:
+                keys.update(point_key(name, point) for name, point in _points(value, field))
     return keys
 
 
@@ -52,6 +56,35 @@ def scalars(value: Any, field: str | None = None) -> Iterator[tuple[str, Scalar]
             yield from scalars(item, field)
     else:
         yield field or "", value
+
+
+def _points(value: Any, field: str) -> Iterator[tuple[str, list[float]]]:
+    if is_point(value):
+        yield field, value
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _points(inner, f"{field}.{name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _points(item, field)
+
+
+def is_point(value: Any) -> bool:
+    return isinstance(value, list) and len(value) in (2, 3) and all(type(each) in (int, float) for each in value)
+
+
+def point_key(field: str, point: list[float]) -> bytes:
+    """In the order of the first coordinate. A point in a plane has NaN for its third."""
+    x, y, z = (*point, math.nan)[:3]
+    return _field_hash(field) + struct.pack(">cQdd", b"p", _ordered(float(x) + 0.0), y, z)
+
+
+def points_of(keys: Array) -> Array:
+    """Reverse `point_key`, for an array of `FIELD_KEY`."""
+    packed = keys.view(np.uint8).reshape(-1, KEY_BYTES)[:, TYPED_FIELD_BYTES : TYPED_FIELD_BYTES + 24]
+    words = np.ascontiguousarray(packed).view(">u8").astype(np.uint64)
+    words[:, 0] ^= np.where(words[:, 0] >= _SIGN, np.uint64(_SIGN), np.uint64(2**64 - 1))
+    return words.view(np.float64)
 
 
 def time_key(field: str, value: Scalar) -> bytes | None:
@@ -79,10 +112,14 @@ def field_key(field: str, value: Scalar) -> bytes:
     if value is None or isinstance(value, bool):
         return _field_hash(field) + {None: b"z", False: b"f", True: b"t"}[value]
     rounded = float(value) + 0.0
-    bits = int.from_bytes(struct.pack(">d", rounded))
     # What rounding lost keeps integers past 2**53, such as nanosecond times, distinct and in order.
     lost = value - int(rounded) if isinstance(value, int) else 0
-    return _field_hash(field) + struct.pack(">cQH", b"n", bits ^ (2**64 - 1 if bits & _SIGN else _SIGN), lost + 2**15)
+    return _field_hash(field) + struct.pack(">cQH", b"n", _ordered(rounded), lost + 2**15)
+
+
+def _ordered(number: float) -> int:
+    bits = int.from_bytes(struct.pack(">d", number))
+    return bits ^ (2**64 - 1 if bits & _SIGN else _SIGN)
 
 
 def _keys(field: str, value: Scalar) -> tuple[bytes, ...]:

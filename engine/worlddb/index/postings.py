@@ -1,6 +1,6 @@
 """An immutable map from sorted keys to the nodes that have them. Words, tags and metadata each use one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -53,6 +53,13 @@ class Table(NamedTuple):
         start, end = self._rows(low, high)
         self.docs.check_range(start, end)
         return self.docs.data[start:end]
+
+    def chosen(self, low: np.generic, high: np.generic, choose: Callable[[Array], Array]) -> Ordinals:
+        """As `between`, for those of the keys that `choose` marks."""
+        known = self.keys.whole()
+        first, end = known.searchsorted(low), known.searchsorted(high, "right")
+        sizes = np.diff(self.offsets.whole()[first : end + 1])
+        return self.between(low, high)[choose(known[first:end]).repeat(sizes)]
 
     def count_between(self, low: np.generic, high: np.generic) -> int:
         start, end = self._rows(low, high)

@@ -117,6 +117,11 @@ def as_moment(value: object, what: str) -> Moment:
     if isinstance(value, date):
         return Moment.of(datetime(value.year, value.month, value.day))
     advice = "Use a datetime, a date, or ISO 8601 text such as 2026-06-08 or 2026-06-08T09:00+02:00."
+    if type(value) in (int, float):
+        raise InvalidInput(
+            f"{what} cannot be {type(value).__name__}, since a bare number has no unit. For seconds since 1970 use "
+            f"datetime.fromtimestamp(n, UTC), and for nanoseconds numpy.datetime64(n, 'ns'). {advice}"
+        )
     if not isinstance(value, str):
         raise InvalidInput(f"{what} cannot be {type(value).__name__}. {advice}")
     text = value.strip().upper()

@@ -1,5 +1,6 @@
 """Parses a `where` filter, and finds the nodes of a scope that pass it."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from worlddb import limits
-from worlddb.index.arrays import to_bitmap, to_ordinals
+from worlddb.index.arrays import Array, to_bitmap, to_ordinals
 from worlddb.index.fields import (
     FIELD_KEY,
     KEY_BYTES,
@@ -18,7 +19,10 @@ from worlddb.index.fields import (
     TYPED_FIELD_BYTES,
     Scalar,
     field_key,
+    is_point,
     metadata_keys,
+    point_key,
+    points_of,
     scalars,
     time_key,
 )
@@ -35,12 +39,15 @@ class Source(Protocol):
     def within(self, ranges: list[KeyRange], scope: BitMap) -> BitMap:
         """The nodes that have a key in any of the ranges, both ends included."""
 
+    def chosen(self, keys: KeyRange, choose: Callable[[Array], Array], scope: BitMap) -> BitMap:
+        """The nodes that have a key in the range which `choose` marks."""
+
     def metadata(self, nodes: BitMap) -> Iterator[dict[str, Any]]: ...
 
 
 Condition = Callable[[Source, BitMap], BitMap]
 
-_OPERATORS = "$eq $ne $gt $gte $lt $lte $in $nin $not on a field, and $and $or $not around conditions"
+_OPERATORS = "$eq $ne $gt $gte $lt $lte $in $nin $within $not on a field, and $and $or $not around conditions"
 _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _YEAR = re.compile("[0-9]{4}")
 _DAY_CHARACTERS = 10
@@ -86,6 +93,8 @@ def _parse_field(field: str, operand: Any) -> Condition:
 def _parse_operator(field: str, name: str, operand: Any) -> Condition:
     if name == "$not":
         return partial(_not, _parse_field(field, operand))
+    if name == "$within":
+        return _parse_ball(field, operand)
     if name in ("$in", "$nin"):
         if not isinstance(operand, list):
             raise InvalidInput(f"{name} on {field!r} takes a list, not {operand!r}.")
@@ -99,6 +108,26 @@ def _parse_operator(field: str, name: str, operand: Any) -> Condition:
     keys = {_instant(field, value) or field_key(field, _scalar(field, value)) for value in operand}
     condition = partial(_within, [(key, key) for key in keys])
     return partial(_not, condition) if name in ("$ne", "$nin") else condition
+
+
+def _parse_ball(field: str, ball: Any) -> Condition:
+    shape = "{'center': [x, y] or [x, y, z], 'radius': r}"
+    if not isinstance(ball, dict) or ball.keys() != {"center", "radius"} or not is_point(ball["center"]):
+        raise InvalidInput(f"$within on {field!r} takes {shape}, not {ball!r}.")
+    if type(radius := ball["radius"]) not in (int, float) or radius < 0:
+        raise InvalidInput(f"The radius of $within on {field!r} is {radius!r}. Use a number of 0 or more.")
+    centre = np.array(ball["center"], np.float64)
+
+    def is_inside(keys: Array) -> Array:
+        with np.errstate(over="ignore"):
+            inside: Array = np.hypot.reduce(points_of(keys)[:, : len(centre)] - centre, axis=1) <= radius
+        return inside
+
+    # The index orders points by their first coordinate, so only a slab of it is read. Rounding must not narrow that.
+    x, reach = float(centre[0]), radius * (1 + 1e-12)
+    low, high = (point_key(field, [math.nextafter(x + side * reach, side * math.inf), 0]) for side in (-1, 1))
+    slab = low[: TYPED_FIELD_BYTES + 8], _last(high[: TYPED_FIELD_BYTES + 8])
+    return lambda source, scope: source.chosen(slab, is_inside, scope)
 
 
 def _scalar(field: str, value: Any) -> Scalar:
@@ -194,6 +223,11 @@ class Indexed(NamedTuple):
                     passed |= to_bitmap(docs)
         return passed & scope
 
+    def chosen(self, keys: KeyRange, choose: Callable[[Array], Array], scope: BitMap) -> BitMap:
+        low, high = np.array(keys, FIELD_KEY)
+        own = (each for each in self.view.segments if scope.range_cardinality(each.first, each.end))
+        return BitMap().union(*(to_bitmap(each.fields.chosen(low, high, choose)) for each in own)) & scope
+
     def metadata(self, nodes: BitMap) -> Iterator[dict[str, Any]]:
         return ({} if each.body is None else each.content().metadata for each in self.ledger.each_node(list(nodes)))
 
@@ -209,6 +243,10 @@ class _Unindexed:
     def within(self, ranges: list[KeyRange], scope: BitMap) -> BitMap:
         is_in = any(low <= key <= high.ljust(KEY_BYTES, b"\0") for low, high in ranges for key in self._keys)
         return scope if is_in else BitMap()
+
+    def chosen(self, keys: KeyRange, choose: Callable[[Array], Array], scope: BitMap) -> BitMap:
+        own = np.array([key for key in self._keys if keys[0] <= key <= keys[1]], FIELD_KEY)
+        return scope if choose(own).any() else BitMap()
 
     def metadata(self, nodes: BitMap) -> Iterator[dict[str, Any]]:
         return (self._metadata for _ in nodes)
