@@ -39,7 +39,9 @@ def llama_server(model, log, context_tokens=4096):
         raise RuntimeError("llama-server is not on the PATH. Install llama.cpp, or set WORLDDB_TEST_LLAMA_SERVER.")
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    flags = ["--host", "127.0.0.1", "--port", port, "--ctx-size", context_tokens, "--parallel", 1, "--seed", 1]
+    flags = ["--host", "127.0.0.1", "--port", port, "--ctx-size", context_tokens, "--parallel", 1, "--temp", 0]
+    # With more, they spin while they wait for one another, which on a busy machine is slower than one.
+    flags += ["--threads", max(1, (os.cpu_count() or 1) // 2)]
     command, url = [program, "--model", *map(str, [model, *flags])], f"http://127.0.0.1:{port}"
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:

@@ -115,7 +115,7 @@ def test_a_conversation_becomes_a_timeline(server, path):
     assert data["turns"] == [
         {"id": "t1", "speaker": "Nia", "role": "user", "at": "2021-06-01T09:00:00+02:00", "text": "I moved to Ostrel."}
     ]
-    assert (data["facts"][0]["value"], data["predicates"]) == ("Tarnwick", {"lives_in": False})
+    assert (data["facts"][0]["value"], data["predicates"]) == ("Tarnwick", {"single": [], "many": ["lives_in"]})
 
 
 def test_a_summary_is_stored_and_a_reply_without_one_is_tried_again(server, path):
@@ -456,3 +456,30 @@ def test_an_llm_verifies_the_best_lines_that_fit_and_its_failure_raises(server, 
         assert world.recall(question, strictness=0).reason == "NO_EVIDENCE"
         with pytest.raises(worlddb.Unavailable, match="no verdict"):
             world.recall(question, strictness=0)
+
+
+def test_a_fact_that_is_copied_from_the_prompt_or_proposed_twice_is_not_stored_again(server, path):
+    server.replies = [server.proposing(added("Tarnwick", "t1"), added("Tarnwick", "t1"), added("Quorrin", "t1"))]
+    with worlddb.open(path, embedder=None, extractor=server.extractor()) as db:
+        for year, text in enumerate(["I live in Tarnwick.", "I moved away.", "Back in Tarnwick!"], 2020):
+            db.world("nia").add(text, speaker="Nia", at=str(year))
+        facts = db.world("nia").list(type="fact").nodes
+        assert ([node.fact.valid_from.year for node in facts], db.stats().proposals_dropped) == ([2020, 2022], 4)
+
+
+@pytest.mark.parametrize("server", ["openai"], indirect=True)
+def test_your_own_server_gets_a_bounded_schema_unless_it_refuses_one(server):
+    server.replies, extractor = [(400, {}, b"maxItems is not supported"), server.proposing()], server.extractor()
+    assert ask(extractor, "I row.") == ask(extractor, "I row.") == []
+    bounded, *plain = (
+        each.body["response_format"]["json_schema"]["schema"]["properties"]["proposals"] for each in server.seen
+    )
+    (only,) = bounded["items"]["anyOf"]
+    assert only["properties"]["sources"]["items"]["enum"] == ["t1"] and 0 < bounded["maxItems"] < 5
+    assert ["maxItems" in each for each in plain] == [False, False]
+
+
+def test_a_summary_that_ran_into_its_bound_ends_with_a_whole_sentence(server):
+    server.replies = [server.saying(json.dumps({"summary": "Nia rows. And then".ljust(300, "n")}))]
+    summarizer = worlddb.LLMSummarizer("small", api=server.api, base_url=server.url)
+    assert summarizer([turn("I row.")]) == "Nia rows."

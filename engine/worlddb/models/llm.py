@@ -27,6 +27,7 @@ _REPLY_TOKENS_MIN = 256
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _UNSUPPORTED = re.compile(r"unsupported|not (supported|permitted)|unrecogni[sz]ed|unknown|instead", re.IGNORECASE)
 _ABOUT_THE_REPLY = re.compile(r"max_(completion_|new_)?tokens|in the completion|output tokens", re.IGNORECASE)
+_ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|(min|max)_?(items|length)|enum|pattern", re.IGNORECASE)
 
 
 class CutOff(Unanswered):
@@ -69,6 +70,8 @@ class Chat(ABC):
         host = f".{url.hostname}" if url.scheme == "https" else ""
         self._is_vendor = host.endswith(f".{urlsplit(self.default_url).hostname}")
         self._is_hosted = self._is_vendor or host.endswith(_AZURE_HOSTS)
+        # The vendors compile each new schema, and refuse some of its keywords. Their models do not need them.
+        self._takes_bounds = not self._is_hosted and isinstance(self, OpenAIChat)
         # OpenAI's newer models refuse the old name, and Ollama ignores the new one.
         self._limit_name = self.limit_names[-1 if self._is_hosted else 0]
         if context_tokens is None:
@@ -83,10 +86,13 @@ class Chat(ABC):
             retries=as_count(retries, "retries", 100, least=0),
         )
 
-    def ask(self, instructions: str, data: object, schema: Json) -> Any:
-        """The caller checks the result, and after `TooLong` or `CutOff` asks about less."""
+    def ask(self, instructions: str, data: object, schema: Json, bounded: Json | None = None) -> Any:
+        """The caller checks the result, and after `TooLong` or `CutOff` asks about less.
+
+        `bounded` is the schema narrowed to this data, which keeps a small model from inventing ids and running on.
+        """
         try:
-            answer = self._answer_to(instructions, as_prompt(data), schema)
+            answer = self._answer_within(instructions, as_prompt(data), schema, bounded)
         except TooLong as error:
             if tokens_of(data) <= LEAST_TOKENS:
                 raise Unusable(str(error)) from None
@@ -107,6 +113,18 @@ class Chat(ABC):
         except (ValueError, RecursionError):
             shown = self.endpoint.quote(answer.text)
             raise Unanswered(f"{self.model} did not reply in JSON: {shown}. Use one with structured output.") from None
+
+    def _answer_within(self, instructions: str, data: str, schema: Json, bounded: Json | None) -> _Answer:
+        if bounded is None or not self._takes_bounds:
+            return self._answer_to(instructions, data, schema)
+        try:
+            return self._answer_to(instructions, data, bounded)
+        except BadRequest as error:
+            if isinstance(error, TooLong) or not _ABOUT_THE_SCHEMA.search(error.said):
+                raise
+        answer = self._answer_to(instructions, data, schema)
+        self._takes_bounds = False
+        return answer
 
     def _answer_to(self, instructions: str, data: str, schema: Json) -> _Answer:
         body = self._post(instructions, data, schema)
