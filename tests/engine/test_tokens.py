@@ -79,5 +79,4 @@ def test_the_counter_gives_gpt2s_count(gpt2, text):
 def test_a_pack_fills_its_budget_and_never_overruns_it(db, gpt2, text):
     db.world("a").add([f"{text} {n}" for n in range(100)], at="2026-01-01")
     recall = db.world("a").recall(text, max_tokens=1500)
-    line_tokens = recall.tokens / len(recall.evidence)
-    assert 1500 - 1.5 * line_tokens < gpt2(recall.text) == recall.tokens <= 1500
+    assert 0.95 * 1500 < gpt2(recall.text) == recall.tokens <= 1500

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from worlddb.models import hub
@@ -19,17 +19,7 @@ def token_counter() -> Callable[[str], int]:
     """Return a counter for one pack. It never uses the network."""
     if (file := cached_tokenizer()) is None or (words := _load(file)) is None:
         return estimate_tokens
-    # A pack is counted line by line, and then whole.
-    count_line = cache(words.in_line)
-
-    def count(text: str) -> int:
-        # The only tokens that have a line break and more.
-        if "\n\n" in text or "\n\xa0" in text:
-            return words.exactly(text)
-        lines = text.split("\n")
-        return sum(map(count_line, lines)) + len(lines) - 1
-
-    return count
+    return _Texts(words).__getitem__
 
 
 def cached_tokenizer() -> Path | None:
@@ -42,7 +32,7 @@ def download_tokenizer() -> None:
 
 
 class _Words(dict[str, int]):
-    """The tokens of each word, with the space before it. No token crosses a space, so they add up."""
+    """The tokens of each word, with the space or the line break before it. No token crosses a space, so they add up."""
 
     def __init__(self, file: Path) -> None:
         from tokenizers import Tokenizer
@@ -53,19 +43,30 @@ class _Words(dict[str, int]):
     def exactly(self, text: str) -> int:
         return len(self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
 
-    def in_line(self, line: str) -> int:
-        # Other kinds of white space do merge with spaces.
-        if not line.isprintable():
-            return self.exactly(line)
-        first, *rest = line.split(" ")
-        return self["\n" + first] - 1 + sum(map(self.__getitem__, rest))
-
     def __missing__(self, word: str) -> int:
         count = self.exactly(word if word.startswith("\n") else " " + word)
         if len(word) <= _CACHED_WORD_CHARACTERS:
             if len(self) >= _CACHED_WORDS:
                 self.clear()
             self[word] = count
+        return count
+
+
+class _Texts(dict[str, int]):
+    """A pack is counted line by line, and then whole."""
+
+    def __init__(self, words: _Words) -> None:
+        self._words = words
+
+    def __missing__(self, text: str) -> int:
+        # Other white space than a space does merge with its neighbours. These are the only ways that a line break does.
+        if text.isprintable():
+            count = sum(map(self._words.__getitem__, f"\n{text}".split(" "))) - 1
+        elif "\n" in text and "\n\n" not in text and "\n\xa0" not in text:
+            count = sum(map(self.__getitem__, lines := text.split("\n"))) + len(lines) - 1
+        else:
+            count = self._words.exactly(text)
+        self[text] = count
         return count
 
 

@@ -4,9 +4,12 @@ import logging
 import os
 import shutil
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path
+from types import ModuleType
+
+_found: dict[tuple[str, ...], Path] = {}
 
 
 class Revision:
@@ -47,12 +50,11 @@ def cached(name: str, commit: str | None, file: str) -> Path | None:
 
 
 def in_snapshot(name: str, commit: str, file: str) -> Path | None:
-    """As `cached`, for a whole commit id, and without the time that importing the hub's client takes."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import constants
-
-    path = _snapshot_path(constants.HF_HUB_CACHE, name, commit, file)
-    return path if os.path.isfile(path) else None  # noqa: PTH113 (never raises)
+    """As `cached`, for a whole commit id. It spares the import of the hub's client, and remembers what it found."""
+    key = (_constants().HF_HUB_CACHE, name, commit, file)
+    if key not in _found and os.path.isfile(path := _folder(name) / "snapshots" / commit / file):  # noqa: PTH113
+        _found[key] = path
+    return _found.get(key)
 
 
 def free_bytes(name: str) -> int:
@@ -95,13 +97,13 @@ def _look_up(name: str, commit: str | None, file: str) -> object:
     return try_to_load_from_cache(name, file, revision=commit)
 
 
-@lru_cache(maxsize=8)
-def _snapshot_path(cache: str, name: str, commit: str, file: str) -> Path:
-    return Path(cache, f"models--{name.replace('/', '--')}", "snapshots", commit, file)
-
-
 def _folder(name: str) -> Path:
+    return Path(_constants().HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+
+
+@cache
+def _constants() -> ModuleType:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import constants
 
-    return Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    return constants

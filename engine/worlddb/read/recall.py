@@ -33,7 +33,7 @@ from worlddb.results import Evidence, Reason, Recall, Status
 from worlddb.text.names import mentions
 
 # Enough are ranked to fill the budget with lines of this length, or of the scope's usual one if that is less.
-_TOKENS_PER_CANDIDATE, _HEADING_TOKENS = 35, 8
+_TOKENS_PER_CANDIDATE, _HEADING_TOKENS = 35, 14
 _CANDIDATES_MAX = 10_000
 # Of what a question asks about, this many count as used. The rest of a pack is context.
 _USED = 8

@@ -3,6 +3,8 @@
 A model finds all texts alike in a language that it cannot read, and in a world that has one subject.
 """
 
+import math
+
 import numpy as np
 
 from worlddb.models.calibration import DEFAULT_MEANS, Scale, foreign_chance_of
@@ -19,9 +21,11 @@ _ENGLISH_PRIOR_NODES, _OTHER_PRIOR_NODES = 8, 1
 
 def background_of(pool: Pool, scale: Scale) -> float:
     """On the default model's scale, and 0 for that model in an English world of many subjects."""
-    sample = pool.vector_sample[np.isfinite(pool.vector_sample)]
+    sample = pool.vector_sample
+    if not math.isfinite(total := float(sample.sum())):
+        total = float((sample := sample[np.isfinite(sample)]).sum())
     others = max(len(sample) - 1, 0)
-    total = scale.slope * float(sample.sum() - sample.max()) + others * scale.offset if others else 0.0
+    total = scale.slope * (total - float(sample.max())) + others * scale.offset if others else 0.0
     language, prior = query_language(pool.question.text), DEFAULT_MEANS[0]
     if language not in ("english", None):
         prior = scale.apply(foreign_chance_of(pool.reading.snapshot.embedding))

@@ -36,7 +36,9 @@ def unmatched_by(pool: Pool, evidence: Iterable[int]) -> list[str]:
     nodes, question = sorted(evidence), pool.question
     counts = pool.reading.snapshot.kernels.count_terms(pool.postings, np.array(nodes, np.uint32))
     missing = {term for term, is_held in zip(question.terms, map(any, counts.tolist()), strict=True) if not is_held}
-    for named in question.named if missing else ():
+    if not missing:
+        return []
+    for named in question.named:
         # An alias shares no word with the name in the question.
         if named.identities and facts_about(pool.reading, named.identities).intersect(BitMap(nodes)):
             missing -= set(terms(named.key))

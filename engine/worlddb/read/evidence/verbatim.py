@@ -23,7 +23,8 @@ def said_verbatim(pool: Pool) -> int | None:
         places = places[snapshot.kernels.count_terms(postings, pool.layout.nodes[places]).all(axis=0)]
     if not len(places):
         return None
-    places = places[(-pool.lanes["words"][places]).argsort(kind="stable")[:_READ_MAX]]
+    nearness = pool.lanes["words" if question.terms or "vectors" not in pool.lanes else "vectors"]
+    places = places[(-nearness[places]).argsort(kind="stable")[:_READ_MAX]]
     facts = snapshot.view.tagged(Tag.KIND.of(Kind.FACT))
     nodes = [node for node in pool.layout.nodes[places].tolist() if node not in facts]
     stored = zip(nodes, snapshot.ledger.standing(nodes, snapshot.view.tip), strict=True)
