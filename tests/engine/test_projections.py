@@ -120,7 +120,7 @@ def test_projections_that_cannot_be_saved_are_reported_and_reads_go_on(db, path)
 
 def test_opening_does_not_replay_the_ledger(path, expected, nodes_read):
     with worlddb.open(path) as db:
-        assert len(db.world("a").search("note", vector=VECTORS[0], k=3)) == len(nodes_read) == 3
+        assert (len(db.world("a").search("note", vector=VECTORS[0], k=3)), nodes_read) == (3, [])
 
 
 def test_opening_after_a_crash_replays_only_the_tail(path, expected, nodes_read):

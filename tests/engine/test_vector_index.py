@@ -140,7 +140,7 @@ def test_hnsw_is_built_when_first_forced_and_then_kept_up(db, path, asked):
 
 @pytest.mark.parametrize("plan", ["ivf", "hnsw"])
 def test_a_node_of_several_passages_is_returned_once(path, plan, asked):
-    words = np.random.default_rng(2).integers(0, 300, (400, 900))
+    words = np.random.default_rng(2).integers(0, 300, (520, 700))
     texts = [" ".join(f"w{word}" for word in row) for row in words]
     with worlddb.open(path, embedder=HashedWords(), sync=False) as db:
         db.world("a").add(texts)

@@ -267,10 +267,11 @@ def test_undated_memories_show_which_was_recorded_later(db, monkeypatch):
         lines = (await call("recall", question="Where do I live?"))["text"].splitlines()
         first, second, third = (line[:3] for line in lines)
         assert lines == [
-            f"{first} recorded 2031-03-01 10:05: I live in Berlin",
+            f"{first} recorded 2031-03-01 10:05 <see later {second}>: I live in Berlin",
             f"{second} recorded 2031-03-01 10:05 <after {first}>: I live in Stockholm",
             f"{third} recorded 2031-03-01 10:05 <after {second}>: I live in Berlin",
         ]
+        assert third == "[1]"
 
     in_process(db, use)
 

@@ -72,8 +72,8 @@ def direct_route(space: Space, nodes: Ordinals, plan: str) -> Route:
 
 
 def _uses_codes(space: Space, plan: str, saved: int) -> bool:
-    is_large = saved > _EXACT_SCAN_FLOATS // min(space.record.dimensions or 1, 384)
-    return plan == "codes" or (plan != "exact" and is_large)
+    dimensions = min(space.record.dimensions or 1, 384) if plan == "auto" else 384
+    return plan == "codes" or (plan != "exact" and saved > _EXACT_SCAN_FLOATS // dimensions)
 
 
 def _extended(kept: _Kept | None, space: Space, nodes: Ordinals, plan: str, budget_bytes: int) -> _Kept:
