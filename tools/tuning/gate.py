@@ -12,12 +12,14 @@ from worlddb.read.rank.weights import GATE
 from . import cases, observing
 from .fitting import FOLDS, fit_gate
 
-SHARES = {"answerable": 1.0, "name-swapped": 0.1, "misplaced": 0.1, "adversarial": 0.01, "unrelated": 0.5}
+SHARES = {"answerable": 1.0, "name-swapped": 0.1, "misplaced": 0.04, "adversarial": 0.01, "unrelated": 0.5}
 # Among three memories the other signals only repeat these.
 SMALL_SIGNALS = ("bias", "cosine", "coverage", "on_date")
+# Among many, a matching date shows in the lead and the coverage, and its own weight would be noise.
+LARGE_SIGNALS = GATE.keys() - {"on_date"}
 # The gate is set to refuse this share of the answerable questions, in percent, in the set where it refuses most.
 # A pair is for a store with vectors, and one without.
-REFUSED_LARGE, REFUSED_SMALL = (4.6, 5.0), 13.0
+REFUSED_LARGE, REFUSED_SMALL = (4.5, 5.0), 13.0
 # The part of the first that the rule for another speaker may take.
 REFUSED_FOR_SPEAKER = (2.5, 1.5)
 _SET_MIN = 20
@@ -90,7 +92,7 @@ def fit(seen):
         others = [[each.signals.get("other_speaker", 0.0) for each in own] for own in _answerable(parts[False])]
         limits.append(round(max(float(np.percentile(own, 100 - REFUSED_FOR_SPEAKER[mode])) for own in others), 2))
         columns += [_column([each for each in parts[True] if each.has_grounds], SMALL_SIGNALS, REFUSED_SMALL, np.inf)]
-        columns += [_column(parts[False], GATE, REFUSED_LARGE[mode], limits[-1])]
+        columns += [_column(parts[False], LARGE_SIGNALS, REFUSED_LARGE[mode], limits[-1])]
     return {name: [round(float(w), 2) + 0.0 for w in row] for name, *row in zip(GATE, *columns, strict=True)}, limits
 
 

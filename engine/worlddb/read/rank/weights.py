@@ -30,14 +30,14 @@ RANKING = {
 
 # Each signal's weight in a small world and in a large one, with vectors and then without.
 GATE = {
-    "bias": (-2.31, -4.16, -0.93, -3.4),
-    "cosine": (9.04, 0.69, 0.0, 0.0),
-    "first_cosine": (0.0, 1.79, 0.0, 0.0),
-    "coverage": (3.58, 3.17, 5.72, 4.61),
-    "known_words": (0.0, 4.43, 0.0, 4.39),
-    "on_date": (1.6, 0.38, 1.84, -0.11),
-    "other_speaker": (0.0, -0.52, 0.0, -0.47),
-    "lead": (0.0, 0.35, 0.0, 0.41),
+    "bias": (-2.44, -3.61, -1.12, -3.1),
+    "cosine": (9.56, 1.45, 0.0, 0.0),
+    "first_cosine": (0.0, 1.4, 0.0, 0.0),
+    "coverage": (3.7, 3.2, 6.09, 4.75),
+    "known_words": (0.0, 3.77, 0.0, 4.11),
+    "on_date": (1.22, 0.0, 1.18, 0.0),
+    "other_speaker": (0.0, -0.43, 0.0, -0.36),
+    "lead": (0.0, 0.49, 0.0, 0.58),
 }
 # From these log-odds that another speaker tells it of themselves, a question is refused whatever its score.
 OTHER_SPEAKER_FROM = (0.88, 1.02)
