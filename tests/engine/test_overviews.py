@@ -159,6 +159,12 @@ def test_a_short_reply_comes_with_its_question(store):
     assert texts_of(world.profile()) == ["Allergic to latex.", "Any allergies?"]
 
 
+def test_statements_that_no_probe_knows_still_make_a_profile(world):
+    said = ["Ich wohne in Leipzig.", "Meine Tochter heißt Juli.", "Collecting bottle caps since 1999."]
+    chat(world, [*said, "Wie spät ist es?"], "2026-07-04")
+    assert set(texts_of(world.profile())) == set(said)
+
+
 def test_what_is_taken_back_leaves_the_profile(world):
     kept, erased, retired, retracted = chat(world, JULY, "2026-07-04").ids[:4]
     world.erase(erased), world.retire(retired), world.retract(retracted)
@@ -247,6 +253,8 @@ def test_a_topic_is_searched_for_as_ever(ann):
                 "What have I told you about myself?",
                 "What information do you have on me?",
                 "Describe me",
+                "What's in my profile?",
+                "What are the most important things you know about me?",
                 "Show me my profile",
                 "What kind of person am I?",
                 "Summarize what you know about the user",
@@ -259,6 +267,7 @@ def test_a_topic_is_searched_for_as_ever(ann):
             for question in (
                 "Tell me about Nia",
                 "Who is Nia?",
+                "Tell me a bit about Nia",
                 "What's Nia like?",
                 "What can you tell me about Nia, please?",
                 "Give me an overview of Nia",
@@ -273,6 +282,7 @@ def test_a_topic_is_searched_for_as_ever(ann):
                 "Has anything changed in the last three months?",
                 "What is new since 2026-08-01?",
                 "Any updates?",
+                "What is different now compared to August?",
                 "Catch me up",
                 "What's different since we last spoke?",
                 "What changed between July and October?",
@@ -289,6 +299,7 @@ def test_a_topic_is_searched_for_as_ever(ann):
                 "What does Teo think about Nia?",
                 "What do I like about Nia?",
                 "What do I like?",
+                "What did I tell you about Nia?",
                 "When did I change my password?",
                 "Who changed the tyres?",
                 "Which new restaurant did I try?",

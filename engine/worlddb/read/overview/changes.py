@@ -12,7 +12,7 @@ from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.withdrawals import Ending
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.holding import fact_for, timelines_of
-from worlddb.read.overview.choosing import manner, varied
+from worlddb.read.overview.choosing import manner, varied, wanted
 from worlddb.read.overview.packing import Offer, Overview
 from worlddb.read.overview.sequels import Sequels
 from worlddb.read.overview.subjects import Subject, find_subject
@@ -30,6 +30,7 @@ _PERIODS_SHOWN = 3
 _NEWS, _LASTING = 0.4, 1.0
 # Below either of these a turn is no news, and stays out however much room there is.
 _WORTH_MIN, _LASTING_MIN = 0.25, -0.12
+_WORTH_MIN_BY_WORDS = 0.05
 _EARLIER_TRIED = 2
 
 
@@ -50,9 +51,10 @@ def changes_of(overview: Overview, who: str | Entity | None, subject: Subject, s
     scales, starts = Scales(reading), reading.view.columns["starts"].take(nodes)
     weighed = scales.weigh(Eligible(to_bitmap(nodes[(since <= starts) & (starts < until)])), by_news=True)
     worth = _NEWS * weighed.news.clip(0, 1) + _LASTING * weighed.lasting + manner(weighed)
-    # Words alone cannot tell news from a remark, so with no embedder they only order what is new.
-    is_news = (worth >= _WORTH_MIN) & (weighed.lasting >= _LASTING_MIN) if scales.has_vectors else worth >= 0
-    is_wanted = is_news | (weighed.traits["voice"] == int(Voice.NONE))
+    is_wanted = (worth >= _WORTH_MIN) & (weighed.lasting >= _LASTING_MIN) | (weighed.traits["voice"] == int(Voice.NONE))
+    if not scales.has_vectors:
+        # Words alone cannot tell news from a remark.
+        is_wanted = wanted(weighed, worth >= _WORTH_MIN_BY_WORDS)
     if not recorded and not is_wanted.any():
         return overview.refuse(Reason.NO_EVIDENCE, "this world knows of no change in that time.")
     sequels, earlier = (

@@ -15,6 +15,7 @@ _LONG_TERMS = 30
 _LIKE_ANOTHER, _SAME_MATTER = 0.5, 0.1
 # Any two statements are about this alike.
 _CHANCE_COSINE = 0.2
+_FEW, _CHATTER_MAX = 8, -0.25
 
 
 def manner(weighed: Weighed) -> Array:
@@ -26,6 +27,15 @@ def manner(weighed: Weighed) -> Array:
     worth += _ASKS * (traits["style"] & int(Style.ASKS) > 0)
     worth += _LONG * np.log2(np.maximum(weighed.lengths / _LONG_TERMS, 1))
     return worth + _LATEST * starts.argsort(kind="stable").argsort() / max(len(starts), 1)
+
+
+def wanted(weighed: Weighed, is_worthy: Array) -> Array:
+    """Notes always are. Where few turns are worthy, as in another language, so is all but plain chatter."""
+    traits = weighed.traits
+    is_wanted: Array = is_worthy | (traits["voice"] == int(Voice.NONE))
+    if np.count_nonzero(is_worthy) < _FEW:
+        is_wanted |= (weighed.lasting > _CHATTER_MAX) & (traits["style"] & int(Style.ASKS) == 0)
+    return is_wanted
 
 
 def varied(weighed: Weighed, worth: Array, is_wanted: Array) -> Iterator[tuple[int, float]]:

@@ -7,7 +7,7 @@ from pyroaring import BitMap
 from worlddb.core.snapshot import Snapshot
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.holding import fact_for, timelines_of
-from worlddb.read.overview.choosing import manner, varied
+from worlddb.read.overview.choosing import manner, varied, wanted
 from worlddb.read.overview.packing import Offer, Overview
 from worlddb.read.overview.sequels import Sequels
 from worlddb.read.overview.subjects import Subject, find_subject
@@ -15,7 +15,6 @@ from worlddb.read.overview.weighing import Scales
 from worlddb.read.select.selection import Reading
 from worlddb.requests import GetProfile
 from worlddb.results import Reason, Recall
-from worlddb_kernels.turns import Voice
 
 # Below this a turn is chatter, and stays out however much room there is.
 _WORTH_MIN = 0.05
@@ -38,7 +37,7 @@ def profile_of(overview: Overview, subject: Subject) -> Recall:
     scales = Scales(authority.reading)
     weighed = scales.weigh(subject.statements)
     worth = weighed.lasting + manner(weighed) + _NEWS * weighed.news.clip(0, 1)
-    is_wanted = (worth >= _WORTH_MIN) | (weighed.traits["voice"] == int(Voice.NONE))
+    is_wanted = wanted(weighed, worth >= _WORTH_MIN)
     if not facts and not is_wanted.any():
         return overview.refuse(Reason.NO_EVIDENCE, "nothing lasting is known of them in this world.")
     statements = (([node], gain) for node, gain in varied(weighed, worth, is_wanted))
