@@ -161,7 +161,7 @@ def test_a_short_reply_comes_with_its_question(store):
 
 def test_statements_that_no_probe_knows_still_make_a_profile(world):
     said = ["Ich wohne in Leipzig.", "Meine Tochter heißt Juli.", "Collecting bottle caps since 1999."]
-    chat(world, [*said, "Wie spät ist es?"], "2026-07-04")
+    chat(world, [*said, "Wie spät ist es?", "lol"], "2026-07-04")
     assert set(texts_of(world.profile())) == set(said)
 
 

@@ -64,7 +64,10 @@ def changes_of(overview: Overview, who: str | Entity | None, subject: Subject, s
 
     def with_what_it_updates(node: int) -> list[int]:
         near = scales.nearest(node, earlier, _EARLIER_TRIED) if earlier.size else []
-        return [node, *islice((each for each in near if sequels.of(each).nodes[:1] == [node]), 1)]
+        return [
+            node,
+            *islice((each for each in near if sequels.of(each).is_named and sequels.of(each).nodes[0] == node), 1),
+        ]
 
     statements = ((with_what_it_updates(node), gain) for node, gain in varied(weighed, worth, is_wanted))
     return overview.pack(sequels, recorded, statements, int(is_wanted.sum()))

@@ -15,7 +15,9 @@ _LONG_TERMS = 30
 _LIKE_ANOTHER, _SAME_MATTER = 0.5, 0.1
 # Any two statements are about this alike.
 _CHANCE_COSINE = 0.2
-_FEW, _CHATTER_MAX = 8, -0.25
+_FEW = 8
+# Plain chatter is this near its probes, or shorter than this.
+_CHATTER_COSINE, _STATEMENT_TERMS = 0.4, 3
 
 
 def manner(weighed: Weighed) -> Array:
@@ -34,7 +36,8 @@ def wanted(weighed: Weighed, is_worthy: Array) -> Array:
     traits = weighed.traits
     is_wanted: Array = is_worthy | (traits["voice"] == int(Voice.NONE))
     if np.count_nonzero(is_worthy) < _FEW:
-        is_wanted |= (weighed.lasting > _CHATTER_MAX) & (traits["style"] & int(Style.ASKS) == 0)
+        is_chatter = (weighed.chatter >= _CHATTER_COSINE) | (weighed.lengths < _STATEMENT_TERMS)
+        is_wanted |= ~is_chatter & (traits["style"] & int(Style.ASKS) == 0)
     return is_wanted
 
 

@@ -51,6 +51,8 @@ class Weighed(NamedTuple):
     matter: Array
     # How much nearer it is to that matter than to any chatter.
     lasting: Array
+    # Its cosine with the nearest kind of chatter.
+    chatter: Array
     news: Array
 
 
@@ -102,8 +104,9 @@ class Scales:
         order = np.lexsort((-(news if by_news else lasting), owners))
         best = order[np.unique(owners[order], return_index=True)[1]]
         nodes = nodes[owners[best]]
-        own = (columns[name].take(nodes) for name in ("traits", "starts", "lengths"))
-        return Weighed(nodes, next(own), next(own), next(own), rows[best], matter[best], lasting[best], news[best])
+        traits, starts, lengths = (columns[name].take(nodes) for name in ("traits", "starts", "lengths"))
+        chatter = (rows[best] @ probes.chatter.T).max(axis=1)
+        return Weighed(nodes, traits, starts, lengths, rows[best], matter[best], lasting[best], chatter, news[best])
 
     def _lasting(self, rows: Array) -> tuple[Array, Array]:
         near = rows @ self._probes.matters.T
