@@ -142,7 +142,7 @@ def test_two_servers_share_a_store_and_world_confines_a_third(path):
 def test_the_tool_list_waits_for_neither_the_store_nor_the_model(path):
     async def main():
         async with Client(stdio(path)) as client:
-            assert len((await client.list_tools()).tools) == 16
+            assert len((await client.list_tools()).tools) == 19
             assert "StoreLocked" in await Agent(client).error("list")
             db.close()
             assert await Agent(client).texts() == []

@@ -1,5 +1,6 @@
 """Weighs statements with no LLM: which matter each is about, how lasting it is, and how much it sounds like news."""
 
+from functools import cache
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,7 +18,7 @@ from worlddb.read.lanes.word_lane import best_by_words
 from worlddb.read.overview.probes import CHATTER, MATTERS
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
-from worlddb.text.words import count_terms, query_terms
+from worlddb.text.words import TermCounts, count_terms, query_terms
 from worlddb_kernels import unit_rows
 from worlddb_ledger import DEFAULT
 
@@ -25,8 +26,8 @@ from worlddb_ledger import DEFAULT
 _WEIGHED_WHOLE = 2048
 _NEWEST, _FOR_EACH_MATTER, _FOR_NEWS = 512, 24, 256
 _PASSAGES, _CHARACTERS = 8, 2000
-# With no embedder a text is its terms, hashed into this many dimensions.
-_TERM_DIMENSIONS = 1024
+# With no embedder a text is its terms. Those that no probe has are hashed into this many dimensions.
+_OTHER_TERMS = 512
 
 
 class Probes(NamedTuple):
@@ -147,15 +148,26 @@ def _place_probes(embedding: Embedding | None) -> Probes:
     centre = np.mean(kinds, axis=0) * (embedding is not None)
     direction = (news - remark) / max(float((news - remark) @ (news - remark)), 1e-9)
     matters, chatter = np.split(unit_rows(np.stack(kinds) - centre), [len(MATTERS)])
-    return Probes(centre, matters, chatter, direction, -float(direction @ remark))
+    # By words, a text that has none of the probes' scores 0.
+    return Probes(centre, matters, chatter, direction, 0.0 if embedding is None else -float(direction @ remark))
 
 
 def _term_rows(texts: list[str]) -> Array:
-    rows = np.zeros((len(texts), _TERM_DIMENSIONS), np.float32)
+    """Each term of the probes has a dimension of its own, so that no other word can pass for it."""
+    known = _probe_terms()
+    rows = np.zeros((len(texts), len(known) + _OTHER_TERMS), np.float32)
     if texts:
-        found = count_terms([" ".join(query_terms(text, may_be_empty=True)) for text in texts])
+        found = _count(texts)
         hashes = found.hashes.repeat(np.diff(found.offsets))
-        # A sign from another bit lets terms that share a dimension cancel out on average.
-        signs = np.where(hashes >> np.uint64(63), 1, -1)
-        np.add.at(rows, (found.docs, (hashes % np.uint64(_TERM_DIMENSIONS)).astype(np.intp)), signs)
+        places, shared = known.searchsorted(hashes), len(known) + (hashes % np.uint64(_OTHER_TERMS)).astype(np.intp)
+        rows[found.docs, np.where(known.take(places, mode="clip") == hashes, places, shared)] = 1
     return unit_rows(rows)
+
+
+@cache
+def _probe_terms() -> Array:
+    return _count(list(chain(*MATTERS, *CHATTER, *CHANGE_PROBES))).hashes
+
+
+def _count(texts: list[str]) -> TermCounts:
+    return count_terms([" ".join(query_terms(text, may_be_empty=True)) for text in texts])
