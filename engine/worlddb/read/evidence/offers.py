@@ -9,7 +9,7 @@ from worlddb.read.evidence.sets import LATER, EvidenceSets, Piece
 
 SETS_TRIED_WHEN_FULL = 4
 # Few sets cost more than this, so a batch that is sized by it is seldom read in vain.
-_TOKENS_PER_SET = 100
+_TOKENS_PER_SET = 60
 
 
 class Offers(NamedTuple):
