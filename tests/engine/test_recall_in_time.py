@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import worlddb
+from worlddb.read.rank import candidates
 
 JULY = ["I live in Berlin", "I drive a 2014 Golf", "My manager is Tobias"]
 OCTOBER = ["Moved to Stockholm yesterday!", "Sold the Golf", "I report to Linnea now"]
@@ -205,3 +206,8 @@ def test_before_something_that_happened_means_earlier_than_it(world):
         said(world, [text], f"2026-0{at}-01")
     for word, place in (("before", "mill"), ("after", "library")):
         assert texts_of(world.recall(f"Where did I work {word} the knee surgery?"))[0].endswith(place)
+
+
+def test_an_update_is_found_in_a_scope_too_large_to_weigh_whole(store, monkeypatch):
+    monkeypatch.setattr(candidates, "WHOLE_SCOPE_NODES", 2)
+    assert texts_of(store.world("ann").recall("What do I drive?"))[:2] == [OCTOBER[1], JULY[1]]

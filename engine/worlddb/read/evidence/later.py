@@ -4,7 +4,6 @@ Only the ledger says that something has ended. This only weighs which later stat
 """
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,10 @@ from worlddb.index.tags import Tag
 from worlddb.models.calibration import Scale, change_of
 from worlddb.read.evidence.gate import cosine_scale
 from worlddb.read.evidence.quotes import best_passage
-from worlddb.read.lanes.word_lane import find_postings
-from worlddb.read.rank.candidates import Pool, gather
+from worlddb.read.lanes.vector_lane import nearest_many
+from worlddb.read.lanes.word_lane import best_by_words, find_postings
+from worlddb.read.rank.candidates import Pool
+from worlddb.read.rank.layout import partial_layout
 from worlddb.read.rank.weights import FIRST_FROM, FOLLOWING, NEWS_FIRST_FROM, PACKED_FROM
 from worlddb.text.words import query_terms
 from worlddb_kernels import unit_rows
@@ -93,8 +94,12 @@ def find_signs(pool: Pool, node: int, until_us: int) -> tuple[Ordinals, Array]:
     both = None if meaning is None else unit_rows(question.vector + meaning)
     layout, (own,) = pool.layout, reading.view.columns["traits"].take(one)
     if layout.scope is not layout:
-        again = replace(question, terms=terms, speakers={}, vector=both, found_ahead=None)
-        layout = gather(reading, pool.eligible, again, {}, _SEARCHED, "auto").layout
+        found = [best_by_words(snapshot, pool.eligible, terms, _SEARCHED)[0]] if terms else []
+        if both is not None:
+            found.append(
+                nearest_many(snapshot, question.space, [pool.eligible], both[None], _SEARCHED, "auto").row(0)[0]
+            )
+        layout = partial_layout(reading, pool.eligible, found, [])
 
     traits, starts = layout.traits, layout.starts(reading.view)
     is_own = (traits["speaker"] == own["speaker"]) & (traits["voice"] == own["voice"]) & (traits["gist"] != own["gist"])
