@@ -216,3 +216,14 @@ def test_a_fact_that_ends_with_the_calendar_is_packed_and_a_number_can_be_amende
     fact = world.assert_fact("Nia", "weighs", 70, valid_from="2020-01-01T00:00+02:00", valid_to="9999-12-31T23:59")
     world.amend(fact.ids[0], 72)
     assert values(world.recall("What does Nia weigh?").evidence) == [72]
+
+
+def test_a_fact_that_is_stated_again_and_again_has_one_line(db):
+    rover = db.world("rover")
+    rover.define("is_in", single=True)
+    for minute in range(60):
+        seen = rover.add("Saw pallet 7 in Bay B.", at=f"2026-02-03T11:{minute:02}")
+        rover.assert_fact("pallet 7", "is_in", "Bay B", sources=seen.ids)
+    recall = rover.recall("Where is pallet 7?")
+    assert values(recall.evidence) == ["Bay B"] and "of 60>" in recall.text
+    assert len(recall.evidence) <= 3 and recall.omitted == 0

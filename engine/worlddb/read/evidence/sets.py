@@ -32,19 +32,28 @@ class EvidenceSets:
         self._authority, self._reading = authority, authority.reading
         self._has_edges = self._reading.graph.has_edges()
         self._pieces: dict[int, Piece | None] = {}
+        self._first_of: dict[int, int] = {}
 
     def of(self, node: int) -> list[Piece]:
         """Return the node's set, itself first; or nothing if its provenance is incomplete."""
         if not self._has_edges and node not in self._authority.facts:
             return [Piece(node, outdated=node in self._reading.withdrawn.hidden)]
         found: dict[int, Piece] = {}
-        waiting = [node]
+        waiting = [self._standing_for(node)]
         while waiting:
             number = waiting.pop(0)
             if number not in found and (piece := self._piece(number)) is not None:
                 found[number] = piece
                 waiting += (other for others in piece.related.values() for other in others)
         return list(found.values())
+
+    def _standing_for(self, node: int) -> int:
+        """Facts that restate one another hold for one period, and the first to be offered is shown for them all."""
+        authority = self._authority
+        period = authority.held(timeline).get(node) if (timeline := authority.timeline_of(node)) else None
+        if period is None or len(period.stretches) == 1 or authority.contradictions(node):
+            return node
+        return self._first_of.setdefault(period.stretches[0].assertion.fact, node)
 
     def _piece(self, node: int) -> Piece | None:
         if node not in self._pieces:
