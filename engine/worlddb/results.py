@@ -148,6 +148,8 @@ class Imported(Struct, frozen=True):
     bad: list[str] = []
     # How many were new.
     entities: int = 0
+    # Whether a recording lacked its end, as after a power loss.
+    cut_off: bool = False
 
 
 class Page(NamedTuple):

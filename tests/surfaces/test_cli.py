@@ -67,7 +67,15 @@ def test_facts_profile_and_changes_need_no_question(path):
 
 def test_a_second_import_adds_nothing(store):
     again = run_json("import", store, HISTORY, "--world", "nia")
-    assert again == {"added": 0, "duplicates": 24, "skipped": 0, "reasons": {}, "bad": [], "entities": 0}
+    assert again == {
+        "added": 0,
+        "duplicates": 24,
+        "skipped": 0,
+        "reasons": {},
+        "bad": [],
+        "entities": 0,
+        "cut_off": False,
+    }
 
 
 def test_an_amended_memory_is_still_found_when_asked_for(path):

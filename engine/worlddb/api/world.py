@@ -212,6 +212,9 @@ class World(Addressed):
         columns: Mapping[str, str | int] | None = None,
         date_order: str | None = None,
         inclusive_end: bool | None = None,
+        topics: str | Iterable[str] | None = None,
+        pose_topic: str | None = None,
+        rate: float | None = None,
         speaker: str | None = None,
         at: Time | None = None,
         session: str | None = None,
@@ -219,9 +222,9 @@ class World(Addressed):
         type: str = "event",
         progress: requests.OnProgress | None = None,
     ) -> Imported:
-        """Store chats, memories, facts, text or an export. A bad file adds nothing, and nor does a second import."""
+        """Store chats, memories, facts, text, MCAP or an export. A bad file adds nothing, nor does a second import."""
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
-        settings = as_settings(format, skip_bad, columns, date_order, inclusive_end, defaults)
+        settings = as_settings(format, skip_bad, columns, date_order, inclusive_end, defaults, topics, pose_topic, rate)
         with open_source(pathlib.Path(as_file_path(path))) as file:
             if is_export(file, settings):
                 restored: Imported = self._run(requests.Restore(self._path, as_file_path(file.name), progress))

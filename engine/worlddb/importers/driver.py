@@ -36,7 +36,7 @@ class Staged:
     def __init__(self, spool: IO[bytes], skip_bad: bool, progress: OnProgress) -> None:
         self._spool, self._skip_bad, self._progress = spool, skip_bad, progress
         self._batch_count = self._size = self._repeats = 0
-        self._has_entities = False
+        self._has_entities = self._is_cut_off = False
         self._reasons, self._bad = Counter[str](), list[str]()
 
     def write(self, run: Run, world: Path) -> Imported:
@@ -56,9 +56,8 @@ class Staged:
                 ) from error
             self._progress("storing", done := done + sum(record.size for record in batch), self._size)
         reasons, duplicates = self._reasons + Counter(erased=to.erased), to.duplicates + self._repeats
-        return Imported(
-            to.added, duplicates, reasons.total(), dict(reasons), self._bad, run(entities) - entities_before
-        )
+        new_entities = run(entities) - entities_before
+        return Imported(to.added, duplicates, reasons.total(), dict(reasons), self._bad, new_entities, self._is_cut_off)
 
     def _passes(self, to: Destination, batch: list[Record]) -> bool:
         """Whether no key is stored with other content. Raises if one is, and that is a mistake not to be skipped."""
@@ -95,7 +94,7 @@ class Staged:
         batch: list[Record] = []
         total, count, characters = file.seek(0, os.SEEK_END), 0, 0
         with closing(Identities()) as identities:
-            for record in read_records(file, settings):
+            for record in read_records(file, settings, self._progress):
                 size = record.size
                 try:
                     if record.problem is not None:
@@ -105,6 +104,7 @@ class Staged:
                     self._skip(error)
                     continue
                 self._reasons.update(record.skipped)
+                self._is_cut_off |= record.is_cut_off
                 self._repeats += size - record.size
                 if record.size or record.entities:
                     batch.append(record)

@@ -15,10 +15,12 @@ from worlddb.importers.lines import NOT_TEXT
 from worlddb.importers.prose import read_prose
 from worlddb.importers.records import TITLE, Record, Settings, attempt
 from worlddb.importers.tables import read_table
-from worlddb_ledger import InvalidInput
+from worlddb.requests import OnProgress
+from worlddb_ledger import InvalidInput, Unavailable
 
 FORMATS = ("json", "table", "text")
 
+_MCAP = b"\x89MCAP0\r\n"
 _OPENING_CHARACTERS = 65_536
 _TITLE_LINES = 3
 _CONVERSATIONS = re.compile(r"(?:.*/)?conversations(?:-\d+)?\.json", re.IGNORECASE)
@@ -45,12 +47,30 @@ _READERS: list[tuple[set[str], Callable[[Any, Settings], Record]]] = [
 _CHATGPT = {"title", "create_time", "update_time", "conversation_id", "id"}
 
 
-def read_records(file: IO[bytes], settings: Settings) -> Iterator[Record]:
+def read_records(file: IO[bytes], settings: Settings, progress: OnProgress) -> Iterator[Record]:
     """The file must be able to seek."""
     file.seek(0)
-    is_archive = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    opening = file.read(16)
     file.seek(0)
+    if opening and _MCAP.startswith(opening[: len(_MCAP)]):
+        return _read_mcap(file, settings, progress)
+    if opening.startswith((b"#ROSBAG V2.0\n", b"SQLite format 3\0")):
+        raise InvalidInput(
+            "This is a ROS 1 bag or an SQLite database. If it is a recording, convert it to ROS 2's MCAP first, "
+            "with rosbags-convert or ros2 bag convert."
+        )
+    if settings.topics or settings.rate or settings.pose_topic is not None:
+        raise InvalidInput("--topic, --pose-topic and --rate are for MCAP, which this file is not. Leave them out.")
+    is_archive = opening.startswith((b"PK\x03\x04", b"PK\x05\x06"))
     return _read_archive(file, settings) if is_archive else _read_file(file, settings)
+
+
+def _read_mcap(file: IO[bytes], settings: Settings, progress: OnProgress) -> Iterator[Record]:
+    try:
+        from worlddb.importers.robot_logs.events import read_recording
+    except ImportError as error:
+        raise Unavailable(f"Reading MCAP needs the extra `mcap` ({error}). Run pip install 'worlddb[mcap]'.") from error
+    return read_recording(file, settings, progress)
 
 
 def _read_archive(file: IO[bytes], settings: Settings) -> Iterator[Record]:

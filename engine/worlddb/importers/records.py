@@ -27,6 +27,10 @@ class Settings(Struct, frozen=True):
     inclusive_end: bool | None = None
     # Keywords of `add`, for the messages that lack them.
     defaults: dict[str, Any] = {}
+    # For a recording. No topics means all, and an empty `pose_topic` means no poses.
+    topics: tuple[str, ...] = ()
+    pose_topic: str | None = None
+    rate: float | None = None
 
 
 class NeedsOption(InvalidInput):
@@ -61,6 +65,8 @@ class Record(Struct):
     changed: Changed = Changed.MISTAKE
     # Why it could not be read.
     problem: str | None = None
+    # Whether the file stops short after it.
+    is_cut_off: bool = False
 
     @property
     def size(self) -> int:

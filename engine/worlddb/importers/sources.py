@@ -1,9 +1,10 @@
 """Opens the file to import, and checks the options that say how to read it."""
 
 import codecs
+import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -25,6 +26,9 @@ def as_settings(
     date_order: str | None,
     inclusive_end: bool | None,
     defaults: dict[str, Any],
+    topics: str | Iterable[str] | None = None,
+    pose_topic: str | None = None,
+    rate: float | None = None,
 ) -> Settings:
     """Checked first, so that a bad option is not blamed on the file's first line."""
     read_items([], **defaults)
@@ -41,7 +45,20 @@ def as_settings(
     given = {
         name: value for name, value in defaults.items() if value is not None and (name, value) != ("type", "event")
     }
-    return Settings(format, bool(skip_bad), mapped, order, inclusive_end, given)
+    if not isinstance(pose_topic, str | None):
+        raise InvalidInput(f"pose_topic is {pose_topic!r}. Give one topic's name, such as '/odom'.")
+    if rate is not None and (isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate < math.inf):
+        raise InvalidInput(f"The rate is {rate!r}. Give a positive number of messages a second, such as 1 or 0.1.")
+    return Settings(format, bool(skip_bad), mapped, order, inclusive_end, given, _as_topics(topics), pose_topic, rate)
+
+
+def _as_topics(topics: object) -> tuple[str, ...]:
+    if topics is None:
+        return ()
+    names = tuple(topics) if isinstance(topics, Iterable) and not isinstance(topics, str) else (topics,)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InvalidInput(f"topics is {topics!r}. Give names, such as ['/rosout'], or leave it out to read all.")
+    return tuple(map(str, names))
 
 
 @contextmanager

@@ -25,11 +25,14 @@ def converted(weights: Path, digest: str) -> Path:
     settings = weights.with_name("config.json").read_bytes()
     config = json.loads(settings)
     _check_architecture(config)
+    name = f"{digest}-{blake3(settings).hexdigest(8)}-{_VERSION}.onnx"
+    # A folder that was made to ship brings its own.
+    if (shipped := weights.with_name(name)).is_file():
+        return shipped
     try:
         from platformdirs import user_cache_path
 
-        folder = user_cache_path("worlddb", appauthor=False) / "models"
-        path = folder / f"{digest}-{blake3(settings).hexdigest(8)}-{_VERSION}.onnx"
+        path = user_cache_path("worlddb", appauthor=False) / "models" / name
         if path.is_file():
             return path
         from worlddb.models.bert import build_graph

@@ -1,6 +1,7 @@
 """Counts a pack's tokens as GPT-2 does, or estimates them on a machine that lacks its tokenizer."""
 
 import logging
+import os
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -10,25 +11,41 @@ from worlddb.text.tokens import estimate_tokens
 
 TOKENIZER = "openai-community/gpt2"
 _COMMIT, _FILE = "607a30d783dfa663caf39e06633721c8d4cfcd7e", "tokenizer.json"
+# Its name in a model's folder, where tokenizer.json is the model's own.
+SHIPPED_FILE = "gpt2_tokenizer.json"
 _CACHED_WORDS, _CACHED_WORD_CHARACTERS = 50_000, 40
 
 _log = logging.getLogger("worlddb")
+# Every copy is the same file, so one serves all the stores of a process.
+_shipped: Path | None = None
 
 
 def token_counter() -> Callable[[str], int]:
     """Return a counter for one pack. It never uses the network."""
-    if (file := cached_tokenizer()) is None or (words := _load(file)) is None:
+    if (file := tokenizer_file()) is None or (words := _load(file)) is None:
         return estimate_tokens
     return _Texts(words).__getitem__
+
+
+def tokenizer_file() -> Path | None:
+    return cached_tokenizer() or _shipped
+
+
+def notice_folder(folder: str) -> None:
+    """Use the copy in this model's folder, if it has one and the hub's cache has none."""
+    global _shipped
+    if os.path.isfile(path := Path(folder, SHIPPED_FILE)):  # noqa: PTH113 (never raises)
+        _shipped = path
 
 
 def cached_tokenizer() -> Path | None:
     return hub.in_snapshot(TOKENIZER, _COMMIT, _FILE)
 
 
-def download_tokenizer() -> None:
-    if hub.download(TOKENIZER, _COMMIT, _FILE) is None:
+def download_tokenizer() -> Path:
+    if (path := hub.download(TOKENIZER, _COMMIT, _FILE)) is None:
         raise FileNotFoundError(f"the hub has no {_FILE} under that name")
+    return path
 
 
 class _Words(dict[str, int]):

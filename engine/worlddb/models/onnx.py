@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from worlddb.models.counting import notice_folder
 from worlddb.models.files import DEFAULT_DIMENSIONS, DEFAULT_MODEL, UNPINNED, ModelFiles, Pin, digest_of, model_files
 from worlddb.models.objects import unit_rows
 from worlddb.models.runtime import LoadedModel, fill_rows, loading, running
@@ -30,6 +31,8 @@ class OnnxEmbedder:
         self.source = source
         self._pin = pin
         self._model: _Model | None = None
+        if source == "folder":
+            notice_folder(name)
 
     def pinned(self, pin: Pin) -> "OnnxEmbedder":
         return OnnxEmbedder(self.name, self.source, pin)

@@ -17,6 +17,7 @@ from worlddb.surfaces.cli import (
     overviews,
     reading,
     serving,
+    shipping,
     upkeep,
     writing,
 )
@@ -62,6 +63,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "token": serving.token,
     "mcp": serving.mcp,
     "eval": evaluating.evaluate,
+    "download-model": shipping.download_model,
     "doctor": doctor.doctor,
     "demo": demo.demo,
 }

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import worlddb
 from worlddb.core.device import Device
-from worlddb.models.counting import TOKENIZER, cached_tokenizer, download_tokenizer
+from worlddb.models.counting import TOKENIZER, download_tokenizer, tokenizer_file
 from worlddb.models.files import DEFAULT_MODEL, is_default_cached
 from worlddb.models.runtime import loading, usable_cores
 from worlddb.surfaces.cli import options
@@ -25,6 +25,7 @@ _EXTRAS = {
     "convert": ("onnx",),
     "cuda": ("cupy", "cupy-cuda12x", "cupy-cuda13x"),
     "langgraph": ("langgraph",),
+    "mcap": ("mcap-ros2-support",),
     "mcp": ("mcp",),
     "server": ("fastapi",),
     "ray": ("ray",),
@@ -60,6 +61,8 @@ def doctor(
     else:
         faiss = "none"
         problems += [f"{name} is installed, but cannot be loaded: {cause}. Reinstall it." for name in extras["ann"]]
+    # First, since the folder of its model may hold the tokenizer.
+    about = None if store is None else _about(store)
     report: dict[str, Any] = {
         "version": metadata.version("worlddb"),
         "python": platform.python_version(),
@@ -70,8 +73,8 @@ def doctor(
         "faiss": faiss,
         "extras": extras,
         "default_model": {"name": DEFAULT_MODEL, "downloaded": is_default_cached()},
-        "tokenizer": {"name": TOKENIZER, "downloaded": cached_tokenizer() is not None},
-        "store": None if store is None else _about(store),
+        "tokenizer": {"name": TOKENIZER, "downloaded": tokenizer_file() is not None},
+        "store": about,
         "problems": problems,
     }
     if as_json:

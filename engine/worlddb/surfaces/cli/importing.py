@@ -42,6 +42,15 @@ def import_file(
     format: Annotated[
         str | None, Option("--format", metavar="json|table|text", help="Only if the content misleads.")
     ] = None,
+    topics: Annotated[
+        list[str] | None, Option("--topic", metavar="NAME", help="Only this topic of an MCAP file. Repeat it.")
+    ] = None,
+    pose_topic: Annotated[
+        str | None, Option("--pose-topic", metavar="NAME", help="The topic with the robot's pose, if several have one.")
+    ] = None,
+    rate: Annotated[
+        float | None, Option("--rate", metavar="HZ", help="At most this many events a second from each topic.")
+    ] = None,
     speaker: options.Speaker = None,
     at: options.At = None,
     session: options.Session = None,
@@ -50,9 +59,12 @@ def import_file(
     embedder: options.Embedder = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Import chats, memories, a table, text or an export. A bad file adds nothing, and nor does a second import."""
+    """Import chats, memories, a table, text, MCAP or an export. A bad file adds nothing, nor does a second import."""
     defaults = message_keywords(speaker, at, session, metadata, node_type)
-    settings = as_settings(format, skip_bad, dict(map(_as_pair, columns or ())), date_order, inclusive_end, defaults)
+    mapped = dict(map(_as_pair, columns or ()))
+    settings = as_settings(
+        format, skip_bad, mapped, date_order, inclusive_end, defaults, topics or None, pose_topic, rate
+    )
     path = as_path(world)
     if store.is_file() and not Path(file).is_file():
         raise InvalidInput(f"{store} is a file. The order is: import STORE FILE.")
@@ -109,8 +121,10 @@ def _show(imported: Imported) -> None:
     line = Text.assemble((f"{added}.", "bold green" if imported.added else "bold"))
     console().print(line + (f" {imported.duplicates:,} already stored." if imported.duplicates else ""))
     for reason, count in imported.reasons.items():
-        console().print(f"Skipped {count:,}: {reason}.")
+        console().print(label(f"Skipped {count:,}: {reason}."))
     for fault in imported.bad[:_BAD_SHOWN]:
         console().print(label(f"  {fault}"))
     if len(imported.bad) > _BAD_SHOWN:
         hint(f"--json lists {len(imported.bad):,} of the bad records.")
+    if imported.cut_off:
+        console().print("The recording is cut off, or is still being written. It was read as far as it goes.")
