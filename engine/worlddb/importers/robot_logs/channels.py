@@ -19,7 +19,7 @@ _SOLE_TEXT_FIELDS = ("data", "value")
 _STAMPS = {"header", "stamp", "timestamp"}
 _LEVEL_NAMES = ("debug", "info", "warn", "error", "fatal")
 # Foxglove numbers its levels from 1, and ROS 2 by tens.
-_LEVELS = {step * rank: name for step in (1, 10) for rank, name in enumerate(_LEVEL_NAMES, 1)}
+_LEVELS: dict[float, str] = {step * rank: name for step in (1, 10) for rank, name in enumerate(_LEVEL_NAMES, 1)}
 
 
 class Text(NamedTuple):
