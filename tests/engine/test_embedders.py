@@ -15,6 +15,7 @@ from blake3 import blake3
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from tokenizers import Tokenizer
 
+from worlddb.models.counting import TOKENIZER
 from worlddb.models.embedders import DEFAULT_MODEL, make_embedder
 from worlddb.models.files import hub_files
 from worlddb_ledger.errors import InvalidInput, Unavailable
@@ -157,7 +158,7 @@ def test_running_a_model_leaves_no_device_id_or_other_file(tmp_path, folder):
 def test_a_model_is_fetched_once_and_then_needs_no_network(tmp_path, hub, name):
     assert run_fresh(tmp_path, EMBED, name, HF_ENDPOINT=hub.url) == "(1, 384)"
     assert hub.requests
-    assert all(path.startswith(f"/{name}/resolve/") for path in hub.requests)
+    assert all(path.startswith((f"/{name}/resolve/", f"/{TOKENIZER}/resolve/")) for path in hub.requests)
     hub.requests.clear()
     assert run_fresh(tmp_path, EMBED, name, HF_ENDPOINT=hub.url) == "(1, 384)"
     assert hub.requests == []

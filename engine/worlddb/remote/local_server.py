@@ -86,6 +86,8 @@ class LocalServer:
         finally:
             with self._changed:
                 del self._connections[connection]
+                # Whoever asked looks in to see whether it has gone, which must not make it stay.
+                is_leaving = is_leaving or self._idle_since == -float("inf")
                 self._idle_since = -float("inf") if is_leaving else time.monotonic()
                 self._changed.notify_all()
             frames.close()

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import threading
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,6 @@ import msgspec
 from worlddb.remote import wire
 from worlddb.remote.local_socket import Frames, taking_turns
 from worlddb_ledger import InvalidInput, Unavailable, uninterrupted
-
-_NOTICING_S = 2.0
 
 
 class SharedTransport:
@@ -71,12 +68,8 @@ def is_served(store: Path) -> bool:
 
 def ask_to_leave(store: Path) -> bool:
     """Return whether the store's server had no other client, and is on its way out."""
-    # It learns a moment late that a client has gone, such as the one that asks.
-    deadline = time.monotonic() + _NOTICING_S
-    with suppress(OSError):
-        while time.monotonic() < deadline:
-            with closing(Frames.to(store)) as frames:
-                if wire.decode_reply(frames.exchange(wire.encode_call("leave"))):
-                    return True
-            time.sleep(0.1)
-    return False
+    try:
+        with closing(Frames.to(store)) as frames:
+            return bool(wire.decode_reply(frames.exchange(wire.encode_call("leave"))))
+    except OSError:
+        return False
