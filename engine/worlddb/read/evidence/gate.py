@@ -16,7 +16,7 @@ from worlddb.read.evidence.speakers import other_speaker
 from worlddb.read.evidence.strangers import is_about_a_stranger, unsaid_by_user
 from worlddb.read.evidence.unmatched import timing_terms
 from worlddb.read.lanes.question import without_names
-from worlddb.read.lanes.vector_lane import Scores, score_vectors
+from worlddb.read.lanes.vector_lane import Scores
 from worlddb.read.rank.candidates import Pool
 from worlddb.read.rank.weights import GATE, OTHER_SPEAKER_FROM
 from worlddb.text.words import query_language, terms
@@ -155,4 +155,4 @@ def cosine_scale(pool: Pool) -> Scale | None:
 def _cosines_without(pool: Pool, names: set[str]) -> Scores:
     reading, question = pool.reading, pool.question
     (vector,) = reading.snapshot.embedding.queries([without_names(names | set(question.speakers), question.text)])
-    return score_vectors(reading.snapshot.kernels, question.space, pool.layout.nodes, vector)
+    return question.space.scores(reading.snapshot.kernels, pool.layout.nodes, vector)

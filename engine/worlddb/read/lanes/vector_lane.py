@@ -19,7 +19,7 @@ from worlddb.read.lanes.routes import direct_route, route_to
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Order
-from worlddb_kernels import Kernels, Nearest, Route
+from worlddb_kernels import Nearest, Route
 from worlddb_kernels.ann import has_faiss
 from worlddb_ledger import InvalidInput, Unavailable
 
@@ -27,10 +27,6 @@ Scores = NDArray[np.float32]
 
 # A batch over this many nodes in all takes far longer than starting threads for it.
 _THREADS_FROM_NODES = 1_000_000
-
-
-def score_vectors(kernels: Kernels, space: Space, nodes: Ordinals, query: Scores) -> Scores:
-    return space.scores(kernels, nodes, query)
 
 
 def nearest(reading: Reading, eligible: Eligible, question: Question, k: int, plan: str) -> tuple[Ordinals, Scores]:

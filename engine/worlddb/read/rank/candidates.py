@@ -10,7 +10,7 @@ from pyroaring import BitMap
 from worlddb.index.arrays import Array, Ordinals, to_ordinals
 from worlddb.read.lanes.exact_lanes import Matches
 from worlddb.read.lanes.question import Question
-from worlddb.read.lanes.vector_lane import Scores, nearest, score_vectors
+from worlddb.read.lanes.vector_lane import Scores, nearest
 from worlddb.read.lanes.word_lane import find_postings, score_words
 from worlddb.read.rank.layout import Layout, partial_layout, scope_layout
 from worlddb.read.select.eligible import Eligible
@@ -113,9 +113,9 @@ def gather(
     for lane, found in signs.items():
         lanes[lane] = reduce(np.add, (layout.mask(bearers) * np.float32(weight) for bearers, weight in found))
     if vector is not None and len(space.vectors):
-        sample = lanes["vectors"] = score_vectors(kernels, space, layout.nodes, vector)
+        sample = lanes["vectors"] = space.scores(kernels, layout.nodes, vector)
         if layout.scope is not layout:
-            sample = score_vectors(kernels, space, layout.scope.nodes, vector)
+            sample = space.scores(kernels, layout.scope.nodes, vector)
     return Pool(reading, eligible, question, layout, lanes, scores, sample, frequencies, postings, matched)
 
 
