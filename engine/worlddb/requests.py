@@ -177,6 +177,11 @@ class Retain(Request, frozen=True):
     world: Path
     max_age_us: int | None
     takes_events: bool = False
+    max_bytes: int | None = None
+
+
+class RetainLog(Request, frozen=True):
+    max_age_us: int | None
 
 
 class Filter(Struct, frozen=True):

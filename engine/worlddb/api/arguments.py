@@ -166,3 +166,9 @@ def as_model(model: object) -> object:
     """A folder becomes its whole path, which means the same in a server's process."""
     is_folder = isinstance(model, os.PathLike) or (isinstance(model, str) and os.path.isdir(model))  # noqa: PTH112
     return as_file_path(model) if is_folder else model
+
+
+def as_age(max_age: object) -> int | None:
+    if max_age is not None and (not isinstance(max_age, timedelta) or not timedelta() <= max_age < timedelta(3e6)):
+        raise InvalidInput(f"max_age must be a timedelta from zero to 3,000,000 days, or None, not {max_age!r}.")
+    return None if max_age is None else max_age // timedelta(microseconds=1)

@@ -153,6 +153,7 @@ class AsyncDatabase(_Twin[Database]):
     reembed = _awaited(Database.reembed)
     stats = _awaited(Database.stats)
     consolidate = _awaited(Database.consolidate)
+    retain_log = _awaited(Database.retain_log)
     optimize = _awaited(Database.optimize)
     rebuild = _awaited(Database.rebuild)
 

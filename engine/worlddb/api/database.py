@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
 from typing import Any, Self, cast, get_args
 
 from worlddb import limits, requests
-from worlddb.api.arguments import as_cluster, as_file_path, as_head, as_model, check_models
+from worlddb.api.arguments import as_age, as_cluster, as_file_path, as_head, as_model, check_models
 from worlddb.api.searches import as_searches
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
@@ -124,6 +125,10 @@ class Database:
         request = requests.Consolidate(bool(dry_run), extractor, summarizer, as_model(embedder), cluster, progress)
         report: Consolidation = self._executor.run(request)
         return report
+
+    def retain_log(self, max_age: timedelta | None) -> None:
+        """Have the store prune the commits that are older than `max_age`. What is not erased stays. None keeps all."""
+        self._executor.run(requests.RetainLog(as_age(max_age)))
 
     def optimize(self) -> None:
         """Expire and purge at once, even after a jump of the clock, and put the projections in their quickest form."""

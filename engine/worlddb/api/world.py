@@ -15,6 +15,7 @@ from worlddb.api.arguments import (
     KnownAt,
     Names,
     Where,
+    as_age,
     as_counter,
     as_file_path,
     as_filter,
@@ -188,15 +189,14 @@ class World(Addressed):
         """Erase every node whose home is inside this world, and its path."""
         return self._write(requests.EraseAll(self._path))
 
-    def retain(self, max_age: timedelta | None, *, events: bool = False) -> Receipt:
+    def retain(self, max_age: timedelta | None, *, events: bool = False, max_bytes: int | None = None) -> Receipt:
         """Have the store erase what is older than `max_age` and no longer holds, here and inside. None keeps all.
 
         An event holds until it is retired or replaced. With `events=True` old ones go too, unless a fact needs them.
+        With `max_bytes` as well, the oldest events go whenever the world's memories take more than that.
         """
-        if max_age is not None and (not isinstance(max_age, timedelta) or not timedelta() <= max_age < timedelta(3e6)):
-            raise InvalidInput(f"max_age must be a timedelta from zero to 3,000,000 days, or None, not {max_age!r}.")
-        max_age_us = None if max_age is None else max_age // timedelta(microseconds=1)
-        return self._write(requests.Retain(self._path, max_age_us, bool(events)))
+        most = None if max_bytes is None else as_count(max_bytes, "max_bytes", 2**62)
+        return self._write(requests.Retain(self._path, as_age(max_age), bool(events), most))
 
     def export(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
         """Write this world to a JSON Lines file for `import_file`, and return how many nodes it holds."""

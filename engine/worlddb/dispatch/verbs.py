@@ -14,6 +14,7 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.core.store import Store
 from worlddb.dispatch.edge_handlers import register_edge_type
 from worlddb.inputs.values import as_json
+from worlddb.jobs import pruning
 from worlddb.read import nodes, search
 from worlddb.read.composed.world_search import search_worlds
 from worlddb.read.facts import documents, holding, identity_page, merges, timeline_reads
@@ -190,6 +191,7 @@ _TABLE = [
     Verb(requests.GetStats, stats.stats, Effect.READ, "db.stats"),
     Verb(requests.Verify, verify.verify, Effect.READ, "db.verify"),
     Verb(requests.DefineSpace, define_space, Effect.ADD, "db.define_space"),
+    Verb(requests.RetainLog, pruning.retain_log, Effect.MAINTAIN, "db.retain_log"),
     Verb(requests.Optimize, optimize.optimize, Effect.MAINTAIN, "db.optimize"),
     Verb(requests.Rebuild, verify.rebuild, Effect.MAINTAIN, "db.rebuild"),
     Verb(requests.Reembed, reembed.reembed, Effect.MAINTAIN, "db.reembed", withheld="embedder"),

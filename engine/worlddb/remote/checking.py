@@ -95,7 +95,7 @@ _GROUPS: dict[str, Rule] = {
     "dimensions": partial(values.as_count, limit=limits.DIMENSIONS),
     "k limit count depth max_nodes workers": values.as_count,
     "max_tokens": partial(values.as_count, limit=limits.PACK_TOKENS),
-    "skipped occurrence max_age_us half_life_us tx": _whole,
+    "skipped occurrence max_age_us max_bytes half_life_us tx": _whole,
     "part": _each(_whole),
     "at valid_from valid_to valid_at known_at asked_at since until": _moment,
     "where": _where,

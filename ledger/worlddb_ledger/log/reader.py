@@ -13,7 +13,7 @@ from worlddb_ledger.rocks.families import Family, Source
 from worlddb_ledger.state import tables
 from worlddb_ledger.state.tables import pack, unpack
 
-PURGED = "purged"
+PURGED, HORIZON = "purged", "horizon"
 
 
 class Reader:
@@ -114,6 +114,14 @@ class Reader:
 
     def commits(self, after: int, until: int) -> Iterator[Commit]:
         return map(self.commit, range(after + 1, until + 1))
+
+    def numbers_in(self, commit: Commit) -> Sequence[int]:
+        """The numbers of the nodes that arrive in its entries, in order."""
+        return range(self.tip(commit.tx - 1).node_count, self.tip(commit.tx).node_count)
+
+    def horizon(self) -> Tip:
+        """The last commit that has been pruned."""
+        return decode(saved, TIP) if (saved := self.setting(HORIZON)) else Tip()
 
     def tip(self, tx: int) -> Tip:
         return decode(_present(self.source.get(Family.HEADS, pack(tx)), "Head", tx), TIP) if tx else Tip()
