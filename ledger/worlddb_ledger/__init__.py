@@ -77,6 +77,7 @@ from worlddb_ledger.state.draft_graph import DraftGraph
 from worlddb_ledger.state.graph import ABOUT, LINKS, Graph, closure
 from worlddb_ledger.state.identities import add_alias, alias_numbers, aliases_of, kind_of, named
 from worlddb_ledger.state.periods import Period
+from worlddb_ledger.state.stubs import is_spent
 from worlddb_ledger.state.tables import (
     INCOMING,
     INTERVALS,
@@ -229,6 +230,7 @@ __all__ = [
     "frozen_reader",
     "holds",
     "is_single",
+    "is_spent",
     "kind_of",
     "make_mark",
     "named",

@@ -40,11 +40,11 @@ class Timeline:
         self._reader, self._known, self._is_retracted, self._identify = reader, known, is_retracted, identify
 
     def periods(self) -> list[Period]:
-        return find_periods(self._backward(FOREVER), self._retirements(BEGINNING, FOREVER), self.single)
+        return find_periods(self.backward(FOREVER), self._retirements(BEGINNING, FOREVER), self.single)
 
     def last_periods(self, count: int, time: int) -> tuple[list[Period], int | None]:
         """Return the periods of the last assertions that start by `time`, and their first start if others precede."""
-        window = list(islice(self._backward(time), count + 1))
+        window = list(islice(self.backward(time), count + 1))
         since = window[count - 1].start if len(window) > count else None
         return find_periods(window[:count], self._retirements(since or BEGINNING, FOREVER), self.single), since
 
@@ -53,14 +53,14 @@ class Timeline:
 
         On a single-valued timeline this reads back only to where those periods begin.
         """
-        earlier = self._backward(time)
+        earlier = self.backward(time)
         window: list[Assertion] = []
         ahead, wanted = next(earlier, None), 2
         while ahead is not None:
             while ahead is not None and (len(window) < wanted or not self.single or ahead.start == window[-1].start):
                 window.append(ahead)
                 ahead = next(earlier, None)
-            reaching_in = [] if ahead is None else list(self._covering(window[-1].start))
+            reaching_in = [] if ahead is None else list(self.covering(window[-1].start))
             oldest = min(assertion.start for assertion in (window[-1], *reaching_in))
             periods = find_periods(window + reaching_in, self._retirements(oldest, time), self.single)
             held = [period for period in periods if period.end > time]
@@ -80,17 +80,17 @@ class Timeline:
         return min((unpack(row[0][:8]) - TIME_BIAS for run in runs if (row := next(run, None))), default=FOREVER)
 
     def last_start(self, time: int) -> Assertion | None:
-        return next(self._backward(time), None)
+        return next(self.backward(time), None)
 
     def has_retirement(self, first: int, last: int) -> bool:
         return next(self._retirements(first, last), None) is not None
 
-    def _backward(self, time: int) -> Iterator[Assertion]:
+    def backward(self, time: int) -> Iterator[Assertion]:
         """The assertions that start no later than `time`, latest first."""
         runs = [self._scan(STARTS, part, pack_time(time) + b"\xff" * 8, reverse=True) for part in self.parts]
         return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda each: each.start, reverse=True)
 
-    def _covering(self, time: int) -> Iterator[Assertion]:
+    def covering(self, time: int) -> Iterator[Assertion]:
         """The assertions with a stated end that start before `time` and reach it."""
         for part in self.parts:
             prefix, size = INTERVALS + pack(part), 0
