@@ -9,6 +9,7 @@ import pytest
 from stores import contents, flip_bit
 from worlddb_ledger.errors import StoreCorrupt, Unavailable
 from worlddb_ledger.log.overlay import Overlay
+from worlddb_ledger.rocks import tuning
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.rocks.storage import Storage
 
@@ -136,8 +137,48 @@ def test_no_flipped_bit_in_a_synced_batch_passes(crashed_log):
             Storage(crashed_log.parent)
 
 
+def test_a_log_that_is_missing_after_one_family_was_flushed_is_reported(storage, path, tmp_path):
+    commit(storage, range(100))
+    (log,) = path.glob("*.log")
+    storage._db.families[Family.HEADS].flush()
+    commit(storage, range(100, 110))
+    storage.sync()
+    copy = shutil.copytree(path, tmp_path / "copy")
+    assert recovered(shutil.copytree(path, tmp_path / "whole")) == 110
+    (copy / log.name).unlink()
+    with pytest.raises(StoreCorrupt):
+        Storage(copy)
+
+
+def test_a_crash_while_opening_loses_nothing(storage, path):
+    commit(storage, range(100))
+    storage.close()
+    before = set(path.glob("OPTIONS-*"))
+    Storage(path).close()
+    for options in set(path.glob("OPTIONS-*")) - before:
+        options.unlink()
+    assert list(path.glob("OPTIONS-*")) and recovered(path) == 100
+
+
+def test_a_manifest_that_has_lost_its_last_edit_is_reported(storage, path):
+    commit(storage, range(100))
+    storage.sync()
+    for family in (Family.HEADS, Family.NODES):
+        storage._db.families[family].flush()
+    storage.close()
+    (manifest,) = path.glob("MANIFEST-*")
+    manifest.write_bytes(manifest.read_bytes()[:-3])
+    with pytest.raises(StoreCorrupt):
+        assert recovered(path) == 100
+
+
 @pytest.mark.parametrize("is_synced", [False, True])
-def test_a_garbled_edit_of_the_manifest_is_dropped_only_if_nothing_came_of_it(storage, path, tmp_path, is_synced):
+def test_a_garbled_edit_of_the_manifest_is_dropped_only_if_nothing_came_of_it(
+    storage, path, tmp_path, monkeypatch, is_synced
+):
+    # Stores of format 1 appended their edits.
+    monkeypatch.setattr(tuning, "MANIFEST_BYTES", 1 << 30)
+    storage.reopen()
     commit(storage, range(100))
     storage.sync()
     (manifest,) = (before := shutil.copytree(path, tmp_path / "before")).glob("MANIFEST-*")

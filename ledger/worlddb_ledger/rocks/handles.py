@@ -135,7 +135,7 @@ class Handles:
                     continue
                 self.is_frozen = True
                 # An edit that was synced has been acted on: a log is gone, or a table, without which nothing opens.
-                if not has_first_log(self._path, self._first_log()):
+                if not has_first_log(self._path, self._first_log(), self._owners_path):
                     break
                 return cuts
         raise failure

@@ -1,7 +1,9 @@
 """The open RocksDB: gets, ordered scans and atomic writes, with the traps of rocksdict hidden."""
 
+import os
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -15,12 +17,15 @@ from worlddb_ledger.rocks.families import Changes, Family, Row
 from worlddb_ledger.rocks.forking import Process
 from worlddb_ledger.rocks.guards import Translation, Use, translate
 from worlddb_ledger.rocks.handles import Handles
+from worlddb_ledger.rocks.pinning import layout_of
 from worlddb_ledger.rocks.tuning import Buffers, forced_compaction
 from worlddb_ledger.rocks.watermark import Watermark
+from worlddb_ledger.system.files import sync_path
 from worlddb_ledger.system.gil import LIGHT, sharing_gil
 
 _SMALL_FILE_BYTES = 2 << 20
 _SMALL_FILES_MAX = 8
+_SHEDDING_LOOKS, _SHEDDING_PAUSE_S = 500, 0.01
 
 
 _USUAL_BUFFERS = Buffers()
@@ -84,6 +89,31 @@ class Storage:
     def compact(self, family: Family, first: bytes | None = None, last: bytes | None = None) -> None:
         """Rewrite every file that holds a key from `first` to `last`. Unforced, RocksDB would move some unread."""
         self._use.shared(self._compact, family, first, last)
+
+    def logs(self) -> set[str]:
+        """The write-ahead logs and the MANIFEST. A flush of every family, with anything to write, replaces them."""
+        with Translation():
+            return set(layout_of(self._path, with_log_sizes=False))
+
+    def shed(self, logs: set[str]) -> bool:
+        """Wait until RocksDB has deleted those files, and the tables that it has replaced. Then empty its own log.
+
+        Return False if it keeps any, and only `reopen` will remove them.
+        """
+        with Translation():
+            tables = {file.name for file in self._path.glob("*.sst")}
+            for _ in range(_SHEDDING_LOOKS):
+                # A table that was being written at first is in use by the time that it is done, or is deleted.
+                tables -= self._use.shared(self._live_tables)
+                if not any((self._path / name).exists() for name in tables | logs):
+                    for log in self._path.glob("LOG*"):
+                        with suppress(FileNotFoundError):
+                            os.truncate(log, 0)
+                            sync_path(log)
+                    sync_path(self._path)
+                    return True
+                time.sleep(_SHEDDING_PAUSE_S)
+        return False
 
     def merge_small_files(self) -> None:
         """Each close leaves a file per family. Where keys only rise these do not overlap, so RocksDB leaves them."""
@@ -202,6 +232,9 @@ class Storage:
     def _check_writable(self) -> None:
         if self._db.is_frozen:
             raise translate("the ledger could not be opened for writing")
+
+    def _live_tables(self) -> set[str]:
+        return {Path(file["name"]).name for file in self._db.families[Family.SETTINGS].live_files()}
 
     def _files_of(self, family: Family) -> set[int]:
         listing = self._db.families[family].property_value("rocksdb.sstables")

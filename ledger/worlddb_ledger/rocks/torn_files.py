@@ -49,10 +49,16 @@ def manifest_of(folder: Path) -> Path:
     return folder / Path((folder / "CURRENT").read_text("latin-1").strip().replace("\0", "")).name
 
 
-def has_first_log(folder: Path, first_log: int) -> bool:
-    """Whether the oldest log that is needed is there. The one that an open makes is numbered below its MANIFEST."""
-    latest = max(first_log, int(manifest_of(folder).name.removeprefix("MANIFEST-")))
-    return any(int(log.stem) <= latest for log in _logs_from(folder, first_log))
+def has_first_log(folder: Path, first_log: int, owners_folder: Path) -> bool:
+    """Whether the oldest log that is needed is there.
+
+    The one that an open makes may be numbered above `first_log`. Its MANIFEST comes next, and then its OPTIONS.
+    """
+    manifest = int(manifest_of(folder).name.removeprefix("MANIFEST-"))
+    numbers = (file.name.removeprefix("OPTIONS-") for file in owners_folder.glob("OPTIONS-*"))
+    opened = max(map(int, filter(str.isdecimal, numbers)), default=manifest)
+    logs = [int(log.stem) for log in _logs_from(folder, first_log)]
+    return bool(logs) and (logs[0] <= max(first_log, opened) or logs[0] + 1 == manifest)
 
 
 def find_tear(folder: Path, first_log: int) -> Tear | None:

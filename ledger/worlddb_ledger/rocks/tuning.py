@@ -6,6 +6,9 @@ import rocksdict
 
 from worlddb_ledger.rocks.families import Family
 
+# Each edit begins a new MANIFEST. One that went on would quote the keys of files that a purge has deleted.
+MANIFEST_BYTES = 1
+
 
 class Buffers(NamedTuple):
     """The cache of blocks read, and each family's buffer of writes."""
@@ -35,6 +38,8 @@ def family_options(family: Family, cache: rocksdict.Cache, write_bytes: int, cre
     options.set_max_file_opening_threads(1)
     options.set_keep_log_file_num(1)
     options.set_max_log_file_size(1 << 20)
+    options.set_max_manifest_file_size(MANIFEST_BYTES)
+    options.set_manifest_preallocation_size(0)
     options.set_stats_dump_period_sec(0)
     options.set_stats_persist_period_sec(0)
     # Bodies are compressed one by one, and hashes and vectors do not compress.

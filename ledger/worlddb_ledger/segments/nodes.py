@@ -1,7 +1,7 @@
 """Sealed nodes: files of runs, each run the rows of consecutive nodes and then a table of their ends and checksums."""
 
 import struct
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -10,16 +10,21 @@ from zlib import crc32
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
+from pyroaring import BitMap
 
 from worlddb_ledger.segments.mapping import Region, damaged
-from worlddb_ledger.segments.writing import new_name, write_at
+from worlddb_ledger.segments.writing import ASIDE, new_name, stretches, write_at
 
 # A file takes no more runs past either of these. A purge rewrites a whole file.
 FILE_BYTES = 8 << 20
 _FILE_RUNS = 128
+# A file that is rewritten takes in those before it, up to this share of a full one.
+_ABSORBED_SHARE = 1 / 8
 # An entry is where a row ends and its checksum, and the first is zeros. Two in a row say where one row lies.
 _ENTRY = np.dtype([("end", "<u4"), ("checksum", "<u4")])
 _ENTRY_BYTES, _TWO_ENTRIES = _ENTRY.itemsize, struct.Struct("<I4xII")
+_KEPT = np.dtype([("number", np.int64), ("length", np.int64), ("checksum", np.uint32)])
 
 
 class NodeFile(Struct, frozen=True, array_like=True):
@@ -27,6 +32,8 @@ class NodeFile(Struct, frozen=True, array_like=True):
     name: str
     # How many nodes each run has, and the bytes of their rows.
     runs: tuple[tuple[int, int], ...] = ()
+    # A thinned file is one run that has rows for only so many of its nodes, and ends with their numbers.
+    kept: int | None = None
 
     @property
     def end(self) -> int:
@@ -34,6 +41,8 @@ class NodeFile(Struct, frozen=True, array_like=True):
 
     @property
     def sizes(self) -> dict[str, int]:
+        if self.kept is not None:
+            return {self.file: self.runs[0][1] + _ENTRY_BYTES * (self.kept + 1) + 4 * self.kept}
         return {self.file: sum(size + _ENTRY.itemsize * (count + 1) for count, size in self.runs)}
 
     @property
@@ -47,10 +56,18 @@ class _Run(NamedTuple):
     table: memoryview
     file: str
     trusted: bytearray
+    # Those of its rows, if it is thinned.
+    numbers: memoryview | None
+
+    def place_of(self, number: int) -> int | None:
+        if self.numbers is None:
+            return number - self.first
+        place = bisect_left(self.numbers, number)
+        return place if place < len(self.numbers) and self.numbers[place] == number else None
 
 
 class SealedNodes:
-    """Never changes. A row is empty if its node was erased, and the stub that is left lies in RocksDB."""
+    """Never changes. An erased node has an empty row or none, and the stub that is left lies in RocksDB."""
 
     def __init__(self, folder: Path, files: Sequence[NodeFile] = (), earlier: "SealedNodes | None" = None) -> None:
         self._folder, self.files = folder, tuple(files)
@@ -67,11 +84,13 @@ class SealedNodes:
     def row(self, number: int) -> bytes | None:
         if number >= self.count:
             return None
-        first, rows, table, file, _ = self._runs[bisect_right(self._firsts, number) - 1]
-        start, end, checksum = _TWO_ENTRIES.unpack_from(table, _ENTRY_BYTES * (number - first))
-        row = rows[start:end].tobytes()
+        run = self._runs[bisect_right(self._firsts, number) - 1]
+        if (place := run.place_of(number)) is None:
+            return None
+        start, end, checksum = _TWO_ENTRIES.unpack_from(run.table, _ENTRY_BYTES * place)
+        row = run.rows[start:end].tobytes()
         if crc32(row, number) != checksum:
-            raise damaged(file, f"does not hold node {number} as it was written")
+            raise damaged(run.file, f"does not hold node {number} as it was written")
         return row or None
 
     def trusted_rows(self, numbers: Iterable[int]) -> list[memoryview | None]:
@@ -80,9 +99,10 @@ class SealedNodes:
         found: list[memoryview | None] = []
         for number in numbers:
             if number < count:
-                first, rows, table, _, trusted = runs[bisect_right(firsts, number) - 1]
-                if trusted[number - first]:
-                    start, end, _ = unpack(table, _ENTRY_BYTES * (number - first))
+                first, rows, table, _, trusted, listed = run = runs[bisect_right(firsts, number) - 1]
+                place = number - first if listed is None else run.place_of(number)
+                if place is not None and trusted[place]:
+                    start, end, _ = unpack(table, _ENTRY_BYTES * place)
                     found.append(rows[start:end])
                     continue
             found.append(None)
@@ -90,13 +110,14 @@ class SealedNodes:
 
     def trust(self, number: int) -> None:
         run = self._runs[bisect_right(self._firsts, number) - 1]
-        run.trusted[number - run.first] = 1
+        if (place := run.place_of(number)) is not None:
+            run.trusted[place] = 1
 
     def appended(self, rows: Sequence[bytes]) -> "SealedNodes":
         files, done = list(self.files), 0
         ends = list(accumulate(map(len, rows)))
         while done < len(rows):
-            if not files or len(files[-1].runs) >= _FILE_RUNS or sum(files[-1].sizes.values()) >= FILE_BYTES:
+            if not files or _is_closed(files[-1]):
                 files.append(NodeFile(self.count + done, new_name()))
             last, before = files[-1], ends[done - 1] if done else 0
             run = rows[done : bisect_right(ends, before + FILE_BYTES) + 1]
@@ -108,38 +129,75 @@ class SealedNodes:
             done += len(run)
         return SealedNodes(self._folder, files, self)
 
-    def without(self, place: int, erased: Iterable[int]) -> "SealedNodes":
-        """With the file at that place rewritten, and those nodes' rows left empty."""
-        old, numbers = self.files[place], np.fromiter(erased, np.int64)
-        pieces, runs = list[bytes | memoryview](), list[tuple[int, int]]()
-        for first, rows, entries, *_ in self._by_file[old]:
-            table = np.frombuffer(entries, _ENTRY).copy()
-            own = numbers[(first <= numbers) & (numbers < first + len(table) - 1)]
-            ends, kept = table["end"].astype(np.int64), 0
-            for number in own.tolist():
-                # Where the table is damaged, it would not be this row that was cut out.
-                self.row(number)
-                pieces.append(rows[kept : ends[number - first]])
-                kept = ends[number - first + 1]
-            lengths = np.diff(ends)
-            lengths[own - first] = 0
-            table["end"][1:], table["checksum"][own - first + 1] = lengths.cumsum(), own
-            size = len(rows) - int((np.diff(ends) - lengths).sum())
-            pieces += [rows[kept:], table.tobytes()]
-            runs.append((len(table) - 1, size))
-        new = NodeFile(old.first, new_name(), tuple(runs))
-        write_at(self._folder / new.file, [(0, b"".join(pieces))])
-        return SealedNodes(self._folder, (*self.files[:place], new, *self.files[place + 1 :]), self)
+    def followed_by(self, rows: dict[int, bytes], end: int) -> "SealedNodes":
+        """With a new file for the nodes up to `end`. Those that are not among the rising `rows` are erased."""
+        kept = np.array([(number, len(row), crc32(row, number)) for number, row in rows.items()], _KEPT)
+        file, data = _one_run(self.count, end, kept, list(rows.values()))
+        write_at(self._folder / file.file, [(0, data)])
+        return SealedNodes(self._folder, (*self.files, file), self)
+
+    def write_without(self, number: int, erased: BitMap) -> tuple[tuple[NodeFile, ...], NodeFile]:
+        """Write aside that node's file, without the erased nodes. Return the files that it is to replace, and it."""
+        start = stop = bisect_right(self.files, number, key=lambda file: file.first)
+        start, room = start - 1, _ABSORBED_SHARE * FILE_BYTES
+        while start and (room := room - sum(self.files[start - 1].sizes.values())) >= 0:
+            start -= 1
+        old = self.files[start:stop]
+        gone = np.frombuffer((erased & BitMap(range(old[0].first, old[-1].end))).to_array(), np.uint32)
+        kept, pieces = [], list[bytes | memoryview]()
+        for run in (run for file in old for run in self._by_file[file]):
+            table = np.frombuffer(run.table, _ENTRY)
+            ends, rows = table["end"].astype(np.int64), np.zeros(len(table) - 1, _KEPT)
+            rows["number"] = run.first + np.arange(len(rows)) if run.numbers is None else run.numbers
+            rows["length"], rows["checksum"] = np.diff(ends), table["checksum"][1:]
+            stays = (rows["length"] > 0) & ~np.isin(rows["number"], gone)
+            is_in_order = (rows["length"] >= 0).all() and (np.diff(rows["number"]) > 0).all()
+            if not is_in_order or not old[0].first <= rows["number"].max(initial=run.first) < old[-1].end:
+                raise damaged(run.file, "has a table that is out of order")
+            for first, end in stretches(~stays):
+                # Where the table is damaged, it would not be these rows that were cut out.
+                for edge in rows["number"][[first, end - 1]].tolist():
+                    self.row(edge)
+            pieces += (run.rows[ends[first] : ends[end]] for first, end in stretches(stays))
+            kept.append(rows[stays])
+        new, data = _one_run(old[0].first, old[-1].end, np.concatenate(kept), pieces)
+        write_at(self._folder / (new.file + ASIDE), [(0, data)])
+        return old, new
+
+    def with_file(self, new: NodeFile) -> "SealedNodes":
+        """In place of those that have the same nodes."""
+        others = (file for file in self.files if not new.first <= file.first < new.end)
+        return SealedNodes(self._folder, sorted([*others, new], key=lambda file: file.first), self)
 
     def _map(self, file: NodeFile) -> list[_Run]:
         region = Region(size := file.sizes[file.file])
         region.place(0, self._folder / file.file, size)
         runs, first, start = [], file.first, 0
         for count, rows_bytes in file.runs:
-            middle = start + rows_bytes
-            end = middle + _ENTRY.itemsize * (count + 1)
-            runs.append(
-                _Run(first, region.data[start:middle].data, region.data[middle:end].data, file.file, bytearray(count))
-            )
+            middle, kept = start + rows_bytes, count if file.kept is None else file.kept
+            end = middle + _ENTRY_BYTES * (kept + 1)
+            rows, table = region.data[start:middle].data, region.data[middle:end].data
+            numbers = None if file.kept is None else region.data[end:size].data.cast("I")
+            runs.append(_Run(first, rows, table, file.file, bytearray(kept), numbers))
             first, start = first + count, end
         return runs
+
+
+def _is_closed(file: NodeFile) -> bool:
+    return file.kept is not None or len(file.runs) >= _FILE_RUNS or sum(file.sizes.values()) >= FILE_BYTES
+
+
+def _one_run(first: int, end: int, kept: NDArray[np.void], rows: list[bytes | memoryview]) -> tuple[NodeFile, bytes]:
+    """A file and its bytes. It is thinned if most of its nodes have no row."""
+    listed, is_thinned = b"", 2 * len(kept) < end - first
+    if is_thinned:
+        listed, entries = kept["number"].astype("<u4").tobytes(), kept
+    else:
+        entries = np.zeros(end - first, _KEPT)
+        # That of an empty row is its number.
+        entries["checksum"] = np.arange(first, end)
+        entries[kept["number"] - first] = kept
+    table = np.zeros(len(entries) + 1, _ENTRY)
+    table["end"][1:], table["checksum"][1:] = entries["length"].cumsum(), entries["checksum"]
+    file = NodeFile(first, new_name(), ((end - first, int(table["end"][-1])),), len(kept) if is_thinned else None)
+    return file, b"".join([*rows, table.tobytes(), listed])

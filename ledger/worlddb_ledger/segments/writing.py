@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from worlddb_ledger.system.files import sync_path
 
-_PAGE_BYTES = 4096
+PAGE_BYTES = 4096
+# Ends the name of a file that a purge is writing while commits go on, each of which may delete what no manifest names.
+ASIDE = ".aside"
 
 
 def new_name() -> str:
@@ -33,10 +35,12 @@ def write_at(path: Path, pieces: Iterable[tuple[int, bytes | memoryview]]) -> No
 
 def write_sparse(path: Path, data: NDArray[np.uint8]) -> int:
     """Leave out the pages that are all zeros, which then take no room. Return the file's size."""
-    if not len(data):
-        write_at(path, [])
-        return 0
-    used = np.maximum.reduceat(data, np.arange(0, len(data), _PAGE_BYTES)) > 0
-    edges = (np.flatnonzero(np.diff(used, prepend=False, append=False)) * _PAGE_BYTES).tolist()
-    write_at(path, ((start, data[start:end].data) for start, end in zip(edges[::2], edges[1::2], strict=True)))
-    return min(edges[-1], len(data)) if edges else 0
+    used = stretches(np.maximum.reduceat(data, np.arange(0, len(data), PAGE_BYTES)) > 0) if len(data) else []
+    write_at(path, ((start * PAGE_BYTES, data[start * PAGE_BYTES : end * PAGE_BYTES].data) for start, end in used))
+    return min(used[-1][1] * PAGE_BYTES, len(data)) if used else 0
+
+
+def stretches(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """Where each run of set flags starts and ends."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -82,11 +82,15 @@ class Attachment(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The node of each row. The first rows are the `sealed_rows` of `sealed`, which is None if there are none."""
+    """The node of each row. The first rows are the `held_rows` of `sealed`, which is None if it adds no rows.
+
+    `sealed_rows` are those and the gaps around them.
+    """
 
     nodes: NDArray[np.uint32]
     sealed: SealedVectors | None
     sealed_rows: range
+    held_rows: NDArray[np.int64]
     unsealed: NDArray[np.floating]
 
 
@@ -140,12 +144,11 @@ def read_rows(reader: Reader, space: SpaceRecord, numbers: range) -> Rows:
     unsealed = unpack_attachments(b"".join(waiting.values()), space.dimensions or 0, space.dtype).vectors
     end = next(iter(waiting), numbers.stop)
     if end == numbers.start or (sealed := layers.current().spaces.get(space.number)) is None:
-        return Rows(nodes, None, range(0), unsealed)
-    rows = range(*sealed.passages["node"].searchsorted(np.array([numbers.start, end], np.uint32)).tolist())
-    # A search that a damaged row has misled ends beside that row.
-    sealed.check_range(max(min(rows.start, rows.stop) - 1, 0), min(max(rows.start, rows.stop) + 1, sealed.count))
-    nodes = np.concatenate([sealed.passages["node"][rows.start : rows.stop], nodes])
-    return Rows(nodes, sealed if rows else None, rows, unsealed)
+        return Rows(nodes, None, range(0), np.empty(0, np.int64), unsealed)
+    rows = range(sealed.boundary(numbers.start).start, sealed.boundary(end).stop - 1)
+    sealed.check_range(rows.start, rows.stop)
+    held = sealed.held_rows(rows.start, rows.stop)
+    return Rows(np.concatenate([sealed.passages["node"][held], nodes]), sealed if rows else None, rows, held, unsealed)
 
 
 def unpurged_nodes(reader: Reader) -> BitMap:

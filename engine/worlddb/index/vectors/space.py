@@ -50,7 +50,7 @@ class Space:
     def load(cls, folder: Path, saved: SavedSpace, sealed: SealedVectors | None) -> "Space":
         spans = Column.load(folder, saved.spans, np.uint32)
         # A backup leaves out the rows of erased nodes, so its rows have other numbers.
-        if saved.rows != (sealed.passages["node"].searchsorted(np.uint32(len(spans))) if sealed else 0):
+        if saved.rows not in (sealed.boundary(len(spans)) if sealed else [0]):
             raise Damaged("The ledger does not have the vectors that the projections count.")
         vectors = Column.over(LedgerRows(saved.record, sealed, saved.rows))
         codes = Codes.load(folder, saved.codes) if saved.codes else None
@@ -179,11 +179,15 @@ class Space:
             return self
         rows = read_rows(reader, self.record, range(first, node_count))
         counts = np.bincount(rows.nodes - np.uint32(first), minlength=node_count - first)
-        spans = np.stack([len(vectors) + counts.cumsum() - counts, counts], axis=1)
+        before = counts.cumsum() - counts
+        firsts = len(vectors) + before
         if rows.sealed is not None:
-            if rows.sealed_rows.start != len(vectors):
+            held, end = rows.held_rows, rows.sealed_rows.stop
+            if not rows.sealed_rows.start <= len(vectors) <= (held[0] if len(held) else end):
                 raise Damaged("The ledger does not have the vectors that the projections count.")
-            vectors = mapped(self.record, vectors, rows.sealed, rows.sealed_rows.stop)
+            firsts = np.concatenate([held, np.arange(end, end + len(rows.unsealed) + 1)])[before]
+            vectors = mapped(self.record, vectors, rows.sealed, end)
+        spans = np.stack([firsts, counts], axis=1)
         return replace(self, spans=self.spans.extended(spans), vectors=vectors.extended(rows.unsealed))
 
     def save(self, folder: Path, sealed: SealedVectors | None, erased: Ordinals) -> "Space":
