@@ -6,14 +6,14 @@ from hypothesis import settings
 
 import cuda_shim
 import worlddb
-from worlddb.jobs import expiring, purging
+from worlddb.jobs import expiring, pruning, purging
 from worlddb.models.counting import cached_tokenizer, download_tokenizer
 
 # A shared server would otherwise outlast its test by half a minute.
 os.environ["WORLDDB_IDLE_SECONDS"] = "2"
 
 # Or what a test finds would depend on how long it had run. Those of the jobs set their own.
-purging._QUIET_S = expiring._EVERY_S = 3600.0
+purging._QUIET_S = expiring._EVERY_S = pruning._EVERY_S = 3600.0
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

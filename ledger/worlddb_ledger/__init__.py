@@ -13,7 +13,7 @@ from worlddb_ledger.errors import (
 )
 from worlddb_ledger.folder import FORMAT_VERSION, Folder
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.log.batches import Batch, read_batch, read_columns
+from worlddb_ledger.log.batches import Batch, read_batches, read_columns
 from worlddb_ledger.log.draft import Draft
 from worlddb_ledger.log.entries import (
     HIDDEN_LINKS,
@@ -64,6 +64,7 @@ from worlddb_ledger.proofs.portable import PROOF_VERSION, Head, Proof, Step, hol
 from worlddb_ledger.proofs.table_audit import find_differences, repair_tables
 from worlddb_ledger.proofs.world_hash_audit import find_hash_problem
 from worlddb_ledger.proofs.world_hashes import WorldHashes
+from worlddb_ledger.pruning.steps import prune_step
 from worlddb_ledger.rocks.families import Family, Row, Source
 from worlddb_ledger.rocks.storage import Storage
 from worlddb_ledger.rocks.tuning import Buffers
@@ -242,9 +243,10 @@ __all__ = [
     "pack_each",
     "pack_time",
     "periods",
+    "prune_step",
     "purge_ledger",
     "read_attachments",
-    "read_batch",
+    "read_batches",
     "read_columns",
     "read_cursor",
     "read_embedder",

@@ -162,7 +162,8 @@ class Ledger(Reader):
         with self._writing:
             self.storage.catch_up()
             self._layers.current()
-            if self.source.get(Family.HEADS, pack(self.durable.tx + 1)) is not None:
+            is_behind = self.source.get(Family.HEADS, pack(self.durable.tx + 1)) is not None
+            if is_behind or self.horizon().tx > self.durable.tx:
                 self._load_tip()
 
     def close(self) -> None:

@@ -16,10 +16,10 @@ EPISODES, STEPS = 12, 40
 _FACTS = {"assert_fact": 40, "define": 4, "retire": 8, "retract": 5, "merge": 6, "undo_merge": 3, "transaction": 6}
 _UPKEEP = {"follow": 1, "reopen": 0.1, "rebuild": 0.05, "optimize": 0.05, "backup": 0.04, "export_inner": 0.3}
 _OTHERS = {"add": 16, "put": 8, "entity": 3, "amend": 12, "link": 12, "unlink": 5, "place": 5, "repeat": 6, "wait": 3}
-_OTHERS |= {"erase": 6, "erase_all": 1, "retention": 1.8, "consolidate": 2}
+_OTHERS |= {"erase": 6, "erase_all": 1, "retention": 1.8, "consolidate": 2, "prune": 0.4}
 # In half of the episodes, the last steps take apart what the others have built.
 _LAST_STEPS, _DESTROYING = 5, {"erase": 20, "erase_all": 2, "retention": 1, "repeat": 1, "undo_merge": 1, "retract": 2}
-_DESTROYING |= {"consolidate": 1.5, "erase_container": 4}
+_DESTROYING |= {"consolidate": 1.5, "erase_container": 4, "prune": 1}
 # One episode in this many exports, and then often enough for a second export to follow the first.
 _EXPORTING, _EXPORTS = 10, 14
 

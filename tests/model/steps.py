@@ -103,6 +103,28 @@ def optimize(episode):
     invariants.check_files(episode.stores.path, episode.erased_tokens)
 
 
+def prune(episode):
+    """A backup is the twin that keeps its log. The later steps go on in the pruned store."""
+    stores, horizon = episode.stores, episode.random.choice(episode.moments[-3:])
+    invariants.check_past(episode)
+    episode.db.backup(path := stores.new_path())
+    episode.note("db.retain_log() up to commit", horizon.tx)
+    episode.db.retain_log(stores.now - min(horizon.recorded_at, stores.now))
+    episode.db.optimize()
+    episode.db.retain_log(None)
+    episode.moments = [
+        moment for moment in episode.moments if moment.tx >= episode.db._executor._store.ledger.horizon().tx
+    ]
+    stores.counts["prunings"] += 1
+    with stores.open(path) as twin:
+        for inner in WORLDS:
+            assert episode.world(inner).hash == episode.world(inner, twin).hash, f"The hash of {inner} has changed."
+        if episode.moments:
+            invariants.check_answers_alike(episode, twin, "its twin that was not pruned")
+    for known in list(episode.nodes.values())[-3:]:
+        assert worlddb.check_proof(episode.db.prove(known.id), episode.db.head())
+
+
 def rebuild(episode):
     episode.note("db.rebuild()")
     episode.db.rebuild()

@@ -90,6 +90,8 @@ class Store:
         self.jobs, self.consolidation, self.purging = Scheduler(), Consolidating(), threading.Lock()
         self.reranker, self.verifier = reranker, verifier
         self.extractor = extractor
+        # Whether `retain_log` has set a rule.
+        self.prunes = False
         # The thread that works on each node.
         self._claimed: dict[int, int] = {}
         self._claiming, self._finishing, self._closing = threading.Lock(), threading.Lock(), threading.Lock()

@@ -3,6 +3,7 @@
 import struct
 import threading
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 from worlddb_ledger import BEGINNING, Draft, Family, Ledger, pack
 
@@ -30,6 +31,11 @@ class Usage:
         """Each node's count of uses, and the time of its last."""
         rows = self._ledger.source.get_many(Family.SETTINGS, [_PREFIX + pack(node) for node in nodes])
         return [_joined(row, self._unsaved.get(node)) for node, row in zip(nodes, rows, strict=True)]
+
+    def forget(self, draft: Draft, nodes: Iterable[int]) -> None:
+        keys = [_PREFIX + pack(node) for node in nodes]
+        stored = compress(keys, draft.source.get_many(Family.SETTINGS, keys))
+        draft.overlay.changes[Family.SETTINGS].update(dict.fromkeys(stored))
 
     def save(self) -> None:
         with self._lock:

@@ -60,7 +60,7 @@ class Index:
         self._at_hand: dict[int, Batch] = {}
         # The last commit that a read has asked for.
         self.read_tx = -_COMMITS_BETWEEN_READS
-        self._saved_tx = self.view.tip.tx
+        self.saved_tx = self.view.tip.tx
         if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > self._tail_rows_max:
             self.rebuild(self.view, start=self.view)
 
@@ -207,7 +207,7 @@ class Index:
             def use() -> None:
                 with self._advancing:
                     self.view = self._projector.extend(view, max(view.tip, self.view.tip, key=lambda tip: tip.tx))
-                    self._saved_tx = 0
+                    self.saved_tx = 0
 
             switch(view, use)
             if on_disk:
@@ -221,11 +221,11 @@ class Index:
         with self._saving:
             if self._ledger.read_only:
                 return
-            if self._saved_tx < self._ledger.durable.tx:
+            if self.saved_tx < self._ledger.durable.tx:
                 self.at(self._ledger.durable)
             if self.unread_count() <= _READ_AT_CLOSE_MAX:
                 self.read_mentions(_READ_AT_CLOSE_MAX)
-            if self._saved_tx < self._ledger.durable.tx or not self.view.mentions.is_saved:
+            if self.saved_tx < self._ledger.durable.tx or not self.view.mentions.is_saved:
                 self._save_quietly()
 
     def release(self) -> None:
@@ -251,7 +251,7 @@ class Index:
         return True
 
     def _saved(self, view: View) -> None:
-        self._saved_tx, self._save_from_rows, self.error = view.tip.tx, _TAIL_ROWS, None
+        self.saved_tx, self._save_from_rows, self.error = view.tip.tx, _TAIL_ROWS, None
         delete_other_files(self._folder, view)
         self._jobs.notice_change()
 

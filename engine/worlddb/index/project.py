@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 import numpy as np
+from pyroaring import BitMap
 
 from worlddb.index.arrays import Array
 from worlddb.index.columns import Column
@@ -30,7 +31,7 @@ from worlddb_ledger import (
     TaskEntry,
     Tip,
     Worlds,
-    read_batch,
+    read_batches,
 )
 
 # A run ends at whichever comes first.
@@ -44,7 +45,7 @@ class Projector:
 
     def extend(self, view: View, tip: Tip, fixed_segments: int = 0, at_hand: Mapping[int, Batch] = {}) -> View:
         """Return the view at `tip`, from the batches `at_hand` and, for the commits that it lacks, from the ledger."""
-        return self.apply(view, self._batches(view.tip, tip.tx, at_hand), tip, fixed_segments)
+        return self.apply(view, read_batches(self._reader, view.tip, tip.tx, at_hand), tip, fixed_segments)
 
     def apply(self, view: View, batches: Iterable[Batch], tip: Tip, fixed_segments: int = 0) -> View:
         """Saved segments, and the first `fixed_segments`, are not merged."""
@@ -56,6 +57,8 @@ class Projector:
             segment, more = project_nodes(self._reader, self._worlds, first, nodes, contents)
             columns, first, recent_tags = _extended(columns, more), segment.end, with_run(recent_tags, segment)
             segments[fixed:] = map(merged, small_groups([*segments[fixed:], segment]))
+        if view.tip.tx < self._reader.horizon().tx:
+            changes.take_forgotten(view, tip)
         return replace(
             view,
             tip=tip,
@@ -65,12 +68,6 @@ class Projector:
             revised_tx=changes.revised_tx,
             recent_tags=recent_tags,
         )
-
-    def _batches(self, after: Tip, until: int, at_hand: Mapping[int, Batch]) -> Iterator[Batch]:
-        first_node = after.node_count
-        for tx in range(after.tx + 1, until + 1):
-            yield (batch := at_hand.get(tx) or read_batch(self._reader, tx, first_node))
-            first_node = batch.numbers.stop
 
 
 class Changes:
@@ -101,6 +98,11 @@ class Changes:
                 kind = Ending.END_WITHDRAWN if entry.withdrawn else Ending.END
                 self._endings.append((tx, entry.at, entry.node, entry.by or 0, kind))
         return zip(batch.nodes, batch.contents, strict=True)
+
+    def take_forgotten(self, view: View, tip: Tip) -> None:
+        """Pruning has taken their erasures out of the log."""
+        unknown = (self._reader.forgotten() & BitMap(range(tip.node_count))) - view.erased() - BitMap(self._erasures)
+        self._erasures[:0], self.revised_tx = unknown, tip.tx
 
     def rows(self) -> dict[str, Array]:
         gathered = {"endings": self._endings, "placements": self._placements, "erasures": self._erasures}

@@ -51,7 +51,8 @@ def load_view(ledger: Ledger) -> View:
         if ledger.read_only:
             ledger.follow()
         tip = manifest.tip
-        if manifest.version != _VERSION or tip.tx > ledger.durable.tx or ledger.tip(tip.tx) != tip:
+        is_past = ledger.horizon().tx <= tip.tx <= ledger.durable.tx
+        if manifest.version != _VERSION or not is_past or ledger.tip(tip.tx) != tip:
             raise Damaged("The files were made by another version, or from another ledger.")
         columns = {name: Column.load(folder, saved, COLUMNS[name]) for name, saved in manifest.columns.items()}
         segments = tuple(Segment.load(folder, saved) for saved in manifest.segments)

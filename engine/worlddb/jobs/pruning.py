@@ -1,13 +1,59 @@
 """The rule for how long the log is kept, and the job that prunes it."""
 
+from bisect import bisect_right
+
 from worlddb.core.store import Store
+from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb.requests import RetainLog
-from worlddb_ledger import pack
+from worlddb_ledger import pack, prune_step, unpack
 
 _RULE = "retain log"
+# Also before the first run, which leaves time to set the clock or to change the rule.
+_EVERY_S = 60.0
 
 
 def retain_log(store: Store, request: RetainLog) -> None:
     store.check_writable()
     rule = b"" if request.max_age_us is None else pack(request.max_age_us)
     store.ledger.maintain(lambda draft: draft.set_setting(_RULE, rule))
+    store.prunes = bool(rule)
+    store.jobs.notice_change()
+
+
+def prune_regularly(store: Store) -> Steps:
+    store.prunes = bool(store.ledger.setting(_RULE))
+    while True:
+        if not store.prunes:
+            yield Wait("a rule for the log", until=lambda: store.prunes)
+        yield Wait("its next run", _EVERY_S)
+        store.holds.save()
+        if store.holds.reason() is None:
+            yield from _pruning(store)
+
+
+def prune(store: Store) -> None:
+    for _ in _pruning(store):
+        pass
+
+
+def _pruning(store: Store) -> Steps:
+    ledger, now = store.ledger, store.ledger.clock_us()
+    while ledger.horizon().tx < (until := _last_due(store, now)):
+        yield Work("pruning the log")
+        # No saved view may be from before the horizon, since it could not be told of the erasures that it missed.
+        if store.index.saved_tx < until:
+            store.view()
+            store.index.save()
+        with store.purging, store.hashing:
+            if ledger.horizon().tx < until:
+                prune_step(ledger, until, store.uses.forget)
+
+
+def _last_due(store: Store, now_us: int) -> int:
+    """Only what has been purged can be forgotten, so the horizon stops short of an erasure that awaits that."""
+    ledger = store.ledger
+    if not (rule := ledger.setting(_RULE)):
+        return 0
+    horizon, purged = ledger.horizon().tx, ledger.purged()
+    old = range(horizon + 1, ledger.tip_at(now_us - unpack(rule), store.shown.tx).tx + 1)
+    return horizon + bisect_right(old, purged, key=lambda tx: ledger.tip(tx).erased)

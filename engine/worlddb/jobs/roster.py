@@ -9,6 +9,7 @@ from worlddb.jobs.consolidating import consolidate_regularly
 from worlddb.jobs.expiring import apply_retention, apply_ttls
 from worlddb.jobs.hashing import keep_hashes_up
 from worlddb.jobs.indexing import build_vector_index, find_mentions, follow_owner, save_projections
+from worlddb.jobs.pruning import prune_regularly
 from worlddb.jobs.purging import purge, purge_after_erasures
 from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb_ledger import Erased
@@ -22,6 +23,7 @@ _OF_THE_OWNER: dict[str, _Job] = {
     "vector_index": build_vector_index,
     "purge": purge_after_erasures,
     "retention": apply_retention,
+    "pruning": prune_regularly,
     "ttl": apply_ttls,
 }
 _OF_A_FOLLOWER: dict[str, _Job] = {"follow": follow_owner}

@@ -2,6 +2,7 @@
 
 from worlddb.core.store import Store
 from worlddb.jobs.expiring import expire_now
+from worlddb.jobs.pruning import prune
 from worlddb.jobs.purging import purge
 from worlddb.requests import Optimize, Request
 
@@ -14,6 +15,7 @@ def optimize(store: Store, request: Optimize) -> None:
     store.check_writable()
     expire_now(store)
     purge(store)
+    prune(store)
     finish_indexes(store, FinishIndexes())
 
 

@@ -1,6 +1,8 @@
 """Makes proofs: of a node, of a recall's evidence, and that one head extends another."""
 
 from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,12 +38,14 @@ from worlddb_ledger import (
 class _CommitTree(NamedTuple):
     size: int
     subtrees: Subtrees
-    first_node: int
-    # Where each of the commit's nodes stands among its entries.
+    # The numbers of its nodes, and where each stands among its entries.
+    numbers: Sequence[int]
     positions: "array[int]"
 
 
 _COMMIT_TREES = Slot[_CommitTree]()
+# The tree of a commit that lacks entries is a dict.
+_THINNED_WEIGHT = 16
 
 
 def prove(snapshot: Snapshot, request: Prove) -> Proof:
@@ -77,6 +81,8 @@ def _find_head(snapshot: Snapshot, wanted: Head | None) -> Head:
     last = snapshot.view.tip.tx
     if wanted is None:
         return Head(last, snapshot.ledger.root(last).hex())
+    if 0 < wanted.tx < snapshot.ledger.horizon().tx:
+        raise snapshot.ledger.checkpoint().refusal(f"The head of commit {wanted.tx}")
     if wanted.tx > last or snapshot.ledger.root(wanted.tx).hex() != wanted.root:
         raise InvalidInput(
             f"This store's log, of {last} commits, does not extend the head given for commit {wanted.tx}. "
@@ -98,9 +104,9 @@ def _not_found(node_id: str, head: Head) -> NotFound:
 
 def _prove_node(snapshot: Snapshot, number: int, stored: Stored, head: Head) -> Proof:
     tree = _commit_tree(snapshot, stored.tx)
-    if not 0 <= number - tree.first_node < len(tree.positions):
+    if (place := bisect_left(tree.numbers, number)) >= len(tree.positions):
         raise _damaged()
-    index = tree.positions[number - tree.first_node]
+    index = tree.positions[place]
     siblings = zip(sibling_spans(index, tree.size), TREE.inclusion_path(tree.subtrees, index, tree.size), strict=True)
     steps: list[Step] = [("left" if start < index else "right", digest.hex()) for (start, _), digest in siblings]
     proof = Proof(
@@ -121,11 +127,12 @@ def _prove_node(snapshot: Snapshot, number: int, stored: Stored, head: Head) -> 
 def _commit_tree(snapshot: Snapshot, tx: int) -> _CommitTree:
     tree = snapshot.caches.get(_COMMIT_TREES, tx)
     if tree is None:
-        entries = snapshot.ledger.commit(tx).entries
-        positions = array("I", (i for i, raw in enumerate(entries) if isinstance(decode(raw, ENTRY), NodeEntry)))
-        subtrees = TREE.subtrees_of(TREE.leaf(bytes(raw)) for raw in entries)
-        tree = _CommitTree(len(entries), subtrees, snapshot.ledger.tip(tx - 1).node_count, positions)
-        snapshot.caches.put(_COMMIT_TREES, tx, tree, (2 * HASH_BYTES + positions.itemsize) * len(entries))
+        commit = snapshot.ledger.commit(tx)
+        placed = zip(commit.places, commit.entries, strict=True)
+        positions = array("I", (place for place, raw in placed if isinstance(decode(raw, ENTRY), NodeEntry)))
+        tree = _CommitTree(commit.size, commit.subtrees(), snapshot.ledger.numbers_in(commit), positions)
+        size = (2 * HASH_BYTES + positions.itemsize) * (1 if commit.cuts is None else _THINNED_WEIGHT)
+        snapshot.caches.put(_COMMIT_TREES, tx, tree, size * len(commit.entries))
     return tree
 
 

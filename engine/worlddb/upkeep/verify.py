@@ -49,12 +49,21 @@ def _report(store: Store, since: Head | None, progress: OnProgress) -> Report:
         problems = list(islice(found, PROBLEMS_MAX + 1))
     if len(problems) > PROBLEMS_MAX:
         problems[-1] = f"There are more problems: the check stopped at {PROBLEMS_MAX}."
+    if since is not None and _is_too_old(store.ledger, since):
+        horizon = store.ledger.horizon().tx
+        note = f"The head given, of commit {since.tx}, is too old to check: the log is pruned up to commit {horizon}."
+        _ = note
     return Report(not problems, problems)
+
+
+def _is_too_old(reader: Reader, head: Head) -> bool:
+    return 0 < head.tx < reader.horizon().tx
 
 
 def rebuild(store: Store, request: Rebuild) -> None:
     store.check_writable()
-    with frozen_reader(store.ledger.folder.ledger) as reader:
+    # A repair would bring back the rows that were pruned meanwhile.
+    with store.purging, frozen_reader(store.ledger.folder.ledger) as reader:
         # Rows derived from a damaged node would spread the damage.
         if problem := next(LogAudit(reader, MarkCheck(reader)).run(_no_progress), None):
             raise StoreCorrupt(f"Nothing was rebuilt, since the ledger is damaged: restore a backup. {problem}")
@@ -79,10 +88,10 @@ def _find_problems(store: Store, since: Head | None, progress: OnProgress) -> It
         for problem in audit.run(progress):
             is_sound = False
             yield problem
-        if audit.tx < seen.tx or (is_sound and reader.tip(seen.tx) != seen):
+        if audit.tx < seen.tx or (is_sound and seen.tx >= reader.horizon().tx and reader.tip(seen.tx) != seen):
             is_sound = False
             yield f"The files do not hold commit {seen.tx} as this process has seen it."
-        if since is not None:
+        if since is not None and not _is_too_old(reader, since):
             yield from _check_extends(reader, audit.tx, since)
         # The rest is derived from the log and the nodes, and there is nothing to hold it to unless they are sound.
         if not is_sound:

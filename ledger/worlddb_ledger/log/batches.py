@@ -1,12 +1,12 @@
 """A commit as the projections take it in: the same from a writer's memory as from the disk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import tee
 from typing import NamedTuple
 
 from worlddb_ledger.log.entries import Change, Kind, NodeEntry
 from worlddb_ledger.log.reader import Reader
-from worlddb_ledger.log.records import Content, Stored
+from worlddb_ledger.log.records import Content, Stored, Tip
 
 
 class Batch(NamedTuple):
@@ -20,11 +20,27 @@ class Batch(NamedTuple):
     changes: list[Change]
 
 
-def read_batch(reader: Reader, tx: int, first_node: int) -> Batch:
-    """Its columns are read as they are gone through, side by side and once, so a large one takes no room."""
+def read_batches(reader: Reader, after: Tip, until: int, at_hand: Mapping[int, Batch] = {}) -> Iterator[Batch]:
+    """Those not `at_hand` are read as they are gone through, a row at a time, so a large one takes no room.
+
+    Each follows on from the last, so a pruned one has the forgotten nodes before it too, as blank stubs.
+    """
+    first = after.node_count
+    for tx in range(after.tx + 1, until + 1) if until == after.tx + 1 else _stops(reader, after.tx, until):
+        yield (batch := at_hand.get(tx) or _read_batch(reader, tx, first))
+        first = batch.numbers.stop
+
+
+def _stops(reader: Reader, after: int, until: int) -> Iterator[int]:
+    yield from reader.kept(after, until - 1)
+    yield from [until] * (until > after)
+
+
+def _read_batch(reader: Reader, tx: int, first_node: int) -> Batch:
     entries = reader.commit(tx).decode_entries()
     changes = [entry for entry in entries if not isinstance(entry, NodeEntry)]
-    numbers = range(first_node, first_node + len(entries) - len(changes))
+    end = reader.tip(tx).node_count if tx <= reader.horizon().tx + 1 else first_node + len(entries) - len(changes)
+    numbers = range(first_node, max(first_node, end))
     kinds = {entry.kind for entry in entries if isinstance(entry, NodeEntry)}
     return Batch(tx, numbers, *read_columns(reader, numbers), kinds, changes)
 

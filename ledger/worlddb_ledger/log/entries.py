@@ -140,3 +140,14 @@ class EraseEntry(_Entry, frozen=True, tag=6):
 
 Change = EdgeEntry | EndEntry | RetractEntry | TaskEntry | EraseEntry
 Entry = NodeEntry | FactEntry | Change
+
+
+def nodes_named(entry: Entry) -> list[int]:
+    named: list[int | None]
+    if isinstance(entry, NodeEntry):
+        named = [entry.home, entry.about, entry.timeline if isinstance(entry, FactEntry) else None]
+    elif isinstance(entry, EdgeEntry):
+        named = [entry.source, entry.target]
+    else:
+        named = [entry.node, entry.by if isinstance(entry, EndEntry) else None]
+    return [number for number in named if number is not None]

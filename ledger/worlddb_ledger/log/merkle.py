@@ -1,6 +1,6 @@
 """The Merkle tree of RFC 6962, over any hash function."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -62,6 +62,16 @@ class Tree:
             level = list(map(self.parent, level[0::2], level[1::2]))
         return lambda height, index: levels[height][index * width : (index + 1) * width]
 
+    def subtrees_over(self, pieces: Iterable[tuple[int, bytes]]) -> Subtrees:
+        """As `subtrees_of`, for complete subtrees side by side, each with its level. None inside them is known."""
+        known: dict[tuple[int, int], bytes] = {}
+        peaks, size = list[bytes](), 0
+        for level, digest in pieces:
+            peaks, completed = self.append(peaks, size >> level, digest)
+            known.update({(height, size >> height): each for height, each in enumerate(completed, level)})
+            size += 1 << level
+        return lambda level, index: known[level, index]
+
     def inclusion_path(self, subtrees: Subtrees, index: int, size: int) -> list[bytes]:
         """The siblings from the leaf upward. `index` must be below `size`."""
         return [self.fold(peaks_of(subtrees, *span)) for span in sibling_spans(index, size)]
@@ -120,12 +130,15 @@ def _consistency_spans(earlier: int, size: int) -> list[tuple[int, int]]:
 
 def peaks_of(subtrees: Subtrees, start: int, end: int) -> list[bytes]:
     """The peaks over the leaves [start, end), which must be a node of some RFC 6962 tree."""
-    peaks = []
+    return [subtrees(level, index) for level, index in blocks(start, end)]
+
+
+def blocks(start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The level and the index of each of the fewest complete subtrees that cover the leaves [start, end)."""
     while start < end:
-        level = (end - start).bit_length() - 1
-        peaks.append(subtrees(level, start >> level))
+        level = min(end - start, start & -start or end).bit_length() - 1
+        yield level, start >> level
         start += 1 << level
-    return peaks
 
 
 TREE = Tree()

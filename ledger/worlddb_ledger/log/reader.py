@@ -2,23 +2,30 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import islice, takewhile
+
+from msgspec.structs import replace
+from pyroaring import BitMap
 
 from worlddb_ledger.errors import StoreCorrupt
+from worlddb_ledger.log import checkpoint
+from worlddb_ledger.log.checkpoint import BeforeHorizon, Checkpoint
 from worlddb_ledger.log.entries import Cause, Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.log.merkle import TREE, peaks_of
 from worlddb_ledger.log.moments import FOREVER, Moment
-from worlddb_ledger.log.records import COMMIT, STORED, TIP, Commit, Stored, Tip, decode
+from worlddb_ledger.log.records import BLANK, COMMIT, STORED, TIP, Commit, Stored, Tip, decode
 from worlddb_ledger.rocks.families import Family, Source
 from worlddb_ledger.state import tables
 from worlddb_ledger.state.tables import pack, unpack
 
-PURGED, HORIZON = "purged", "horizon"
+PURGED = "purged"
 
 
 class Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
+        self._checkpoint: Checkpoint | None = None
 
     @property
     def places_era(self) -> int | None:
@@ -33,7 +40,8 @@ class Reader:
         return unpack(self.setting(PURGED) or b"")
 
     def node(self, number: int) -> Stored:
-        return decode(_present(self.source.get(Family.NODES, pack(number)), "Node", number), STORED)
+        value = self.source.get(Family.NODES, pack(number))
+        return self._blank(number) if value is None else decode(value, STORED)
 
     def nodes(self, numbers: Sequence[int]) -> list[Stored]:
         return list(self.each_node(numbers))
@@ -43,7 +51,7 @@ class Reader:
         waiting = iter(numbers)
         while run := list(islice(waiting, 4096)):
             for number, value in zip(run, self.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
-                yield decode(value or _present(value, "Node", number), STORED)
+                yield self._blank(number) if value is None else decode(value, STORED)
 
     def vectors(self, generation: int, numbers: Sequence[int]) -> list[bytes | None]:
         """An erased node keeps its rows: as they were until the purge, and then as zeros."""
@@ -109,22 +117,66 @@ class Reader:
         ended = self.node(change.node).entry if isinstance(change, EndEntry) else None
         return ended.timeline if isinstance(ended, FactEntry) else None
 
-    def commit(self, tx: int) -> Commit:
-        return decode(_present(self.source.get(Family.LOG, pack(tx)), "Commit", tx), COMMIT)
-
-    def commits(self, after: int, until: int) -> Iterator[Commit]:
-        return map(self.commit, range(after + 1, until + 1))
-
-    def numbers_in(self, commit: Commit) -> Sequence[int]:
-        """The numbers of the nodes that arrive in its entries, in order."""
-        return range(self.tip(commit.tx - 1).node_count, self.tip(commit.tx).node_count)
+    def checkpoint(self) -> Checkpoint:
+        known = self._checkpoint
+        if known is None or known.record != self.source.get(Family.SETTINGS, checkpoint.SETTING):
+            known = self._checkpoint = Checkpoint.read(self.source)
+        return known
 
     def horizon(self) -> Tip:
         """The last commit that has been pruned."""
-        return decode(saved, TIP) if (saved := self.setting(HORIZON)) else Tip()
+        return checkpoint.horizon_in(self.source.get(Family.SETTINGS, checkpoint.SETTING))
+
+    def forgotten(self) -> BitMap:
+        """The nodes of which pruning has left nothing. Each reads as a blank stub. Never change the bitmap."""
+        return self.checkpoint().forgotten
+
+    def commit(self, tx: int) -> Commit:
+        """One that pruning has dropped has no entries."""
+        if (value := self.source.get(Family.LOG, pack(tx))) is not None:
+            return decode(value, COMMIT)
+        if not self.checkpoint().has_dropped(tx):
+            raise _missing("Commit", tx)
+        return Commit(tx, 0, [])
+
+    def kept(self, after: int, until: int) -> Iterator[int]:
+        """The commits in that span that still have entries."""
+        rest = after
+        if after < self.horizon().tx:
+            rest = (pruned := self.checkpoint()).tip.tx
+            yield from takewhile(until.__ge__, pruned.commits.iter_equal_or_larger(after + 1))
+        yield from range(rest + 1, until + 1)
+
+    def commits(self, after: int, until: int) -> Iterator[Commit]:
+        """Up to the horizon, only what is left of them."""
+        return (commit for commit in map(self.commit, self.kept(after, until)) if commit.entries)
+
+    def numbers_in(self, commit: Commit) -> Sequence[int]:
+        """The numbers of the nodes that arrive in its entries, in order."""
+        if commit.cuts is not None:
+            return commit.cuts.numbers
+        end = self.head(commit.tx).node_count
+        # An array's first element, which is the entry's tag, is its second byte.
+        return range(end - sum(memoryview(raw)[1] <= 1 for raw in commit.entries), end)
+
+    def head(self, tx: int) -> Tip:
+        """As it was stored. Up to the horizon, only some are left."""
+        if (value := self.source.get(Family.HEADS, pack(tx))) is not None:
+            return decode(value, TIP)
+        if not (pruned := self.checkpoint()).needs_head(tx):
+            raise pruned.refusal(f"Commit {tx}")
+        raise _missing("Head", tx)
 
     def tip(self, tx: int) -> Tip:
-        return decode(_present(self.source.get(Family.HEADS, pack(tx)), "Head", tx), TIP) if tx else Tip()
+        """For a commit that pruning has dropped, the counts are those of the last before it that is kept."""
+        while True:
+            pruned = self.checkpoint()
+            kept = pruned.last_kept(tx) if tx < pruned.tip.tx else tx
+            with suppress(BeforeHorizon):
+                found = self.head(kept) if kept else Tip()
+                return found if kept == tx else replace(found, tx=tx, subtrees=[])
+            if pruned is self.checkpoint():
+                raise _missing("Head", kept)
 
     def last_tip(self) -> Tip:
         return next((decode(value, TIP) for _, value in self.source.scan(Family.HEADS, reverse=True)), Tip())
@@ -134,17 +186,20 @@ class Reader:
         return self.tip(bisect_right(range(1, until + 1), time_us, key=lambda tx: self.tip(tx).recorded_at or 0))
 
     def subtree(self, level: int, index: int) -> bytes:
-        return self.tip((index + 1) << level).subtrees[level]
+        return self.head((index + 1) << level).subtrees[level]
 
     def root(self, tx: int) -> bytes:
         return TREE.fold(peaks_of(self.subtree, 0, tx))
+
+    def _blank(self, number: int) -> Stored:
+        if not self.checkpoint().has_forgotten(number):
+            raise _missing("Node", number)
+        return BLANK
 
 
 def vector_key(generation: int, number: int) -> bytes:
     return generation.to_bytes(2) + pack(number)
 
 
-def _present(value: bytes | None, what: str, number: int) -> bytes:
-    if value is None:
-        raise StoreCorrupt(f"{what} {number} is missing from the ledger. Restore the store from a backup.")
-    return value
+def _missing(what: str, number: int) -> StoreCorrupt:
+    return StoreCorrupt(f"{what} {number} is missing from the ledger. Restore the store from a backup.")

@@ -3,8 +3,8 @@
 import os
 import struct
 import threading
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, zip_longest
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,8 +13,8 @@ from blake3 import blake3
 from msgspec import Struct
 
 from worlddb_ledger.errors import StoreCorrupt
-from worlddb_ledger.log.entries import Entry, FactEntry, NodeEntry
-from worlddb_ledger.log.merkle import TREE, Leaves
+from worlddb_ledger.log.entries import Entry, FactEntry, Kind, NodeEntry
+from worlddb_ledger.log.merkle import TREE, Leaves, Subtrees, blocks, peaks_of
 from worlddb_ledger.log.moments import Moment
 from worlddb_ledger.system.gil import LIGHT, sharing_gil
 
@@ -56,17 +56,60 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     implied: bool = False
 
 
-class Commit(Struct, frozen=True, array_like=True):
+class Cuts(Struct, frozen=True, array_like=True):
+    """What stands in for the entries that pruning has taken out of a commit."""
+
+    # How many entries it had, where those that are left stood, and the numbers of their nodes.
+    size: int
+    places: list[int]
+    numbers: list[int]
+    # Of the `blocks` of each gap, in order.
+    hashes: list[bytes]
+
+
+class Commit(Struct, frozen=True, array_like=True, omit_defaults=True):
     tx: int
     recorded_at: int
     entries: list[msgspec.Raw]
+    cuts: Cuts | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.entries) if self.cuts is None else self.cuts.size
+
+    @property
+    def places(self) -> Sequence[int]:
+        return range(len(self.entries)) if self.cuts is None else self.cuts.places
 
     def decode_entries(self) -> list[Entry]:
         runs = (self.entries[first : first + LIGHT] for first in range(0, len(self.entries), LIGHT))
         return list(chain.from_iterable(decode(encode(run), _ENTRIES) for run in sharing_gil(runs, 1)))
 
     def leaf(self) -> bytes:
-        return commit_leaf(self.tx, self.recorded_at, Leaves(self.entries).root())
+        root = Leaves(self.entries).root() if self.cuts is None else TREE.fold(peaks_of(self.subtrees(), 0, self.size))
+        return commit_leaf(self.tx, self.recorded_at, root)
+
+    def subtrees(self) -> Subtrees:
+        """Of the tree over its entries: all that the path of one that is left needs."""
+        leaves = (TREE.leaf(bytes(raw)) for raw in sharing_gil(self.entries, LIGHT))
+        if self.cuts is None:
+            return TREE.subtrees_of(leaves)
+        hashes, pieces = iter(self.cuts.hashes), list[tuple[int, bytes]]()
+        for gap, leaf in zip_longest(_gaps(self.places, self.size), leaves):
+            pieces += [(level, next(hashes, b"")) for level, _ in blocks(*gap)] + [(0, leaf)] * bool(leaf)
+        return TREE.subtrees_over(pieces)
+
+    def thinned(self, stays: Sequence[bool], numbers: list[int]) -> "Commit":
+        """With only some of its entries, and the same leaf."""
+        subtrees, places = self.subtrees(), list(compress(self.places, stays))
+        hashes = [subtrees(*block) for gap in _gaps(places, self.size) for block in blocks(*gap)]
+        cuts = Cuts(self.size, places, numbers, hashes)
+        return Commit(self.tx, self.recorded_at, list(compress(self.entries, stays)), cuts)
+
+
+def _gaps(places: Sequence[int], size: int) -> Iterator[tuple[int, int]]:
+    """What lies before each place, and after the last."""
+    return zip([0, *(place + 1 for place in places)], [*places, size], strict=True)
 
 
 def commit_leaf(tx: int, recorded_at: int, entries_root: bytes) -> bytes:
@@ -156,6 +199,10 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
 
     def fingerprint(self) -> bytes:
         return blake3(self.json()).digest()
+
+
+# What is read for a node that pruning has forgotten.
+BLANK = Stored(0, 0, NodeEntry(bytes(32), Kind.EVENT, 0), None)
 
 
 def could_correct(new: Stored, old: Stored) -> bool:

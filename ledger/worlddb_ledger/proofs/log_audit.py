@@ -1,13 +1,14 @@
 """Checks the log against its heads, and each stored node against the log."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import msgspec
 from pyroaring import BitMap
 
 from worlddb_ledger.errors import StoreCorrupt
-from worlddb_ledger.log.entries import PLACES, EdgeEntry, EndEntry, Entry, EraseEntry, FactEntry, NodeEntry
-from worlddb_ledger.log.merkle import TREE
+from worlddb_ledger.log.entries import PLACES, Entry, EraseEntry, NodeEntry, nodes_named
+from worlddb_ledger.log.merkle import TREE, blocks
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Commit, Content, Stored, Tip
 from worlddb_ledger.rocks.families import Family
@@ -22,7 +23,7 @@ _PROGRESS_ENTRIES = 4096
 
 
 class LogAudit:
-    """One pass over a ledger that does not change. Afterwards it knows which nodes the log has erased."""
+    """One pass over a ledger that does not change. Afterwards it knows which nodes are erased or forgotten."""
 
     def __init__(self, reader: Reader, check_node: NodeCheck) -> None:
         self._reader, self._check_node = reader, check_node
@@ -34,15 +35,19 @@ class LogAudit:
         # How far the last head's counts were from the log's, so that one fault is named once.
         self._drift = (0, 0, 0)
         self._erased_places = 0
+        self._pruned = reader.checkpoint()
+        # The nodes that have arrived in commits up to the horizon.
+        self._kept = BitMap()
 
     def run(self, progress: OnProgress) -> Iterator[str]:
-        last = max(self._last_key(Family.LOG), self._last_key(Family.HEADS), 0)
+        last = max(self._last_key(Family.LOG), self._last_key(Family.HEADS), self._pruned.tip.tx)
         unreported = 0
         progress("log", 0, last)
-        for self.tx in range(1, last + 1):
-            head = None
+        for tx in self._reader.kept(0, last):
+            yield from self._cross_gap(tx - 1)
+            self.tx, head = tx, None
             try:
-                head = self._reader.tip(self.tx)
+                head = self._reader.head(self.tx)
             except StoreCorrupt as error:
                 yield f"The head of commit {self.tx} cannot be read. {error}"
             try:
@@ -56,6 +61,7 @@ class LogAudit:
             if (unreported := unreported + len(entries)) >= _PROGRESS_ENTRIES:
                 unreported = 0
                 progress("log", self.tx, last)
+        yield from self._cross_gap(last)
         progress("log", last, last)
         if (extra := self._last_key(Family.NODES)) >= self.node_count:
             yield f"Node {extra} is stored, but the log has only {self.node_count} nodes."
@@ -63,6 +69,33 @@ class LogAudit:
             yield f"{self._name(number)} has lost its body, and no commit erased it."
         for number in self.erased - self._bodiless - self._unreadable:
             yield f"{self._name(number)} was erased, but its body is still stored."
+        self.erased |= self._pruned.forgotten
+
+    def _cross_gap(self, until: int) -> Iterator[str]:
+        """Go over the commits that pruning has dropped, by the hashes that stand in for them."""
+        for level, index in blocks(self.tx, until):
+            self.tx += 1 << level
+            try:
+                stored = self._reader.head(self.tx).subtrees[level:]
+            except StoreCorrupt as error:
+                stored = []
+                yield f"The head of commit {self.tx} cannot be read. {error}"
+            self._peaks, subtrees = TREE.append(self._peaks, index, stored[0] if stored else b"")
+            if stored and stored != subtrees:
+                yield f"The head of commit {self.tx} does not match the commits before it: one was rewritten."
+                self._peaks[-1] = stored[-1]
+        if self.tx and self.tx == (horizon := self._pruned.tip).tx:
+            yield from self._check_horizon(horizon)
+
+    def _check_horizon(self, horizon: Tip) -> Iterator[str]:
+        """What was forgotten was erased, so the counts can be taken up from here."""
+        forgotten = self._pruned.forgotten
+        self.node_count, self._erased_places = horizon.node_count, horizon.erased_places
+        if (len(self._kept) + len(forgotten), len(self.erased) + len(forgotten)) != (self.node_count, horizon.erased):
+            yield f"The checkpoint at commit {self.tx} counts other nodes or erasures than are left or forgotten."
+        with suppress(StoreCorrupt):
+            if self._reader.head(self.tx) != horizon:
+                yield f"The checkpoint does not match the head of commit {self.tx}."
 
     def _check_commit(self, commit: Commit, entries: list[Entry], head: Tip | None) -> Iterator[str]:
         tx = self.tx
@@ -71,8 +104,17 @@ class LogAudit:
         if self._recorded_at is not None and commit.recorded_at <= self._recorded_at:
             yield f"Commit {tx} was not recorded after the one before it."
         self._recorded_at = commit.recorded_at
+        is_pruned = tx <= self._pruned.tip.tx
+        if commit.cuts is not None and not is_pruned:
+            yield f"Commit {tx} lacks entries, though it is after the horizon."
+        numbers = iter(self._reader.numbers_in(commit) if is_pruned and head else ())
         for entry in entries:
-            if not all(0 <= number < self.node_count for number in _nodes_named(entry)):
+            if is_pruned and isinstance(entry, NodeEntry):
+                self.node_count = max(self.node_count, next(numbers, 0))
+                self._kept.add(min(self.node_count, 2**32 - 1))
+            if is_pruned and not all(number in self._kept for number in nodes_named(entry)):
+                yield f"Commit {tx} has an entry that names a node which the checkpoint lacks."
+            elif not all(0 <= number < self.node_count for number in nodes_named(entry)):
                 yield f"Commit {tx} has an entry that names a node which does not exist yet."
             elif isinstance(entry, EraseEntry):
                 self.erased.add(entry.node)
@@ -87,9 +129,11 @@ class LogAudit:
             yield f"Commit {tx} does not match its head: one of them was rewritten."
             # Later heads were built on this one's hashes.
             self._peaks[-1:] = head.subtrees[-1:] or self._peaks[-1:]
+        if is_pruned:
+            return
         drift = (
             head.node_count - self.node_count,
-            head.erased - len(self.erased),
+            head.erased - len(self.erased) - len(self._pruned.forgotten),
             head.erased_places - self._erased_places,
         )
         if any(drift) and drift != self._drift:
@@ -130,16 +174,7 @@ class LogAudit:
 
 
 def _leaf(commit: Commit) -> bytes:
-    """No head holds the empty hash, which stands for numbers that do not fit a leaf."""
-    return commit.leaf() if 0 <= commit.tx < 2**64 and abs(commit.recorded_at) < 2**63 else b""
-
-
-def _nodes_named(entry: Entry) -> list[int]:
-    named: list[int | None]
-    if isinstance(entry, NodeEntry):
-        named = [entry.home, entry.about, entry.timeline if isinstance(entry, FactEntry) else None]
-    elif isinstance(entry, EdgeEntry):
-        named = [entry.source, entry.target]
-    else:
-        named = [entry.node, entry.by if isinstance(entry, EndEntry) else None]
-    return [number for number in named if number is not None]
+    """No head holds the empty hash, which stands for numbers that do not fit a leaf, or cuts that make no tree."""
+    with suppress(KeyError, TypeError):
+        return commit.leaf() if 0 <= commit.tx < 2**64 and abs(commit.recorded_at) < 2**63 else b""
+    return b""

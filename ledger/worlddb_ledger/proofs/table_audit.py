@@ -11,15 +11,15 @@ from typing import NamedTuple
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.log.draft import Draft
-from worlddb_ledger.log.entries import EraseEntry, NodeEntry
+from worlddb_ledger.log.entries import Cause, EraseEntry, NodeEntry
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Stored, Tip
 from worlddb_ledger.proofs.log_audit import OnProgress
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state import tables
 
-# The world hashes are sealed lazily, and are checked by the code that seals them.
-_WORLD_HASHES = b"H"
+# The world hashes' rows and the checkpoint's, which no entry gives.
+_NOT_DERIVED = (b"H", b"C", b"K", b"P")
 _BATCH_ROWS = 4096
 
 # None stands for no row.
@@ -47,7 +47,7 @@ def find_differences(reader: Reader, progress: OnProgress) -> Iterator[Differenc
             total = scratch.executemany("INSERT INTO derived VALUES (?, ?)", changes).rowcount
             latest = scratch.execute("SELECT key, 1, value, max(rowid) FROM derived GROUP BY key ORDER BY key")
             wanted = iter(latest.fetchone, None)
-            found = ((k, 0, v) for k, v in reader.source.scan(Family.TABLES) if not k.startswith(_WORLD_HASHES))
+            found = ((k, 0, v) for k, v in reader.source.scan(Family.TABLES) if not k.startswith(_NOT_DERIVED))
             for done, (key, rows) in enumerate(groupby(heapq.merge(found, wanted), itemgetter(0))):
                 if not done % _BATCH_ROWS:
                     progress("table rows", min(done, total), total)
@@ -82,16 +82,19 @@ def repair_tables(ledger: Ledger, earlier: Reader) -> None:
 
 def _derive(reader: Reader, after: Tip, until: int, progress: OnProgress) -> Iterator[_Change]:
     """The changes that the commits make to the tables, in order, given the nodes as they are now."""
-    number, unreported = after.node_count, 0
+    horizon, unreported = reader.horizon().tx, 0
     for commit in reader.commits(after.tx, until):
+        numbers = iter(reader.numbers_in(commit))
         for entry in commit.decode_entries():
             if isinstance(entry, NodeEntry):
-                stored = reader.node(number)
+                stored = reader.node(number := next(numbers))
                 yield from tables.node_rows(number, stored).items()
                 yield from _joined(tables.listed_node_rows(number, stored))
-                number += 1
             else:
                 yield from _joined(tables.change_rows(entry, commit.tx, reader.timeline_ended_by(entry)))
+            if commit.tx <= horizon and isinstance(entry, EraseEntry) and entry.cause is Cause.WHOLE_WORLD:
+                key = reader.node(entry.node).entry.key
+                yield from [(tables.MARK + key, None)] if key else ()
         if (unreported := unreported + len(commit.entries)) >= _BATCH_ROWS or commit.tx == until:
             unreported = 0
             progress("tables", commit.tx, until)

@@ -7,9 +7,10 @@ from itertools import zip_longest
 
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.log.reader import Reader
-from worlddb_ledger.proofs.world_hashes import PREFIX, STAMP, stamped_tx
+from worlddb_ledger.proofs.world_hashes import CHECKPOINT, PREFIX, STAMP, stamped_tx
 from worlddb_ledger.proofs.world_trees import WorldTrees
 from worlddb_ledger.rocks.families import Family
+from worlddb_ledger.state.tables import unpack
 
 _STEP = "world hashes"
 _PROGRESS_COMMITS = 256
@@ -36,12 +37,17 @@ def find_hash_problem(reader: Reader, progress: Callable[[str, int, int], object
     """`reader` must be a snapshot."""
     if (stamp := reader.source.get(Family.TABLES, PREFIX + STAMP)) is None:
         return None
+    # Rows from before the horizon are not used, and the next save replaces them.
+    if unpack(stamp[:8]) < (horizon := reader.horizon().tx):
+        return None
     if not (tx := stamped_tx(reader, stamp, reader.last_tip().tx)):
         return "The saved world hashes are not of this log."
     try:
         with closing(sqlite3.connect("")) as database:
             expected = _Scratch(database)
-            trees = WorldTrees(reader, expected, 0)
+            for row in reader.source.scan(Family.TABLES, CHECKPOINT):
+                expected.put(*row)
+            trees = WorldTrees(reader, expected, horizon)
             while trees.tx < tx:
                 if trees.tx % _PROGRESS_COMMITS == 0:
                     progress(_STEP, trees.tx, tx)

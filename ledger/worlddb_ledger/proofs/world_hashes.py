@@ -4,18 +4,24 @@ import logging
 import os
 from bisect import bisect_left
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.log.checkpoint import BeforeHorizon
+from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.proofs.world_trees import WorldTrees
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state.tables import pack, unpack
+from worlddb_ledger.system.gil import yield_gil
 
 PREFIX = b"H"
 # The commit that the rows reach, the log's root there, and random bytes that tell one save from another.
 STAMP = b"s"
+# The same rows as of the horizon. Nothing is left to make these again from.
+CHECKPOINT = b"C"
 
 # In entries read plus rows changed. It bounds what an open replays, and how often a read pays for a sync.
 _SAVE_AFTER = 4096
@@ -27,9 +33,30 @@ _log = logging.getLogger("worlddb")
 
 
 def stamped_tx(reader: Reader, stamp: bytes | None, last_tx: int) -> int:
-    """The commit that the saved rows reach, or 0 if they are not of this log up to `last_tx`."""
+    """The commit that the saved rows reach, or 0 if they are not of this log from its horizon up to `last_tx`."""
     tx = unpack((stamp or b"")[:8])
-    return tx if stamp and tx <= last_tx and stamp[8:40] == reader.root(tx) else 0
+    with suppress(BeforeHorizon):
+        return tx if stamp and reader.horizon().tx <= tx <= last_tx and stamp[8:40] == reader.root(tx) else 0
+    return 0
+
+
+class _Checkpointed:
+    def __init__(self, overlay: Overlay) -> None:
+        self._overlay = overlay
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._overlay.get(Family.TABLES, CHECKPOINT + key)
+
+    def put(self, key: bytes, value: bytes | None) -> None:
+        self._overlay.put_rows({CHECKPOINT + key: value})
+
+
+def advance_checkpoint(reader: Reader, overlay: Overlay, horizon: int) -> None:
+    """Draft the trees as of a later horizon, while the commits up to it are still whole."""
+    trees = WorldTrees(reader, _Checkpointed(overlay), reader.horizon().tx)
+    while trees.tx < horizon:
+        trees.advance()
+        yield_gil()
 
 
 class _Rows:
@@ -60,15 +87,27 @@ class WorldHashes:
         self._trees: WorldTrees | None = None
 
     def root(self, world: int, tx: int) -> bytes | None:
-        """The root after commit `tx`, which may never fall. None if another process saved meanwhile: ask again."""
+        """The root after commit `tx`, which may never fall. None if the log was pruned or another process saved
+        meanwhile: ask again.
+        """
+        horizon = self._ledger.horizon().tx
+        root = None if tx < horizon else self._root(world, tx, horizon)
+        if self._ledger.horizon().tx == horizon:
+            return root
+        self._trees = None
+        return None
+
+    def _root(self, world: int, tx: int, horizon: int) -> bytes | None:
         trees, self._trees = self._trees, None
         stamp = self._read_stamp()
-        if trees is None or stamp != self._stamp:
+        if trees is None or stamp != self._stamp or trees.tx < horizon:
             if stamped_tx(self._ledger, stamp, self._ledger.durable.tx) > tx:
                 return None
             self._stamp, saved_tx = stamp, stamped_tx(self._ledger, stamp, tx)
             self._rows = _Rows(self._ledger, saved_tx > 0)
-            trees = WorldTrees(self._ledger, self._rows, saved_tx)
+            if not saved_tx:
+                self._rows.unsaved.update(self._ledger.source.scan(Family.TABLES, CHECKPOINT))
+            trees = WorldTrees(self._ledger, self._rows, saved_tx or horizon)
         while trees.tx < tx:
             entries = trees.advance()
             self._rows.work += entries
@@ -84,7 +123,7 @@ class WorldHashes:
         """Do some of the work that `root` would, and return the commit that has been reached."""
         ledger = self._ledger
         reached = self._trees.tx if self._trees else stamped_tx(ledger, self._read_stamp(), ledger.durable.tx)
-        if reached < tx:
+        if (reached := max(reached, ledger.horizon().tx)) < tx:
             enough, last = ledger.tip(reached).node_count + _STEP_NODES, min(tx, reached + _STEP_COMMITS)
             reached = bisect_left(range(last), enough, reached + 1, key=lambda each: ledger.tip(each).node_count)
             self.root(0, reached)

@@ -32,7 +32,7 @@ def inspect_beliefs(snapshot: Snapshot, request: InspectBeliefs) -> dict[str, An
     @cache
     def read(tx: int) -> tuple[dict[str, Any], int]:
         """The belief, and the last commit by then that added a fact or decided a merge."""
-        reading = Reading(snapshot, Filter(wanted.world, known_at=tx))
+        reading = Reading(snapshot, Filter(wanted.world), as_of=tx)
         identity = identity_of(reading, entity) if reading.believes(entity) else ()
         timeline = Authority(reading).timeline(identity, request.predicate)
         periods, since = timeline.last_periods(_ASSERTIONS, until)

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
@@ -30,11 +31,13 @@ _ELIGIBLE, _WITHDRAWN = Slot[tuple[BitMap, BitMap, Eligible]](), Slot[Withdrawn]
 class Reading:
     """One read's fixed point of view: a world in a snapshot, and a moment on each time axis."""
 
-    def __init__(self, snapshot: Snapshot, wanted: Filter) -> None:
+    def __init__(self, snapshot: Snapshot, wanted: Filter, *, as_of: int | None = None) -> None:
+        """`as_of` is a `known_at` of the store's own. Before the horizon, it sees what is left of that time."""
+        wanted = wanted if as_of is None else replace(wanted, known_at=as_of)
         self.snapshot, self.filter = snapshot, wanted
         self._condition = None if wanted.where is None else parse_where(wanted.where)
         self.view = snapshot.view
-        self.known = _known_tip(snapshot, self.view.tip, wanted.known_at)
+        self.known = _known_tip(snapshot, wanted.known_at) if as_of is None else snapshot.ledger.tip(as_of)
         self.world: Place | None = snapshot.worlds.find(snapshot.ledger, wanted.world, self.known.node_count)
         self.scope = Scope(snapshot, self.world and self.world.number, self.known.tx, self._outside())
         self.graph = Graph(snapshot.ledger, self.known.tx)
@@ -158,11 +161,16 @@ class Reading:
         return withdrawn
 
 
-def _known_tip(snapshot: Snapshot, latest: Tip, known_at: int | Moment | None) -> Tip:
+def _known_tip(snapshot: Snapshot, known_at: int | Moment | None) -> Tip:
+    latest = snapshot.view.tip
     if known_at is None:
         return latest
     if isinstance(known_at, Moment):
+        if known_at.us < (snapshot.ledger.horizon().recorded_at or known_at.us):
+            raise snapshot.ledger.checkpoint().refusal(f"known_at, {known_at.to_datetime().isoformat()},")
         return snapshot.ledger.tip_at(known_at.us, latest.tx)
+    if known_at < min(snapshot.ledger.horizon().tx, latest.tx):
+        raise snapshot.ledger.checkpoint().refusal(f"known_at, tx {known_at},")
     if known_at > latest.tx:
         raise InvalidInput(f"known_at is tx {known_at}, and the last commit is {latest.tx}. Use a past tx, or a time.")
     return snapshot.ledger.tip(known_at)

@@ -12,16 +12,16 @@ from worlddb.index.node_rows import project_nodes
 from worlddb.index.postings import Table
 from worlddb.index.project import Changes
 from worlddb.index.segments import Segment
-from worlddb.index.view import COLUMNS, View
+from worlddb.index.view import View
 from worlddb.requests import OnProgress
 from worlddb.upkeep.checks.spaces import check_spaces
-from worlddb_ledger import Reader, Worlds, read_batch, read_columns
+from worlddb_ledger import Reader, Tip, Worlds, read_batches, read_columns
 
 _CHUNK_NODES = 4096
-_CHUNK_COMMITS = 1024
 _CHUNK_POSTINGS = 1 << 19
 _TABLES = ("words", "tags", "fields")
-_CHANGES = ("endings", "placements", "erasures")
+# Each with its field that names a node.
+_CHANGES = {"endings": "node", "placements": "child"}
 
 
 def check_checksums(view: View) -> Iterator[str]:
@@ -94,23 +94,18 @@ class ProjectionCheck:
         return None
 
     def _check_changes(self) -> Iterator[str]:
-        columns, last = self._view.columns, self._view.tip.tx
-        rows, wrong = dict.fromkeys(_CHANGES, 0), set()
-        for after in range(0, last, _CHUNK_COMMITS):
-            changes = Changes(self._reader, 0)
-            for tx in range(after + 1, min(after + _CHUNK_COMMITS, last) + 1):
-                changes.take(read_batch(self._reader, tx, 0))
-            fresh = changes.rows()
-            for name in _CHANGES:
-                start, wanted = rows[name], fresh.get(name, np.empty(0, COLUMNS[name]))
-                rows[name] += len(wanted)
-                if not np.array_equal(
-                    columns[name].take(np.arange(start, min(rows[name], len(columns[name])))), wanted
-                ):
-                    wrong.add(name)
-        for name in _CHANGES:
-            if name in wrong or rows[name] != len(columns[name]):
+        """The view may still have the rows of entries that pruning has taken out."""
+        changes, forgotten = Changes(self._reader, 0), self._reader.forgotten()
+        for batch in read_batches(self._reader, Tip(), self._view.tip.tx):
+            changes.take(batch)
+        fresh = changes.rows()
+        for name, node in _CHANGES.items():
+            rows = self._view.columns[name].whole()
+            rows = rows[[each not in forgotten for each in rows[node].tolist()]]
+            if not np.array_equal(rows, fresh.get(name, rows[:0])):
                 yield f"The projections' {name} differ from the log."
+        if self._view.erased() - forgotten != BitMap(fresh.get("erasures", ())):
+            yield "The projections' erasures differ from the log."
 
     def _sum_postings(self, segments: Iterable[Segment], only: BitMap | None = None) -> Array:
         """A checksum for each table and chunk of nodes, whatever segments the postings are divided into."""
