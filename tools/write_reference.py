@@ -36,6 +36,7 @@ but for these:
 | `get` | `get` | `memory_read` |
 | `assert_fact` | `assert` | `memory_assert` |
 | `import_file` | `import` | |
+| `sync_to` | `sync` | |
 | `erase_all` | `erase --all` | `memory_purge_scope` |
 | `worlds` | | `memory_list_scopes` |
 | `accept_merge`, `reject_merge`, `undo_merge` | `merges --accept`, `--reject`, `--undo` | `memory_decide_merge` |

@@ -39,6 +39,7 @@ from worlddb.results import (
     Stats,
     Status,
     Subgraph,
+    Synced,
     WorldHit,
 )
 from worlddb.upkeep.changes import Change, Commit
@@ -102,6 +103,7 @@ __all__ = [
     "StoreCorrupt",
     "StoreLocked",
     "Subgraph",
+    "Synced",
     "Transaction",
     "Unavailable",
     "World",

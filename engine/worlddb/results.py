@@ -152,6 +152,17 @@ class Imported(Struct, frozen=True):
     cut_off: bool = False
 
 
+class Synced(Struct, frozen=True):
+    """What a sync did to the receiving world. `added` counts new memories, but for entities."""
+
+    added: int = 0
+    # Retractions, retirements, definitions, and edges of memories that were there already.
+    changed: int = 0
+    erased: int = 0
+    # What the receiver could not take: facts about an entity that it has erased, and edges against its own.
+    skipped: int = 0
+
+
 class Page(NamedTuple):
     """Part of a listing. Pass `cursor` back for the next part; it is None on the last."""
 

@@ -105,7 +105,7 @@ class AsyncWorld(_Twin[World], Addressed):
 
     def __init__(self, plain: World) -> None:
         super().__init__(plain)
-        self._path = plain._path
+        self._path, self._run = plain._path, plain._run
 
     @property
     def path(self) -> WorldPath:

@@ -64,8 +64,10 @@ from worlddb.results import (
     Recall,
     Receipt,
     State,
+    Synced,
     WorldHit,
 )
+from worlddb.upkeep.syncing.driver import Side, sync
 from worlddb_ledger import DEFAULT, InvalidInput, Scalar
 
 ONE_VECTOR = "Give one, or call search_many."
@@ -75,6 +77,7 @@ class Addressed:
     """A world or its awaitable twin, as the end of an edge."""
 
     _path: requests.Path
+    _run: Callable[[requests.Request], Any]
 
 
 class World(Addressed):
@@ -202,6 +205,14 @@ class World(Addressed):
         """Write this world to a JSON Lines file for `import_file`, and return how many nodes it holds."""
         count: int = self._run(requests.Export(self._path, as_file_path(path), progress))
         return count
+
+    def sync_to(self, other: Addressed, *, progress: requests.OnProgress | None = None) -> Synced:
+        """Send what is new here to a world of another store, local or served. If it is cut short, call it again."""
+        if not isinstance(other, Addressed):
+            raise InvalidInput(
+                f"sync_to takes a world, not a {type(other).__name__}. Pass one such as connect(url).world('fleet')."
+            )
+        return sync(Side(self._run, self._path), Side(other._run, other._path), progress)
 
     def import_file(
         self,

@@ -38,6 +38,7 @@ from worlddb.upkeep import (
     stats,
     verify,
 )
+from worlddb.upkeep.syncing import messages, receiving, sending, streams
 from worlddb.write.amendments import AmendNode
 from worlddb.write.documents import PutDocument
 from worlddb.write.endings import RetireNode, RetractNode
@@ -182,6 +183,10 @@ _TABLE = [
     Verb(requests.RunQuery, run_query, Effect.READ, "query"),
     Verb(requests.GetWorldHash, hashes.world_hash, Effect.READ, "hash"),
     Verb(requests.Prove, proving.prove, Effect.READ, "db.prove"),
+    # A sync, whose method sends these to two stores.
+    Verb(messages.Meet, streams.meet, Effect.READ, checks=messages.CHECKS),
+    Verb(messages.Send, sending.send, Effect.READ, "sync_to", withheld="other", checks=messages.CHECKS),
+    Verb(messages.Receive, receiving.receive, Effect.MAINTAIN, checks=messages.CHECKS),
     # The store as a whole.
     Verb(requests.GetHead, stats.head, Effect.READ, "db.head", sender=Sender.ANYONE),
     Verb(

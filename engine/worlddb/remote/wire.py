@@ -93,7 +93,7 @@ def _tagged(value: Any) -> Any:
     """Every list begins with what it stands for, since a fact's value may be text or a time, and a path a tuple."""
     if isinstance(value, Enum):
         return [type(value).__name__, value.value]
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, str | int | float | bytes):
         return value
     if isinstance(value, Struct) or hasattr(value, "_fields"):
         names = getattr(value, "_fields", None) or value.__struct_fields__

@@ -13,18 +13,17 @@ from worlddb.inputs.values import show_path
 from worlddb.read.facts.authority import Authority
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Export, Filter
-from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header, Model, SpaceLine
+from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header
+from worlddb.upkeep.exports.vectors import described_spaces
 from worlddb.upkeep.exports.writing import WorldLines
 from worlddb_ledger import (
-    EmbedderRecord,
     EraseEntry,
     InvalidInput,
     Moment,
     NotFound,
     Tip,
     Unavailable,
-    read_embedder,
-    read_spaces,
+    read_generation,
     replacing,
 )
 
@@ -68,11 +67,9 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
     tip = view.tip
     if (world := store.worlds.find(ledger, request.world, tip.node_count)) is None:
         raise NotFound(f"Nothing was written to the world {show_path(request.world)!r}. Check its path.")
-    embedder = read_embedder(ledger) or EmbedderRecord()
-    model = Model(embedder.name, embedder.digest, embedder.dimensions, embedder.metric, embedder.space.dtype)
-    named = [each for each in read_spaces(ledger).values() if each.dimensions]
-    spaces = {each.name: SpaceLine(each.dimensions or 0, each.metric, each.dtype) for each in named}
-    file.write(_encode(Header(VERSION, list(world.path), tip.tx, model, spaces)) + b"\n")
+    generation = read_generation(ledger)
+    model, named, spaces = described_spaces(ledger)
+    file.write(_encode(Header(VERSION, list(world.path), tip.tx, model, named)) + b"\n")
 
     @lru_cache(maxsize=2)
     def authority_at(tx: int | None) -> Authority:
@@ -81,7 +78,7 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
     def is_supported(node: int, tx: int | None) -> bool:
         return not authority_at(tx).reading.sees(node) or authority_at(tx).support(node).is_complete
 
-    source, count = WorldLines(ledger, store.worlds, world, [embedder.space, *named], is_supported), 0
+    source, count = WorldLines(ledger, store.worlds, world, spaces, is_supported), 0
     for commit in ledger.commits(0, tip.tx):
         lines = (line for entry in commit.decode_entries() for line in source.lines(entry))
         for place, line in enumerate(chain(lines, source.closing_lines(commit.tx, commit.tx == tip.tx))):
@@ -93,7 +90,7 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
             count += 1
         if request.progress is not None and (commit.tx % _COMMITS_PER_REPORT == 0 or commit.tx == tip.tx):
             request.progress("Exporting", commit.tx, tip.tx)
-    if _lost_any(store, tip, source) or (read_embedder(ledger) or embedder).generation != embedder.generation:
+    if _lost_any(store, tip, source) or read_generation(ledger) != generation:
         raise _Overtaken
     footer = Footer(count, source.memories, source.edges_left_out)
     file.write(_encode(footer) + b"\n")

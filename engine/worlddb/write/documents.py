@@ -1,5 +1,7 @@
 """`put`: a named value whose versions supersede one another."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from worlddb import limits
@@ -9,7 +11,7 @@ from worlddb.requests import Put
 from worlddb.write.graph.programs import link
 from worlddb.write.items import Item, embed_unmatched, expected_ids
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger import Content, Kind, Link, NodeEntry
+from worlddb_ledger import Content, Kind, Link, NodeEntry, closure
 
 
 class PutDocument(Write):
@@ -50,7 +52,8 @@ class PutDocument(Write):
         replaced = _active_version(writer, versions)
         number = item.store(writer, NodeEntry(item.body.id, Kind.DOCUMENT, world.number, key=key), groups=[versions])
         if replaced is not None:
-            link(writer, number, Link.SUPERSEDES, replaced)
+            for each in [replaced, *_rivals(writer, versions, replaced)]:
+                link(writer, number, Link.SUPERSEDES, each)
         return [item.body.id]
 
 
@@ -62,3 +65,15 @@ def _active_version(writer: Writer, versions: bytes) -> int | None:
         earlier = [each for each in writer.graph.targets(version, Link.SUPERSEDES, past=True) if each < version]
         version = max((each for each in earlier if versions in draft.node(each).groups), default=None)
     return version
+
+
+def _rivals(writer: Writer, versions: bytes, version: int) -> list[int]:
+    """The active versions that other stores put, which a sync has set against this one or one another."""
+    draft, graph = writer.draft, writer.graph
+
+    def active_against(one: int) -> Iterator[int]:
+        for other in graph.neighbours(one, Link.CONTRADICTS):
+            if versions in draft.node(other).groups and next(graph.sources(other, Link.SUPERSEDES), None) is None:
+                yield other
+
+    return list(closure([version], active_against))[1:]

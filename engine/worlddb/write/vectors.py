@@ -32,7 +32,7 @@ class GivenVectors:
         for name, vectors in by_space.items():
             if name == DEFAULT:
                 store.embedding.check_dimensions(vectors.shape[1])
-            space = store.embedding.record.space if name == DEFAULT else self._named(store.ledger, name)
+            space = store.embedding.record.space if name == DEFAULT else named_space(store.ledger, name, within)
             self._check(space, vectors)
 
     def follow_switch(self, reader: Reader) -> None:
@@ -46,7 +46,7 @@ class GivenVectors:
             if name == DEFAULT:
                 space = writer.store.embedding.enter(writer.draft, vectors.shape[1], "float32")
             else:
-                space = self._named(writer.draft, name)
+                space = named_space(writer.draft, name, self._within)
                 space = space if space.dimensions else replace(space, dimensions=vectors.shape[1])
                 space = enter_space(writer.draft, space)
             # The space may have been defined since the call began.
@@ -59,14 +59,15 @@ class GivenVectors:
             check_vectors_fit(space, vectors, _what(space.name))
             self._checked[space.name] = rules
 
-    def _named(self, reader: Reader, name: str) -> SpaceRecord:
-        space = read_spaces(reader).get(name) or SpaceRecord(name, 0)
-        if self._within and space.dimensions is None:
-            raise Rejected(
-                f"The vector space {name!r} is not defined with a length, and spaces belong to the whole store. "
-                "Call define_space with dimensions=, using a token that is not bound to a world."
-            )
-        return space
+
+def named_space(reader: Reader, name: str, within: Path) -> SpaceRecord:
+    space = read_spaces(reader).get(name) or SpaceRecord(name, 0)
+    if within and space.dimensions is None:
+        raise Rejected(
+            f"The vector space {name!r} is not defined with a length, and spaces belong to the whole store. "
+            "Call define_space with dimensions=, using a token that is not bound to a world."
+        )
+    return space
 
 
 def define_space(store: Store, request: DefineSpace) -> None:

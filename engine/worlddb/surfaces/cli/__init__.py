@@ -18,6 +18,7 @@ from worlddb.surfaces.cli import (
     reading,
     serving,
     shipping,
+    syncing,
     upkeep,
     writing,
 )
@@ -53,6 +54,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "erase": upkeep.erase,
     "backup": upkeep.backup,
     "export": upkeep.export,
+    "sync": syncing.sync,
     "consolidate": consolidating.consolidate,
     "optimize": upkeep.optimize,
     "rebuild": upkeep.rebuild,

@@ -59,8 +59,9 @@ def _erased_here(store: Store, path: Path, lines: Iterable[EntryLine]) -> Iterat
         if line.kind in ("world", "session"):
             paths[line.id] = (*around, content.text) if line.kind == "world" and line.home else around
         number = ledger.number_of(bytes.fromhex(line.id))
-        if number is None and content.key and (world := store.worlds.find(ledger, around, ledger.durable.node_count)):
-            number = ledger.find(world.marks.key(content.key, content.part[0] if content.part else 0))
+        key = None if line.foreign_key else content.key
+        if number is None and key and (world := store.worlds.find(ledger, around, ledger.durable.node_count)):
+            number = ledger.find(world.marks.key(key, content.part[0] if content.part else 0))
             number = None if number is None or ledger.cause_of(number) is Cause.WHOLE_WORLD else number
         if number is not None and line.home is not None and ledger.node(number).body is None:
             yield line, ledger.cause_of(number)

@@ -86,9 +86,11 @@ class NodeLine(_Line, frozen=True, tag="node"):
     # Which of several equal dated events it is.
     occurrence: Count | None = None
     erased_key: Token | None = None
+    # Whether its key belongs to the store that it was synced from, and so finds nothing here.
+    foreign_key: bool = False
     # Whether a caller asked for its erasure.
     asked: bool = False
-    # The definition or retention rule of an outer world that it is a copy of.
+    # The rule of an outer world that it is a copy of or, in a sync, the node that it stands in for.
     copy_of: Id | None = None
     # Its vectors in the default space, and in each named one.
     passages: list[Passage] = []

@@ -139,15 +139,15 @@ class RestoredNodes:
         if original is not None and draft.node(original).entry.home in world.lineage:
             return None
         if line.content is not None and line.id in self._erased.gone:
-            key = Item(line.content).mark(world) if world.salt else None
+            key = Item(line.content).mark(world) if world.salt and not line.foreign_key else None
             if key is not None and (number := draft.find(key)) is not None and draft.node(number).body is None:
                 return number
             entry = self._entry(draft, replace(line, content=None), kind, home)
             is_named = kind not in (Kind.SESSION, Kind.TIMELINE, Kind.ENTITY)
-            return _stub(draft, replace(entry, key=key if key and draft.find(key) is None else None), is_named)
+            return add_stub(draft, replace(entry, key=key if key and draft.find(key) is None else None), is_named)
         entry = self._entry(draft, line, kind, home)
         if body is None or line.content is None:
-            return _stub(draft, replace(entry, key=self._erased_key(draft, line, world)), line.asked)
+            return add_stub(draft, replace(entry, key=self._erased_key(draft, line, world)), line.asked)
         self.number(draft, line.home, homes, live=True)
         return self._live(writer, line, line.content, entry, body, world, vectors)
 
@@ -186,7 +186,7 @@ class RestoredNodes:
         vectors: Vectors | None,
     ) -> int:
         draft, mark = writer.draft, structure_mark(world, entry, content)
-        if content.key is not None:
+        if content.key is not None and not line.foreign_key:
             item = Item(content)
             entry = replace(entry, key=item.mark(world))
             match = item.match(draft, world, entry.key)
@@ -200,18 +200,17 @@ class RestoredNodes:
         self._check_fits_in(draft, entry, content, body, world)
         value_key = None
         if isinstance(entry, FactEntry):
-            entry, value_key = self._with_value(draft, entry, content, world)
+            value_key = self._value_key(draft, content)
+            entry = with_value(draft, entry, value_key, world)
         vector = None if vectors is None else unpack_attachments(*vectors).vectors[0]
         groups = groups_of(writer.store, world, entry, content, value_key, vector)
         self.added[entry.kind] += 1
         return draft.add_node(entry, body, [] if mark is None else [mark], groups, value_key)
 
-    def _with_value(self, draft: Draft, entry: FactEntry, content: Content, world: Place) -> tuple[FactEntry, bytes]:
+    def _value_key(self, draft: Draft, content: Content) -> bytes:
         value = Value(*content.value or ("plain", ""))
         is_entity = value.form == "entity"
-        key = entity_key(self.number(draft, value.data, [Kind.ENTITY], live=True)) if is_entity else value.key()
-        twin = next((draft.node(each).entry for each in draft.group(world.marks.value(entry.timeline, key))), None)
-        return replace(entry, value=twin.value) if isinstance(twin, FactEntry) else entry, key
+        return entity_key(self.number(draft, value.data, [Kind.ENTITY], live=True)) if is_entity else value.key()
 
     def _check_fits_in(self, draft: Draft, entry: NodeEntry, content: Content, body: Body, world: Place) -> None:
         if entry.kind is Kind.WORLD:
@@ -233,7 +232,12 @@ class RestoredNodes:
         self._new_salts.add(salt)
 
 
-def _stub(draft: Draft, entry: NodeEntry, was_asked: bool) -> int:
+def with_value(draft: Draft, entry: FactEntry, value_key: bytes, world: Place) -> FactEntry:
+    twin = next((draft.node(each).entry for each in draft.group(world.marks.value(entry.timeline, value_key))), None)
+    return replace(entry, value=twin.value) if isinstance(twin, FactEntry) else entry
+
+
+def add_stub(draft: Draft, entry: NodeEntry, was_asked: bool) -> int:
     number = draft.add_node(entry, Body(entry.id, b"", b""))
     draft.erase(number, Cause.ASKED if was_asked else Cause.TIDIED)
     return number

@@ -7,20 +7,33 @@ from numpy.typing import NDArray
 from worlddb import limits
 from worlddb.inputs.values import as_name, as_vectors
 from worlddb.models.spaces import as_stored, check_vectors_fit, enter_space, redefined
+from worlddb.requests import Path
 from worlddb.upkeep.exports.checks import damaged
-from worlddb.upkeep.exports.lines import NodeLine, Passage, SpaceLine
+from worlddb.upkeep.exports.lines import Model, NodeLine, Passage, SpaceLine
+from worlddb.write.vectors import named_space
 from worlddb_ledger import (
     DEFAULT,
     Content,
     Draft,
+    EmbedderRecord,
     InvalidInput,
     Reader,
     SpaceRecord,
     pack_attachment,
     pack_each,
     read_attachments,
+    read_embedder,
     read_spaces,
 )
+
+
+def described_spaces(reader: Reader) -> tuple[Model, dict[str, SpaceLine], list[SpaceRecord]]:
+    """The default space and the named ones as a header gives them, and all as the store has them."""
+    embedder = read_embedder(reader) or EmbedderRecord()
+    model = Model(embedder.name, embedder.digest, embedder.dimensions, embedder.metric, embedder.space.dtype)
+    named = [each for each in read_spaces(reader).values() if each.dimensions]
+    lines = {each.name: SpaceLine(each.dimensions or 0, each.metric, each.dtype) for each in named}
+    return model, lines, [embedder.space, *named]
 
 
 def with_vectors(line: NodeLine, reader: Reader, spaces: list[SpaceRecord], number: int) -> NodeLine:
@@ -64,17 +77,17 @@ class NamedSpaces:
             _checked([vector], self._spaces[name])
             self._used.add(name)
 
-    def check_against(self, reader: Reader) -> None:
+    def check_against(self, reader: Reader, source: str, remedy: str, within: Path) -> None:
         """Of the spaces that the checked lines use."""
         held = read_spaces(reader)
-        remedy = "Restore into a new store."
         limits.check_limit(len(self._used | held.keys()), max(limits.SPACES, len(held)), "Named vector spaces", remedy)
-        for name in self._used & held.keys():
+        for name in self._used:
+            found = named_space(reader, name, within)
             try:
-                redefined(held[name], self._spaces[name])
+                redefined(found, self._spaces[name])
             except InvalidInput:
                 raise InvalidInput(
-                    f"The export and this store define the space {name!r} differently. {remedy}"
+                    f"The {source} and this store define the space {name!r} differently. {remedy}"
                 ) from None
 
     def attach(self, draft: Draft, number: int, line: NodeLine, content: Content) -> None:

@@ -51,6 +51,26 @@ _OCCURRENCES_REMEMBERED = 4096
 _OCCURRENCES_MAX = 2**22
 
 
+def node_line(reader: Reader, number: int, stored: Stored, home: str | None, id_of: Callable[[int], str]) -> NodeLine:
+    """Without its vectors. `id_of` names the nodes that it refers to."""
+    entry = stored.entry
+    at, about = None if entry.at is None else to_time(entry.at), id_of(entry.about) if entry.about else None
+    line = NodeLine(entry.id.hex(), entry.kind.name.lower(), home, at, about)
+    if isinstance(entry, FactEntry):
+        line = replace(
+            line,
+            timeline=id_of(entry.timeline),
+            same_value_as=None if entry.value == number else id_of(entry.value),
+            valid_to=None if entry.valid_to is None else to_time(entry.valid_to),
+        )
+    if stored.body is None:
+        cause = reader.cause_of(number)
+        key = None if cause is Cause.WHOLE_WORLD else entry.key
+        return replace(line, erased_key=key.hex() if key else None, asked=cause is not Cause.TIDIED)
+    content = stored.content()
+    return replace(line, nonce=stored.nonce.hex(), content=content, foreign_key=bool(content.key and not entry.key))
+
+
 class WorldLines:
     """Give it every entry of the log, in order."""
 
@@ -141,22 +161,8 @@ class WorldLines:
         return any(next(self._reader.source.scan(Family.TABLES, prefix), None) for prefix in prefixes)
 
     def _node(self, number: int, stored: Stored, home: str | None) -> NodeLine:
-        entry = stored.entry
-        at, about = None if entry.at is None else to_time(entry.at), self._id(entry.about) if entry.about else None
-        line = NodeLine(entry.id.hex(), entry.kind.name.lower(), home, at, about)
-        if isinstance(entry, FactEntry):
-            line = replace(
-                line,
-                timeline=self._id(entry.timeline),
-                same_value_as=None if entry.value == number else self._id(entry.value),
-                valid_to=None if entry.valid_to is None else to_time(entry.valid_to),
-            )
-        if stored.body is None:
-            cause = self._reader.cause_of(number)
-            key = None if cause is Cause.WHOLE_WORLD else entry.key
-            return replace(line, erased_key=key.hex() if key else None, asked=cause is not Cause.TIDIED)
-        line = replace(line, nonce=stored.nonce.hex(), content=stored.content())
-        if entry.kind not in MEMORIES:
+        line = node_line(self._reader, number, stored, home, self._id)
+        if stored.body is None or stored.entry.kind not in MEMORIES:
             return line
         self.memories += 1
         return with_vectors(replace(line, occurrence=self._occurrence(stored)), self._reader, self._spaces, number)

@@ -75,7 +75,11 @@ class ChangeLinksWrite(Write):
                 writer.check_owns(*[source, target][_CHANGED_END.get(name) or slice(2)])
             if name in ("derived_from", "supersedes"):
                 _check_takes_effect(writer, source, name, target, self._request.linked)
-            program = BUILT_IN[LINKS[name]] if handler is None else _Registered(_code(writer, name, source), handler)
+            program = (
+                BUILT_IN[LINKS[name]]
+                if handler is None
+                else _Registered(registered_code(writer, name, source), handler)
+            )
             if program.code in _SYMMETRIC and writer.graph.state(target, program.code, source) is not None:
                 source, target = target, source
             if self._request.linked:
@@ -115,7 +119,7 @@ def _handler(writer: Writer, name: str) -> Handler:
     return handler
 
 
-def _code(writer: Writer, name: str, source: int) -> int:
+def registered_code(writer: Writer, name: str, source: int) -> int:
     """The name is kept in the source's own world: it is erased with that, and is the same whichever world links."""
     draft, worlds = writer.draft, writer.store.worlds
     world = worlds.ensure(draft, worlds.at(draft, draft.node(source).entry.home or 0).path)
