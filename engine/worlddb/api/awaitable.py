@@ -72,6 +72,7 @@ class AsyncWorld(_Twin[World], Addressed):
     erase_all = _awaited(World.erase_all)
     retain = _awaited(World.retain)
     export = _awaited(World.export)
+    sync_to = _awaited(World.sync_to)
     import_file = _awaited(World.import_file)
     link = _awaited(World.link)
     link_many = _awaited(World.link_many)
