@@ -200,12 +200,16 @@ class State(Struct, frozen=True):
 
 
 class Period(Struct, frozen=True):
-    """A time in which a value held, from `valid_from` up to `valid_to`, and the ids of the facts that say so."""
+    """A time in which a value held, from `valid_from` up to `valid_to`, and the ids of the facts that say so.
+
+    `count` is how many facts do. Of more than 32, `ids` has only the first and the latest.
+    """
 
     value: FactValue
     valid_from: datetime
     valid_to: datetime | None
     ids: list[str]
+    count: int
 
 
 class Merge(Struct, frozen=True):

@@ -225,5 +225,5 @@ def test_a_fact_that_is_stated_again_and_again_has_one_line(db):
         seen = rover.add("Saw pallet 7 in Bay B.", at=f"2026-02-03T11:{minute:02}")
         rover.assert_fact("pallet 7", "is_in", "Bay B", sources=seen.ids)
     recall = rover.recall("Where is pallet 7?")
-    assert values(recall.evidence) == ["Bay B"] and "of 60>" in recall.text
+    assert values(recall.evidence) == ["Bay B"] and "stated 60 times; from [2][3]>" in recall.text
     assert len(recall.evidence) <= 3 and recall.omitted == 0

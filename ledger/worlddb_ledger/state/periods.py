@@ -6,7 +6,22 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from pyroaring import BitMap
+
 from worlddb_ledger.log.moments import FOREVER
+
+
+class Repeats(NamedTuple):
+    """The assertions that follow another and only restate it, so that it can stand for them."""
+
+    # Those that are not erased. Never change it.
+    facts: BitMap
+    # The start and the number of the last of those.
+    latest: tuple[int, int] | None
+    # None starts later, erased or not.
+    until: int
+    # Whether they arrived in the order of their starts.
+    is_ordered: bool
 
 
 class Assertion(NamedTuple):
@@ -19,6 +34,7 @@ class Assertion(NamedTuple):
     token: tuple[int, int]
     # The value that an erased fact with an end had, where a fact with another token still tells it.
     erased_value: Hashable | None = None
+    repeats: Repeats | None = None
 
 
 class Retirement(NamedTuple):

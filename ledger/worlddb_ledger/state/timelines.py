@@ -1,6 +1,7 @@
 """Reads from the tables as much of a timeline as a question needs."""
 
 import heapq
+import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 
@@ -40,19 +41,23 @@ class Timeline:
         self._reader, self._known, self._is_retracted, self._identify = reader, known, is_retracted, identify
 
     def periods(self) -> list[Period]:
-        return find_periods(self.backward(FOREVER), self._retirements(BEGINNING, FOREVER), self.single)
+        return find_periods(self.backward(FOREVER), self.retirements(BEGINNING, FOREVER), self.single)
 
     def last_periods(self, count: int, time: int) -> tuple[list[Period], int | None]:
         """Return the periods of the last assertions that start by `time`, and their first start if others precede."""
         window = list(islice(self.backward(time), count + 1))
         since = window[count - 1].start if len(window) > count else None
-        return find_periods(window[:count], self._retirements(since or BEGINNING, FOREVER), self.single), since
+        return find_periods(window[:count], self.retirements(since or BEGINNING, FOREVER), self.single), since
 
     def holding(self, time: int) -> list[Period]:
         """Return the periods that cover `time`, as far as then: later starts and retirements are not read.
 
         On a single-valued timeline this reads back only to where those periods begin.
         """
+        return self.holding_within(time, sys.maxsize) or []
+
+    def holding_within(self, time: int, most: int) -> list[Period] | None:
+        """As `holding`, or None if that means reading over `most` assertions."""
         earlier = self.backward(time)
         window: list[Assertion] = []
         ahead, wanted = next(earlier, None), 2
@@ -60,9 +65,13 @@ class Timeline:
             while ahead is not None and (len(window) < wanted or not self.single or ahead.start == window[-1].start):
                 window.append(ahead)
                 ahead = next(earlier, None)
-            reaching_in = [] if ahead is None else list(self.covering(window[-1].start))
+                if len(window) > most:
+                    return None
+            reaching_in = [] if ahead is None else list(islice(self.covering(window[-1].start), most))
+            if len(reaching_in) == most:
+                return None
             oldest = min(assertion.start for assertion in (window[-1], *reaching_in))
-            periods = find_periods(window + reaching_in, self._retirements(oldest, time), self.single)
+            periods = find_periods(window + reaching_in, self.retirements(oldest, time), self.single)
             held = [period for period in periods if period.end > time]
             exact_from = _exact_from(window)
             if ahead is None or (exact_from <= time and all(period.start > exact_from for period in held)):
@@ -83,12 +92,24 @@ class Timeline:
         return next(self.backward(time), None)
 
     def has_retirement(self, first: int, last: int) -> bool:
-        return next(self._retirements(first, last), None) is not None
+        return next(self.retirements(first, last), None) is not None
 
     def backward(self, time: int) -> Iterator[Assertion]:
         """The assertions that start no later than `time`, latest first."""
         runs = [self._scan(STARTS, part, pack_time(time) + b"\xff" * 8, reverse=True) for part in self.parts]
         return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda each: each.start, reverse=True)
+
+    def forward(self) -> Iterator[Assertion]:
+        """All the assertions, by start and then by number."""
+        runs = [self._scan(STARTS, part, b"") for part in self.parts]
+        return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda each: each[:2])
+
+    def assertion(self, fact: int, start: int, end: int | None, token: tuple[int, int], key: bytes | None) -> Assertion:
+        value = None if key is None else self._identify(key)
+        was = self._value_of_twin(fact) if key is None and end is not None else None
+        if value is not None and token[0] in self._veiled:
+            value, was = None, None if end is None else value
+        return Assertion(start, fact, end, value, token, was)
 
     def covering(self, time: int) -> Iterator[Assertion]:
         """The assertions with a stated end that start before `time` and reach it."""
@@ -110,13 +131,9 @@ class Timeline:
             fact = unpack(suffix[-8:])
             if fact < known.node_count and not self._is_retracted(fact):
                 end, number, key = decode(row, _ROW)
-                value = None if key is None else self._identify(key)
-                was = self._value_of_twin(fact) if key is None and end is not None else None
-                if value is not None and part in self._veiled:
-                    value, was = None, None if end is None else value
-                yield Assertion(unpack(suffix[-16:-8]) - TIME_BIAS, fact, end, value, (part, number), was)
+                yield self.assertion(fact, unpack(suffix[-16:-8]) - TIME_BIAS, end, (part, number), key)
 
-    def _retirements(self, first: int, last: int) -> Iterator[Retirement]:
+    def retirements(self, first: int, last: int) -> Iterator[Retirement]:
         for part in self.parts:
             rows = self._reader.source.scan(Family.TABLES, ENDS + pack(part), pack_time(first))
             in_force: dict[tuple[int, int, int], bool] = {}

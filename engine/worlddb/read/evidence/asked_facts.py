@@ -32,7 +32,7 @@ def stated_facts(authority: Authority, eligible: Eligible, question: Question, e
     for timeline in question.timelines:
         dated = _on_dates(authority, question, timeline)
         periods = [*_past(authority, question, timeline)[::-1], *chain(*dated or [authority.holding(timeline)])]
-        facts += (fact for period in periods for fact in authority.facts_of([period])[:1])
+        facts += authority.firsts_of(periods)
     return [fact for fact in dict.fromkeys(facts) if fact in eligible.bitmap]
 
 
@@ -44,7 +44,7 @@ def conflict_on_dates(authority: Authority, question: Question) -> list[int]:
         longest = None
         for period in periods:
             if longest is not None and period.start < longest.end:
-                return authority.facts_of([longest, period])
+                return [*authority.cited(longest), *authority.cited(period)]
             longest = period if longest is None or period.end > longest.end else longest
     return []
 

@@ -75,6 +75,8 @@ def notes_of(piece: Piece, node: Node, citations: dict[int, int]) -> tuple[str, 
     notes = ["outdated"] if piece.outdated else []
     if run := piece.run:
         notes.append(f"{run.size:,} times, {_show_moment(run.first_us, node)} to {_show_moment(run.last_us, node)}")
+    if piece.times_stated:
+        notes.append(f"stated {piece.times_stated:,} times")
     for word, others in piece.related.items():
         if cited := [f"[{citations[other]}]" for other in others if other in citations]:
             count = f" of {piece.source_count}" if word == "from" and piece.source_count > len(cited) else ""

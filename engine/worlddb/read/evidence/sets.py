@@ -1,9 +1,12 @@
 """Turns each candidate into the set of nodes that must be shown with it, for it to be read rightly."""
 
+from functools import cache
+
 from msgspec import Struct
 
 from worlddb.read.evidence.repeats import Run
-from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.authority import Authority, is_abridged
+from worlddb.read.facts.repeats import count_of, facts_in
 from worlddb_ledger import FOREVER, Link, Timeline
 
 # Of more than this many, only the earliest and the latest are shown, with a count.
@@ -19,6 +22,8 @@ class Piece(Struct):
     period: tuple[int, int] | None = None
     outdated: bool = False
     source_count: int = 0
+    # How many facts its period has, if they are too many for their sources to be counted.
+    times_stated: int = 0
     # Whether it is there only as the turn that asked for another.
     only_asks: bool = False
     # The repeats that it stands for.
@@ -33,6 +38,7 @@ class EvidenceSets:
         self._has_edges = self._reading.graph.has_edges()
         self._pieces: dict[int, Piece | None] = {}
         self._first_of: dict[int, int] = {}
+        self._support = cache(authority.support)
 
     def of(self, node: int) -> list[Piece]:
         """Return the node's set, itself first; or nothing if its provenance is incomplete."""
@@ -51,7 +57,7 @@ class EvidenceSets:
         """Facts that restate one another hold for one period, and the first to be offered is shown for them all."""
         authority = self._authority
         period = authority.held(timeline).get(node) if (timeline := authority.timeline_of(node)) else None
-        if period is None or len(period.stretches) == 1 or authority.contradictions(node):
+        if period is None or count_of(period) == 1 or authority.contradictions(node):
             return node
         return self._first_of.setdefault(period.stretches[0].assertion.fact, node)
 
@@ -78,9 +84,7 @@ class EvidenceSets:
                 successors += self._current(timeline)
             elif timeline and timeline.single and authority.holds(drawn):
                 own = authority.held(timeline)[drawn]
-                rivals += (
-                    f for each in authority.holding(timeline) if each is not own for f in authority.facts_of([each])[:1]
-                )
+                rivals += authority.firsts_of(each for each in authority.holding(timeline) if each is not own)
         piece.related = {"see": _ends(successors), "contradicts": list(dict.fromkeys(rivals))}
         return self._with_sources(piece, [node])
 
@@ -91,7 +95,7 @@ class EvidenceSets:
         if period is None:
             start = self._reading.snapshot.ledger.node(node).start
             periods = authority.during(timeline, start, start + 1)
-            period = next((each for each in periods if node in authority.facts_of([each])), None)
+            period = next((each for each in periods if node in facts_in(each)), None)
         if period is None:
             return None
         piece = Piece(node, (period.start, period.end), outdated=not holds and period.end <= time)
@@ -101,19 +105,20 @@ class EvidenceSets:
         piece.related = {
             "see": self._current(timeline) if piece.outdated and period.end != FOREVER else [],
             "contradicts": [
-                *(fact for each in rivals for fact in authority.facts_of([each])[:1]),
+                *authority.firsts_of(rivals),
                 *authority.contradictions(node),
             ],
         }
-        return self._with_sources(piece, authority.facts_of([period]))
+        piece.times_stated = count_of(period) if is_abridged(period) else 0
+        return self._with_sources(piece, authority.cited(period, lambda fact: self._support(fact).is_complete))
 
     def _current(self, timeline: Timeline) -> list[int]:
         """The other end of a change: what holds instead, where one value replaces another."""
         periods = self._authority.holding(timeline) if timeline.single else []
-        return [fact for period in periods for fact in self._authority.facts_of([period])[:1]]
+        return self._authority.firsts_of(periods)
 
     def _with_sources(self, piece: Piece, nodes: list[int]) -> Piece | None:
-        supports = [self._authority.support(node) for node in nodes]
+        supports = list(map(self._support, nodes))
         sources = list(dict.fromkeys(source for support in supports for source in support.sources))
         piece.source_count, piece.related["from"] = len(sources), _ends(sources)
         return piece if any(support.is_complete for support in supports) else None

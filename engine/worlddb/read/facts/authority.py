@@ -1,7 +1,8 @@
 """The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from pyroaring import BitMap
@@ -9,16 +10,16 @@ from pyroaring import BitMap
 from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.read.facts.clashes import Claim, clash
+from worlddb.read.facts.disputes import ever_disputed
 from worlddb.read.facts.identities import Identity, identity_of, merged_with
+from worlddb.read.facts.outlines import OutlinedTimeline
+from worlddb.read.facts.repeats import Held, count_of, in_order
 from worlddb.read.facts.veils import has_veils, last_shown
 from worlddb.read.select.selection import Reading
 from worlddb.read.select.shelf_life import ShelfLife
 from worlddb.requests import Filter
 from worlddb_ledger import (
-    INCOMING,
-    OUTGOING,
     FactEntry,
-    Family,
     Graph,
     Kind,
     Link,
@@ -28,12 +29,13 @@ from worlddb_ledger import (
     closure,
     entity_in,
     is_single,
-    pack,
 )
 
 # A timeline on which this many facts hold is kept for later reads, since to judge one of them means reading them all.
 _CROWDED = 256
 _FACT_BYTES = 600
+# Of a period with more facts than this, an answer has only the first and the latest.
+_CITED_MOST = 32
 
 
 class Support(NamedTuple):
@@ -50,13 +52,7 @@ class _Covered(NamedTuple):
     life: ShelfLife
 
 
-class _Holding(NamedTuple):
-    periods: list[Period]
-    # Each fact in sight, with its period.
-    facts: dict[int, Period]
-
-
-_HOLDING, _COVERED = Slot[tuple[_Holding, ShelfLife]](), Slot[_Covered]()
+_HOLDING, _COVERED = Slot[tuple[Held, ShelfLife]](), Slot[_Covered]()
 
 
 class Authority:
@@ -66,7 +62,7 @@ class Authority:
         self._timelines: dict[int, Timeline] = {}
         self._subjects: dict[tuple[int, ...], Identity] = {}
         self._periods: dict[tuple[int, ...], list[Period]] = {}
-        self._holding: dict[tuple[int, ...], _Holding] = {}
+        self._holding: dict[tuple[int, ...], Held] = {}
         self._lives: dict[tuple[int, ...], ShelfLife] = {}
 
     @cached_property
@@ -89,10 +85,13 @@ class Authority:
         parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
         veiled = self._add_lost_parts(subject, predicate, parts) if reading.view.tip.erased else {}
         self._subjects[tuple(parts)] = subject
+        single = any(self._is_single(part, predicate) for part in parts)
+        if not veiled:
+            return OutlinedTimeline(reading, tuple(parts), single=single, identify=self._identify)
         return Timeline(
             self._ledger,
             tuple(parts),
-            single=any(self._is_single(part, predicate) for part in parts),
+            single=single,
             known=reading.known,
             is_retracted=reading.withdrawn.retracted.__contains__,
             identify=self._identify,
@@ -116,11 +115,21 @@ class Authority:
 
     def holding(self, timeline: Timeline) -> list[Period]:
         """The periods that cover the read's valid time."""
-        return self._holding_on(timeline).periods
+        return self.held(timeline).periods
 
-    def held(self, timeline: Timeline) -> dict[int, Period]:
-        """Each fact in sight that holds, with its period."""
-        return self._holding_on(timeline).facts
+    def held(self, timeline: Timeline) -> Held:
+        parts, reading = tuple(timeline.parts), self.reading
+        if parts not in self._holding:
+            key = (parts, reading.scope.key)
+            held, life = reading.snapshot.caches.get(_HOLDING, key) or (None, None)
+            if held is not None and life is not None and life.covers(reading):
+                self._holding[parts] = held
+            else:
+                self._holding[parts] = held = Held(timeline.holding(reading.time), reading.scope.members)
+                if held.stretch_count >= _CROWDED:
+                    weight = _FACT_BYTES * held.stretch_count
+                    reading.snapshot.caches.put(_HOLDING, key, (held, self._life_of(timeline)), weight)
+        return self._holding[parts]
 
     def during(self, timeline: Timeline, start: int, end: int) -> list[Period]:
         """The periods that overlap an interval, each to its very end. This reads the whole timeline."""
@@ -131,8 +140,18 @@ class Authority:
 
     def facts_of(self, periods: Iterable[Period]) -> list[int]:
         """A fact placed here from elsewhere does not bring the rest of its timeline into sight."""
-        facts = (stretch.assertion.fact for period in periods for stretch in period.stretches)
-        return list(filter(self.reading.sees, facts))
+        return [fact for period in periods for fact in self.each_fact(period)]
+
+    def each_fact(self, period: Period, *, backward: bool = False) -> Iterator[int]:
+        """Those in sight, by start."""
+        return filter(self.reading.sees, in_order(self.reading.view, period, backward=backward))
+
+    def firsts_of(self, periods: Iterable[Period]) -> list[int]:
+        return [fact for period in periods for fact in islice(self.each_fact(period), 1)]
+
+    def cited(self, period: Period, fits: Callable[[int], bool] | None = None) -> list[int]:
+        """The facts that an answer gives for a period, out of those in sight that fit."""
+        return cited(self.reading, period, lambda fact: self.reading.sees(fact) and (fits is None or fits(fact)))
 
     def holds(self, node: int) -> bool:
         """Whether a node in sight holds at the read's valid time."""
@@ -157,7 +176,7 @@ class Authority:
                 stale.add(node)
             if node not in stale and (timeline := self.timeline_of(node)) and node not in self.held(timeline):
                 facts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
-                stale |= facts - BitMap(self.held(timeline))
+                stale |= facts - self.held(timeline).facts
         return stale
 
     def contradictions(self, node: int) -> list[int]:
@@ -174,10 +193,11 @@ class Authority:
 
     def conflict(self, timeline: Timeline) -> list[int]:
         """Every side of what is disputed on the timeline, or nothing."""
-        facts = list(self.held(timeline))
-        if timeline.single and len(self.holding(timeline)) > 1:
-            return facts
-        disputed = self._disputed(facts) if len(facts) >= _CROWDED else facts
+        held = self.held(timeline)
+        if timeline.single and len(held.periods) > 1:
+            return [fact for period in held.periods for fact in self.cited(period)]
+        is_many = len(held) > _CITED_MOST
+        disputed = ever_disputed(self.reading.snapshot, held.facts) if is_many else self.facts_of(held.periods)
         sides = (side for fact in disputed for other in self.contradictions(fact) for side in (fact, other))
         return list(dict.fromkeys(sides))
 
@@ -244,30 +264,6 @@ class Authority:
     def _stands(self, node: int) -> bool:
         return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
 
-    def _disputed(self, facts: list[int]) -> list[int]:
-        """Those that have ever had a `contradicts` edge."""
-        link = pack(Link.CONTRADICTS)
-        prefixes = {table + pack(fact) + link: fact for fact in facts for table in (OUTGOING, INCOMING)}
-        disputed = {prefixes[used] for used in self._ledger.storage.used_prefixes(Family.TABLES, prefixes)}
-        return [fact for fact in facts if fact in disputed]
-
-    def _holding_on(self, timeline: Timeline) -> _Holding:
-        parts, reading = tuple(timeline.parts), self.reading
-        if parts not in self._holding:
-            key = (parts, reading.scope.key)
-            holding, life = reading.snapshot.caches.get(_HOLDING, key) or (None, None)
-            if holding is not None and life is not None and life.covers(reading):
-                self._holding[parts] = holding
-            else:
-                periods = timeline.holding(reading.time)
-                facts = {fact: period for period in periods for fact in self.facts_of([period])}
-                self._holding[parts] = holding = _Holding(periods, facts)
-                if len(facts) >= _CROWDED:
-                    reading.snapshot.caches.put(
-                        _HOLDING, key, (holding, self._life_of(timeline)), _FACT_BYTES * len(facts)
-                    )
-        return self._holding[parts]
-
     def _life_of(self, timeline: Timeline) -> ShelfLife:
         parts, time = tuple(timeline.parts), self.reading.time
         if parts not in self._lives:
@@ -305,3 +301,16 @@ class Authority:
             return value_key
         identity = identity_of(self.reading, entity)
         return next(filter(self.reading.sees, identity), identity[0])
+
+
+def cited(reading: Reading, period: Period, fits: Callable[[int], bool] | None = None) -> list[int]:
+    """All the period's facts that fit or, if it has very many, the first and the latest."""
+    facts = filter(fits or (lambda _: True), in_order(reading.view, period))
+    if not is_abridged(period):
+        return list(facts)
+    latest = filter(fits or (lambda _: True), in_order(reading.view, period, backward=True))
+    return [] if (first := next(facts, None)) is None else list(dict.fromkeys([first, next(latest)]))
+
+
+def is_abridged(period: Period) -> bool:
+    return count_of(period) > _CITED_MOST

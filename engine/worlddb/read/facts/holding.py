@@ -9,6 +9,7 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import Identity
+from worlddb.read.facts.repeats import facts_in, in_order
 from worlddb.read.facts.timeline_reads import one_subject
 from worlddb.read.nodes import load_nodes
 from worlddb.read.select.selection import Reading
@@ -48,7 +49,7 @@ def timelines_of(authority: Authority, facts: BitMap) -> Iterator[Timeline]:
 
 def fact_for(authority: Authority, period: Period, among: BitMap) -> int | None:
     """The fact that stands for a period: the earliest that has not lost its sources."""
-    facts = (stretch.assertion.fact for stretch in period.stretches)
+    facts = in_order(authority.reading.view, period) if among.intersect(facts_in(period)) else ()
     return next((fact for fact in facts if fact in among and authority.support(fact).is_complete), None)
 
 
@@ -62,10 +63,10 @@ def _holding_after(authority: Authority, facts: BitMap, last: int) -> Iterator[i
             held = authority.held(timeline)
             if (parts := tuple(timeline.parts)) not in visited:
                 visited.add(parts)
-                waiting -= _facts_on(authority, timeline) - BitMap(held)
+                waiting -= _facts_on(authority, timeline) - held.facts
             if fact in held:
                 chosen.add(first := fact_for(authority, held[fact], facts) or 0)
-                waiting -= BitMap(each for each in authority.facts_of([held[fact]]) if each != first)
+                waiting -= facts_in(held[fact]) - BitMap([first])
         if fact in chosen:
             yield fact
 

@@ -2,13 +2,15 @@
 
 from collections import ChainMap
 from collections.abc import Iterable
+from functools import cache
 from itertools import chain
 
 from msgspec.structs import asdict
 
 from worlddb.core.snapshot import Snapshot
-from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.authority import Authority, cited
 from worlddb.read.facts.identities import Identity, identities_named, identity_of, load_entity
+from worlddb.read.facts.repeats import count_of
 from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.select.selection import Reading
 from worlddb.requests import GetHistory, GetState
@@ -26,11 +28,12 @@ def state(snapshot: Snapshot, request: GetState) -> State:
     if sides := authority.conflict(timeline):
         return _refuse(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
     held: list[tuple[int, FactValue, list[int]]] = []
+    support = cache(authority.support)
     for period in (holding := authority.holding(timeline)):
-        support = {fact: authority.support(fact) for fact in authority.facts_of([period])}
-        if supported := [fact for fact in support if support[fact].is_complete]:
-            sources = [source for fact in supported for source in support[fact].sources]
-            held.append((period.start, _value(reading, period), supported + sources))
+        if supported := authority.cited(period, lambda fact: support(fact).is_complete):
+            sources = [source for fact in supported for source in support(fact).sources]
+            value = _value(reading, period, snapshot.ledger.nodes(cited(reading, period)))
+            held.append((period.start, value, supported + sources))
     if not held:
         return _refuse(Reason.INCOMPLETE_PROVENANCE if holding else Reason.NO_EVIDENCE)
     held.sort(key=lambda each: (each[0], _order(each[1])))
@@ -47,17 +50,19 @@ def history(snapshot: Snapshot, request: GetHistory) -> list[Period]:
 
 def describe_periods(reading: Reading, found: list[periods.Period]) -> list[Period]:
     snapshot = reading.snapshot
-    facts = [snapshot.ledger.nodes([stretch.assertion.fact for stretch in period.stretches]) for period in found]
+    numbers = [cited(reading, period) for period in found]
+    facts = list(map(snapshot.ledger.nodes, numbers))
     offsets = _offsets(chain.from_iterable(facts))
     shown = []
-    for period, own in zip(found, facts, strict=True):
+    for period, own_numbers, own in zip(found, numbers, facts, strict=True):
         given = ChainMap(_offsets(own), offsets)
         if period.end != FOREVER and period.end not in given:
-            for each in period.stretches:
-                given.update(snapshot.ledger.retirements(each.assertion.fact, reading.known.tx))
+            for fact in own_numbers:
+                given.update(snapshot.ledger.retirements(fact, reading.known.tx))
         start = Moment(period.start, given.get(period.start, 0)).to_datetime()
         end = None if period.end == FOREVER else Moment(period.end, given.get(period.end, 0)).to_datetime()
-        shown.append(Period(_value(reading, period), start, end, [stored.entry.id.hex() for stored in own]))
+        ids = [stored.entry.id.hex() for stored in own]
+        shown.append(Period(_value(reading, period, own), start, end, ids, count_of(period)))
     return sorted(shown, key=lambda period: (period.valid_from, _order(period.value)))
 
 
@@ -83,11 +88,11 @@ def subjects_named(reading: Reading, subject: str | Entity) -> list[Identity]:
     return [identity_of(reading, number)] if reading.believes(number) else []
 
 
-def _value(reading: Reading, period: periods.Period) -> FactValue:
+def _value(reading: Reading, period: periods.Period, facts: list[Stored]) -> FactValue:
     """Of equal values written differently, such as 1 and 1.0, the same one is shown whatever order they came in."""
     ledger = reading.snapshot.ledger
-    first = [stretch.assertion.fact for stretch in period.stretches if stretch.assertion.start == period.start]
-    value = min((Value(*stored.content().value or ("plain", "")) for stored in ledger.nodes(first)), key=repr)
+    first = (stored for stored in facts if stored.start == period.start)
+    value = min((Value(*stored.content().value or ("plain", "")) for stored in first), key=repr)
     return (
         load_entity(reading, ledger.number_of(bytes.fromhex(value.data)) or 0)
         if value.form == "entity"

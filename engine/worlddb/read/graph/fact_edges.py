@@ -3,10 +3,13 @@
 import heapq
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
+
+from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.repeats import facts_in
 from worlddb_ledger import FOREVER, STARTS, TIME_BIAS, FactEntry, Family, Timeline, entity_in, pack, pack_time, unpack
 
 
@@ -38,7 +41,7 @@ def rivals(authority: Authority, fact: int) -> list[int]:
     timeline = authority.timeline_of(fact)
     if timeline is None or not timeline.single or len(periods := authority.holding(timeline)) < 2:
         return []
-    others = [period for period in periods if fact not in authority.facts_of([period])]
+    others = [period for period in periods if fact not in facts_in(period)]
     return authority.facts_of(others) if len(others) < len(periods) else []
 
 
@@ -57,7 +60,7 @@ def successors(authority: Authority, fact: int) -> list[int]:
         return []
 
     def has_ended(start: tuple[int, int]) -> bool:
-        return fact not in authority.facts_of(timeline.holding(start[0]))
+        return not any(fact in facts_in(period) for period in timeline.holding(start[0]))
 
     after = authority.reading.snapshot.ledger.node(fact).start
     later = _starts_from(authority, timeline, after + 1)
@@ -68,8 +71,8 @@ def successors(authority: Authority, fact: int) -> list[int]:
             end = starts[bisect_left(starts, True, key=has_ended)][0]
             if fact not in _ended_at(authority, timeline, end):
                 return []
-            stretches = (stretch for period in timeline.holding(end) for stretch in period.stretches)
-            return [stretch.assertion.fact for stretch in stretches if stretch.assertion.start == end]
+            held = BitMap().union(*map(facts_in, timeline.holding(end)))
+            return [other for other in _starting_at(authority, timeline, end) if other in held]
     return []
 
 
@@ -77,6 +80,10 @@ def _ended_at(authority: Authority, timeline: Timeline, start: int) -> list[int]
     going_on = {period.value for period in timeline.holding(start)}
     before = timeline.holding(start - 1)
     return authority.facts_of(period for period in before if period.end == FOREVER and period.value not in going_on)
+
+
+def _starting_at(authority: Authority, timeline: Timeline, time: int) -> list[int]:
+    return [fact for _, fact in takewhile(lambda start: start[0] == time, _starts_from(authority, timeline, time))]
 
 
 def _starts_from(authority: Authority, timeline: Timeline, time: int) -> Iterator[tuple[int, int]]:

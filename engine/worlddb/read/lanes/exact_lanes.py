@@ -23,10 +23,10 @@ _DATES_MAX = 8
 
 def find_exact_matches(authority: Authority, eligible: Eligible, question: Question) -> dict[str, Matches]:
     reading = authority.reading
-    stated = [authority.facts_of(authority.holding(timeline)) for timeline in question.timelines]
+    stated = [authority.held(timeline).facts for timeline in question.timelines]
     lanes = {
         "entities": [_by_rarity(referring_to(reading, named, eligible.bitmap), eligible) for named in question.named],
-        "state": [(BitMap(facts) & eligible.bitmap, 1.0) for facts in stated],
+        "state": [(facts & eligible.bitmap, 1.0) for facts in stated],
         "dates": [_by_rarity(_on_dates(reading, eligible, days), eligible) for days in question.dates[:_DATES_MAX]],
     }
     return {lane: found for lane, signs in lanes.items() if (found := [sign for sign in signs if sign[0]])}
