@@ -13,10 +13,11 @@ from worlddb_kernels.arrays import Bytes, Integers, Ordinals, Rows
 from worlddb_kernels.codebook import Codebook
 from worlddb_kernels.metrics import Metric
 
-# The list of a row that is in none.
-NOWHERE = 2**16 - 1
+# For each row: one more than the number of its list, or else this, so that erased rows are zeros.
+NOWHERE = 0
 Lists = NDArray[np.uint16]
 
+_FAR_NODES = 32_768
 _NO_NODES, _NO_BYTES = np.empty(0, np.uint32), np.empty(0, np.uint8)
 
 
@@ -34,7 +35,7 @@ class Packed:
             rows, owners = firsts, nodes
         self.bounds: Integers = np.array([0, len(rows)], np.int64)
         if lists is not None:
-            order = (own := lists.take(rows)).argsort(kind="stable")
+            order = (own := lists.take(rows) - np.uint16(1)).argsort(kind="stable")
             self.bounds = np.append(0, np.bincount(own, minlength=count)[:count].cumsum())
             rows, owners = (each.take(order[: self.bounds[-1]]) for each in (rows, owners))
         self.codes, self.owners = codes.take(rows, axis=0), np.ascontiguousarray(owners, np.uint32)
@@ -117,6 +118,11 @@ _FIELDS = struct.Struct(f"{ROUTE_FIELDS}q")
 
 def mask_of(nodes: Ordinals) -> Bytes:
     """A bit for each node up to the last of these, which are sorted."""
-    bits = np.zeros(int(nodes[-1]) + 1, np.bool_)
-    bits[nodes] = True
-    return np.packbits(bits, bitorder="little")
+    # The pages between nodes that lie far apart are never written, and so take no memory.
+    mask = np.zeros(int(nodes[-1]) // 8 + 1, np.uint8)
+    for near in np.split(nodes, np.flatnonzero(np.diff(nodes) > _FAR_NODES) + 1):
+        first = int(near[0]) // 8
+        bits = np.zeros(int(near[-1]) + 1 - 8 * first, np.bool_)
+        bits[near - 8 * first] = True
+        mask[first : int(near[-1]) // 8 + 1] = np.packbits(bits, bitorder="little")
+    return mask

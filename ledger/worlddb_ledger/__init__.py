@@ -70,6 +70,7 @@ from worlddb_ledger.rocks.storage import Storage
 from worlddb_ledger.rocks.tuning import Buffers
 from worlddb_ledger.segments.purging import purge_ledger
 from worlddb_ledger.segments.vectors import SealedVectors
+from worlddb_ledger.segments.writing import stretches
 from worlddb_ledger.state import periods, tables
 from worlddb_ledger.state.containment import containers
 from worlddb_ledger.state.cursor import Cursor, read_cursor, write_cursor
@@ -262,6 +263,7 @@ __all__ = [
     "sibling_spans",
     "space_numbered",
     "start_thread",
+    "stretches",
     "sync_logs",
     "sync_path",
     "tables",

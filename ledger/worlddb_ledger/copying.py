@@ -35,11 +35,11 @@ def copy_ledger(source: Reader, target: Ledger, on_copied: Callable[[int], objec
         for key, value in sharing_gil(rows, LIGHT):
             batch[key] = value
             if (size := size + len(key) + len(value)) >= limit:
-                target.maintain(partial(_put, family, batch), sync=False)
+                target.maintain(partial(_put, family, batch, int.from_bytes(key) + 1), sync=False)
                 on_copied(done := done + size)
                 batch, size = {}, 0
-        target.maintain(partial(_put, family, batch), sync=False)
-    target.maintain(partial(_put, Family.SETTINGS, {PURGED.encode(): pack(tip.erased)}))
+        target.maintain(partial(_put, family, batch, tip.node_count), sync=False)
+    target.maintain(lambda draft: draft.set_setting(PURGED, pack(tip.erased)))
     target.seal()
     target.storage.flush()
 
@@ -48,8 +48,8 @@ def rows_to_copy(source: Reader) -> Iterator[tuple[Family, Iterable[Row]]]:
     """Use each family's rows before the next. The settings come first, since they give the size of a vector."""
     settings = source.source.scan(Family.SETTINGS)
     yield Family.SETTINGS, (row for row in settings if not row[0].startswith(_NOT_COPIED))
-    count, erased = source.last_tip().node_count, BitMap()
-    runs = [range(first, min(first + _RUN_NODES, count)) for first in range(0, count, _RUN_NODES)]
+    numbers, erased = BitMap(range(source.last_tip().node_count)) - source.forgotten(), BitMap()
+    runs = [numbers[first : first + _RUN_NODES] for first in range(0, len(numbers), _RUN_NODES)]
 
     def nodes() -> Iterator[Row]:
         for run in runs:
@@ -62,7 +62,7 @@ def rows_to_copy(source: Reader) -> Iterator[tuple[Family, Iterable[Row]]]:
 
     def vectors(space: int) -> Iterator[Row]:
         for run in runs:
-            for number, attachment in zip(run, source.vectors(space, run), strict=True):
+            for number, attachment in zip(run, source.vectors(space, list(run)), strict=True):
                 if attachment and number not in erased:
                     yield vector_key(space, number), attachment
 
@@ -73,5 +73,10 @@ def rows_to_copy(source: Reader) -> Iterator[tuple[Family, Iterable[Row]]]:
         yield family, source.source.scan(family)
 
 
-def _put(family: Family, rows: dict[bytes, bytes], draft: Draft) -> None:
+def _put(family: Family, rows: dict[bytes, bytes], end: int, draft: Draft) -> None:
+    """Nodes go straight to a segment, which reaches up to `end`. Only their stubs stay in RocksDB."""
+    if family is Family.NODES:
+        standing = {int.from_bytes(key): row for key, row in rows.items() if not is_stub(row)}
+        rows = {key: row for key, row in rows.items() if int.from_bytes(key) not in standing}
+        draft.revisions.append(lambda old: old.changed(old.nodes.followed_by(standing, end), old.spaces))
     draft.overlay.changes[family].update(rows)

@@ -90,9 +90,7 @@ def test_a_purge_takes_a_node_out_of_the_projections_without_making_them_again(d
     db.world("a").erase(said.ids)
     db.optimize()
     after, view = contents(path / "index"), view_of(db)
-    assert {name for name in before if name.endswith(".column")} == {
-        name for name in after if name.endswith(".column")
-    } - {view.columns["erasures"].saved.file}
+    assert {name for name in before if name.endswith(".column")} == {name for name in after if name.endswith(".column")}
     left = {
         key.tobytes()
         for each in (*view.segments, *view.mentions.segments)

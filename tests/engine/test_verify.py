@@ -264,7 +264,7 @@ def test_damage_to_the_ledgers_files_is_found_though_the_cache_hides_it(db, path
     assert_names(db.verify(), "checksum")
 
 
-@pytest.mark.parametrize("name", ["times", "lengths", "erasures", "placements", "endings"])
+@pytest.mark.parametrize("name", ["times", "lengths", "placements", "endings"])
 def test_a_column_that_is_wrong_under_a_valid_checksum_is_named(db, name):
     index = store_of(db).index
     rows = index.view.columns[name].whole().copy()
@@ -273,6 +273,12 @@ def test_a_column_that_is_wrong_under_a_valid_checksum_is_named(db, name):
     assert_names(db.verify(), name, "differ")
     db.rebuild()
     assert db.verify().ok
+
+
+def test_erasures_that_are_wrong_are_named(db):
+    index = store_of(db).index
+    index.view = replace_view(index.view, erasures=index.view.erasures[1:])
+    assert_names(db.verify(), "erasures", "differ")
 
 
 @pytest.mark.parametrize("name", ["words", "tags", "fields"])

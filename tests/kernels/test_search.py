@@ -22,7 +22,7 @@ def listed(vectors, spans, nodes):
     """Return a space with lists, and a route to the nodes through a copy and another through a mask."""
     here = (lambda: None, lambda *_: None)
     centres = train_centres(vectors, np.arange(len(vectors)), *here)
-    lists = assign(vectors, centres, *here).astype(np.uint16), len(centres)
+    lists = assign(vectors, centres, *here).astype(np.uint16) + 1, len(centres)
     space = space_of(vectors, spans, Codebook.train(vectors), centres=Centres.of(centres.astype(np.float16)))
     space.shared = Packed(space.codes, spans, ordinals(range(len(spans))), *lists)
     return (

@@ -4,7 +4,7 @@ import array
 import math
 import mmap
 import zlib
-from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from pyroaring import BitMap
 
 from worlddb_kernels.lexicon import BLOCK_BYTES
-from worlddb_ledger import sharing_gil
+from worlddb_ledger import sharing_gil, stretches
 
 Array = NDArray[Any]
 Ordinals = NDArray[np.uint32]
@@ -42,6 +42,8 @@ class Checked:
         """With no checksums, the array has never left memory and needs no check."""
         self.data = data
         self.is_whole = not checksums
+        # A flag for each block that is zeros and takes no room, if there are any.
+        self._is_hole: Array | None = None
         if checksums:
             self._block_rows = block_rows(data)
             self._checksums = np.frombuffer(checksums, "<u4")
@@ -66,7 +68,32 @@ class Checked:
         """Spare the whole blocks that passed when the same file was shorter."""
         if len(shorter.data) and not self.is_whole:
             count = len(shorter.data) // self._block_rows
-            self._passed[:count] = shorter._passed[:count]
+            self._passed[:count] |= shorter._passed[:count]
+            self.is_whole = 0 not in self._flags
+
+    def pass_holes(self, holes: Array) -> None:
+        """Spare the blocks that should be zeros, and lie in these holes of the file."""
+        if len(holes):
+            size = self._block_rows * self.data.strides[0]
+            is_hole = np.zeros(len(self._checksums), np.bool_)
+            for start, end in holes.tolist():
+                is_hole[-(-start // size) : end // size] = True
+            self._is_hole = is_hole & (self._checksums == _blank_checksum(size))
+            self._passed |= self._is_hole
+            self.is_whole = 0 not in self._flags
+
+    @property
+    def first_in_use(self) -> int:
+        """The rows before it lie in a hole."""
+        return 0 if self._is_hole is None else int(self._is_hole.argmin()) * self._block_rows
+
+    def rows_in_use(self, end: int) -> Ordinals:
+        """The rows below `end`, but for those in holes. They are checked."""
+        self.check_range(0, end)
+        if self._is_hole is None:
+            return np.arange(end, dtype=np.uint32)
+        edges = (np.array(stretches(~self._is_hole), np.int64).reshape(-1, 2) * self._block_rows).clip(max=end)
+        return expand_ranges(edges[:, 0], edges[:, 1] - edges[:, 0]).astype(np.uint32)
 
     def whole(self) -> Array:
         if not self.is_whole:
@@ -93,10 +120,10 @@ class Checked:
         if np.count_nonzero(passed) < len(passed):
             self._check_blocks(np.unique(blocks[~passed]))
 
-    def checksums_after(self, changed: Iterable[range]) -> bytes:
+    def checksums_after(self, changed: Array) -> bytes:
         """Return the checksums, now that those rows have changed in the file."""
         size, checksums = self._block_rows, self._checksums.copy()
-        blocks = np.unique([block for rows in changed for block in range(rows[0] // size, rows[-1] // size + 1)])
+        blocks = np.unique(changed // size)
         checksums[blocks] = self._sum_blocks(blocks)
         return checksums.tobytes()
 
@@ -122,12 +149,17 @@ def extend_checksums(checksums: bytes, rows_before: int, rows: Array) -> bytes:
         return checksums
     raw, per_block, row_bytes = _raw(rows), block_rows(rows), rows.nbytes // len(rows)
     size, filling = per_block * row_bytes, -rows_before % per_block * row_bytes
-    starts = range(filling, len(raw), size)
-    sums = [_checksum(raw[start : start + size]) for start in sharing_gil(starts, _BLOCKS_PER_TURN)]
+    starts = np.arange(filling, len(raw), size)
+    sums = np.full(len(starts), _blank_checksum(size), "<u4")
+    if len(starts):
+        is_used = np.maximum.reduceat(np.frombuffer(raw, np.uint8), starts) > 0
+        is_used[-1] = True
+        used = sharing_gil(starts[is_used].tolist(), _BLOCKS_PER_TURN)
+        sums[is_used] = [_checksum(raw[start : start + size]) for start in used]
     if filling:
-        sums.insert(0, zlib.crc32(raw[:filling], int.from_bytes(checksums[-4:], "little")))
-        checksums = checksums[:-4]
-    return checksums + np.array(sums, "<u4").tobytes()
+        last = zlib.crc32(raw[:filling], int.from_bytes(checksums[-4:], "little"))
+        checksums = checksums[:-4] + last.to_bytes(4, "little")
+    return checksums + sums.tobytes()
 
 
 def map_file(path: Path) -> mmap.mmap:
@@ -164,8 +196,17 @@ def _checksum(block: memoryview) -> int:
     return zlib.crc32(block[BLOCK_BYTES // 2 :], zlib.crc32(block[: BLOCK_BYTES // 2]))
 
 
+@cache
+def _blank_checksum(size: int) -> int:
+    return zlib.crc32(bytes(size))
+
+
+def bytes_of(data: Array) -> Array:
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+
+
 def _raw(data: Array) -> memoryview:
-    return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+    return bytes_of(data).data
 
 
 def to_bitmap(nodes: Ordinals) -> BitMap:
@@ -175,3 +216,11 @@ def to_bitmap(nodes: Ordinals) -> BitMap:
 
 def to_ordinals(nodes: BitMap) -> Ordinals:
     return np.frombuffer(nodes.to_array(), np.uint32)
+
+
+def joined(nodes: BitMap, more: BitMap) -> BitMap:
+    """The same object if there are no more. Long runs take next to no room."""
+    if not more:
+        return nodes
+    (both := nodes | more).run_optimize()
+    return both

@@ -1,15 +1,21 @@
-"""An array that only grows: a saved part mapped from its file, and a tail in memory."""
+"""An array that only grows: a saved part mapped from its file, and a tail in memory. Pages of zeros take no room."""
 
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import DTypeLike
 
-from worlddb.index.arrays import Array, Checked, Extent, extend_checksums, map_file
+from worlddb.index import holes
+from worlddb.index.arrays import Array, Checked, Extent, bytes_of, extend_checksums, map_file
+from worlddb_ledger import LIGHT, sharing_gil
+
+# So that the rows that follow do not make the zeros be copied.
+_ROOM_AFTER_ZEROS = 65_536
 
 
 class SavedColumn(Struct, frozen=True, array_like=True):
@@ -36,7 +42,10 @@ class Column:
 
     @classmethod
     def load(cls, folder: Path, saved: SavedColumn, dtype: DTypeLike) -> "Column":
-        return cls.over(Checked.at(map_file(folder / saved.file), saved.extent, dtype), saved)
+        sealed = Checked.at(map_file(folder / saved.file), saved.extent, dtype)
+        with (folder / saved.file).open("rb") as file:
+            sealed.pass_holes(holes.holes_in(file, sealed.data.nbytes))
+        return cls.over(sealed, saved)
 
     @property
     def stored(self) -> SavedColumn:
@@ -72,6 +81,13 @@ class Column:
         buffer[used : used + len(rows)] = rows
         return Column(self.sealed, self.saved, buffer, used + len(rows))
 
+    def with_zeros(self, count: int) -> "Column":
+        """They take no memory, since nothing writes to their pages."""
+        used = len(self.tail)
+        buffer = np.zeros((2 * used + count + _ROOM_AFTER_ZEROS, *self.tail.shape[1:]), self.tail.dtype)
+        buffer[:used] = self.tail
+        return Column(self.sealed, self.saved, buffer, used + count)
+
     def rebased(self, saved: "Column") -> "Column":
         """This column, on top of an earlier state of it that has since been saved."""
         return saved.extended(self.tail[len(saved) - self.sealed_rows :])
@@ -80,21 +96,27 @@ class Column:
         """The saved part, with no block taken as passed: a purge that then failed may have changed it since."""
         return Column.over(Checked(self.sealed.data, self.saved.extent.checksums if self.saved else None), self.saved)
 
-    def overwritten(self, folder: Path, pieces: Sequence[tuple[int, Array]]) -> "Column":
-        """Put each piece at its saved row, in the file itself. An earlier manifest no longer matches those blocks."""
-        if not pieces:
+    def overwritten(self, folder: Path, rows: Array, values: Array | None = None) -> "Column":
+        """Put values, or zeros, at the sorted saved rows, in the file itself. An earlier manifest no longer matches."""
+        if not len(rows):
             return self
-        changed, saved = [range(first, first + len(rows)) for first, rows in pieces], self.stored
-        for each in changed:
-            # Or the new checksum would vouch for old damage.
-            self.sealed.check_range(each.start, each.stop)
+        saved, data, size = self.stored, self.sealed.data, self.sealed.data.strides[0]
+        values = np.zeros((len(rows), *data.shape[1:]), data.dtype) if values is None else values
+        # Or the new checksums would vouch for old damage.
+        self.sealed.check_rows(rows)
+        cuts = [0, *(np.flatnonzero(np.diff(rows) > 1) + 1).tolist(), len(rows)]
         with (folder / saved.file).open("r+b") as file:
-            for first, rows in pieces:
-                file.seek(first * self.sealed.data.strides[0])
-                file.write(rows.data)
+            for first, end in sharing_gil(list(pairwise(cuts)), LIGHT):
+                file.seek(int(rows[first]) * size)
+                file.write(values[first:end].data)
             file.flush()
+            page = holes.PAGE_BYTES
+            for near in np.split(rows, np.flatnonzero(np.diff(rows) > page // size) + 1):
+                start, end = int(near[0]) * size // page * page, (int(near[-1]) + 1) * size + page - 1
+                for blank in holes.blank_pages(bytes_of(data), start, min(end, data.nbytes)):
+                    holes.punch(file, *blank)
             os.fsync(file.fileno())
-        extent = Extent(0, saved.extent.shape, self.sealed.checksums_after(changed))
+        extent = Extent(0, saved.extent.shape, self.sealed.checksums_after(rows))
         column = Column.load(folder, SavedColumn(saved.file, extent), self.tail.dtype)
         column.sealed.inherit_checks(self.sealed)
         return self.rebased(column)
@@ -107,8 +129,7 @@ class Column:
         for parts in ([self.tail], more):
             for rows in filter(len, parts):
                 with (folder / file_name).open("r+b" if shape[0] else "wb") as file:
-                    file.seek(shape[0] * (rows.nbytes // len(rows)))
-                    file.write(rows.data)
+                    holes.append(file, shape[0] * (rows.nbytes // len(rows)), bytes_of(rows))
                     file.flush()
                     os.fsync(file.fileno())
                 checksums = extend_checksums(checksums, shape[0], rows)

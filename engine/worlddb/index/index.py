@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Damaged, to_ordinals
+from worlddb.index.arrays import Damaged, joined
 from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, purge_files, save_files, write_manifest
 from worlddb.index.vectors.ann import Ann, Built, Method
@@ -55,7 +55,7 @@ class Index:
         self._save_from_rows = _TAIL_ROWS
         self._manifest_stamp = self._stamp()
         self.error: str | None = None
-        self.view = self._load(generation) or View(generation=generation, purged=ledger.durable.erased)
+        self.view = self._load(generation) or View(generation=generation)
         # The commits that writers have handed over, and that the view has yet to reach.
         self._at_hand: dict[int, Batch] = {}
         # The last commit that a read has asked for.
@@ -105,8 +105,8 @@ class Index:
             with self._advancing:
                 self.view = replace(self.view, spaces=self.view.spaces.remapped(self._ledger))
 
-    def save(self, *, thoroughly: bool = False, purging: int | None = None) -> None:
-        """With `purging`, a count of erasures that the ledger has purged, those leave the projections too."""
+    def save(self, *, thoroughly: bool = False, purging: BitMap | None = None) -> None:
+        """With `purging`, nodes that the ledger has purged, those leave the projections too."""
         with self._saving:
             try:
                 with self._advancing:
@@ -165,7 +165,7 @@ class Index:
         with self._saving:
             if self.view.spaces.latest(source) is None:
                 return
-            if not built.wipe(source.saved_rows_of(to_ordinals(self.view.erased() - left_out))):
+            if (erased := self.view.erased()) != left_out and not built.wipe(source.standing(erased)[0]):
                 return
             try:
                 ann = Ann.write(self._folder, built)
@@ -191,8 +191,6 @@ class Index:
         """Extend `view` to `target` beside the view in use. `switch` gets it, and the call that puts it in use."""
         with self._saving:
             on_disk = not self._ledger.read_only
-            # Nothing is projected of a node that is erased already.
-            view = view if view.tip.tx else replace(view, purged=target.erased)
             while view.tip.tx < target.tx:
                 view = self._projector.extend(view, self._next_stop(view.tip, target))
                 try:
@@ -291,5 +289,8 @@ def _rebased(current: View, saved: View, segments_saved: int) -> View:
     """`current`, with what has been saved of it replaced by the files."""
     columns = {name: column.rebased(saved.columns[name]) for name, column in current.columns.items()}
     segments = saved.segments + current.segments[segments_saved:]
-    saved = replace(saved, spaces=current.spaces.rebased(saved.spaces))
+    saved = replace(saved, spaces=current.spaces.rebased(saved.spaces), erasures=current.erasures)
+    saved = replace(
+        saved, purged=joined(saved.purged, current.purged), forgotten=joined(saved.forgotten, current.forgotten)
+    )
     return replace(saved, tip=current.tip, revised_tx=current.revised_tx, columns=columns, segments=segments)

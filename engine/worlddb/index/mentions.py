@@ -17,7 +17,7 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.postings import Table
-from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, small_groups
+from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, save_without, small_groups
 from worlddb.index.tags import Tag
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.names import mentions
@@ -78,6 +78,11 @@ class Mentions:
                     found |= to_bitmap(segment.tags.docs.data[start:end])
         return found & among
 
+    def pass_over(self, erased: BitMap) -> None:
+        """They have no text to read."""
+        with self._changing:
+            self._state = self._state._replace(read=self._state.read | erased)
+
     def catch_up(self, reader: Reader, nodes: BitMap) -> list[Segment]:
         """Read the text of those that nobody has read yet. Return segments that cover them all."""
         state = self._state
@@ -98,11 +103,15 @@ class Mentions:
             if self.is_saved and not purged:
                 return saved
             later = read[read.range_cardinality(0, node_count) :]
-            kept = [each.without(to_ordinals(purged)) for each in old[: len(saved.segments)]]
-            fresh = [each.without(to_ordinals(erased | later)) for each in old[len(saved.segments) :]]
+            kept = save_without(old[: len(saved.segments)], folder, to_ordinals(purged), to_ordinals(BitMap()))
+            gone = erased | later
+            fresh = [
+                each.without(to_ordinals(gone & to_bitmap(each.tags.docs.data))) for each in old[len(saved.segments) :]
+            ]
             groups = small_groups([*kept, *map(merged, fewest_groups(fresh))])
             segments = tuple(save_merged(group, folder) for group in groups)
-            saved = SavedMentions([each.saved for each in segments if each.saved], (read := read - later).serialize())
+            (read := read - later).run_optimize()
+            saved = SavedMentions([each.saved for each in segments if each.saved], read.serialize())
             self._state = _State(segments, read, saved)
             return saved
 

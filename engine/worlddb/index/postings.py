@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worlddb.index.arrays import Array, Checked, Ordinals, expand_ranges
+from worlddb_ledger import sharing_gil
 
 
 class Table(NamedTuple):
@@ -65,11 +66,15 @@ class Table(NamedTuple):
         start, end = self._rows(low, high)
         return end - start
 
-    def without(self, first: int, is_gone: Array, spared_keys: Array | None) -> "Table":
-        """Drop each doc `d` for which `is_gone[d - first]`, and a key with no other. Itself if none is dropped."""
+    def without(self, gone: Ordinals, spared_keys: Array | None) -> "Table":
+        """Drop the sorted docs, and a key with no other. Itself if none is dropped."""
         keys, offsets, docs, counts = (part.whole() for part in self)
-        pieces = range(0, len(docs), _PIECE_DOCS)
-        found = [at + np.flatnonzero(is_gone.take(docs[at : at + _PIECE_DOCS] - first)) for at in pieces]
+        first, last = gone[0], gone[-1]
+        is_gone = np.zeros(int(last - first) + 2, np.bool_)
+        is_gone[gone - first] = True
+        # A doc below the first wraps round, and is clipped to the end like one above the last.
+        pieces = sharing_gil(range(0, len(docs), _PIECE_DOCS), 1)
+        found = [at + np.flatnonzero(is_gone.take(docs[at : at + _PIECE_DOCS] - first, mode="clip")) for at in pieces]
         rows = np.concatenate([np.empty(0, np.int64), *found])
         if spared_keys is not None:
             rows = rows[~spared_keys[offsets.searchsorted(rows, "right") - 1]]

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array
+from worlddb.index.arrays import Array, joined
 from worlddb.index.columns import Column
 from worlddb.index.node_rows import project_nodes
+from worlddb.index.postings import Table
 from worlddb.index.recent_tags import with_run
-from worlddb.index.segments import merged, small_groups
-from worlddb.index.view import COLUMNS, View
+from worlddb.index.segments import Segment, merged, small_groups
+from worlddb.index.view import COLUMNS, OF_NODES, View
 from worlddb.index.withdrawals import Ending
 from worlddb_ledger import (
     MEMORIES,
@@ -32,10 +32,13 @@ from worlddb_ledger import (
     Tip,
     Worlds,
     read_batches,
+    read_columns,
 )
 
 # A run ends at whichever comes first.
 _RUN_NODES, _RUN_CHARACTERS = 16_384, 4_000_000
+# Fewer forgotten nodes than this in a row are projected like any stubs.
+_GAP_NODES_MIN = 1024
 _ADDED = MEMORIES | PLACES | {Kind.TIMELINE}
 
 
@@ -51,23 +54,49 @@ class Projector:
         """Saved segments, and the first `fixed_segments`, are not merged."""
         columns, segments, changes = view.columns, list(view.segments), Changes(self._reader, view.revised_tx)
         fixed = max(fixed_segments, sum(segment.saved is not None for segment in segments))
-        rows, first = chain.from_iterable(map(changes.take, batches)), view.tip.node_count
-        recent_tags = view.recent_tags
-        for nodes, contents in _runs(rows):
-            segment, more = project_nodes(self._reader, self._worlds, first, nodes, contents)
-            columns, first, recent_tags = _extended(columns, more), segment.end, with_run(recent_tags, segment)
+        first, recent_tags, spaces = view.tip.node_count, view.recent_tags, view.spaces
+        stubs, gaps = BitMap(), BitMap()
+        for run in _runs(self._rows(batches, changes)):
+            if isinstance(run, range):
+                segment = Segment.of_tags(first, run.stop, Table.of(np.empty(0, np.uint64), np.empty(0, np.uint32)))
+                columns = columns | {name: columns[name].with_zeros(len(run)) for name in OF_NODES}
+                spaces = spaces.extended(self._reader, view.generation, first)
+                spaces = spaces.extended(self._reader, view.generation, run.stop, forgotten=True)
+                gaps.add_range(run.start, run.stop)
+            else:
+                segment, more = project_nodes(self._reader, self._worlds, first, *run)
+                columns = _extended(columns, more)
+                stubs.update(number for number, content in enumerate(run[1], first) if content is None)
+            first, recent_tags = segment.end, with_run(recent_tags, segment)
             segments[fixed:] = map(merged, small_groups([*segments[fixed:], segment]))
         if view.tip.tx < self._reader.horizon().tx:
-            changes.take_forgotten(view, tip)
+            changes.take_forgotten(tip)
+        if gaps:
+            view.mentions.pass_over(gaps)
         return replace(
             view,
             tip=tip,
             columns=_extended(columns, changes.rows()),
             segments=tuple(segments),
-            spaces=view.spaces.extended(self._reader, view.generation, tip.node_count),
+            spaces=spaces.extended(self._reader, view.generation, tip.node_count),
             revised_tx=changes.revised_tx,
             recent_tags=recent_tags,
+            erasures=joined(view.erasures, changes.erasures),
+            # Nothing is projected of a node that is erased already.
+            purged=joined(joined(view.purged, stubs), gaps),
+            forgotten=joined(view.forgotten, gaps),
         )
+
+    def _rows(self, batches: Iterable[Batch], changes: "Changes") -> Iterator[tuple[Stored, Content | None] | range]:
+        """A range stands for many forgotten nodes, which are not read."""
+        for batch in batches:
+            rows, numbers = changes.take(batch), batch.numbers
+            if len(numbers) >= _GAP_NODES_MIN:
+                left = BitMap(numbers) - self._reader.forgotten()
+                if len(gap := range(numbers.start, left.min() if left else numbers.stop)) >= _GAP_NODES_MIN:
+                    yield gap
+                    rows = zip(*read_columns(self._reader, numbers[len(gap) :]), strict=True)
+            yield from rows
 
 
 class Changes:
@@ -79,7 +108,7 @@ class Changes:
         self.revised_tx = revised_tx
         self._endings: list[tuple[int, int, int, int, Ending]] = []
         self._placements: list[tuple[int, int, int, bool]] = []
-        self._erasures: list[int] = []
+        self.erasures = BitMap()
 
     def take(self, batch: Batch) -> Iterator[tuple[Stored, Content | None]]:
         """Note the batch's changes, and hand on its nodes."""
@@ -91,7 +120,7 @@ class Changes:
                 if entry.type == Link.CONTAINS:
                     self._placements.append((tx, entry.source, entry.target, entry.linked))
             elif isinstance(entry, EraseEntry):
-                self._erasures.append(entry.node)
+                self.erasures.add(entry.node)
             elif isinstance(entry, RetractEntry):
                 self._endings.append((tx, 0, entry.node, 0, Ending.RETRACTED))
             elif isinstance(entry, EndEntry) and self._reader.timeline_ended_by(entry) is None:
@@ -99,19 +128,28 @@ class Changes:
                 self._endings.append((tx, entry.at, entry.node, entry.by or 0, kind))
         return zip(batch.nodes, batch.contents, strict=True)
 
-    def take_forgotten(self, view: View, tip: Tip) -> None:
+    def take_forgotten(self, tip: Tip) -> None:
         """Pruning has taken their erasures out of the log."""
-        unknown = (self._reader.forgotten() & BitMap(range(tip.node_count))) - view.erased() - BitMap(self._erasures)
-        self._erasures[:0], self.revised_tx = unknown, tip.tx
+        self.erasures |= self._reader.forgotten() & BitMap(range(tip.node_count))
+        self.revised_tx = tip.tx
 
     def rows(self) -> dict[str, Array]:
-        gathered = {"endings": self._endings, "placements": self._placements, "erasures": self._erasures}
+        gathered = {"endings": self._endings, "placements": self._placements}
         return {name: np.array(rows, COLUMNS[name]) for name, rows in gathered.items() if rows}
 
 
-def _runs(rows: Iterable[tuple[Stored, Content | None]]) -> Iterator[tuple[list[Stored], list[Content | None]]]:
+def _runs(
+    rows: Iterable[tuple[Stored, Content | None] | range],
+) -> Iterator[tuple[list[Stored], list[Content | None]] | range]:
     nodes, contents, characters = list[Stored](), list[Content | None](), 0
-    for stored, content in rows:
+    for row in rows:
+        if isinstance(row, range):
+            if nodes:
+                yield nodes, contents
+            yield row
+            nodes, contents, characters = [], [], 0
+            continue
+        stored, content = row
         nodes.append(stored)
         contents.append(content)
         characters += len(content.text) if content else 0

@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Damaged, to_bitmap
+from worlddb.index.arrays import Damaged, Ordinals, joined, to_ordinals
 from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.mentions import Mentions, SavedMentions
-from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, small_groups
+from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, save_without, small_groups
 from worlddb.index.traits import TRAITS
 from worlddb.index.vectors.space import SavedSpace
 from worlddb.index.vectors.spaces import Spaces
-from worlddb.index.view import COLUMNS, View
+from worlddb.index.view import COLUMNS, OF_NODES, View
 from worlddb.text.names import EXTRACTION_VERSION
 from worlddb.text.words import ANALYZER_VERSION
 from worlddb_ledger import Ledger, Tip, replacing, sync_path
@@ -24,7 +24,7 @@ MANIFEST = "MANIFEST"
 # There while a purge changes files in place. It goes with the other unnamed files, once the manifest is written.
 _PURGING = "PURGING"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (8, ANALYZER_VERSION, EXTRACTION_VERSION)
+_VERSION = (9, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 
 class _Manifest(msgspec.Struct, frozen=True):
@@ -35,7 +35,10 @@ class _Manifest(msgspec.Struct, frozen=True):
     generation: int
     spaces: list[SavedSpace]
     mentions: SavedMentions
-    purged: int
+    # Roaring bitmaps.
+    erasures: bytes
+    purged: bytes
+    forgotten: bytes
 
 
 def load_view(ledger: Ledger) -> View:
@@ -60,9 +63,9 @@ def load_view(ledger: Ledger) -> View:
     except (OSError, msgspec.DecodeError) as error:
         raise Damaged(str(error)) from error
     columns = View().columns | columns
-    return View(
-        tip, columns, segments, manifest.generation, spaces, tip.tx, mentions, manifest.mentions, manifest.purged
-    )
+    erasures, purged, forgotten = map(BitMap.deserialize, (manifest.erasures, manifest.purged, manifest.forgotten))
+    view = View(tip, columns, segments, manifest.generation, spaces, tip.tx, mentions, manifest.mentions)
+    return replace(view, erasures=erasures, purged=purged, forgotten=forgotten)
 
 
 def save_files(view: View, ledger: Ledger, *, thoroughly: bool = False) -> View:
@@ -80,34 +83,51 @@ def save_files(view: View, ledger: Ledger, *, thoroughly: bool = False) -> View:
     return replace(view, spaces=view.spaces.save(ledger, view.erased()), saved_mentions=mentions, recent_tags=None)
 
 
-def purge_files(view: View, ledger: Ledger, erasures: int) -> View:
-    """Return the saved view with nothing left of that many erasures. Only the pieces that held them are rewritten."""
-    folder, rows = ledger.folder.index, np.arange(view.purged, erasures)
-    nodes = np.sort(view.columns["erasures"].take(rows))
-    segments = tuple(save_merged([segment.without(nodes)], folder) for segment in view.segments)
-    mentions = view.mentions.save(folder, view.tip.node_count, view.erased(), to_bitmap(nodes))
+def purge_files(view: View, ledger: Ledger, erased: BitMap) -> View:
+    """Return the saved view with only what the log tells of those nodes, and with nothing of the forgotten ones.
+
+    Only the pieces that held them are rewritten.
+    """
+    folder, purged = ledger.folder.index, joined(view.purged, erased)
+    forgotten = joined(view.forgotten, ledger.forgotten() & purged)
+    nodes, blank = to_ordinals(purged - view.purged), to_ordinals(forgotten - view.forgotten)
+    segments = tuple(save_without(view.segments, folder, nodes, blank))
+    mentions = view.mentions.save(folder, view.tip.node_count, view.erased(), purged - view.purged)
+    columns = view.columns | {"endings": _endings_without(view.columns["endings"], folder, blank)}
     # What is changed in place comes last, since it needs no room, and a failure after it costs a rebuild.
     (folder / _PURGING).touch()
     sync_path(folder)
     traits = np.zeros(len(nodes), TRAITS)
-    traits["home"] = view.columns["traits"].take(nodes)["home"]
-    starts = np.flatnonzero(np.diff(nodes, prepend=-2) != 1)
-    columns = view.columns.copy()
-    for name, blank in (("traits", traits), ("lengths", np.zeros(len(nodes), np.float32))):
-        pieces = zip(nodes[starts].tolist(), np.split(blank, starts[1:]), strict=False)
-        columns[name] = columns[name].overwritten(folder, list(pieces))
-    view = replace(view, columns=columns, segments=segments, saved_mentions=mentions, purged=max(erasures, view.purged))
+    traits["home"] = columns["traits"].take(nodes)["home"]
+    columns["traits"] = columns["traits"].overwritten(folder, nodes, traits)
+    columns["lengths"] = columns["lengths"].overwritten(folder, nodes)
+    columns |= {name: columns[name].overwritten(folder, blank) for name in OF_NODES}
+    view = replace(
+        view, columns=columns, segments=segments, saved_mentions=mentions, purged=purged, forgotten=forgotten
+    )
     # Saving again replaces the codes whose codebook was trained on what is now mostly erased.
-    spaces = view.spaces.purged(ledger, nodes).save(ledger, view.erased())
+    spaces = view.spaces.purged(ledger, nodes, blank).save(ledger, view.erased())
     # New bitmaps also tell a reader who met the changed files that there is no damage to repair.
     return replace(view, spaces=spaces, bitmaps=View().bitmaps)
+
+
+def _endings_without(endings: Column, folder: Path, forgotten: Ordinals) -> Column:
+    """Those that are left move towards the end, so that a count of rows, which reads keep, still holds."""
+    if not len(forgotten) or not len(endings):
+        return endings
+    rows = endings.take(np.arange(endings.sealed.first_in_use, len(endings)))
+    if not (is_gone := np.isin(rows["node"], forgotten)).any():
+        return endings
+    left = rows[~is_gone & (rows["tx"] > 0)]
+    return Column.empty(rows.dtype).with_zeros(len(endings) - len(left)).save(folder, "endings", [left])
 
 
 def write_manifest(view: View, folder: Path) -> None:
     columns = {name: column.saved for name, column in view.columns.items() if column.saved}
     segments = [segment.saved for segment in view.segments if segment.saved]
+    erased = view.erasures.serialize(), view.purged.serialize(), view.forgotten.serialize()
     manifest = _Manifest(
-        _VERSION, view.tip, columns, segments, view.generation, view.spaces.saved, view.saved_mentions, view.purged
+        _VERSION, view.tip, columns, segments, view.generation, view.spaces.saved, view.saved_mentions, *erased
     )
     data = msgspec.msgpack.encode(manifest)
     sync_path(folder)

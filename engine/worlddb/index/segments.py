@@ -21,6 +21,7 @@ from worlddb_ledger import replacing
 # A purge rewrites a whole segment, and a search visits each.
 _MERGED_BYTES_MAX = 32 << 20
 _GROWTH = 3
+_DWINDLED_SHARE = 1 / 32
 _ALIGNMENT = 64
 _DTYPES = [dtype for key in (np.uint64, np.uint64, FIELD_KEY) for dtype in (key, np.int64, np.uint32, np.uint8)]
 
@@ -59,16 +60,14 @@ class Segment(_Parts):
         words, fields = (Table.of(np.empty(0, key), np.empty(0, np.uint32)) for key in (np.uint64, FIELD_KEY))
         return cls(first, end, words, tags, fields)
 
-    def without(self, nodes: Ordinals) -> "Segment":
-        """With only the sorted nodes' place and time, which the log tells anyway. Itself if it has no more."""
+    def without(self, nodes: Ordinals, *, wholly: bool = False) -> "Segment":
+        """With at most the sorted nodes' place and time, which the log tells anyway. Itself if it has no more."""
         if not len(own := nodes[(self.first <= nodes) & (nodes < self.end)]):
             return self
-        is_gone = np.zeros(self.end - self.first, np.bool_)
-        is_gone[own - self.first] = True
         kinds = self.tags.keys.whole() >> np.uint64(56)
-        spared = (None, (kinds == Tag.TURN_IN) | (kinds == Tag.START), None)
+        spared = (None, None if wholly else (kinds == Tag.TURN_IN) | (kinds == Tag.START), None)
         old = (self.words, self.tags, self.fields)
-        new = [table.without(self.first, is_gone, keys) for table, keys in zip(old, spared, strict=True)]
+        new = [table.without(own, keys) for table, keys in zip(old, spared, strict=True)]
         return self if all(map(operator.is_, old, new)) else Segment(self.first, self.end, new[0], new[1], new[2])
 
     @classmethod
@@ -89,6 +88,14 @@ def save_merged(segments: Sequence[Segment], folder: Path) -> Segment:
     return Segment.load(folder, SavedSegment(name, *_span(segments), extents))
 
 
+def save_without(segments: Sequence[Segment], folder: Path, purged: Ordinals, forgotten: Ordinals) -> list[Segment]:
+    """Rewrite the saved segments that have any of those nodes, and join the ones that have dwindled."""
+    left = [save_merged([each.without(purged).without(forgotten, wholly=True)], folder) for each in segments]
+    if all(map(operator.is_, left, segments)):
+        return left
+    return [save_merged(group, folder) for group in fewest_groups(left, _DWINDLED_SHARE)]
+
+
 def small_groups(segments: Sequence[Segment]) -> list[Sequence[Segment]]:
     """Group the newest segments until each is several times the size of the next, which keeps their number low."""
     start, total = len(segments), 0
@@ -100,11 +107,11 @@ def small_groups(segments: Sequence[Segment]) -> list[Sequence[Segment]]:
     return [*([each] for each in segments[:start]), segments[start:]] if segments else []
 
 
-def fewest_groups(segments: Sequence[Segment]) -> list[Sequence[Segment]]:
-    """As few as the limit on a segment's size allows."""
+def fewest_groups(segments: Sequence[Segment], share: float = 1) -> list[Sequence[Segment]]:
+    """As few as the limit on a segment's size allows, or that share of it."""
     groups: list[list[Segment]] = []
     for segment in segments:
-        if groups and sum(each.size_bytes for each in (*groups[-1], segment)) <= _MERGED_BYTES_MAX:
+        if groups and sum(each.size_bytes for each in (*groups[-1], segment)) <= share * _MERGED_BYTES_MAX:
             groups[-1].append(segment)
         else:
             groups.append([segment])

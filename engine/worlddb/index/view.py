@@ -29,11 +29,12 @@ COLUMNS: dict[str, DTypeLike] = {
     # As "times", with the time of recording for an undated node.
     "starts": np.int64,
     "lengths": np.float32,
-    # A row for each change of that sort, in the order of the log.
+    # A row for each change of that sort, in the order of the log. The first endings may be zeros, and are none.
     "endings": ENDING,
     "placements": PLACEMENT,
-    "erasures": np.uint32,
 }
+
+OF_NODES = ("traits", "times", "starts", "lengths")
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,10 @@ class View:
     revised_tx: int = 0
     mentions: Mentions = field(default_factory=Mentions)
     saved_mentions: SavedMentions = field(default_factory=SavedMentions)
-    # How many of the erasures, in their order, have left nothing in these projections.
-    purged: int = 0
+    erasures: BitMap = field(default_factory=BitMap)
+    # The erased nodes of which these projections have only what the log tells, and those of which not even that.
+    purged: BitMap = field(default_factory=BitMap)
+    forgotten: BitMap = field(default_factory=BitMap)
     # Each tag's nodes, and the node count that they reach. Later views share it, since a tag's nodes only grow.
     bitmaps: Cache[tuple[BitMap, int]] = field(default_factory=lambda: Cache(32 << 20))
     # It begins again with each save, which bounds it.
@@ -74,14 +77,7 @@ class View:
 
     def erased(self) -> BitMap:
         """The erased nodes. Their tags and postings stay until the next purge. Never change it."""
-        column = self.columns["erasures"]
-        nodes, rows = self.bitmaps.get("erased") or (_NOTHING, 0)
-        if rows > len(column):
-            return to_bitmap(column.whole())
-        if rows < len(column):
-            nodes = nodes | to_bitmap(column.take(np.arange(rows, len(column))))
-            self.bitmaps.put("erased", (nodes, len(column)), len(nodes) // 4)
-        return nodes
+        return self.erasures
 
     def tags_in_use(self, tags: list[int]) -> set[int]:
         """Return those of the tags that any node has, without reading their nodes."""

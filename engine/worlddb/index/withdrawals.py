@@ -11,9 +11,9 @@ from worlddb_ledger import BEGINNING, FOREVER
 
 
 class Ending(IntEnum):
-    END = 0
-    END_WITHDRAWN = 1
-    RETRACTED = 2
+    END = 1
+    END_WITHDRAWN = 2
+    RETRACTED = 3
 
 
 class Withdrawn(NamedTuple):

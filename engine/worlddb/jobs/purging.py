@@ -17,11 +17,14 @@ def purge(store: Store) -> None:
     with store.purging:
         if not _is_due(store):
             return
-        erased = store.view().tip.erased
+        view = store.view()
+        count, erased = view.tip.erased, view.erased()
+        # It would keep the files that are replaced on the disk.
+        del view
         purge_ledger(store.ledger)
         store.index.save(purging=erased)
         store.device.release()
-        store.ledger.maintain(lambda draft: draft.set_setting(PURGED, pack(erased)))
+        store.ledger.maintain(lambda draft: draft.set_setting(PURGED, pack(count)))
 
 
 def purge_after_erasures(store: Store) -> Steps:

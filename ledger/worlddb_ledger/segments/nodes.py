@@ -131,6 +131,8 @@ class SealedNodes:
 
     def followed_by(self, rows: dict[int, bytes], end: int) -> "SealedNodes":
         """With a new file for the nodes up to `end`. Those that are not among the rising `rows` are erased."""
+        if end == self.count:
+            return self
         kept = np.array([(number, len(row), crc32(row, number)) for number, row in rows.items()], _KEPT)
         file, data = _one_run(self.count, end, kept, list(rows.values()))
         write_at(self._folder / file.file, [(0, data)])

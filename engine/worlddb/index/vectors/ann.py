@@ -28,6 +28,13 @@ class Coverage(Struct, frozen=True):
     rows: int
     trained_rows: int
     settings: list[Setting] = []
+    # How many of the rows were erased before it was made.
+    blank_rows: int = 0
+
+    @property
+    def size(self) -> int:
+        """About how many nodes it holds."""
+        return max(min(self.nodes, self.rows - self.blank_rows), 1)
 
 
 class SavedAnn(Struct, frozen=True):
@@ -42,13 +49,15 @@ class SavedAnn(Struct, frozen=True):
 
 class Built(NamedTuple):
     coverage: Coverage
+    # The rows that stood when the build began.
+    standing: Array
     data: Array
     of_rows: Lists = np.empty(0, np.uint16)
     margins: Array = np.empty(0, "<i4")
 
-    def wipe(self, rows: Array) -> bool:
+    def wipe(self, still_standing: Array) -> bool:
         """Take out the rows that were erased during the build. Return False if the whole index must go."""
-        if not len(rows := rows[rows < self.coverage.rows]):
+        if not len(rows := self.standing[~np.isin(self.standing, still_standing)]):
             return True
         if self.coverage.method == "hnsw" or not _spend(self.margins, self.of_rows[rows]):
             return False
@@ -85,10 +94,7 @@ class Ann:
             margins := self.margins(), self._of_rows.unchecked().take(rows)
         ):
             return None
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-        wiped = self._of_rows.overwritten(
-            folder, [(int(run[0]), np.full(len(run), NOWHERE, np.uint16)) for run in runs]
-        )
+        wiped = self._of_rows.overwritten(folder, rows)
         left = Ann(folder, replace(self.saved, of_rows=wiped.stored, margins=margins.tobytes()))
         # The copy in memory still has those nodes, which no scope has.
         left._packed = self._packed
@@ -106,6 +112,12 @@ class Ann:
     def of_rows(self) -> Lists:
         return self._of_rows.whole()
 
+    def copy_lists(self, rows: int) -> Lists:
+        """With room for so many rows. Those in no list take no memory."""
+        lists, used = np.zeros(rows, np.uint16), self._of_rows.sealed.rows_in_use(self.coverage.rows)
+        lists[used] = self._of_rows.take(used)
+        return lists
+
     def margins(self) -> Array:
         return np.frombuffer(self.saved.margins, "<i4").copy()
 
@@ -119,6 +131,6 @@ class Ann:
 
 def _spend(margins: Array, lists: Lists) -> bool:
     """Count a row of each of those lists as erased. Return False once half of one is."""
-    lists = lists[lists != NOWHERE]
+    lists = lists[lists != NOWHERE] - 1
     np.subtract.at(margins, lists, 2)
     return bool((margins[lists] > 0).all())

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Damaged, Ordinals, to_ordinals
+from worlddb.index.arrays import Array, Damaged, Ordinals
 from worlddb.index.vectors.ann import Built, Coverage, Method
 from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
@@ -17,14 +17,13 @@ from worlddb_kernels.ann import NOBODY, ROWS_MIN, Proposer, has_faiss
 from worlddb_kernels.ann_gpu import graph_on_gpu
 from worlddb_kernels.calibration import calibrate, split_rows
 from worlddb_kernels.lists import Pause, assign, train_centres
-from worlddb_kernels.routes import NOWHERE
 
 # Below this, the codes answer about as quickly.
 _IVF_FROM_ROWS = 50_000
 # Rows that the index lacks are searched by their codes, until they are this many and this share of it.
 _BEHIND_ROWS, _BEHIND_SHARE = 8192, 1 / 32
 _RETRAIN_GROWTH = 2
-_CHECKED_ROWS = 65_536
+_STEP_ROWS = 65_536
 
 
 class Projections(Protocol):
@@ -75,7 +74,7 @@ class AnnBuilder:
                     raise _Abandoned
 
             try:
-                built = build(method, space, to_ordinals(erased := view.erased()), pause, self._device)
+                built = build(method, space, erased := view.erased(), pause, self._device)
             except Damaged:
                 # A purge may have changed the earlier index's file under the checksums that this view has.
                 if (latest := self._projections.view.spaces.latest(space)) and latest.purges == space.purges:
@@ -85,38 +84,48 @@ class AnnBuilder:
                 self._projections.install(space, erased, built)
 
 
-def build(method: Method, space: Space, erased: Ordinals, pause: Pause, device: Accelerator) -> Built | None:
+def build(method: Method, space: Space, erased: BitMap, pause: Pause, device: Accelerator) -> Built | None:
     """Index the saved vectors, on top of a copy of the earlier index unless they have outgrown its training."""
-    owners = space.owners(erased)
-    if np.count_nonzero(owners != NOBODY) < ROWS_MIN:
+    rows, nodes = space.standing(erased)
+    if len(rows) < ROWS_MIN:
         return None
-    for start in range(0, len(owners), _CHECKED_ROWS):
+    for start in range(0, len(rows), _STEP_ROWS):
         pause()
-        space.vectors.sealed.check_range(start, min(start + _CHECKED_ROWS, len(owners)))
-    return (_build_lists if method == "ivf" else _build_graph)(space, owners, pause, device)
+        space.vectors.sealed.check_rows(rows[start : start + _STEP_ROWS])
+    if method == "ivf":
+        return _build_lists(space, rows, pause, device)
+    return _build_graph(space, rows, nodes, pause, device)
 
 
-def _build_lists(space: Space, owners: Ordinals, pause: Pause, device: Accelerator) -> Built:
+def _build_lists(space: Space, standing: Array, pause: Pause, device: Accelerator) -> Built:
     vectors, count, earlier = space.saved_vectors, space.saved_rows, space.anns.get("ivf")
-    if earlier and count < _RETRAIN_GROWTH * earlier.coverage.trained_rows:
+    if earlier and len(standing) < _RETRAIN_GROWTH * earlier.coverage.trained_rows:
         centres, trained_rows = earlier.centres.rows, earlier.coverage.trained_rows
-        of_rows, margins = earlier.of_rows(), earlier.margins()
+        of_rows, margins, added = (
+            earlier.copy_lists(count),
+            earlier.margins(),
+            standing[standing >= earlier.coverage.rows],
+        )
     else:
-        standing = np.flatnonzero(owners != NOBODY)
         centres, trained_rows = (
             train_centres(vectors, standing, pause, device.nearest_centres).astype(np.float16),
-            count,
+            len(standing),
         )
-        of_rows, margins = np.empty(0, np.uint16), np.zeros(len(centres), "<i4")
-    added = assign(vectors[len(of_rows) :], centres.astype(np.float32), pause, device.nearest_centres).astype(np.uint16)
-    added[owners[len(of_rows) :] == NOBODY] = NOWHERE
-    margins += np.bincount(added, minlength=len(margins))[: len(margins)].astype(margins.dtype)
-    coverage = Coverage("ivf", space.spans.sealed_rows, count, trained_rows)
-    return Built(coverage, centres.view(np.uint8).reshape(-1), np.concatenate([of_rows, added]), margins)
+        of_rows, margins, added = np.zeros(count, np.uint16), np.zeros(len(centres), "<i4"), standing
+    for start in range(0, len(added), _STEP_ROWS):
+        rows = added[start : start + _STEP_ROWS]
+        some = vectors[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] < len(rows) else vectors.take(rows, axis=0)
+        nearest = assign(some, centres.astype(np.float32), pause, device.nearest_centres)
+        of_rows[rows] = nearest + 1
+        margins += np.bincount(nearest, minlength=len(margins)).astype(margins.dtype)
+    coverage = Coverage("ivf", space.spans.sealed_rows, count, trained_rows, blank_rows=count - len(standing))
+    return Built(coverage, standing, centres.view(np.uint8).reshape(-1), of_rows, margins)
 
 
-def _build_graph(space: Space, owners: Ordinals, pause: Pause, device: Accelerator) -> Built:
+def _build_graph(space: Space, standing: Array, nodes: Ordinals, pause: Pause, device: Accelerator) -> Built:
     vectors, count, spans, earlier = space.saved_vectors, space.saved_rows, space.spans.sealed, space.anns.get("hnsw")
+    owners = np.full(count, NOBODY, np.uint32)
+    owners[standing] = nodes
     queries, others = split_rows(owners)
     if earlier:
         proposer, added = Proposer.from_bytes(earlier.column.whole(), to_add=True), earlier.coverage.rows
@@ -126,7 +135,7 @@ def _build_graph(space: Space, owners: Ordinals, pause: Pause, device: Accelerat
         proposer, added = Proposer.train(vectors, others), 0
     proposer.add(vectors, owners, pause, added)
     settings = calibrate(proposer, vectors, spans.whole(), owners, queries, pause)
-    return Built(Coverage("hnsw", len(spans.data), count, count, settings), proposer.to_bytes())
+    return Built(Coverage("hnsw", len(spans.data), count, count, settings), standing, proposer.to_bytes())
 
 
 def _due(space: Space, *, thoroughly: bool = False) -> list[Method]:
@@ -134,7 +143,7 @@ def _due(space: Space, *, thoroughly: bool = False) -> list[Method]:
     standing = rows - (space.codes.blank_rows if space.codes else 0)
     if space.record.metric != "cosine" or standing < ROWS_MIN:
         return []
-    behind = 1 if thoroughly else max(_BEHIND_ROWS, rows * _BEHIND_SHARE)
+    behind = 1 if thoroughly else max(_BEHIND_ROWS, standing * _BEHIND_SHARE)
     due = [method for method, ann in space.anns.items() if rows - ann.coverage.rows >= behind]
     due = [method for method in due if method == "ivf" or has_faiss()]
     return ["ivf", *due] if "ivf" not in space.anns and standing >= _IVF_FROM_ROWS else due

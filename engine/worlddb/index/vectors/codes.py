@@ -55,35 +55,40 @@ class Codes:
     def without(self, folder: Path, rows: Array) -> "Codes":
         """Blank those sorted rows in the file itself."""
         rows = rows[self.column.unchecked().take(rows).any(axis=1)]
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
-        blanks = [(int(run[0]), np.zeros((len(run), self.codebook.code_bytes), np.uint8)) for run in runs]
-        return replace(self, column=self.column.overwritten(folder, blanks), blank_rows=self.blank_rows + len(rows))
+        return replace(self, column=self.column.overwritten(folder, rows), blank_rows=self.blank_rows + len(rows))
 
 
-def save_codes(earlier: Codes | None, vectors: Checked, metric: Metric, erased: Array, folder: Path) -> Codes:
-    """Code the rows that `earlier` lacks, or all with a new codebook. The sorted `erased` rows are left out of both."""
+def save_codes(earlier: Codes | None, vectors: Checked, metric: Metric, standing: Array, folder: Path) -> Codes:
+    """Code the rows that `earlier` lacks, or all with a new codebook. Of those, only the sorted `standing` are read."""
     count, blank_rows = len(vectors.data), earlier.blank_rows if earlier else 0
-    codebook = earlier.codebook if earlier else _train(vectors, metric, erased)
+    codebook = earlier.codebook if earlier else _train(vectors, metric, standing)
     column, kernels = earlier.column if earlier else Column.empty(np.uint8), load_kernels("numba")
 
     def pieces() -> Iterator[Array]:
         nonlocal blank_rows
         for start in range(len(column), count, _ENCODING_ROWS):
-            vectors.check_range(start, end := min(start + _ENCODING_ROWS, count))
-            codes = kernels.encode(codebook, vectors.data[start:end])
-            codes[erased[slice(*erased.searchsorted([start, end]))] - start] = 0
+            end = min(start + _ENCODING_ROWS, count)
+            codes = np.zeros((end - start, codebook.code_bytes), np.uint8)
+            if len(rows := standing[slice(*standing.searchsorted([start, end]))]):
+                vectors.check_rows(rows)
+                # In place where they are dense, since a copy of the vectors would take more than coding them.
+                if 2 * len(rows) > rows[-1] - rows[0]:
+                    coded = kernels.encode(codebook, vectors.data[rows[0] : rows[-1] + 1])[rows - rows[0]]
+                else:
+                    coded = kernels.encode(codebook, vectors.data.take(rows, axis=0))
+                codes[rows - start] = coded
             blank_rows += len(codes) - int(codes.view(np.uint64).any(axis=1).sum())
             yield codes
 
     column = column.save(folder, "codes", pieces())
     if earlier:
         return replace(earlier, column=column, blank_rows=blank_rows)
-    retrain_at_blank_rows = blank_rows + max((count - blank_rows) // 2, count // 16)
-    return Codes(codebook, column, blank_rows, _RETRAIN_GROWTH * count, retrain_at_blank_rows)
+    coded_rows = count - blank_rows
+    retrain_at_rows = count + (_RETRAIN_GROWTH - 1) * max(coded_rows, FROM_ROWS)
+    return Codes(codebook, column, blank_rows, retrain_at_rows, blank_rows + max(coded_rows // 2, 1))
 
 
-def _train(vectors: Checked, metric: Metric, erased: Array) -> Codebook:
-    standing = np.delete(np.arange(len(vectors.data), dtype=np.uint32), erased)
+def _train(vectors: Checked, metric: Metric, standing: Array) -> Codebook:
     rows = standing[:: len(standing) // _TRAINING_ROWS + 1]
     vectors.check_rows(rows)
     sample = vectors.data.take(rows, axis=0)

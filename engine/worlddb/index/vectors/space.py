@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
+from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Checked, Damaged, Ordinals, expand_ranges
+from worlddb.index.arrays import Array, Checked, Damaged, Ordinals, expand_ranges, to_ordinals
 from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.vectors.ann import Ann, Method, SavedAnn
 from worlddb.index.vectors.codes import FROM_ROWS, Codes, SavedCodes, save_codes
 from worlddb.index.vectors.ledger_rows import LedgerRows, mapped
 from worlddb_kernels import Kernels, Packed, Searched
-from worlddb_kernels.ann import NOBODY
 from worlddb_kernels.routes import Needs
 from worlddb_ledger import Reader, SealedVectors, SpaceRecord, read_rows
 
@@ -33,7 +33,7 @@ class Space:
     """Never changes. A node's rows are either all in the ledger's segments, or all in the tail of `vectors`."""
 
     record: SpaceRecord
-    # For each node, its first row and how many it has.
+    # For each node, its first row and how many it has. A forgotten node has zeros.
     spans: Column
     vectors: Column
     # The rows of the nodes whose spans are saved. Only they have codes.
@@ -107,7 +107,7 @@ class Space:
         count = min(lists.coverage.nodes, self.spans.sealed_rows)
 
         def pack() -> Packed:
-            spans, nodes = self.spans.sealed.whole()[:count], np.arange(count, dtype=np.uint32)
+            spans = self.spans.take(nodes := self.spans.sealed.rows_in_use(count))
             return Packed(codes.sealed.whole(), spans, nodes, lists.of_rows(), lists.list_count)
 
         return lists.packed(codes.stored.file, count, pack)
@@ -167,30 +167,32 @@ class Space:
     def saved_rows_of(self, nodes: Ordinals) -> Array:
         return self.rows_of(nodes[nodes < self.spans.sealed_rows])[0]
 
-    def owners(self, erased: Ordinals) -> Ordinals:
-        """The node of each saved row, or `NOBODY`."""
-        owners = np.repeat(np.arange(self.spans.sealed_rows, dtype=np.uint32), self.spans.sealed.whole()[:, 1])
-        owners[self.saved_rows_of(erased)] = NOBODY
-        return owners
+    def standing(self, erased: BitMap, first: int = 0) -> tuple[Array, Ordinals]:
+        """The saved rows of the nodes from `first` on that are not erased, and the node of each."""
+        rows, counts = self.rows_of(nodes := to_ordinals(BitMap(range(first, self.spans.sealed_rows)) - erased))
+        return rows, nodes.repeat(counts)
 
-    def extended(self, reader: Reader, node_count: int) -> "Space":
+    def extended(self, reader: Reader, node_count: int, *, forgotten: bool = False) -> "Space":
+        """With `forgotten`, all the nodes that it adds are."""
         first, vectors = len(self.spans), self.vectors
         if first >= node_count:
             return self
         rows = read_rows(reader, self.record, range(first, node_count))
-        counts = np.bincount(rows.nodes - np.uint32(first), minlength=node_count - first)
-        before = counts.cumsum() - counts
-        firsts = len(vectors) + before
+        places = np.arange(len(vectors), len(vectors) + len(rows.unsealed) + 1)
         if rows.sealed is not None:
             held, end = rows.held_rows, rows.sealed_rows.stop
             if not rows.sealed_rows.start <= len(vectors) <= (held[0] if len(held) else end):
                 raise Damaged("The ledger does not have the vectors that the projections count.")
-            firsts = np.concatenate([held, np.arange(end, end + len(rows.unsealed) + 1)])[before]
+            places = np.concatenate([held, places + (end - len(vectors))])
             vectors = mapped(self.record, vectors, rows.sealed, end)
-        spans = np.stack([firsts, counts], axis=1)
-        return replace(self, spans=self.spans.extended(spans), vectors=vectors.extended(rows.unsealed))
+        if forgotten:
+            spans = self.spans.with_zeros(node_count - first)
+        else:
+            counts = np.bincount(rows.nodes - np.uint32(first), minlength=node_count - first)
+            spans = self.spans.extended(np.stack([places[counts.cumsum() - counts], counts], axis=1))
+        return replace(self, spans=spans, vectors=vectors.extended(rows.unsealed))
 
-    def save(self, folder: Path, sealed: SealedVectors | None, erased: Ordinals) -> "Space":
+    def save(self, folder: Path, sealed: SealedVectors | None, erased: BitMap) -> "Space":
         """`sealed` has all the rows. Nothing is derived from those of the `erased` nodes."""
         count, codes = len(self.vectors), self.codes
         if sealed is None and count:
@@ -200,8 +202,8 @@ class Space:
         codes = None if codes is None or codes.is_outdated(count) else codes
         if count < FROM_ROWS or (codes is not None and len(codes.column) == count):
             return space
-        codes = save_codes(codes, vectors.sealed, self.record.metric, space.saved_rows_of(erased), folder)
-        return replace(space, codes=codes)
+        rows, _ = space.standing(erased, self.spans.sealed_rows if codes else 0)
+        return replace(space, codes=save_codes(codes, vectors.sealed, self.record.metric, rows, folder))
 
     def rebased(self, saved: "Space") -> "Space":
         """This space, on top of an earlier state of it that has since been saved."""
@@ -221,3 +223,9 @@ class Space:
             return self
         anns = {method: left for method, ann in self.anns.items() if (left := ann.without(folder, rows))}
         return replace(self, codes=self.codes and self.codes.without(folder, rows), anns=anns, purges=self.purges + 1)
+
+    def forgetting(self, folder: Path, nodes: Ordinals) -> "Space":
+        """Wipe the spans of the sorted nodes, which have been purged."""
+        if not len(saved := nodes[: self.count_saved(nodes)]):
+            return self
+        return replace(self, spans=self.spans.overwritten(folder, saved), purges=self.purges + 1)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 from pyroaring import BitMap
 
 from worlddb.index.arrays import Ordinals
@@ -52,18 +51,20 @@ class Spaces:
         later = self.by_name.get(space.record.name)
         return later if space.is_continued_by(later) else None
 
-    def extended(self, reader: Reader, generation: int, node_count: int) -> "Spaces":
+    def extended(self, reader: Reader, generation: int, node_count: int, *, forgotten: bool = False) -> "Spaces":
         """`generation` is the number of the default space."""
         records = [each for each in read_spaces(reader).values() if each.dimensions and each.number != generation]
         if DEFAULT not in self.by_name and (default := space_numbered(reader, generation)) and default.dimensions:
             records.append(default.named(DEFAULT))
         new = {each.name: Space.empty(each) for each in records if each.name not in self.by_name}
-        return Spaces({name: space.extended(reader, node_count) for name, space in (self.by_name | new).items()})
+        return self._of(
+            space.extended(reader, node_count, forgotten=forgotten) for space in (self.by_name | new).values()
+        )
 
     def save(self, ledger: Ledger, erased: BitMap) -> "Spaces":
         """The ledger seals its vectors first, since the index keeps no copy of them. Raises `OSError`."""
         # Before the mapping is taken: a node that is purged in between then has zeros there.
-        nodes = np.frombuffer((erased | unpurged_nodes(ledger)).to_array(), np.uint32)
+        nodes = erased | unpurged_nodes(ledger)
         try:
             sealed = (ledger.seal() if any(len(space.vectors.tail) for space in self) else ledger.manifest).spaces
         except Unavailable as error:
@@ -74,12 +75,13 @@ class Spaces:
         """These spaces, on top of an earlier state of them that has since been saved."""
         return Spaces(self.by_name | {name: self.by_name[name].rebased(each) for name, each in saved.by_name.items()})
 
-    def purged(self, ledger: Ledger, nodes: Ordinals) -> "Spaces":
+    def purged(self, ledger: Ledger, nodes: Ordinals, forgotten: Ordinals) -> "Spaces":
         """After the ledger's purge: wipe in place all that was derived from the sorted nodes' vectors.
 
         Save next, and not meanwhile. Until then the manifest has the old checksums, so a crash leads to a rebuild.
         """
-        return self._of(space.purged(ledger.folder.index, nodes) for space in self.remapped(ledger))
+        folder = ledger.folder.index
+        return self._of(space.purged(folder, nodes).forgetting(folder, forgotten) for space in self.remapped(ledger))
 
     def remapped(self, ledger: Ledger) -> "Spaces":
         """Let go of the segments that a purge has deleted, which would stay on the disk. Itself if there are none."""

@@ -53,6 +53,9 @@ def compose(reading: Reading, space: Space, temperature: float | None) -> Compos
     # Any earlier composition is a sound start. The past has its own only so that it does not displace the present.
     key = (space.record, reading.filter.world, temperature, reading.filter.known_at is None)
     earlier = cache.get(_COMPOSED, key) or Composition()
+    # A forgotten node no longer tells which home it has left.
+    if reading.snapshot.ledger.forgotten().intersect(earlier.leaves | earlier.parents):
+        earlier = Composition()
     members = reading.known_only(reading.scope.members)
     leaves = members - reading.withdrawn.hidden - view.tagged(Tag.KIND.of(Kind.ENTITY))
     structure = reading.known_only(reading.scope.structure)

@@ -55,9 +55,9 @@ def route_to(caches: Caches, space: Space, eligible: Eligible, plan: str, k: int
     if kept is None or kept.searches or kept.size < eligible.size or kept.horizon < space.spans.sealed_rows:
         kept = _extended(kept, space, eligible.nodes, plan, caches.budget_bytes)
         route = kept.route
-        caches.put(
-            _ROUTES, key, kept, 4 * kept.size + len(route.mask) + (route.packed.size_bytes if route.packed else 0)
-        )
+        # Of a mask, the long stretches between its nodes take no memory.
+        weight = 4 * kept.size + min(len(route.mask), 4 * kept.size) + (route.packed.size_bytes if route.packed else 0)
+        caches.put(_ROUTES, key, kept, weight)
     return kept.route
 
 
@@ -87,7 +87,7 @@ def _extended(kept: _Kept | None, space: Space, nodes: Ordinals, plan: str, budg
     if (kept.saved < saved or kept.searches) and not len(mask):
         lists = None if plan == "codes" else space.anns.get("ivf")
         listed = int(nodes.searchsorted(np.uint32(min(lists.coverage.nodes, horizon)))) if lists else 0
-        share = listed / min(lists.coverage.nodes, lists.coverage.rows) if lists else 0
+        share = listed / lists.coverage.size if lists else 0
         has_room = saved * (codes.codebook.code_bytes + 8) <= _CACHE_SHARE * budget_bytes
         if lists and listed and (plan == "ivf" or listed >= _ROWS_A_LIST * lists.list_count):
             wanted = listed

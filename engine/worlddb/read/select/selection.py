@@ -149,13 +149,14 @@ class Reading:
         if not rows:
             return _NOTHING_WITHDRAWN
         key, column = (self.filter.known_at, self.filter.valid_at), self.view.columns["endings"]
-        earlier = self.snapshot.caches.get(_WITHDRAWN, key) or _NOTHING_WITHDRAWN
+        nothing = Withdrawn(min(column.sealed.first_in_use, rows))
+        earlier = self.snapshot.caches.get(_WITHDRAWN, key) or nothing
         if earlier.rows > rows or not earlier.since <= self.time < earlier.until:
-            earlier = _NOTHING_WITHDRAWN
+            earlier = nothing
         if earlier.rows == rows:
             return earlier
         if (column.take(np.arange(earlier.rows, rows))["kind"] == Ending.END_WITHDRAWN).any():
-            earlier = _NOTHING_WITHDRAWN
+            earlier = nothing
         withdrawn = fold_endings(earlier, column.take(np.arange(earlier.rows, rows)), self.time)
         self.snapshot.caches.put(_WITHDRAWN, key, withdrawn, 2 * len(withdrawn.hidden))
         return withdrawn

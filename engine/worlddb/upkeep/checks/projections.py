@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Checked, Damaged, to_ordinals
+from worlddb.index.arrays import Array, Checked, Damaged, to_bitmap, to_ordinals
 from worlddb.index.mentions import read_mentions
 from worlddb.index.node_rows import project_nodes
 from worlddb.index.postings import Table
 from worlddb.index.project import Changes
 from worlddb.index.segments import Segment
-from worlddb.index.view import View
+from worlddb.index.view import OF_NODES, View
 from worlddb.requests import OnProgress
 from worlddb.upkeep.checks.spaces import check_spaces
 from worlddb_ledger import Reader, Tip, Worlds, read_batches, read_columns
@@ -45,7 +45,7 @@ class ProjectionCheck:
     """`reader` is at the view's commit or later. What it has erased may linger in the view, which hides it."""
 
     def __init__(self, view: View, reader: Reader, erased: BitMap) -> None:
-        self._view, self._reader, self._erased = view, reader, to_ordinals(erased)
+        self._view, self._reader, self._erased = view, reader, erased | reader.forgotten()
         worlds = Worlds()
         worlds.settled = view.tip.node_count
         self._worlds = worlds
@@ -63,6 +63,8 @@ class ProjectionCheck:
         for first in range(0, count, _CHUNK_NODES):
             progress("projections", first, count)
             end, chunk = min(first + _CHUNK_NODES, count), first // _CHUNK_NODES
+            if not (standing := BitMap(range(first, end)) - self._erased):
+                continue
             nodes, contents = zip(*zip(*read_columns(self._reader, range(first, end)), strict=True), strict=True)
             segment, rows = project_nodes(self._reader, self._worlds, first, nodes, contents)
             is_same = sums[:, chunk] == self._sum_postings([segment])[:, chunk]
@@ -70,9 +72,8 @@ class ProjectionCheck:
             own = read & BitMap(range(first, end))
             if own and (mention_sums != self._sum_postings([read_mentions(self._reader, own)]))[:, chunk].any():
                 wrong.append("mentions")
-            numbers = np.arange(first, end)
-            numbers = numbers[~self._is_erased(numbers)]
-            for name in ("traits", "times", "starts", "lengths"):
+            numbers = to_ordinals(standing)
+            for name in OF_NODES:
                 if not np.array_equal(view.columns[name].take(numbers), rows[name][numbers - first]):
                     wrong.append(name)
             if wrong:
@@ -84,7 +85,7 @@ class ProjectionCheck:
 
     def _fault_of_shape(self) -> str | None:
         view, count = self._view, self._view.tip.node_count
-        if any(len(view.columns[name]) != count for name in ("traits", "times", "starts", "lengths")):
+        if any(len(view.columns[name]) != count for name in OF_NODES):
             return "columns do not have a row for each node"
         if [0, *(each.end for each in view.segments)] != [*(each.first for each in view.segments), count]:
             return "segments do not cover the nodes"
@@ -101,10 +102,10 @@ class ProjectionCheck:
         fresh = changes.rows()
         for name, node in _CHANGES.items():
             rows = self._view.columns[name].whole()
-            rows = rows[[each not in forgotten for each in rows[node].tolist()]]
+            rows = rows[(rows["tx"] > 0) & ~_among(rows[node], forgotten)]
             if not np.array_equal(rows, fresh.get(name, rows[:0])):
                 yield f"The projections' {name} differ from the log."
-        if self._view.erased() - forgotten != BitMap(fresh.get("erasures", ())):
+        if self._view.erased() - forgotten != changes.erasures - forgotten:
             yield "The projections' erasures differ from the log."
 
     def _sum_postings(self, segments: Iterable[Segment], only: BitMap | None = None) -> Array:
@@ -115,8 +116,8 @@ class ProjectionCheck:
                 keys, offsets, docs, counts = (part.data for part in getattr(segment, name))
                 for start in range(0, len(docs), _CHUNK_POSTINGS):
                     places = np.arange(start, min(start + _CHUNK_POSTINGS, len(docs)))
-                    places = places[~self._is_erased(docs[places])]
-                    places = places if only is None else places[np.isin(docs[places], to_ordinals(only))]
+                    places = places[~_among(docs[places], self._erased)]
+                    places = places if only is None else places[_among(docs[places], only)]
                     words = keys[offsets.searchsorted(places, "right") - 1].view(np.uint64)
                     hashes = _mix(docs[places] + self._salt)
                     for word in words.reshape(len(places), keys.itemsize // 8).T:
@@ -125,10 +126,9 @@ class ProjectionCheck:
                     np.add.at(totals, docs[places] // _CHUNK_NODES, hashes)
         return sums
 
-    def _is_erased(self, numbers: Array) -> Array:
-        numbers = numbers.astype(np.uint32)
-        found: Array = self._erased.searchsorted(numbers) != self._erased.searchsorted(numbers, "right")
-        return found
+
+def _among(numbers: Array, nodes: BitMap) -> Array:
+    return np.isin(numbers, to_ordinals(to_bitmap(numbers) & nodes))
 
 
 def _is_ordered(table: Table, segment: Segment) -> bool:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.arrays import Array, to_ordinals
 from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb_kernels.codebook import FACTOR_BYTES, Codebook
@@ -15,20 +16,28 @@ _CHUNK_NODES = 4096
 _ROUNDING = 1e-4
 
 
-def check_spaces(view: View, reader: Reader, erased: Ordinals) -> Iterator[str]:
+def check_spaces(view: View, reader: Reader, erased: BitMap) -> Iterator[str]:
     count = view.tip.node_count
+    standing = to_ordinals(BitMap(range(count)) - erased)
     for space in view.spaces:
-        of_space, fresh = f"of the space {space.record.name!r}", Space.empty(space.record).extended(reader, count)
-        if len(space.vectors) != len(fresh.vectors) or not np.array_equal(space.spans.whole(), fresh.spans.whole()):
-            yield f"The projections' spans {of_space} differ from the ledger."
-            continue
+        of_space = f"of the space {space.record.name!r}"
         if space.codes is not None and len(space.codes.column) != space.saved_rows:
             yield f"The projections' codes {of_space} do not have a row for each saved vector."
             continue
-        for first in range(0, count, _CHUNK_NODES):
-            numbers = np.arange(first, min(first + _CHUNK_NODES, count), dtype=np.uint32)
-            rows = space.rows_of(numbers[erased.searchsorted(numbers) == erased.searchsorted(numbers, "right")])[0]
-            vectors, where = fresh.vectors.take(rows), f"in nodes {first} to {numbers[-1]}"
+        if len(space.spans) != count or (
+            standing.size and (space.spans.take(standing).sum(axis=1) > len(space.vectors)).any()
+        ):
+            yield f"The projections' spans {of_space} differ from the ledger."
+            continue
+        fresh = Space.empty(space.record).extended(reader, count)
+        for first in (np.unique(standing // _CHUNK_NODES) * _CHUNK_NODES).tolist():
+            end = min(first + _CHUNK_NODES, count)
+            numbers = to_ordinals(BitMap(range(first, end)) - erased)
+            (rows, counts), where = space.rows_of(numbers), f"in nodes {first} to {end - 1}"
+            if not all(map(np.array_equal, (rows, counts), fresh.rows_of(numbers))):
+                yield f"The projections' spans {of_space} differ from the ledger {where}."
+                continue
+            vectors = fresh.vectors.take(rows)
             saved, coded = rows.searchsorted([space.vectors.sealed_rows, space.saved_rows])
             if not np.array_equal(space.vectors.take(rows[saved:]), vectors[saved:]):
                 yield f"The projections' vectors {of_space} differ from the ledger {where}."

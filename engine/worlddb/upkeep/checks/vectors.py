@@ -12,6 +12,7 @@ from worlddb_ledger import (
     Reader,
     SpaceRecord,
     all_spaces,
+    read_rows,
     unpack,
     unpack_attachments,
     unpurged_nodes,
@@ -25,11 +26,14 @@ def check_vectors(reader: Reader, erased: BitMap, progress: OnProgress) -> Itera
     for key, _ in reader.source.scan(Family.VECTORS):
         if len(key) != 10 or unpack(key[2:]) >= node_count or unpack(key[:2]) not in spaces:
             yield f"The vectors under the key {key[:64].hex()} belong to no node or to no space."
-    unpurged = unpurged_nodes(reader)
+    unpurged, forgotten = unpurged_nodes(reader), reader.forgotten()
     for first in range(0, node_count, _RUN_NODES):
         progress("vectors", first, node_count)
         numbers = range(first, min(first + _RUN_NODES, node_count))
+        is_forgotten = forgotten.contains_range(first, numbers.stop)
         for space in spaces.values():
+            if is_forgotten and not (space.dimensions and len(read_rows(reader, space, numbers).nodes)):
+                continue
             found = {n: each for n, each in zip(numbers, reader.vectors(space.number, numbers), strict=True) if each}
             for (number, attachment), stored in zip(found.items(), reader.each_node(found), strict=True):
                 if number not in erased and not _fit(attachment, space, stored.content().text):
