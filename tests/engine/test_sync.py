@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import worlddb
-from stores import HashedWords, every_node, files_holding, texts
+from stores import Clock, HashedWords, every_node, files_holding, texts
 from worlddb import Synced
 from worlddb.upkeep.syncing import messages
 
@@ -429,3 +429,38 @@ def test_the_result_is_the_same_in_any_order_of_arrival(store, seed, monkeypatch
         hubs[1].sync_to(robot)
         assert picture(robot) == picture(hubs[0])
     assert [robot.sync_to(hub) for robot in robots for hub in hubs] == [Synced()] * 6
+
+
+def test_a_pruned_log_still_syncs_and_exports(store, fleet, tmp_path):
+    db = store("a", clock=(clock := Clock()))
+    a = db.world("rover")
+    a.define("is_in", single=True), a.retain(timedelta(hours=1), events=True), db.retain_log(timedelta(hours=1))
+
+    def patrol(*rooms):
+        for room in rooms:
+            clock.now += timedelta(hours=2)
+            seen = a.add(f"Saw it in the {room}.", at=clock.now, session=room).ids
+            a.assert_fact("red mug", "is_in", room, sources=seen)
+            db.optimize()
+        return seen
+
+    private = patrol("vault")
+    a.sync_to(fleet)
+    a.erase(private)
+    patrol("kitchen")
+    a.sync_to(fleet)
+    patrol("hall", "kitchen", "desk", "hall")
+    # An erased restatement ends nothing, though the first fact with its value is forgotten.
+    a.erase(a.assert_fact("red mug", "is_in", "hall").ids)
+    clock.now += timedelta(hours=2)
+    db.optimize()
+    assert db._executor._store.ledger.forgotten()
+
+    late, copy = store("b").world("fleet"), store("copy").world("fleet")
+    a.export(tmp_path / "rover.jsonl"), copy.import_file(tmp_path / "rover.jsonl")
+    assert [a.sync_to(hub).added for hub in (fleet, late, fleet)] == [2, 2, 0]
+    assert a.import_file(tmp_path / "rover.jsonl").added == 0
+    for world in (a, fleet, late, copy):
+        assert world.state("red mug", "is_in", valid_at=clock.now).values == ["hall"]
+    assert places(fleet) == ["kitchen", "hall"]
+    assert fleet.count("event") == 2

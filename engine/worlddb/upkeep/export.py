@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 
 from worlddb.core.store import Store
 from worlddb.inputs.values import show_path
@@ -15,7 +16,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Export, Filter
 from worlddb.upkeep.exports.lines import VERSION, CommitLine, Footer, Header
 from worlddb.upkeep.exports.vectors import described_spaces
-from worlddb.upkeep.exports.writing import WorldLines
+from worlddb.upkeep.exports.writing import Overtaken, WorldLines
 from worlddb_ledger import (
     EraseEntry,
     InvalidInput,
@@ -34,10 +35,6 @@ _encode = msgspec.json.Encoder().encode
 _log = logging.getLogger("worlddb")
 
 
-class _Overtaken(Exception):
-    """Something that the export has read was erased, or embedded again, before it finished."""
-
-
 def export(store: Store, request: Export) -> int:
     path = Path(request.file)
     try:
@@ -52,7 +49,7 @@ def export(store: Store, request: Export) -> int:
             try:
                 with replacing(path) as file:
                     footer = _write(store, request, file)
-            except _Overtaken:
+            except Overtaken:
                 continue
             if footer.edges_left_out:
                 _log.warning("Edges that lead out of the world are not in the export: %d.", footer.edges_left_out)
@@ -73,17 +70,19 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
 
     @lru_cache(maxsize=2)
     def authority_at(tx: int | None) -> Authority:
-        return Authority(Reading(store.snapshot_of(view), Filter(request.world, known_at=tx)))
+        return Authority(Reading(store.snapshot_of(view), Filter(request.world), as_of=tx))
 
     def is_supported(node: int, tx: int | None) -> bool:
         return not authority_at(tx).reading.sees(node) or authority_at(tx).support(node).is_complete
 
     source, count = WorldLines(ledger, store.worlds, world, spaces, is_supported), 0
-    for commit in ledger.commits(0, tip.tx):
-        lines = (line for entry in commit.decode_entries() for line in source.lines(entry))
+    # Pruning may have dropped the last commit, which the closing lines are then given to.
+    commits = chain(ledger.commits(0, tip.tx - 1), [replace(ledger.commit(tip.tx), recorded_at=tip.recorded_at or 0)])
+    for commit in commits:
+        lines = source.lines(commit.decode_entries(), ledger.numbers_in(commit) if commit.entries else ())
         for place, line in enumerate(chain(lines, source.closing_lines(commit.tx, commit.tx == tip.tx))):
             if place == 0:
-                leaf = ledger.tip(commit.tx).subtrees[0].hex()
+                leaf = commit.leaf().hex()
                 file.write(_encode(CommitLine(commit.tx, Moment(commit.recorded_at).to_datetime(), leaf)) + b"\n")
                 count += 1
             file.write(_encode(line) + b"\n")
@@ -91,7 +90,7 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
         if request.progress is not None and (commit.tx % _COMMITS_PER_REPORT == 0 or commit.tx == tip.tx):
             request.progress("Exporting", commit.tx, tip.tx)
     if _lost_any(store, tip, source) or read_generation(ledger) != generation:
-        raise _Overtaken
+        raise Overtaken
     footer = Footer(count, source.memories, source.edges_left_out)
     file.write(_encode(footer) + b"\n")
     return footer

@@ -63,7 +63,7 @@ class Replay:
 
     def _was_made_here(self, batch: Batch) -> bool:
         ledger, commit = self._store.ledger, batch.commit
-        return commit.tx <= ledger.durable.tx and ledger.tip(commit.tx).subtrees[0].hex() == commit.hash
+        return commit.tx <= ledger.durable.tx and ledger.tip(commit.tx).subtrees[:1] == [bytes.fromhex(commit.hash)]
 
     def _change(self, writer: Writer, line: EntryLine) -> None:
         draft = writer.draft

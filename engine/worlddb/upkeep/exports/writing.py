@@ -1,6 +1,6 @@
 """Turns the part of the log that concerns one world into lines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from blake3 import blake3
 from msgspec.structs import replace
@@ -51,16 +51,20 @@ _OCCURRENCES_REMEMBERED = 4096
 _OCCURRENCES_MAX = 2**22
 
 
-def node_line(reader: Reader, number: int, stored: Stored, home: str | None, id_of: Callable[[int], str]) -> NodeLine:
-    """Without its vectors. `id_of` names the nodes that it refers to."""
+class Overtaken(Exception):
+    """Something that the export has read was erased, pruned or embedded again, before it finished."""
+
+
+def node_line(reader: Reader, number: int, stored: Stored, twin: int | None, id_of: Callable[[int], str]) -> NodeLine:
+    """Without its home or its vectors. `twin` has the same value, and `id_of` names the nodes that it refers to."""
     entry = stored.entry
     at, about = None if entry.at is None else to_time(entry.at), id_of(entry.about) if entry.about else None
-    line = NodeLine(entry.id.hex(), entry.kind.name.lower(), home, at, about)
+    line = NodeLine(entry.id.hex(), entry.kind.name.lower(), None, at, about)
     if isinstance(entry, FactEntry):
         line = replace(
             line,
             timeline=id_of(entry.timeline),
-            same_value_as=None if entry.value == number else id_of(entry.value),
+            same_value_as=None if twin is None or twin == number else id_of(twin),
             valid_to=None if entry.valid_to is None else to_time(entry.valid_to),
         )
     if stored.body is None:
@@ -72,7 +76,7 @@ def node_line(reader: Reader, number: int, stored: Stored, home: str | None, id_
 
 
 class WorldLines:
-    """Give it every entry of the log, in order."""
+    """Give it every commit of the log, in order."""
 
     def __init__(
         self,
@@ -89,7 +93,8 @@ class WorldLines:
         self._in_doubt: set[int] = set()
         self._reader, self._worlds, self._world, self._spaces = reader, worlds, world, spaces
         self._world_id = self._id(world.number)
-        self._next_number = 0
+        # For each value whose first fact has been pruned: the first that is left.
+        self._first_kept: dict[int, int] = {}
         self._inside = BitMap()
         # Nodes from outside that a line was written for.
         self._borrowed, self._masked = BitMap(), BitMap()
@@ -100,12 +105,17 @@ class WorldLines:
     def has_read(self, number: int) -> bool:
         return number in self._inside or number in self._borrowed or number in self._world.lineage
 
-    def lines(self, entry: Entry) -> Iterator[EntryLine]:
+    def lines(self, entries: list[Entry], numbers: Iterable[int]) -> Iterator[EntryLine]:
+        """For one commit, with the numbers of the nodes that arrive in it."""
+        arriving = iter(numbers)
+        for entry in entries:
+            yield from self._lines(entry, arriving)
+
+    def _lines(self, entry: Entry, numbers: Iterator[int]) -> Iterator[EntryLine]:
         if self._unsupported and not isinstance(entry, NodeEntry):
             self._in_doubt.add(entry.target if isinstance(entry, EdgeEntry) else entry.node)
         if isinstance(entry, NodeEntry):
-            self._next_number += 1
-            yield from self._arrival(self._next_number - 1, entry)
+            yield from self._arrival(next(numbers), entry)
         elif isinstance(entry, EdgeEntry):
             yield from self._edge(entry)
         elif entry.node not in self._inside:
@@ -161,7 +171,10 @@ class WorldLines:
         return any(next(self._reader.source.scan(Family.TABLES, prefix), None) for prefix in prefixes)
 
     def _node(self, number: int, stored: Stored, home: str | None) -> NodeLine:
-        line = node_line(self._reader, number, stored, home, self._id)
+        twin = stored.entry.value if isinstance(stored.entry, FactEntry) else None
+        if twin is not None and twin != number and twin not in self._inside:
+            twin = self._first_kept.setdefault(twin, number)
+        line = replace(node_line(self._reader, number, stored, twin, self._id), home=home)
         if stored.body is None or stored.entry.kind not in MEMORIES:
             return line
         self.memories += 1
@@ -225,7 +238,9 @@ class WorldLines:
         raise StoreCorrupt(f"The mark of node {stored.entry.id.hex()} does not fit it. Restore from a backup.")
 
     def _id(self, number: int) -> str:
-        return self._reader.node(number).entry.id.hex()
+        if not (stored := self._reader.node(number)).tx:
+            raise Overtaken
+        return stored.entry.id.hex()
 
     def _derive(self, number: int) -> bytes:
         return blake3(self._world.salt + self._reader.node(number).entry.id).digest()

@@ -27,6 +27,8 @@ from worlddb_ledger import (
     EndEntry,
     Entry,
     EraseEntry,
+    FactEntry,
+    Family,
     Graph,
     Kind,
     Link,
@@ -35,16 +37,20 @@ from worlddb_ledger import (
     Place,
     RetractEntry,
     StoreCorrupt,
+    Stored,
     Tip,
     entity_in,
+    pack,
     read_generation,
     sharing_gil,
+    tables,
 )
 
 # Each store works these out for itself.
 _DERIVED = {Link.TWIN, *INFERRED.values()}
 # So that a long run of other worlds' commits is not read again after a cut.
 _ENTRIES_READ = 50_000
+_TWINS_TRIED = 16
 
 _encode = msgspec.json.Encoder().encode
 
@@ -153,7 +159,7 @@ class _Sending:
         # Before the node: if that is not erased yet, neither were they.
         vectors = with_vectors(NodeLine("", ""), self._reader, self._spaces, number)
         stored = self._reader.node(number)
-        entry, line = stored.entry, node_line(self._reader, number, stored, None, self._id)
+        entry, line = stored.entry, node_line(self._reader, number, stored, self._twin(number, stored), self._id)
         if not needed and not _travels(line):
             return
         self._told.add(number)
@@ -166,6 +172,18 @@ class _Sending:
             line = replace(line, passages=vectors.passages, vectors=vectors.vectors)
         # A `contains` edge may have brought an entity in from outside.
         yield Arrival(self._path(entry.home) or (), line, needed)
+
+    def _twin(self, number: int, stored: Stored) -> int | None:
+        """An earlier fact with its value. An erased one needs the nearest, since retention may have taken the first."""
+        if not isinstance(entry := stored.entry, FactEntry):
+            return None
+        if stored.body is None:
+            start = tables.pack_time(stored.start) + pack(number - 1)
+            rows = self._reader.source.scan(Family.TABLES, tables.STARTS + pack(entry.timeline), start, True)
+            for earlier in (tables.unpack(suffix[-8:]) for suffix, _ in islice(rows, _TWINS_TRIED)):
+                if earlier < number and getattr(self._reader.node(earlier).entry, "value", None) == entry.value:
+                    return earlier
+        return entry.value
 
     def _definition(self, number: int, entry: NodeEntry) -> Iterator[Definition]:
         is_around = entry.home in self._world.lineage
