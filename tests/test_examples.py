@@ -10,7 +10,7 @@ FOLDER = Path(__file__).parent.parent / "examples"
 SHOWN = {
     "agent_loop.py": ["spare key is under the blue pot", "I don't know"],
     "langgraph_graph.py": ["turn 2", "hazelnuts"],
-    "robot_restart.py": ["lost power", "docked at ['Bay B']", "verifies: True"],
+    "red_mug.py": ["By words: ['hall']", "By image: ['hall']", "By place: ['kitchen']", "lost power", "verifies: True"],
     "tenant_server.py": [f"{tenant} sees 10 memories, and is refused the others'" for tenant in ("ada", "ben", "cy")],
 }
 
