@@ -11,7 +11,7 @@ from worlddb.requests import Path, Request
 from worlddb.upkeep.exports.lines import Count, EndLine, Id, Model, NodeLine, RetractLine, SpaceLine, Token
 
 # A parcel ends with the commit that passes the first size. A commit is split only once it passes the second.
-PARCEL_LINES, PARCEL_BYTES = (512, 65_536), (4 << 20, 24 << 20)
+PARCEL_LINES, PARCEL_BYTES = (256, 65_536), (4 << 20, 24 << 20)
 POSITIONS = 100_000
 
 Inner = tuple[str, ...]
