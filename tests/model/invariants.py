@@ -157,10 +157,16 @@ def _covers(outer, inner):
 
 @contextmanager
 def keeping_what_holds(episode, events_before):
-    """Every `state` and listing stays, but for old events, and for entities that only facts had named."""
+    """Every `state` and listing stays, but for old events, repeats, and entities that only facts had named."""
     questions = [Question(path, "state", asked) for path, asked in timelines(episode)]
     questions += [Question(path, "list", (), {"limit": 9999}) for path in WORLDS]
     before = [(question, ask(episode, question)) for question in questions]
+    histories = {
+        q.arguments: ask(episode, Question((), "history", q.arguments))
+        for q in questions
+        if q.verb == "state" and not q.path
+    }
+    repeats = {id for periods in histories.values() for period in periods or () for id in period.ids[1:-1]}
     ends = [edge[1] for edge in episode.edges if edge[2] == "causes" and edge[1] in episode.nodes]
     causes = [episode.world().query(end).traverse("causes") for end in ends[-2:]]
     effects = [(query, {node.id for node in query.run().nodes if node.type == "event"}) for query in causes]
@@ -173,14 +179,25 @@ def keeping_what_holds(episode, events_before):
 
     def may_go(node):
         is_old = node.type == "event" and events_before and (node.at or node.recorded_at) < events_before
-        return node.id in episode.gone and (is_old or (node.type == "entity" and node.id not in episode.named))
+        return node.id in episode.gone and (
+            is_old or node.id in repeats or (node.type == "entity" and node.id not in episode.named)
+        )
 
     for question, was in before:
         now = ask(episode, question)
         if question.verb == "list":
             check_same([node for node in was.nodes if not may_go(node)], now.nodes, "Before and after retention")
         elif now is not None or (was is not None and was.reason != "NO_EVIDENCE"):
+            if any(node.id in repeats and node.id in episode.gone for node in (*was.evidence, *was.conflicts)):
+                was, now = _without_thinned(was, episode.gone, now), _without_thinned(now, (), now)
             check_same(was, now, "Before and after retention")
+
+
+def _without_thinned(state, gone, left):
+    """Each fact that is not `gone`, and those of the sources that are still cited in `left`."""
+    cited = {node.id for node in left.evidence}
+    evidence = {node.id for node in state.evidence if (node.id not in gone if node.fact else node.id in cited)}
+    return state.reason, state.values, evidence, [node.id for node in state.conflicts if node.id not in gone]
 
 
 def check_erased(episode, asked, lost, before):

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from functools import partial
 
 from worlddb.core.store import Store
-from worlddb.index.tags import Tag
+from worlddb.jobs.retaining.rules import rule_nodes
 from worlddb.jobs.retention import expire
 from worlddb.jobs.scheduler import Steps, Stopped, Wait, Work
 from worlddb.jobs.ttl import has_ttls, sweep_ttls
-from worlddb_ledger import Draft, Kind
+from worlddb_ledger import Draft
 
 _log = logging.getLogger("worlddb")
 
 # Also before the first run, which leaves time to set the clock or to change a rule.
 _EVERY_S = 60.0
-# A run looks at all that is old, even if none of it may go.
-_REST_PER_SECOND_WORKED = 50
+# So a store spends at most a quarter of its time on this, and a backlog still shrinks.
+_REST_PER_SECOND_WORKED = 3
 
 _Erase = Callable[[Store, Callable[[Callable[[Draft], int]], int]], int]
 
@@ -64,5 +64,4 @@ def _commit_unless_held(store: Store, build: Callable[[Draft], int]) -> int:
 
 
 def _has_rules(store: Store) -> bool:
-    view = store.view()
-    return bool(view.tagged(Tag.KIND.of(Kind.RETENTION)) - view.erased())
+    return bool(rule_nodes(store.view()))

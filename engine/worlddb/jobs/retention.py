@@ -1,142 +1,144 @@
-"""Applies the retention rules: erases what is old, holds in no world, and is needed by nothing that stays."""
+"""Applies the retention rules: erases what is old, holds in no world or only repeats, and is needed by nothing."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from weakref import WeakKeyDictionary
 
+import numpy as np
 from pyroaring import BitMap
 
 from worlddb.core.store import Store
 from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.read.facts.authority import Authority
+from worlddb.jobs.retaining.judging import Judge
+from worlddb.jobs.retaining.memory import Memory, changes_all
+from worlddb.jobs.retaining.rules import Rule, Sizes, older_than_allowed, read_rules, rule_nodes
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb.write.erase.cascade import Erasure
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
-    BEGINNING,
     Cause,
     Draft,
     EdgeEntry,
+    EndEntry,
     Entry,
+    EraseEntry,
+    FactEntry,
     Kind,
-    Link,
     Moment,
-    NodeEntry,
     RetractEntry,
-    closure,
-    containers,
-    sharing_gil,
+    yield_gil,
 )
 
+_JUDGED_AT_ONCE = 2048
 # Other writers wait for one commit at a time.
-_NODES_PER_COMMIT = 2048
+_NODES_PER_COMMIT = 48
 # What other writes overtake this often is left to the next run.
 _ATTEMPTS = 4
 _OVERTAKEN = -1
 
+_Commit = Callable[[Callable[[Draft], int]], int]
+_MEMORIES = WeakKeyDictionary[Store, Memory]()
 
-def expire(store: Store, commit: Callable[[Callable[[Draft], int]], int] | None = None) -> int:
+
+def expire(store: Store, commit: _Commit | None = None) -> int:
     """Return how many memories were erased. Age is by the clock alone, so one that is behind erases nothing early."""
-    commit = commit or (lambda build: store.commit(build)[0])
-    root = Filter((), valid_at=Moment(store.ledger.clock_us()))
-    first = Reading(store.snapshot(), root)
-    old, old_events = _old(first)
-    due, erased = _ended(first, old) | old_events, 0
-    # Newest first, since what was drawn from a node must go before it or with it.
-    for end in range(len(due), 0, -_NODES_PER_COMMIT):
-        for _ in range(_ATTEMPTS):
-            reading = Reading(store.snapshot(), root)
-            if _rules(reading) != _rules(first):
-                return erased
-            nodes = due[max(0, end - _NODES_PER_COMMIT) : end] & reading.scope.members
-            nodes = _unneeded(reading, _ended(reading, nodes) | (nodes & old_events))
-            if (count := commit(partial(_erase, store, reading, nodes)) if nodes else 0) != _OVERTAKEN:
-                erased += count
-                break
-    return erased
+    run = _Run(store, commit or (lambda build: store.commit(build)[0]))
+    run.sweep(BitMap().union(*(older_than_allowed(run.first, rule) for rule in run.rules)))
+    sizes = {rule.world: run.fit(rule, rule.max_bytes) for rule in run.rules if rule.max_bytes is not None}
+    _MEMORIES[store] = run.memory._replace(staying=run.staying, next_changes=run.next_changes, sizes=sizes)
+    return run.erased
 
 
-def _rules(reading: Reading) -> BitMap:
-    return reading.view.tagged(Tag.KIND.of(Kind.RETENTION)) - reading.view.erased()
+class _Run:
+    def __init__(self, store: Store, commit: _Commit) -> None:
+        self._store, self._commit = store, commit
+        self._root = Filter((), valid_at=Moment(store.ledger.clock_us()))
+        self.first = first = Reading(store.snapshot(), self._root)
+        self.rules, self.memory = list(read_rules(first)), _MEMORIES.get(store, Memory()).as_of(first)
+        self.staying, self.next_changes, self.erased = self.memory.staying.copy(), dict(self.memory.next_changes), 0
+        events = first.view.tagged(Tag.KIND.of(Kind.EVENT))
+        self._events = BitMap().union(*(rule.nodes & events for rule in self.rules if rule.takes_events))
+        self._one_source = BitMap().union(*(rule.nodes for rule in self.rules if rule.max_bytes is not None))
+        may_go = self._events | first.withdrawn.hidden | first.view.tagged(Tag.KIND.of(Kind.FACT))
+        self._may_go = may_go - first.view.tagged(Tag.KIND.of(Kind.ENTITY))
+        self._old = BitMap()
+        # The commits up to this one are known to have saved nothing that is about to be erased.
+        self._checked_tx = 0
+
+    def sweep(self, old: BitMap) -> None:
+        """Newest first, since what was drawn from a node must go before it or with it."""
+        self._old |= old & self._may_go
+        waiting = (old & self._may_go) - self.staying
+        for end in range(len(waiting), 0, -_JUDGED_AT_ONCE):
+            nodes = waiting[max(0, end - _JUDGED_AT_ONCE) : end]
+            for _ in range(_ATTEMPTS):
+                reading = Reading(self._store.snapshot(), self._root)
+                if rule_nodes(reading.view) != rule_nodes(self.first.view):
+                    return
+                if self._settle(reading, nodes & reading.scope.members):
+                    break
+
+    def fit(self, rule: Rule, max_bytes: int) -> Sizes:
+        """Count the oldest as old, until the rest fit or all have been judged."""
+        store = self._store
+        sizes = self.memory.sizes.get(rule.world, Sizes()).of(store.ledger, rule.nodes - store.view().erased())
+        numbers, taken = sizes.numbers, sizes.with_vectors(store.view())
+        if (excess := int(taken.sum()) - max_bytes) <= 0:
+            return sizes
+        order = store.view().columns["starts"].take(numbers).argsort(kind="stable")
+        unjudged = np.isin(numbers, to_ordinals(self._may_go - self.staying))
+        freed_by, done, left = np.cumsum(taken[order] * unjudged[order]), 0, to_bitmap(numbers)
+        while excess > 0 and done < len(order):
+            end = int(freed_by.searchsorted(excess + (freed_by[done - 1] if done else 0))) + 1
+            self.sweep(to_bitmap(np.sort(numbers[order[done:end]])))
+            gone = left & store.view().erased()
+            excess -= int(taken[numbers.searchsorted(to_ordinals(gone))].sum())
+            done, left = end, left - gone
+        return sizes
+
+    def _settle(self, reading: Reading, nodes: BitMap) -> bool:
+        """Erase those that may go. False if another write overtook that."""
+        judge = Judge(reading, self._events, self._one_source)
+        going = judge.going(nodes, self.staying & self._old & reading.scope.members)
+        facts = reading.snapshot.ledger.each_node(going & reading.view.tagged(Tag.KIND.of(Kind.FACT)))
+        # How far back a late fact would have to start, to change what was judged on each timeline.
+        latest = dict(
+            sorted((stored.entry.timeline, stored.start) for stored in facts if isinstance(stored.entry, FactEntry))
+        )
+        self.staying -= going
+        self._checked_tx = reading.known.tx
+        for end in range(len(going), 0, -_NODES_PER_COMMIT):
+            # Or the commit would have to catch up with the projections.
+            self._store.view()
+            count = self._commit(partial(self._erase, going[max(0, end - _NODES_PER_COMMIT) : end], going, latest))
+            if count == _OVERTAKEN:
+                return False
+            self.erased += count
+            yield_gil()
+        self.staying |= nodes - going
+        for part, time in judge.next_changes.items():
+            self.next_changes[part] = min(time, self.next_changes.get(part, time))
+        return True
+
+    def _erase(self, nodes: BitMap, going: BitMap, latest: dict[int, int], draft: Draft) -> int:
+        if self._checked_tx < draft.horizon().tx:
+            return _OVERTAKEN
+        commits = draft.commits(self._checked_tx, draft.previous.tx)
+        if any(_could_save(entry, going, latest) for commit in commits for entry in commit.decode_entries()):
+            return _OVERTAKEN
+        count = Erasure(Writer(self._store, draft, ()), Cause.TIDIED).run(nodes)
+        self._checked_tx = draft.tx if draft.entries else draft.previous.tx
+        return count
 
 
-def _old(reading: Reading) -> tuple[BitMap, BitMap]:
-    """Return what is older than its rule allows, and those of its events that go even while they hold."""
-    snapshot, view, ledger = reading.snapshot, reading.view, reading.snapshot.ledger
-    rules = {stored.entry.home or 0: stored.content().metadata for stored in ledger.nodes(list(_rules(reading)))}
-    old, events, governed = BitMap(), BitMap(), view.erased() | view.tagged(Tag.KIND.of(Kind.ENTITY))
-    # Innermost first, since the nearest rule decides.
-    for world in sorted(rules, key=lambda home: -len(snapshot.worlds.at(ledger, home).lineage)):
-        nodes = view.tagged(Tag.MEMBER.of(world)) - governed
-        governed |= nodes
-        if (max_age_us := rules[world]["max_age_us"]) is not None:
-            numbers, born_before = to_ordinals(nodes), reading.time - max_age_us
-            times = view.columns["times"].take(numbers)
-            recorded_before = ledger.tip_at(born_before - 1, view.tip.tx).node_count
-            old |= (
-                own := to_bitmap(numbers[(times < born_before) & ((times != BEGINNING) | (numbers < recorded_before))])
-            )
-            if rules[world]["events"]:
-                events |= own & view.tagged(Tag.KIND.of(Kind.EVENT))
-    return old, events
-
-
-def _ended(root: Reading, nodes: BitMap) -> BitMap:
-    """A fact that has ended in the root may hold in a world that sees less of its timeline."""
-    snapshot, view, ledger = root.snapshot, root.view, root.snapshot.ledger
-    hidden, authority = nodes & root.withdrawn.hidden, Authority(root)
-    facts = (nodes & view.tagged(Tag.KIND.of(Kind.FACT))) - hidden
-    facts &= authority.stale(facts)
-    seen_from: dict[int, BitMap] = defaultdict(BitMap)
-    is_placed, worlds = len(view.columns["placements"]) > 0, view.tagged(Tag.KIND.of(Kind.WORLD))
-    for fact, stored in zip(facts, sharing_gil(ledger.each_node(facts)), strict=True):
-        around = snapshot.worlds.at(ledger, stored.entry.home or 0).lineage
-        for world in set(containers(ledger, root.graph, snapshot.worlds, fact, stored) if is_placed else around):
-            if world and world in worlds:
-                seen_from[world].add(fact)
-    for world, theirs in seen_from.items():
-        wanted = Filter(snapshot.worlds.at(ledger, world).path, valid_at=root.filter.valid_at)
-        facts -= theirs - Authority(Reading(snapshot, wanted)).stale(theirs)
-    return hidden | facts
-
-
-def _unneeded(reading: Reading, due: BitMap) -> BitMap:
-    """A summary that consolidation wrote goes with its sources, unless something that stays rests on it."""
-    graph, summaries = reading.graph, reading.view.tagged(Tag.SUMMARY.of(0))
-    resting: dict[int, list[int]] = {}
-
-    def going_with(node: int) -> Iterator[int]:
-        drawn = [*graph.sources(node, Link.DERIVED_FROM), *graph.targets(node, Link.IMPLIES)]
-        # Without it they would leave a world's sight, or cease to be disputed.
-        drawn += graph.targets(node, Link.CONTAINS)
-        drawn += () if node in reading.withdrawn.hidden else graph.neighbours(node, Link.CONTRADICTS)
-        resting[node] = [other for other in drawn if other not in reading.view.erased()]
-        return (other for other in resting[node] if other in summaries)
-
-    going = BitMap(sharing_gil(closure(due, going_with)))
-    grounds: dict[int, list[int]] = defaultdict(list)
-    for node, others in resting.items():
-        for other in others:
-            grounds[other].append(node)
-    return due - BitMap(closure([node for node in grounds if node not in going], lambda node: grounds.get(node, ())))
-
-
-def _erase(store: Store, reading: Reading, nodes: BitMap, draft: Draft) -> int:
-    since = (
-        entry for commit in draft.commits(reading.known.tx, draft.previous.tx) for entry in commit.decode_entries()
-    )
-    if any(_could_save(entry, nodes) for entry in since):
-        return _OVERTAKEN
-    return Erasure(Writer(store, draft, ()), Cause.TIDIED).run(nodes)
-
-
-def _could_save(entry: Entry, nodes: BitMap) -> bool:
-    """Whether it may have made one of the nodes hold again, or be needed."""
+def _could_save(entry: Entry, nodes: BitMap, latest: dict[int, int]) -> bool:
+    """Whether it may have made one of the nodes hold again, be needed, or be more than a repeat."""
+    if changes_all(entry) or isinstance(entry, RetractEntry | EraseEntry):
+        return True
     if isinstance(entry, EdgeEntry):
-        is_theirs = entry.source in nodes or entry.target in nodes
-        return is_theirs or not entry.linked or entry.type in (Link.MERGED, Link.CONTAINS)
-    if isinstance(entry, NodeEntry):
-        return entry.kind in (Kind.DEFINITION, Kind.RETENTION)
-    return isinstance(entry, RetractEntry)
+        return entry.source in nodes or entry.target in nodes or not entry.linked
+    if isinstance(entry, EndEntry):
+        return entry.node in nodes or (bool(latest) and entry.at <= max(latest.values()))
+    return isinstance(entry, FactEntry) and entry.timeline in latest and (entry.at or 0) <= latest[entry.timeline]

@@ -42,7 +42,7 @@ def timelines_of(authority: Authority, facts: BitMap) -> Iterator[Timeline]:
     waiting = facts.copy()
     while waiting:
         if (timeline := authority.timeline_of(last := waiting.max())) is not None:
-            waiting -= _facts_on(authority, timeline)
+            waiting -= facts_on(authority, timeline)
             yield timeline
         waiting.discard(last)
 
@@ -63,7 +63,7 @@ def _holding_after(authority: Authority, facts: BitMap, last: int) -> Iterator[i
             held = authority.held(timeline)
             if (parts := tuple(timeline.parts)) not in visited:
                 visited.add(parts)
-                waiting -= _facts_on(authority, timeline) - held.facts
+                waiting -= facts_on(authority, timeline) - held.facts
             if fact in held:
                 chosen.add(first := fact_for(authority, held[fact], facts) or 0)
                 waiting -= facts_in(held[fact]) - BitMap([first])
@@ -71,5 +71,5 @@ def _holding_after(authority: Authority, facts: BitMap, last: int) -> Iterator[i
             yield fact
 
 
-def _facts_on(authority: Authority, timeline: Timeline) -> BitMap:
+def facts_on(authority: Authority, timeline: Timeline) -> BitMap:
     return BitMap().union(*(authority.reading.view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))

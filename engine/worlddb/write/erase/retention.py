@@ -3,15 +3,18 @@
 from worlddb.core.store import Store
 from worlddb.requests import Retain
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger import Body, Content, Kind, NodeEntry
+from worlddb_ledger import Body, Content, InvalidInput, Kind, NodeEntry
 
 
 class SetRetention(Write):
     def __init__(self, store: Store, request: Retain) -> None:
         super().__init__(store, request.world)
-        self._content = Content(
-            "retention", "", metadata={"max_age_us": request.max_age_us, "events": request.takes_events}
-        )
+        rule = {"max_age_us": request.max_age_us, "events": request.takes_events}
+        if request.max_bytes is not None:
+            if not request.takes_events:
+                raise InvalidInput("max_bytes makes room by erasing the oldest events. Pass events=True to allow that.")
+            rule["max_bytes"] = request.max_bytes
+        self._content = Content("retention", "", metadata=rule)
         self._body = Body.of(self._content)
 
     def expect(self, expected: Expected) -> list[str]:

@@ -1,6 +1,7 @@
 """Finds the earlier versions of a memory: the wordings that it amends, or what was put under its name before."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import takewhile
 
 from worlddb.write.writer import Writer
@@ -11,7 +12,7 @@ class Versions:
     """A `supersedes` edge that a caller linked joins two memories, and makes neither a version of the other."""
 
     def __init__(self, writer: Writer) -> None:
-        self._draft, self._graph = writer.draft, writer.graph
+        self._draft, self._graph, self._view = writer.draft, writer.graph, writer.store.index.view
         self._amendments: dict[int, set[tuple[int | None, int]]] = {}
 
     def earlier(self, number: int, stored: Stored) -> list[int]:
@@ -39,11 +40,20 @@ class Versions:
             return False
         if stored.entry.kind is Kind.FACT:
             return draft.is_retracted(old)
+        if stored.tx <= self._view.tip.tx:
+            return (new, old) in self._projected
         if stored.tx not in self._amendments:
             commit = Commit(draft.tx, 0, draft.entries) if stored.tx == draft.tx else draft.commit(stored.tx)
             ends = (entry for entry in commit.decode_entries() if isinstance(entry, EndEntry))
             self._amendments[stored.tx] = {(end.by, end.node) for end in ends if end.at == BEGINNING}
         return (new, old) in self._amendments[stored.tx]
+
+    @cached_property
+    def _projected(self) -> set[tuple[int, int]]:
+        """From the projections, since an old commit may have been pruned."""
+        endings = self._view.columns["endings"].whole()
+        ends = endings[endings["at"] == BEGINNING]
+        return set(zip(ends["by"].tolist(), ends["node"].tolist(), strict=True))
 
     def _is_replaced(self, number: int) -> bool:
         return self._draft.is_retracted(number) or next(self._graph.sources(number, Link.SUPERSEDES), None) is not None

@@ -1,0 +1,1 @@
+"""What retention asks before it erases: what is old, what has ended or only repeats, and what is still needed."""
