@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from worlddb.read.evidence import restated
 from worlddb.read.facts import outlines
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import identities_named
@@ -119,3 +120,16 @@ def test_a_long_period_is_given_by_its_first_and_latest_facts(db, single, lasts)
     denial = rover.add("The pallet was never in Bay B.")
     rover.link(denial.ids[0], "contradicts", ids[77][-1])
     assert {node.id for node in rover.state(*asked).conflicts} == {denial.ids[0], ids[77][-1]}
+
+
+def test_recall_searches_past_the_repeats_and_misses_nothing_that_differs(db, monkeypatch):
+    monkeypatch.setattr(restated, "WHOLE_SCOPE_NODES", 0)
+    rover = db.world("rover")
+    ids = sight(db, range(100))
+    leak = rover.add("Pallet 7 is leaking oil.", at=second(50)).ids
+    rover.assert_fact("pallet 7", "is_in", "Bay B", sources=leak)
+    found = rover.recall("Where is pallet 7?")
+    assert {ids[0][0], ids[99][0], *leak} <= {node.id for node in found.evidence}
+    assert len(found.trace["candidates"]) == 4
+    assert rover.recall("Is pallet 7 leaking?").evidence[0].id == leak[0]
+    assert "100 times" in rover.recall("Where did I last see pallet 7?").text

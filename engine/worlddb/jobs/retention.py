@@ -33,7 +33,7 @@ from worlddb_ledger import (
 
 _JUDGED_AT_ONCE = 2048
 # Other writers wait for one commit at a time.
-_NODES_PER_COMMIT = 48
+_NODES_PER_COMMIT = 32
 # What other writes overtake this often is left to the next run.
 _ATTEMPTS = 4
 _OVERTAKEN = -1

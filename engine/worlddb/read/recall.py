@@ -13,6 +13,7 @@ from worlddb.read.evidence.in_time import Arranger
 from worlddb.read.evidence.lines import unmatched_line
 from worlddb.read.evidence.offers import SETS_TRIED_WHEN_FULL, Offers
 from worlddb.read.evidence.packer import Packer
+from worlddb.read.evidence.restated import without_restatements
 from worlddb.read.evidence.sets import EvidenceSets
 from worlddb.read.evidence.strangers import unsaid_by_user
 from worlddb.read.evidence.trace import Trace
@@ -85,6 +86,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
     (question,) = read_questions(
         authority, eligible, [request.question], request.vector, asked_at=request.asked_at, space_name=request.space
     )
+    eligible = without_restatements(authority, eligible, question)
     line_tokens = min(_HEADING_TOKENS + int(eligible.lengths(reading.view)[1]), _TOKENS_PER_CANDIDATE)
     depth = min(max(10, request.max_tokens // line_tokens), _CANDIDATES_MAX)
     ranking, ended = rank_holding(authority, eligible, question, depth, request.order, pooled=True)

@@ -63,7 +63,7 @@ class Memory(NamedTuple):
             return None
         if reading.time < self.time or self.tx < ledger.horizon().tx:
             return None
-        touched, changed = BitMap(), self.hidden ^ reading.withdrawn.hidden
+        touched, changed = BitMap(), (self.hidden ^ reading.withdrawn.hidden) & reading.scope.members
         for commit in sharing_gil(ledger.commits(self.tx, reading.known.tx), LIGHT):
             for entry in commit.decode_entries():
                 if changes_all(entry):
@@ -83,7 +83,7 @@ class Memory(NamedTuple):
             touched & summaries,
             lambda node: reading.graph.targets(node, Link.DERIVED_FROM) if node in summaries else (),
         )
-        return touched | changed | BitMap(beneath)
+        return changed | ((touched | BitMap(beneath)) - reading.view.erased())
 
 
 def changes_all(entry: Entry) -> bool:

@@ -1,6 +1,7 @@
 """The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -63,6 +64,8 @@ class Authority:
         self._subjects: dict[tuple[int, ...], Identity] = {}
         self._periods: dict[tuple[int, ...], list[Period]] = {}
         self._holding: dict[tuple[int, ...], Held] = {}
+        # The facts that are known to hold on timelines where many do.
+        self._long = BitMap()
         self._lives: dict[tuple[int, ...], ShelfLife] = {}
 
     @cached_property
@@ -129,6 +132,8 @@ class Authority:
                 if held.stretch_count >= _CROWDED:
                     weight = _FACT_BYTES * held.stretch_count
                     reading.snapshot.caches.put(_HOLDING, key, (held, self._life_of(timeline)), weight)
+            if len(self._holding[parts]) > _CITED_MOST:
+                self._long |= self._holding[parts].facts
         return self._holding[parts]
 
     def during(self, timeline: Timeline, start: int, end: int) -> list[Period]:
@@ -172,6 +177,8 @@ class Authority:
         """Return the stale summaries, and all that does not hold on each timeline where a candidate does not."""
         stale, view = BitMap(), self.reading.view
         for node in candidates:
+            if node in self._long:
+                continue
             if node in self._summaries and not self.holds(node):
                 stale.add(node)
             if node not in stale and (timeline := self.timeline_of(node)) and node not in self.held(timeline):
@@ -258,8 +265,13 @@ class Authority:
         if not BitMap(pair) <= self.facts or clash(*map(self.claim, pair)):
             return False
         tx = max(reading.graph.linked_at(a, Link.CONTRADICTS, b) for a, b in (pair, pair[::-1]))
-        then = Authority(Reading(reading.snapshot, Filter(reading.filter.world, known_at=tx)))
-        return clash(*map(then.claim, pair))
+        if tx >= self._ledger.horizon().tx:
+            then = Reading(reading.snapshot, Filter(reading.filter.world, known_at=tx))
+        else:
+            # No read may go so far back, but a claim needs only the merges and definitions that pruning has left.
+            then = copy(reading)
+            then.known, then.graph, then.identities = self._ledger.tip(tx), Graph(self._ledger, tx), {}
+        return clash(*map(Authority(then).claim, pair))
 
     def _stands(self, node: int) -> bool:
         return self.reading.believes(node) and node not in self.reading.withdrawn.hidden
