@@ -71,8 +71,8 @@ def _fits(line: NodeLine, kind: Kind, content: Content) -> bool:
         case Kind.SUMMARY if content.implied:
             return type(metadata["level"]) is int and 0 < metadata["level"] < 256 and {"of", "by"} <= metadata.keys()
         case Kind.RETENTION:
-            age_us = metadata["max_age_us"]
-            return (age_us is None or (type(age_us) is int and age_us >= 0)) and isinstance(metadata["events"], bool)
+            bounds = (each for each in (metadata["max_age_us"], metadata.get("max_bytes")) if each is not None)
+            return all(type(each) is int and each >= 0 for each in bounds) and isinstance(metadata["events"], bool)
         case Kind.PROPOSAL:
             has_ends = all(as_id(metadata[end]) for end in ("source", "target"))
             return has_ends and isinstance(metadata["tier"], str) and isinstance(metadata["score"], int | float)
