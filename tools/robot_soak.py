@@ -1,8 +1,8 @@
 """Runs a robot on the small profile at a simulated 10 Hz, and says whether its store levels off. Linux only.
 
-The robot does not rest between operations. Retention, the purge and the pruning of the log run beside it in a thread,
-at simulated intervals. It waits for them only if it laps them, which at a real 10 Hz it could not, and that wait is not
-counted. The store's other jobs run as they always do. The store stays open, so the time to open is that of a copy.
+Retention, the purge and the pruning of the log run in a thread, at simulated intervals. While they work, the robot
+keeps to a real 10 Hz. Otherwise it skips its rests. The store's other jobs run as they always do. The store stays open,
+so the time to open is that of a copy.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import subprocess
 import tempfile
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -34,8 +34,8 @@ from worlddb_ledger import folder_bytes
 TICK = timedelta(seconds=0.1)
 ROOMS = ["dock", "ramp", "aisle", "lift", "cold store", "charger"]
 THINGS = 200
-# Of 100 operations.
-MIX = {"see": 70, "locate": 20, "retire": 3, "erase": 2, "state": 2, "words": 1, "vector": 1, "place": 1}
+# Of 100 operations, besides the erasures.
+MIX = {"see": 72, "locate": 20, "retire": 3, "state": 2, "words": 1, "vector": 1, "place": 1}
 SPREAD_MAX, MEMORY_MAX_MB, WAIT_MAX_MS = 0.2, 200, 100
 
 
@@ -55,8 +55,8 @@ class Sample(NamedTuple):
 
 
 class Robot:
-    def __init__(self, dimensions):
-        self.now = datetime(2026, 1, 1, tzinfo=UTC)
+    def __init__(self, dimensions, erasures):
+        self.now, self._mix = datetime(2026, 1, 1, tzinfo=UTC), MIX | {"erase": erasures}
         self._random, self._noise, self._recent = random.Random(0), np.random.default_rng(0), deque(maxlen=500)
         self._looks = self._noise.standard_normal((THINGS, 2, dimensions), np.float32)
         self._rooms, self._pose = [self._random.choice(ROOMS) for _ in range(THINGS)], np.zeros(3)
@@ -64,7 +64,7 @@ class Robot:
     def plan(self, world):
         """Return the name of the next operation, and the call that makes it."""
         self.now += TICK
-        (name,) = self._random.choices(list(MIX), MIX.values()) if self._recent else ["see"]
+        (name,) = self._random.choices(list(self._mix), self._mix.values()) if self._recent else ["see"]
         number = self._random.randrange(THINGS)
         if self._random.random() < 0.01:
             self._rooms[number] = self._random.choice(ROOMS)
@@ -98,7 +98,7 @@ def drive(folder, arguments, pipe):
     """Sends each sample, and goes on once it is answered. Last it sends what `verify` has found."""
     # The store sees the simulated clock as one that jumps, and says so.
     logging.getLogger("worlddb").addFilter(lambda record: "clock jumped" not in record.getMessage())
-    robot, kept = Robot(arguments.dimensions), timedelta(hours=arguments.hours)
+    robot, kept = Robot(arguments.dimensions, arguments.erasures), timedelta(hours=arguments.hours)
     every, interval = int(kept / TICK / arguments.rounds), arguments.operations // arguments.samples
     with open_store(folder, sync=arguments.sync, clock=lambda: robot.now) as db, ThreadPoolExecutor(1) as thread:
         world, store = db.world("rover"), db._executor._store
@@ -115,12 +115,16 @@ def drive(folder, arguments, pipe):
         under_way = thread.submit(upkeep)
         for end in range(interval, arguments.operations + 1, interval):
             times, memory, rounds, longest = np.empty(interval, np.float32), [], [], (0.0, "")
+            memory_peak = 0.0
             for place, done in enumerate(range(end - interval, end)):
                 if done % every == 0:
                     rounds.append(under_way.result())
                     under_way = thread.submit(upkeep)
                 if place % 100 == 0:
                     memory.append(status_mb("RssAnon"))
+                if not under_way.done():
+                    wait([under_way], TICK.total_seconds())
+                    memory_peak = max(memory_peak, status_mb("RssAnon"))
                 name, call = robot.plan(world)
                 began = time.perf_counter()
                 call()
@@ -129,7 +133,7 @@ def drive(folder, arguments, pipe):
             disk, upkeep_s = np.mean([*rounds[1:], under_way.result()], axis=0)
             if failures := {name: job.error for name, job in db.stats().jobs.items() if job.error}:
                 raise RuntimeError(f"Jobs have failed: {failures}")
-            sizes = disk, np.mean(memory), max(memory), status_mb("VmRSS")
+            sizes = disk, np.mean(memory), max(memory_peak, *memory), status_mb("VmRSS")
             pipe.send(Sample(end, *sizes, np.percentile(times, 99), *longest, upkeep_s))
             pipe.recv()
         pipe.send(db.verify().problems)
@@ -207,6 +211,7 @@ def main():
     parser.add_argument("--hours", type=float, default=6, help="how long events and the log are retained")
     parser.add_argument("--dimensions", type=int, default=64, help="of each of the two spaces")
     parser.add_argument("--rounds", type=int, default=24, help="of upkeep in that time; 360 is one a minute")
+    parser.add_argument("--erasures", type=float, default=0.01, help="for 100 operations; each leaves a stub for good")
     parser.add_argument("--samples", type=int, default=20)
     parser.add_argument("--sync", action="store_true", help="sync each commit")
     parser.add_argument("--plot", type=Path, metavar="PNG")
