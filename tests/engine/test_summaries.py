@@ -225,8 +225,8 @@ def test_what_is_remembered_is_what_a_fresh_read_finds(db, nia, seed, monkeypatc
 def test_sources_are_not_read_again_after_a_write_that_cannot_end_them(db, nia, monkeypatch):
     nia.assert_fact("Nia", "rents", "a kiln")
     db.consolidate()
-    before, read, holding = standing(nia), [], Timeline.holding
-    monkeypatch.setattr(Timeline, "holding", lambda *arguments: read.append(1) or holding(*arguments))
+    before, read, holding = standing(nia), [], Timeline.holding_within
+    monkeypatch.setattr(Timeline, "holding_within", lambda *arguments: read.append(1) or holding(*arguments))
     nia.assert_fact("Ben", "rents", "a boat", sources=nia.add("Ben has a boat.", session="june").ids)
     assert (standing(nia), read) == (before, [])
     nia.assert_fact("Nia", "rents", "a shed")
