@@ -539,6 +539,8 @@ class GetChanges(Request, frozen=True):
     """One bounded page of the commits after `since`."""
 
     since: int
+    # Whether the reader began at 0, and so takes what pruning has left of the old commits.
+    is_afresh: bool = False
 
 
 class DefineSpace(Request, frozen=True):

@@ -287,6 +287,8 @@ class Stats(Struct, frozen=True):
     # Nodes of every kind that were erased, and those of them whose bytes are still in some file.
     erased: int
     erased_awaiting_optimize: int
+    # The last commit that `retain_log` has pruned, or 0.
+    horizon_tx: int
     # Why the projections could not be saved, while that lasts. Nothing is lost: they stay in memory.
     index_error: str | None
     # Events that the extractor has yet to read, those that it failed on, and its proposals that were unusable.
@@ -309,3 +311,5 @@ class Report(Struct, frozen=True):
 
     ok: bool
     problems: list[str]
+    # What could not be checked, which is no failure.
+    notes: list[str] = []

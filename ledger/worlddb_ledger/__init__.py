@@ -39,6 +39,7 @@ from worlddb_ledger.log.entries import (
 from worlddb_ledger.log.frozen import frozen_reader
 from worlddb_ledger.log.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
 from worlddb_ledger.log.moments import BEGINNING, FOREVER, Moment
+from worlddb_ledger.log.numbering import Renumbered
 from worlddb_ledger.log.reader import PURGED, Reader, vector_key
 from worlddb_ledger.log.records import (
     ENTRY,
@@ -190,6 +191,7 @@ __all__ = [
     "Proof",
     "Reader",
     "Rejected",
+    "Renumbered",
     "RetractEntry",
     "Row",
     "Scalar",

@@ -12,6 +12,7 @@ from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.log.draft import UNPURGED, Draft
 from worlddb_ledger.log.reader import PURGED, Reader, vector_key
+from worlddb_ledger.log.records import Tip
 from worlddb_ledger.rocks.families import Family, Row
 from worlddb_ledger.segments import manifest
 from worlddb_ledger.segments.sealing import is_stub
@@ -28,8 +29,17 @@ _NOT_COPIED = (manifest.PREFIX, UNPURGED, b"vectors ahead", PURGED.encode())
 
 def copy_ledger(source: Reader, target: Ledger, on_copied: Callable[[int], object] = lambda _: None) -> None:
     """`source` must not change meanwhile, and `target` must be new. `on_copied` gets the bytes so far."""
-    tip, done = source.last_tip(), 0
-    for family, rows in rows_to_copy(source):
+    copy_rows(rows_to_copy(source), source.last_tip(), target, on_copied)
+
+
+def copy_rows(
+    families: Iterable[tuple[Family, Iterable[Row]]],
+    tip: Tip,
+    target: Ledger,
+    on_copied: Callable[[int], object] = lambda _: None,
+) -> None:
+    done = 0
+    for family, rows in families:
         batch, size = dict[bytes, bytes](), 0
         limit = _SEALED_BATCH_BYTES if family in (Family.NODES, Family.VECTORS) else _BATCH_BYTES
         for key, value in sharing_gil(rows, LIGHT):

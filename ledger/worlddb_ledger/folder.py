@@ -32,6 +32,7 @@ class Folder:
         self.path, self.read_only = path.absolute(), read_only
         self.ledger = self.path / "ledger"
         self.index = self.path / "index"
+        self.scratch = self.path / "migrating"
         # A migration's finished copy, until it has taken the old ledger's place.
         self.next_ledger = self.path / "ledger.next"
         self.version = FORMAT_VERSION
@@ -64,8 +65,7 @@ class Folder:
 
     def take_next_ledger(self) -> None:
         """Raising the version is the one step at which a migration takes effect."""
-        for path in (*self.next_ledger.rglob("*"), self.next_ledger, self.path):
-            sync_path(path)
+        sync_path(self.path)
         with replacing(self.path / _MARKER) as file:
             file.write(msgspec.json.encode(_Marker(FORMAT_VERSION)))
         self.version = FORMAT_VERSION
@@ -115,8 +115,8 @@ class Folder:
                 sync_path(self.path)
             self.next_ledger.rename(self.ledger)
             sync_path(self.path)
-        if old.exists():
-            shutil.rmtree(old)
+        for unwanted in filter(Path.exists, (old, self.scratch)):
+            shutil.rmtree(unwanted)
 
     def _own(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

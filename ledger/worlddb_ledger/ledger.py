@@ -75,6 +75,7 @@ class Ledger(Reader):
                         f"Cannot create {folder.path}: {error.strerror}. Check its free space."
                     ) from error
             self._load_tip()
+            self._inode = _inode(self.folder.ledger)
             self._resources = resources.pop_all()
 
     @property
@@ -160,6 +161,8 @@ class Ledger(Reader):
     def follow(self) -> None:
         """Bring a read-only ledger up to its owner's last commit."""
         with self._writing:
+            if _inode(self.folder.ledger) not in (self._inode, None):
+                raise Unavailable(f"The owner of {self.folder.path} has replaced its ledger. Open the store again.")
             self.storage.catch_up()
             self._layers.current()
             is_behind = self.source.get(Family.HEADS, pack(self.durable.tx + 1)) is not None
@@ -279,6 +282,12 @@ class Ledger(Reader):
                 self._epoch += 1
                 raise
             self._open_epoch = self._epoch
+
+
+def _inode(folder: Path) -> int | None:
+    with suppress(OSError):
+        return folder.stat().st_ino
+    return None
 
 
 def _next_tip(draft: Draft, subtrees: list[bytes]) -> Tip:

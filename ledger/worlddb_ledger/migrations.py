@@ -1,18 +1,23 @@
-"""Brings a store of format 1 to format 2: a copy is made beside the old ledger, checked, and then put in its place."""
+"""Rewrites a closed ledger, in the current format or with its nodes numbered afresh.
+
+A copy is made beside the old ledger, checked, and then put in its place.
+"""
 
 import logging
 import shutil
+from collections.abc import Callable
 from contextlib import closing
 from itertools import zip_longest
 
 from worlddb_ledger.copying import copy_ledger, rows_to_copy
-from worlddb_ledger.errors import InvalidInput, Unavailable
+from worlddb_ledger.errors import Error, InvalidInput, Unavailable
 from worlddb_ledger.folder import Folder
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.log.frozen import frozen_reader
 from worlddb_ledger.log.reader import Reader
-from worlddb_ledger.proofs.log_audit import OnProgress
-from worlddb_ledger.system.files import folder_bytes
+from worlddb_ledger.proofs.log_audit import LogAudit, OnProgress
+from worlddb_ledger.pruning.renumbering import copy_renumbered
+from worlddb_ledger.system.files import folder_bytes, sync_path
 
 _SPARE_BYTES = 16 << 20
 
@@ -27,27 +32,64 @@ def migrate(folder: Folder, progress: OnProgress) -> None:
             f"{folder.path} has an older format, and cannot be converted while {folder.ledger} is a link. Nothing was "
             "changed. Put the folder itself there, and link the whole store if need be."
         )
-    scratch, total = folder.next_ledger.with_name("migrating"), folder_bytes(folder.ledger)
-    for unfinished in (scratch, folder.next_ledger):
-        shutil.rmtree(unfinished, ignore_errors=True)
-    if (free := shutil.disk_usage(folder.path).free) < (needed := total + total // 8 + _SPARE_BYTES):
+    total = folder_bytes(folder.ledger)
+    if lack := _lack_of_room(folder, total):
         raise Unavailable(
-            f"{folder.path} has an older format, and converting it needs {needed >> 20:,} MiB of free space where "
-            f"there are {free >> 20:,}. Nothing was changed. Free some, or move the store, and open it again."
+            f"{folder.path} has an older format, and converting it {lack}. Nothing was changed. Free some, or move "
+            "the store, and open it again."
         )
     _log.warning("Converting %s to the current format, once. It has %d MiB.", folder.path, total >> 20)
+
+    def copy(old: Reader, new: Ledger) -> None:
+        copy_ledger(old, new, lambda done: progress("converting", min(done, total), total))
+        progress("converting", total, total)
+
+    _rewrite(folder, copy, lambda old, new: _compare(old, new, total, progress))
+    folder.take_next_ledger()
+
+
+def renumber(folder: Folder, progress: OnProgress) -> None:
+    """A store that cannot be copied now is left as it is, and opens all the same."""
+    lack = "needs a folder, not a link" if folder.ledger.is_symlink() else None
+    if lack := lack or _lack_of_room(folder, folder_bytes(folder.ledger)):
+        _log.warning("The nodes of %s were not numbered afresh, since copying its ledger %s.", folder.path, lack)
+        return
+    _log.warning("Numbering the nodes of %s afresh.", folder.path)
+
+    def check(old: Reader, new: Reader) -> None:
+        problem, tx = next(LogAudit(new, lambda *_: iter(())).run(progress), None), old.last_tip().tx
+        if problem or new.root(tx) != old.root(tx):
+            raise Unavailable(f"The copy is not sound. {problem or 'Its head differs.'}")
+
+    try:
+        _rewrite(folder, copy_renumbered, check)
+    except (Error, OSError) as error:
+        _log.warning("The nodes of %s were not numbered afresh, and it is unchanged: %s", folder.path, error)
+    else:
+        folder.take_next_ledger()
+
+
+def _lack_of_room(folder: Folder, total: int) -> str | None:
+    for unfinished in (folder.scratch, folder.next_ledger):
+        shutil.rmtree(unfinished, ignore_errors=True)
+    free, needed = shutil.disk_usage(folder.path).free, total + total // 8 + _SPARE_BYTES
+    return f"needs {needed >> 20:,} MiB of free space where there are {free >> 20:,}" if free < needed else None
+
+
+def _rewrite(folder: Folder, copy: Callable[[Reader, Ledger], None], check: Callable[[Reader, Reader], None]) -> None:
     try:
         with frozen_reader(folder.ledger) as old:
-            with closing(Ledger(Folder(scratch, read_only=False), clock_us=lambda: 0)) as new:
-                copy_ledger(old, new, lambda done: progress("converting", min(done, total), total))
+            with closing(Ledger(Folder(folder.scratch, read_only=False), clock_us=lambda: 0)) as new:
+                copy(old, new)
                 made = new.folder.ledger
-            progress("converting", total, total)
-            with frozen_reader(made) as copy:
-                _compare(old, copy, total, progress)
+            with frozen_reader(made) as written:
+                check(old, written)
+        # In a store of the current format, the renaming is the step that takes effect.
+        for path in (*made.rglob("*"), made):
+            sync_path(path)
         made.rename(folder.next_ledger)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    folder.take_next_ledger()
+        shutil.rmtree(folder.scratch, ignore_errors=True)
 
 
 def _compare(old: Reader, copy: Reader, total: int, progress: OnProgress) -> None:

@@ -1,4 +1,4 @@
-"""Opens a ledger, after converting it if it has an older format."""
+"""Opens a ledger, after converting it if it has an older format, or has used many numbers on forgotten nodes."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.folder import FORMAT_VERSION, Folder
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.migrations import migrate
+from worlddb_ledger.migrations import migrate, renumber
 from worlddb_ledger.proofs.log_audit import OnProgress
+from worlddb_ledger.pruning.renumbering import is_due
 from worlddb_ledger.rocks.tuning import Buffers
 
 
@@ -20,13 +21,21 @@ def open_ledger(
     buffers: Buffers | None = None,
     progress: OnProgress | None = None,
 ) -> Ledger:
-    folder = Folder(path, read_only=read_only)
-    try:
-        if folder.version < FORMAT_VERSION:
-            migrate(folder, progress or (lambda *_: None))
-    except BaseException as error:
-        folder.close()
-        if isinstance(error, OSError) and error.errno is not None:
-            raise Unavailable(f"Cannot convert {path}: {error.strerror}. Nothing is lost. Check the disk.") from error
-        raise
-    return Ledger(folder, clock_us=clock_us, sync=sync, buffers=buffers)
+    def opened(rewrite: Callable[[Folder, OnProgress], None] | None) -> Ledger:
+        folder = Folder(path, read_only=read_only)
+        try:
+            if rewrite := migrate if folder.version < FORMAT_VERSION else rewrite:
+                rewrite(folder, progress or (lambda *_: None))
+        except BaseException as error:
+            folder.close()
+            if isinstance(error, OSError) and error.errno is not None:
+                remedy = "Nothing is lost. Check the disk."
+                raise Unavailable(f"Cannot convert {path}: {error.strerror}. {remedy}") from error
+            raise
+        return Ledger(folder, clock_us=clock_us, sync=sync, buffers=buffers)
+
+    ledger = opened(None)
+    if read_only or not is_due(ledger):
+        return ledger
+    ledger.close()
+    return opened(renumber)

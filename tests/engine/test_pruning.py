@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import ExitStack
 from datetime import timedelta
 
 import msgspec
@@ -10,9 +11,11 @@ import pytest
 
 import worlddb
 from stores import Clock, every_node, texts, wait_until
+from worlddb.core import capacity
 from worlddb.jobs import pruning
 from worlddb_ledger import Commit, Family, LogAudit, encode, pack
 from worlddb_ledger.log.merkle import TREE
+from worlddb_ledger.pruning import renumbering
 
 HOUR = timedelta(hours=1)
 
@@ -103,7 +106,7 @@ def test_pruning_changes_no_answer_and_no_hash(pruned, clock):
     pruned.world("rover").retain(None)
     hashes, head = answers(pruned)[3:], pruned.head()
     pruned.optimize()
-    assert ledger_of(pruned).horizon().tx == head.tx
+    assert pruned.stats().horizon_tx == head.tx
     assert answers(pruned) == before[:3] + hashes
 
 
@@ -140,7 +143,7 @@ def test_a_follower_that_the_horizon_has_overtaken_catches_up(db, rover, path, c
 
 
 def test_a_read_before_the_horizon_names_it(pruned, clock):
-    horizon = ledger_of(pruned).horizon().tx
+    horizon = pruned.stats().horizon_tx
     for known_at in (horizon - 1, 1, clock.now - 3 * HOUR):
         with pytest.raises(worlddb.InvalidInput, match=f"horizon, which is commit {horizon}, recorded at 2026-06-01"):
             pruned.world("depot").search("gate", known_at=known_at)
@@ -160,19 +163,20 @@ def test_a_head_from_the_horizon_on_still_verifies(db, rover, clock):
     db.optimize()
     patrol(db, clock, range(130, 170))
     db.optimize()
-    horizon = ledger_of(db).horizon().tx
+    horizon = db.stats().horizon_tx
     (at_horizon,) = (head for head in heads if head.tx == horizon)
     for head in (at_horizon, heads[-1]):
         assert db.verify(head) == worlddb.Report(True, [])
         assert worlddb.check_proof(db.prove_consistency(head), db.head(), earlier=head)
         assert not db.verify(worlddb.Head(head.tx, "0" * 64)).ok
-    assert db.verify(heads[3]).ok
+    assert (report := db.verify(heads[3])).ok
+    assert "too old to check" in report.notes[0]
     with pytest.raises(worlddb.InvalidInput, match="horizon"):
         db.prove_consistency(heads[3])
 
 
 def old_rows(db, family):
-    horizon = pack(ledger_of(db).horizon().tx)
+    horizon = pack(db.stats().horizon_tx)
     return [(key, row) for key, row in ledger_of(db).source.scan(family) if key <= horizon]
 
 
@@ -243,5 +247,40 @@ def test_the_job_prunes_by_itself(path, monkeypatch):
         db.world("a").add("one")
         db.retain_log(timedelta())
         last = db.world("a").add("two").tx
-        wait_until(lambda: ledger_of(db).horizon().tx == last)
+        wait_until(lambda: db.stats().horizon_tx == last)
         assert db.verify().problems == []
+
+
+def test_changes_start_afresh_with_the_erasures_or_refuse(pruned):
+    changes = [change for commit in pruned.changes() for change in commit.changes]
+    added = {change.id for change in changes if change.kind == "added" and change.node}
+    assert added == {node.id for node in every_node(pruned.world(), include_superseded=True)}
+    first_erasure = next(change for change in changes if change.kind == "erased")
+    assert [change.kind for change in changes if change.id == first_erasure.id] == ["added", "erased"]
+    with pytest.raises(worlddb.InvalidInput, match=r"horizon.*since=0"):
+        list(pruned.changes(2))
+
+
+def test_numbers_do_not_run_out_on_a_store_that_stays_small(db, rover, path, clock, monkeypatch):
+    monkeypatch.setattr(capacity, "NODES_MAX", 400)
+    monkeypatch.setattr(renumbering, "NUMBERS_MIN", 100)
+    db.world("depot").add("The gate code is 4471.")
+    rover.retain(HOUR / 6, events=True)
+    db.retain_log(HOUR / 6)
+    with ExitStack() as opened:
+        for lap in range(4):
+            for first in range(120 * lap, 120 * (lap + 1), 30):
+                patrol(db, clock, range(first, first + 30))
+                db.optimize()
+            before, follower = answers(db), opened.enter_context(worlddb.open(path, read_only=True))
+            db.close()
+            db = opened.enter_context(worlddb.open(path, clock=clock, sync=False))
+            assert answers(db) == before
+            with pytest.raises(worlddb.Unavailable, match="Open the store again"):
+                follower.head()
+        assert db.verify(before[-1]).problems == []
+        assert all(worlddb.check_proof(db.prove(node.id), db.head()) for node in every_node(db.world()))
+        with pytest.raises(worlddb.InvalidInput, match="Close the store and open it"):
+            for first in range(500, 800, 30):
+                patrol(db, clock, range(first, first + 30))
+                db.optimize()

@@ -1,12 +1,14 @@
 """The steps that are more than one write: erasure, retention, upkeep and copies, each inside its checks."""
 
 from datetime import timedelta
+from unittest.mock import patch
 
 import worlddb
 from model import invariants, writes
 from model.episode import WORLDS, every_node, own_tokens, tokens_in
 from model.plain_timelines import DAYS
 from model.questions import Question, ask
+from worlddb_ledger import migrations, opening
 
 
 def _look(episode):
@@ -112,10 +114,11 @@ def prune(episode):
     episode.db.retain_log(stores.now - min(horizon.recorded_at, stores.now))
     episode.db.optimize()
     episode.db.retain_log(None)
-    episode.moments = [
-        moment for moment in episode.moments if moment.tx >= episode.db._executor._store.ledger.horizon().tx
-    ]
+    reached = episode.db.stats().horizon_tx
+    episode.moments = [moment for moment in episode.moments if moment.tx >= reached]
     stores.counts["prunings"] += 1
+    if reached and episode.chance(0.5):
+        _renumber(episode)
     with stores.open(path) as twin:
         for inner in WORLDS:
             assert episode.world(inner).hash == episode.world(inner, twin).hash, f"The hash of {inner} has changed."
@@ -123,6 +126,15 @@ def prune(episode):
             invariants.check_answers_alike(episode, twin, "its twin that was not pruned")
     for known in list(episode.nodes.values())[-3:]:
         assert worlddb.check_proof(episode.db.prove(known.id), episode.db.head())
+
+
+def _renumber(episode):
+    if (stores := episode.stores).follower:
+        stores.follower = stores.follower.close()
+    with patch.object(opening, "is_due", lambda _: True), patch.object(migrations, "_log") as log:
+        reopen(episode)
+    assert len(log.mock_calls) == 1, log.mock_calls
+    stores.counts["renumberings"] += 1
 
 
 def rebuild(episode):

@@ -143,6 +143,7 @@ class Database:
         self._executor.close()
 
     def _changes(self, since: int) -> Iterator[Commit]:
-        while page := self._executor.run(requests.GetChanges(since)):
+        is_afresh = not since
+        while page := self._executor.run(requests.GetChanges(since, is_afresh)):
             yield from page
             since = page[-1].tx

@@ -10,6 +10,8 @@ NODES_MAX = PASSAGES_MAX = 2**32 - 1
 def check_capacity(draft: Draft, view: View) -> None:
     """`view` is of any earlier commit."""
     remedy = "Nothing was stored. Export some of its worlds to a new store, and write there."
+    if draft.node_count > NODES_MAX and draft.forgotten():
+        remedy = "Nothing was stored. Close the store and open it, with room for a copy, to free the unused numbers."
     check_limit(draft.node_count, NODES_MAX, "Nodes in the store", remedy)
     later = range(view.tip.node_count, draft.node_count)
     # No passage is empty, so most commits need no counting.

@@ -69,9 +69,11 @@ def changes(snapshot: Snapshot, request: GetChanges) -> list[Commit]:
     last = authority.reading.known.tx
     if request.since > last:
         raise InvalidInput(f"since is {request.since}, and the last commit is {last}. Pass a tx of this store.")
+    if not request.is_afresh and request.since < (pruned := snapshot.ledger.checkpoint()).tip.tx:
+        raise InvalidInput(f"{pruned.refusal(f'since, commit {request.since},')} since=0 gives all that is left.")
     page: list[Commit] = []
     count = characters = 0
-    for commit in snapshot.ledger.commits(request.since, min(last, request.since + _PAGE_COMMITS)):
+    for commit in islice(snapshot.ledger.commits(request.since, last), _PAGE_COMMITS):
         found = [change for entry in commit.decode_entries() if (change := _describe(authority, entry)) is not None]
         page.append(Commit(commit.tx, Moment(commit.recorded_at).to_datetime(), found))
         count += len(found)
@@ -86,7 +88,7 @@ def inspect_commits(snapshot: Snapshot, request: InspectCommits) -> list[dict[st
     authority = Authority(Reading(snapshot, Filter(())))
     last = min(authority.reading.known.tx, FOREVER if request.tx is None else request.tx)
     page, read = [], 0
-    for tx in range(last, max(0, last - _INSPECTED_COMMITS), -1):
+    for tx in range(last, max(snapshot.ledger.horizon().tx, last - _INSPECTED_COMMITS), -1):
         commit = snapshot.ledger.commit(tx)
         entries = commit.decode_entries()
         added = Counter(each.kind for each in entries if isinstance(each, NodeEntry) and each.kind in MEMORIES)

@@ -24,6 +24,7 @@ from worlddb_ledger import (
     NodeEntry,
     NotFound,
     Proof,
+    Renumbered,
     Step,
     StoreCorrupt,
     Stored,
@@ -41,11 +42,13 @@ class _CommitTree(NamedTuple):
     # The numbers of its nodes, and where each stands among its entries.
     numbers: Sequence[int]
     positions: "array[int]"
+    # Their entries as they were hashed, if nodes have been numbered afresh since.
+    originals: list[bytes]
 
 
 _COMMIT_TREES = Slot[_CommitTree]()
 # The tree of a commit that lacks entries is a dict.
-_THINNED_WEIGHT = 16
+_PRUNED_WEIGHT = 16
 
 
 def prove(snapshot: Snapshot, request: Prove) -> Proof:
@@ -118,7 +121,7 @@ def _prove_node(snapshot: Snapshot, number: int, stored: Stored, head: Head) -> 
         recorded_at=Moment(stored.recorded_at).to_datetime(),
         content_json=stored.json().decode(),
         nonce=stored.nonce.hex(),
-        entry=encode(stored.entry).hex(),
+        entry=(tree.originals[place] if tree.originals else encode(stored.entry)).hex(),
         entry_path=tuple(steps),
     )
     return _checked(proof)
@@ -129,9 +132,11 @@ def _commit_tree(snapshot: Snapshot, tx: int) -> _CommitTree:
     if tree is None:
         commit = snapshot.ledger.commit(tx)
         placed = zip(commit.places, commit.entries, strict=True)
-        positions = array("I", (place for place, raw in placed if isinstance(decode(raw, ENTRY), NodeEntry)))
-        tree = _CommitTree(commit.size, commit.subtrees(), snapshot.ledger.numbers_in(commit), positions)
-        size = (2 * HASH_BYTES + positions.itemsize) * (1 if commit.cuts is None else _THINNED_WEIGHT)
+        arrivals = [(place, raw) for place, raw in placed if isinstance(decode(raw, ENTRY), NodeEntry)]
+        positions = array("I", (place for place, _ in arrivals))
+        originals = [bytes(raw) for _, raw in arrivals] if isinstance(commit, Renumbered) else []
+        tree = _CommitTree(commit.size, commit.subtrees(), snapshot.ledger.numbers_in(commit), positions, originals)
+        size = (2 * HASH_BYTES + positions.itemsize) * (_PRUNED_WEIGHT if commit.cuts or originals else 1)
         snapshot.caches.put(_COMMIT_TREES, tx, tree, size * len(commit.entries))
     return tree
 

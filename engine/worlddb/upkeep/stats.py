@@ -62,6 +62,7 @@ def stats(store: Store, request: GetStats) -> Stats:
         clock_behind_s=tip.clock_behind_us / 1e6,
         erased=tip.erased,
         erased_awaiting_optimize=max(0, tip.erased - store.ledger.purged()),
+        horizon_tx=store.ledger.horizon().tx,
         index_error=store.index.error,
         extractions_pending=extractions[Progress.PENDING],
         extractions_failed=extractions[Progress.FAILED],

@@ -52,7 +52,7 @@ def _report(store: Store, since: Head | None, progress: OnProgress) -> Report:
     if since is not None and _is_too_old(store.ledger, since):
         horizon = store.ledger.horizon().tx
         note = f"The head given, of commit {since.tx}, is too old to check: the log is pruned up to commit {horizon}."
-        _ = note
+        return Report(not problems, problems, [note])
     return Report(not problems, problems)
 
 

@@ -42,6 +42,13 @@ class Checkpoint:
             if record == source.get(Family.SETTINGS, SETTING):
                 return found
 
+    @staticmethod
+    def write(overlay: Overlay, tip: Tip, commits: BitMap64, nodes: BitMap) -> None:
+        """Into a ledger that has none."""
+        overlay.changes[Family.SETTINGS][SETTING] = encode((tip, os.urandom(8)))
+        _write_set(overlay, _COMMITS, commits, commits)
+        _write_set(overlay, _NODES, nodes, nodes)
+
     @cached_property
     def forgotten(self) -> BitMap:
         forgotten = self.nodes.flip(0, self.tip.node_count)
@@ -103,8 +110,12 @@ def _revised(overlay: Overlay, prefix: bytes, before: _Set, added: range, remove
     kind = type(before)
     after = (before | kind(added)) - removed
     after.run_optimize()
-    for row in {number >> _ROW_BITS for number in before ^ after}:
-        own = after & kind(range(row << _ROW_BITS, row + 1 << _ROW_BITS))
+    _write_set(overlay, prefix, after, before ^ after)
+    return after
+
+
+def _write_set(overlay: Overlay, prefix: bytes, numbers: _Set, changed: _Set) -> None:
+    for row in {number >> _ROW_BITS for number in changed}:
+        own = numbers & type(numbers)(range(row << _ROW_BITS, row + 1 << _ROW_BITS))
         own.run_optimize()
         overlay.put_rows({prefix + pack(row): own.serialize() if own else None})
-    return after

@@ -3,17 +3,19 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice, takewhile
 
 from msgspec.structs import replace
 from pyroaring import BitMap
 
 from worlddb_ledger.errors import StoreCorrupt
-from worlddb_ledger.log import checkpoint
+from worlddb_ledger.log import checkpoint, numbering
 from worlddb_ledger.log.checkpoint import BeforeHorizon, Checkpoint
 from worlddb_ledger.log.entries import Cause, Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.log.merkle import TREE, peaks_of
 from worlddb_ledger.log.moments import FOREVER, Moment
+from worlddb_ledger.log.numbering import Numbering, Renumbered
 from worlddb_ledger.log.records import BLANK, COMMIT, STORED, TIP, Commit, Stored, Tip, decode
 from worlddb_ledger.rocks.families import Family, Source
 from worlddb_ledger.state import tables
@@ -134,7 +136,8 @@ class Reader:
     def commit(self, tx: int) -> Commit:
         """One that pruning has dropped has no entries."""
         if (value := self.source.get(Family.LOG, pack(tx))) is not None:
-            return decode(value, COMMIT)
+            commit, later = decode(value, COMMIT), tuple(each for last, each in self._numberings if tx <= last)
+            return Renumbered(commit.tx, commit.recorded_at, commit.entries, commit.cuts, later) if later else commit
         if not self.checkpoint().has_dropped(tx):
             raise _missing("Commit", tx)
         return Commit(tx, 0, [])
@@ -190,6 +193,12 @@ class Reader:
 
     def root(self, tx: int) -> bytes:
         return TREE.fold(peaks_of(self.subtree, 0, tx))
+
+    @cached_property
+    def _numberings(self) -> list[tuple[int, Numbering]]:
+        """They change only while the store is closed."""
+        rows = self.source.scan(Family.SETTINGS, numbering.SETTING)
+        return [(unpack(last_tx), Numbering(BitMap.deserialize(kept))) for last_tx, kept in rows]
 
     def _blank(self, number: int) -> Stored:
         if not self.checkpoint().has_forgotten(number):

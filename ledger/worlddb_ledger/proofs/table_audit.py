@@ -43,7 +43,7 @@ def find_differences(reader: Reader, progress: OnProgress) -> Iterator[Differenc
         # With no name, SQLite spills to files that are unlinked at once: a sort in bounded memory that leaves nothing.
         with closing(sqlite3.connect("")) as scratch:
             scratch.execute("CREATE TABLE derived (key, value)")
-            changes = _derive(reader, Tip(), tip.tx, progress)
+            changes = derive_rows(reader, Tip(), tip.tx, progress)
             total = scratch.executemany("INSERT INTO derived VALUES (?, ?)", changes).rowcount
             latest = scratch.execute("SELECT key, 1, value, max(rowid) FROM derived GROUP BY key ORDER BY key")
             wanted = iter(latest.fetchone, None)
@@ -67,7 +67,7 @@ def repair_tables(ledger: Ledger, earlier: Reader) -> None:
 
     def apply(draft: Draft) -> None:
         nonlocal reached
-        newer.update(key for key, _ in _derive(draft, reached, draft.previous.tx, lambda *_: None))
+        newer.update(key for key, _ in derive_rows(draft, reached, draft.previous.tx, lambda *_: None))
         for commit in draft.commits(reached.tx, draft.previous.tx):
             for entry in commit.decode_entries():
                 if isinstance(entry, EraseEntry) and entry.node < start.node_count:
@@ -80,7 +80,7 @@ def repair_tables(ledger: Ledger, earlier: Reader) -> None:
         ledger.maintain(apply)
 
 
-def _derive(reader: Reader, after: Tip, until: int, progress: OnProgress) -> Iterator[_Change]:
+def derive_rows(reader: Reader, after: Tip, until: int, progress: OnProgress) -> Iterator[_Change]:
     """The changes that the commits make to the tables, in order, given the nodes as they are now."""
     horizon, unreported = reader.horizon().tx, 0
     for commit in reader.commits(after.tx, until):

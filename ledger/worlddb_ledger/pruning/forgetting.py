@@ -16,9 +16,9 @@ from worlddb_ledger.state.tables import THREE_NUMBERS, pack, unpack
 from worlddb_ledger.system.gil import yield_gil
 
 # Each row is this, a node, one of the three letters below, and a number.
-_NOTES = b"P"
+NOTES = b"P"
 # A commit that names the node, and that no lookup row of the node tells of.
-_NAMED_IN = b"c"
+NAMED_IN = b"c"
 # A stub whose entry names the node.
 _PINNED_BY = b"p"
 # A stub to try again when the node goes or, if that is a timeline, loses a fact. The value is its erasure's commit.
@@ -46,7 +46,7 @@ class Forgetting:
         self._woken: set[int] = set()
 
     def note_named(self, node: int, tx: int) -> None:
-        self._note(node, _NAMED_IN, tx, b"")
+        self._note(node, NAMED_IN, tx, b"")
 
     def note_erasure(self, erasure: EraseEntry, tx: int, *, is_tidied: bool) -> None:
         if is_tidied:
@@ -73,7 +73,7 @@ class Forgetting:
         # An import brings a stub erased already, and any of its later commits may name it.
         obstacle = _FOR_GOOD if stored.tx == erased_in else self._obstacle(node, entry, edges, notes[_PINNED_BY])
         if obstacle is None:
-            self.commits.update((stored.tx, erased_in), notes[_NAMED_IN], (edge[3] for edge in edges))
+            self.commits.update((stored.tx, erased_in), notes[NAMED_IN], (edge[3] for edge in edges))
             self._forget(node, stored, notes)
             return
         self._pin(entry, node, b"")
@@ -105,8 +105,8 @@ class Forgetting:
         for prefix, suffix, _ in tables.listed_node_rows(node, stored):
             self._overlay.put_listed(prefix, suffix, None)
         self._pin(stored.entry, node, None)
-        for tx in notes[_NAMED_IN]:
-            self._note(node, _NAMED_IN, tx, None)
+        for tx in notes[NAMED_IN]:
+            self._note(node, NAMED_IN, tx, None)
         self._release(node, notes[_AWAITED_BY])
 
     def _edges(self, node: int) -> Iterator[tuple[bool, int, int, int]]:
@@ -122,7 +122,7 @@ class Forgetting:
             self._wake(entry.timeline)
 
     def _wake(self, node: int) -> None:
-        rows = self._overlay.scan(Family.TABLES, _NOTES + pack(node), _AWAITED_BY)
+        rows = self._overlay.scan(Family.TABLES, NOTES + pack(node), _AWAITED_BY)
         self._release(node, {unpack(suffix[1:]): value for suffix, value in rows})
 
     def _release(self, node: int, waiting: dict[int, bytes]) -> None:
@@ -137,12 +137,12 @@ class Forgetting:
 
     def _notes(self, node: int) -> dict[bytes, dict[int, bytes]]:
         notes: dict[bytes, dict[int, bytes]] = defaultdict(dict)
-        for suffix, value in self._overlay.scan(Family.TABLES, _NOTES + pack(node)):
+        for suffix, value in self._overlay.scan(Family.TABLES, NOTES + pack(node)):
             notes[suffix[:1]][unpack(suffix[1:])] = value
         return notes
 
     def _note(self, node: int, sort: bytes, number: int, value: bytes | None) -> None:
-        prefix, suffix = _NOTES + pack(node), sort + pack(number)
+        prefix, suffix = NOTES + pack(node), sort + pack(number)
         if value is not None or self._overlay.get(Family.TABLES, prefix + suffix) is not None:
             self._overlay.put_listed(prefix, suffix, value)
 

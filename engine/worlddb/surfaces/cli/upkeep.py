@@ -31,12 +31,14 @@ def verify(
     with worlddb.open(store, read_only=True) as database, showing_progress() as progress:
         head, report = database.head(), database.verify(earlier, progress=progress)
     if as_json:
-        print_json({"ok": report.ok, "problems": report.problems, "head": head})
+        print_json({"ok": report.ok, "problems": report.problems, "notes": report.notes, "head": head})
     elif report.ok:
         console().print(Text.assemble(("The store is whole.", "bold green"), f" Its head is {_show_head(head)}"))
     else:
         for problem in report.problems:
             console().print(Text.assemble(("Damaged: ", "bold red"), label(problem)))
+    for note in () if as_json else report.notes:
+        console().print(Text.assemble(("Not checked: ", "bold yellow"), label(note)))
     if not report.ok:
         raise typer.Exit(1)
 

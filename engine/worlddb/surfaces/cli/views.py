@@ -120,6 +120,8 @@ def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> 
             f", of which {stats.erased_awaiting_optimize:,} await a purge" if stats.erased_awaiting_optimize else ""
         )
         rows["Erased"] = f"{stats.erased:,}{waiting}"
+    if stats.horizon_tx:
+        rows["Log"] = f"pruned up to commit {stats.horizon_tx:,}"
     if stats.index_error:
         rows["Indexes"] = f"not saved: {stats.index_error}"
     if stats.expiry_held:
