@@ -371,6 +371,8 @@ def test_each_store_embeds_with_its_own_model(store, a):
     a.add("from a"), b.add("from b")
     a.sync_to(hub), b.sync_to(hub)
     assert same.seen == ["from a"]
+    a.sync_to(worlddb.World(hub._run, ("archive",)))
+    assert same.seen == ["from a"] * 2
     hub.sync_to(store("c", embedder=other).world(""))
     assert other.seen == ["from a", "from b"]
     assert hub.sync_to(a) == Synced(added=1)

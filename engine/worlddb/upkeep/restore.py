@@ -68,7 +68,8 @@ class _Restoring:
         replay = self._replay(store)
         for batch in ExportReader(self._file):
             memories = [line for line in _memories(batch) if line.id not in self._erased.gone]
-            vectors = self._incoming.completed(memories, self._carried_vectors(batch))
+            new = (line for line in memories if store.ledger.number_of(bytes.fromhex(line.id)) is None)
+            vectors = self._incoming.completed(new, self._carried_vectors(batch))
             store.commit(partial(self._build, replay, batch, vectors))
             self._report("Restoring")
         if replay.late_commits:

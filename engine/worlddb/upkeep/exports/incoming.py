@@ -57,13 +57,13 @@ class IncomingVectors:
         self._named.check_against(self._store.ledger, self._source, f"{self._verb} into a new store.", self._within)
 
     def completed(self, memories: Iterable[NodeLine], carried: dict[str, Vectors]) -> dict[str, Vectors]:
-        """With vectors from the store's model, if it has one, for the new memories that bring none."""
+        """With vectors from the store's model, if it has one, for those of these new memories that bring none."""
         if not self._store.embedding.has_model:
             return carried
         items = {
             line.id: Item(line.content)
             for line in memories
-            if line.content and line.content.text and line.id not in carried and not self._is_stored(line)
+            if line.content and line.content.text and line.id not in carried
         }
         embed(self._store, list(items.values()))
         return carried | {each: Vectors(item.attachment or b"", item.dimensions or 0) for each, item in items.items()}
@@ -85,14 +85,12 @@ class IncomingVectors:
             if self._keeps and digest and record and record.dimensions and not record.digest:
                 write_embedder(draft, replace(record, digest=digest))
 
-    def _is_stored(self, line: NodeLine) -> bool:
-        return self._store.ledger.number_of(bytes.fromhex(line.id)) is not None
-
     def _default_space(self, draft: Draft, dimensions: int) -> SpaceRecord:
-        """One that is not defined yet becomes as the other store's is."""
+        """One that is not defined yet becomes as the other store's is or, for a bound caller, as `add` leaves it."""
         model, record = self._model, read_embedder(draft) or self._embedder
         if self._keeps and model.dimensions and not (record.dimensions or record.dtype):
-            write_embedder(draft, replace(record, metric=model.metric, dtype=model.dtype))
+            dtype = model.dtype if not self._within else None if record.name else "float32"
+            write_embedder(draft, replace(record, metric=model.metric, dtype=dtype))
         return self._store.embedding.enter(draft, dimensions)
 
     def _is_comparable(self) -> bool:

@@ -10,7 +10,7 @@ from worlddb.upkeep.exports.lines import NodeLine, to_us
 from worlddb.upkeep.exports.marks import groups_of
 from worlddb.upkeep.exports.nodes import Vectors, add_stub, with_value
 from worlddb.upkeep.syncing.messages import Arrival, Inner
-from worlddb.upkeep.syncing.stand_ins import note_stand_in, stand_in
+from worlddb.upkeep.syncing.stand_ins import find_node, note_stand_in
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
     MEMORIES,
@@ -71,10 +71,7 @@ class Arrivals:
         return self._worlds.ensure(self._draft, as_path((*self._writer.path, *inner)))
 
     def find(self, first: str) -> int | None:
-        draft, top = self._draft, self._writer.world
-        number = stand_in(draft, top, first) or draft.number_of(bytes.fromhex(first))
-        is_inside = number and top.number in self._worlds.at(draft, draft.node(number).entry.home or 0).lineage
-        return number if is_inside else None
+        return find_node(self._draft, self._worlds, self._writer.world, first)
 
     def memory(self, first: str) -> int | None:
         number = self.find(first)

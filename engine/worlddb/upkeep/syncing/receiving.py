@@ -1,6 +1,7 @@
 """Checks a parcel, and stores it as one commit. Whatever the world has already changes nothing."""
 
 import logging
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -12,11 +13,12 @@ from worlddb.inputs.values import as_name
 from worlddb.requests import Define
 from worlddb.results import Synced
 from worlddb.upkeep.exports.incoming import IncomingVectors
-from worlddb.upkeep.exports.lines import EndLine, Model, RetractLine, to_us
+from worlddb.upkeep.exports.lines import EndLine, Model, NodeLine, RetractLine, to_us
 from worlddb.upkeep.syncing.arrivals import Arrivals, checked_arrival, malformed
 from worlddb.upkeep.syncing.flips import definition_flips, edge_flips
 from worlddb.upkeep.syncing.joining import join_entities, oppose_documents
 from worlddb.upkeep.syncing.messages import Arrival, Contents, Definition, Erasing, Inner, Line, Linkage, Receive
+from worlddb.upkeep.syncing.stand_ins import find_node
 from worlddb.upkeep.syncing.streams import advance, position_of
 from worlddb.write.erase.cascade import Erasure
 from worlddb.write.facts import DefinePredicate
@@ -66,7 +68,7 @@ def receive(store: Store, request: Receive) -> Synced | None:
         nodes = [msgspec.structs.replace(line, passages=[]) for line in nodes]
     carried = {line.id: found for line in nodes if (found := incoming.carried(line))}
     incoming.check_spaces()
-    vectors = incoming.completed([line for line in nodes if line.kind not in ("timeline", "alias")], carried)
+    vectors = incoming.completed(_new_memories(store, request, nodes), carried)
     # An erasure reads the projections.
     store.view()
 
@@ -93,6 +95,16 @@ def receive(store: Store, request: Receive) -> Synced | None:
         # A draft with no entries is no commit.
         store.ledger.maintain(lambda draft: draft.overlay.changes[Family.SETTINGS].update(unwritten))
     return synced
+
+
+def _new_memories(store: Store, request: Receive, nodes: list[NodeLine]) -> Iterator[NodeLine]:
+    """A look ahead of the commit. An erased entity may be needed again."""
+    ledger = store.ledger
+    world = store.worlds.find(ledger, request.world, ledger.durable.node_count)
+    for line in (each for each in nodes if each.kind not in ("timeline", "alias")):
+        number = world and find_node(ledger, store.worlds, world, line.copy_of or line.id)
+        if not isinstance(number, int) or (line.kind == "entity" and ledger.node(number).body is None):
+            yield line
 
 
 def _model(store: Store, contents: Contents) -> Model:
@@ -224,6 +236,9 @@ class _Receiving:
                 program = program if not linked and writer.graph.state(source, code, target) else Program(code)
             elif line.proposal is not None:
                 stage_proposal(writer, source, target, as_name(line.proposal[0], "A tier"), line.proposal[1])
+        is_summary = ends[0].entry.kind is Kind.SUMMARY and ends[0].body is not None
+        if code == Link.DERIVED_FROM and not linked and is_summary and ends[0].content().implied:
+            raise Rejected("Consolidation wrote the summary from that source, and may quote it.")
         was_linked = writer.graph.state(source, code, target)
         if (linked or was_linked is None) and link(writer, source, program, target):
             if line.corrects and code == Link.SUPERSEDES and ends[1].entry.kind is not Kind.FACT:

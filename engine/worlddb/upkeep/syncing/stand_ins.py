@@ -5,7 +5,7 @@ Stores always name a node to each other by its first id.
 
 from blake3 import blake3
 
-from worlddb_ledger import Draft, Place, Reader
+from worlddb_ledger import Draft, Place, Reader, Worlds
 
 _FIRST, _STAND_IN = "sync first ", "sync stand-in "
 
@@ -14,9 +14,11 @@ def first_id(reader: Reader, node_id: bytes) -> str:
     return (reader.setting(_FIRST + node_id.hex()) or node_id).hex()
 
 
-def stand_in(reader: Reader, world: Place, first: str) -> int | None:
-    node_id = reader.setting(_name(world, first))
-    return None if node_id is None else reader.number_of(node_id)
+def find_node(reader: Reader, worlds: Worlds, world: Place, first: str) -> int | None:
+    """The node or its stand-in, if that is inside the world."""
+    number = reader.number_of(reader.setting(_name(world, first)) or bytes.fromhex(first))
+    is_inside = number and world.number in worlds.at(reader, reader.node(number).entry.home or 0).lineage
+    return number if is_inside else None
 
 
 def note_stand_in(draft: Draft, world: Place, first: str, node_id: bytes, *, is_new: bool) -> None:
