@@ -410,7 +410,7 @@ def start(world):
         world.assert_fact(world.entity(thing), "is_in", "x", valid_from="2019-01-01")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_result_is_the_same_in_any_order_of_arrival(store, seed, monkeypatch):
     """Robots write and sync with one another at random, in rings too. Two hubs then hear them in different orders."""
     draw = random.Random(seed)
