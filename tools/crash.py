@@ -19,15 +19,18 @@ import threading
 import time
 import traceback
 from collections import Counter
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from crash_worker import Journal, check_files, check_store, work
+from crash_worker import PATROL, Journal, check_files, check_store, work
 
 import worlddb
 from worlddb.core.store import PROFILES
 from worlddb.index import index
+from worlddb.jobs import pruning
+from worlddb_ledger.pruning import steps
 from worlddb_ledger.rocks import tuning
 from worlddb_ledger.segments import nodes, sealing
 
@@ -46,12 +49,12 @@ class Failed(Exception):
 class Trial:
     """One store. This process never opens it, so it can fork each worker with everything already imported."""
 
-    def __init__(self, folder: Path, seed: int, sync: bool, counts: Counter[str]) -> None:
+    def __init__(self, folder: Path, seed: int, sync: bool, prunes: bool, counts: Counter[str]) -> None:
         self.store, self.syncs, self.sync, self.counts = folder / "store", folder / "syncs", sync, counts
         self.syncs.mkdir()
         self.journal, self.draw = Journal(folder / "journal"), random.Random(seed)
         self.watermarks: dict[int, bytes] = {}
-        self.is_old = self.draw.random() < 0.25
+        self.is_old, self.prunes = self.draw.random() < 0.25 and not prunes, prunes
 
     def run(self, crashes: int) -> None:
         if self.is_old:
@@ -59,7 +62,7 @@ class Trial:
         for crash in range(crashes):
             # Some crashes come while the store is being created or converted, or is recovering from the last one.
             deaths = ["converting"] if self.is_converting() else ["opening", *["sync", "time"] * (3 if crash else 1)]
-            self.live(self.draw.choice(deaths))
+            self.live("pruning" if self.prunes else self.draw.choice(deaths))
             self.counts["crashes"] += 1
             self.counts["migrations cut short"] += self.is_converting()
             if problems := list(check_files(self.store, self.journal)):
@@ -115,8 +118,12 @@ class Trial:
                 self.watch_syncs(kill_at=draw.randint(1, 120))
             if death == "time":
                 threading.Timer(draw.uniform(0, 0.2), os.kill, (os.getpid(), signal.SIGKILL)).start()
+            if death == "pruning":
+                die_while_pruning(draw)
+                db.retain_log(timedelta())
+                db.world(PATROL).retain(timedelta(), events=True)
             while True:
-                work(db, self.journal, draw)
+                work(db, self.journal, draw, self.prunes)
                 if draw.random() < 0.3:
                     db.close()
                     db = worlddb.open(self.store, sync=sync)
@@ -149,6 +156,19 @@ class Trial:
                 self.note_on_disk(file)
 
 
+def die_while_pruning(draw: random.Random) -> None:
+    """Within a few milliseconds of the start of some step."""
+    steps_left, step = draw.randint(1, 30), pruning.prune_step
+
+    def counted(*arguments: Any) -> None:
+        nonlocal steps_left
+        if not (steps_left := steps_left - 1):
+            threading.Timer(draw.uniform(0, 0.003), os.kill, (os.getpid(), signal.SIGKILL)).start()
+        step(*arguments)
+
+    pruning.prune_step = counted
+
+
 def damaged(data: bytes, start: int, draw: random.Random) -> bytes:
     """What a disk may hold of the bytes from `start` on: none, the first few, or some pages and not others."""
     if (kind := draw.choice(["dropped", "cut", "holes", "garbage"])) in ("dropped", "cut"):
@@ -165,10 +185,11 @@ def leave(error: BaseException | None) -> NoReturn:
     os._exit(error is not None)
 
 
-def run(crashes: int, first_seed: int, sync: bool) -> int:
+def run(crashes: int, first_seed: int, sync: bool, prunes: bool) -> int:
     # Small enough that the index saves, segments fill, and RocksDB flushes and compacts, within a worker's short life.
     index._TAIL_ROWS, index._UNINDEXED_NODES_MAX = 64, 32
     sealing.NODES_MIN, sealing.BYTES_MIN, nodes.FILE_BYTES = 24, 8 << 10, 16 << 10
+    steps._STEP_ENTRIES = 16
     PROFILES["default"] = PROFILES["default"]._replace(buffers=tuning.Buffers(write_bytes=64 << 10))
     logging.getLogger("worlddb").setLevel(logging.ERROR)
     counts: Counter[str] = Counter()
@@ -176,9 +197,9 @@ def run(crashes: int, first_seed: int, sync: bool) -> int:
     for seed, done in enumerate(range(0, crashes, CRASHES_PER_STORE), first_seed):
         folder = Path(tempfile.mkdtemp(prefix=f"crash-{seed}-"))
         try:
-            Trial(folder, seed, sync, counts).run(min(CRASHES_PER_STORE, crashes - done))
+            Trial(folder, seed, sync, prunes, counts).run(min(CRASHES_PER_STORE, crashes - done))
         except Failed as failure:
-            replay = f"--seed {seed} --crashes {CRASHES_PER_STORE}" + ("" if sync else " --no-sync")
+            replay = f"--seed {seed} --crashes {CRASHES_PER_STORE}" + " --no-sync" * (not sync) + " --pruning" * prunes
             print(f"Failed: {failure}. The store is kept in {folder}. Replay with {replay}.")
             return 1
         shutil.rmtree(folder)
@@ -192,9 +213,10 @@ def main() -> int:
     parser.add_argument("--crashes", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-sync", action="store_true", help="open with sync=False, which must fail")
+    parser.add_argument("--pruning", action="store_true", help="set retention rules, and kill while the log is pruned")
     arguments = parser.parse_args()
     if hasattr(ctypes.CDLL(None), "watch_syncs"):
-        return run(arguments.crashes, arguments.seed, not arguments.no_sync)
+        return run(arguments.crashes, arguments.seed, not arguments.no_sync, arguments.pruning)
     with tempfile.TemporaryDirectory() as folder:
         shim = f"{folder}/crash_syncs.so"
         subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, Path(__file__).with_name("crash_syncs.c")], check=True)

@@ -11,6 +11,8 @@ import worlddb
 
 # Every node of one commit holds the same marker, whose second number says how many they are.
 MARKER = re.compile(r"zq\d+x(\d+)qz")
+# Where the events lie that retention may take.
+PATROL = "patrol"
 
 
 class Journal:
@@ -53,10 +55,10 @@ def check_files(store: Path, journal: Journal) -> Iterator[str]:
             yield from (f"erased text left after optimize: {marker} in {file.name}" for marker in found & purged)
 
 
-def work(db: worlddb.Database, journal: Journal, draw: random.Random) -> None:
+def work(db: worlddb.Database, journal: Journal, draw: random.Random, prunes: bool) -> None:
     """Run a few threads for a while. A call that raises ends the process, as a failure."""
     threads = [
-        threading.Thread(target=_work, args=(db, journal, random.Random(draw.random()), place))
+        threading.Thread(target=_work, args=(db, journal, random.Random(draw.random()), place, prunes))
         for place in range(draw.choice([1, 2, 4]))
     ]
     for thread in threads:
@@ -65,7 +67,7 @@ def work(db: worlddb.Database, journal: Journal, draw: random.Random) -> None:
         thread.join()
 
 
-def _work(db: worlddb.Database, journal: Journal, draw: random.Random, place: int) -> None:
+def _work(db: worlddb.Database, journal: Journal, draw: random.Random, place: int, prunes: bool) -> None:
     mine: list[tuple[str, str, list[str]]] = []
     for _ in range(draw.randint(3, 25)):
         chance = draw.random()
@@ -77,10 +79,13 @@ def _work(db: worlddb.Database, journal: Journal, draw: random.Random, place: in
             else:
                 db.world(world).erase(ids)
             journal.note("erased", marker)
-        elif chance > 0.9 and place == 0:
+        elif chance > (0.75 if prunes else 0.9) and place == 0:
             erased = journal.markers("erased") - journal.markers("purged")
             db.optimize()
             journal.note("purged", *erased)
+        elif prunes and chance < 0.55:
+            mine.append(_patrol(db, draw))
+            journal.note("written", mine[-1][0])
         else:
             mine.append(_write(db, draw))
             journal.note("written", mine[-1][0])
@@ -100,6 +105,18 @@ def _write(db: worlddb.Database, draw: random.Random) -> tuple[str, str, list[st
         said = tx.world(world).add(texts, vectors=vectors, session=session)
         tx.world(world).assert_fact(f"Robot {draw.randrange(4)}", "carries", marker, sources=said.ids)
     return marker, world, list(said.ids)
+
+
+def _patrol(db: worlddb.Database, draw: random.Random) -> tuple[str, str, list[str]]:
+    """One commit in which a fact and its source must stay, and all the rest will be forgotten."""
+    marker = f"zq{draw.getrandbits(48)}x2qz"
+    with db.transaction() as tx:
+        world = tx.world(PATROL)
+        frames = [f"frame {draw.random()}" for _ in range(draw.choice([1, 2, 9]))]
+        world.add(frames, vectors=[[draw.random() + 0.1] * 96] * len(frames), session=f"lap {draw.randrange(50)}")
+        seen = world.add(f"Saw {marker}")
+        world.assert_fact("Rover", "saw", marker, sources=seen.ids)
+    return marker, PATROL, list(seen.ids)
 
 
 def _every_node(db: worlddb.Database) -> Iterator[worlddb.Node]:
