@@ -26,6 +26,11 @@ def test_crashes_lose_nothing_that_was_acknowledged(tmp_path):
         assert re.search(rf"{happened} [1-9]", done.stdout)
 
 
+def test_nor_do_crashes_while_the_log_is_pruned(tmp_path):
+    done = crash(tmp_path, "--crashes", "4", "--pruning")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_the_tool_catches_writes_that_were_not_synced(tmp_path):
     done = crash(tmp_path, "--crashes", "100", "--no-sync")
     assert done.returncode == 1

@@ -1,7 +1,6 @@
 """The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from copy import copy
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -265,12 +264,7 @@ class Authority:
         if not BitMap(pair) <= self.facts or clash(*map(self.claim, pair)):
             return False
         tx = max(reading.graph.linked_at(a, Link.CONTRADICTS, b) for a, b in (pair, pair[::-1]))
-        if tx >= self._ledger.horizon().tx:
-            then = Reading(reading.snapshot, Filter(reading.filter.world, known_at=tx))
-        else:
-            # No read may go so far back, but a claim needs only the merges and definitions that pruning has left.
-            then = copy(reading)
-            then.known, then.graph, then.identities = self._ledger.tip(tx), Graph(self._ledger, tx), {}
+        then = Reading(reading.snapshot, Filter(reading.filter.world), as_of=tx)
         return clash(*map(Authority(then).claim, pair))
 
     def _stands(self, node: int) -> bool:
