@@ -30,11 +30,10 @@ def _tied(reading: Reading, parts: BitMap) -> BitMap:
     starts = view.columns["times"].take(facts)
     counts = (starts <= reading.time) & (facts < reading.known.node_count)
     counts &= np.isin(facts, to_ordinals(reading.withdrawn.retracted | view.erased()), invert=True)
-    timelines, starts = timelines[counts], starts[counts]
-    last = np.full(parts.max() + 1, np.iinfo(np.int64).min)
-    np.maximum.at(last, timelines, starts)
-    sharing = np.bincount(timelines[starts == last[timelines]])
-    return to_bitmap(np.flatnonzero(sharing > 1).astype(np.uint32))
+    (distinct, places), starts = np.unique(timelines[counts], return_inverse=True), starts[counts]
+    last = np.full(len(distinct), np.iinfo(np.int64).min)
+    np.maximum.at(last, places, starts)
+    return to_bitmap(distinct[np.bincount(places[starts == last[places]], minlength=len(distinct)) > 1])
 
 
 def _joined(view: View, merged: BitMap) -> BitMap:
