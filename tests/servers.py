@@ -1,9 +1,11 @@
 """Starts the real servers for the tests, on loopback."""
 
 import json
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -36,3 +38,38 @@ def send(url, path, body=None, **headers):
 
 def command(*arguments):
     return json.loads(subprocess.run([*COMMAND, *map(str, arguments), "--json"], stdout=subprocess.PIPE).stdout)
+
+
+class Link:
+    """Passes bytes on, until so many have gone one way. It then drops every connection, until it is given more."""
+
+    def __init__(self, port):
+        self.port, self.left, self.sent = port, {"up": 10**9, "down": 10**9}, 0
+
+    def serve(self, listener):
+        with suppress(OSError):
+            while True:
+                near, far = listener.accept()[0], socket.socket()
+                # If nothing listens there, the first byte fails.
+                far.connect_ex(("127.0.0.1", self.port))
+                for ends in ((near, far, "up"), (far, near, "down")):
+                    threading.Thread(target=self.carry, args=ends, daemon=True).start()
+
+    def carry(self, source, target, way):
+        with source, suppress(OSError):
+            while (data := source.recv(4096)) and min(self.left.values()) > 0:
+                target.sendall(data[: self.left[way]])
+                self.left[way] -= len(data)
+                self.sent += len(data) * (way == "up")
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def link_to(url):
+    link = Link(urlsplit(url).port)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        link.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        threading.Thread(target=link.serve, args=(listener,), daemon=True).start()
+        yield link
+        listener.shutdown(socket.SHUT_RDWR)

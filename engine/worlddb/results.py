@@ -269,6 +269,15 @@ class SpaceStats(Struct, frozen=True):
     dtype: str
 
 
+class StandbyStatus(Struct, frozen=True):
+    # How many commits it lacked when it last heard from its primary.
+    lag_commits: int
+    # It has all that the primary had this long ago. None until it has caught up once.
+    lag_s: float | None
+    # Why it does not follow, while that lasts.
+    error: str | None
+
+
 class Stats(Struct, frozen=True):
     tx: int
     recorded_at: datetime | None
@@ -304,6 +313,9 @@ class Stats(Struct, frozen=True):
     expiry_held: str | None
     # By name. `vectors` counts those of all, and `dimensions` is the default one's.
     spaces: dict[str, SpaceStats]
+    # It rises with each promotion of a standby.
+    epoch: int
+    standby: StandbyStatus | None
 
 
 class Report(Struct, frozen=True):

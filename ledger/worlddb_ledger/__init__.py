@@ -1,6 +1,6 @@
 """What happened, and what held when. These names are the ledger's whole interface."""
 
-from worlddb_ledger.copying import copy_ledger
+from worlddb_ledger.copying import copy_ledger, copy_rows, rows_to_copy
 from worlddb_ledger.errors import (
     Error,
     InvalidInput,
@@ -37,6 +37,7 @@ from worlddb_ledger.log.entries import (
     TaskEntry,
 )
 from worlddb_ledger.log.frozen import frozen_reader
+from worlddb_ledger.log.journal import Bookmark, Settings
 from worlddb_ledger.log.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
 from worlddb_ledger.log.moments import BEGINNING, FOREVER, Moment
 from worlddb_ledger.log.numbering import Renumbered
@@ -59,6 +60,7 @@ from worlddb_ledger.log.records import (
     nonces,
 )
 from worlddb_ledger.log.values import Scalar, Value, entity_in, entity_key
+from worlddb_ledger.migrations import check_sound, write_aside
 from worlddb_ledger.opening import open_ledger
 from worlddb_ledger.proofs.log_audit import LogAudit
 from worlddb_ledger.proofs.portable import PROOF_VERSION, Head, Proof, Step, holds
@@ -66,6 +68,7 @@ from worlddb_ledger.proofs.table_audit import find_differences, repair_tables
 from worlddb_ledger.proofs.world_hash_audit import find_hash_problem
 from worlddb_ledger.proofs.world_hashes import WorldHashes
 from worlddb_ledger.pruning.steps import prune_step
+from worlddb_ledger.replaying import Shipped, check_continues, replay, ship
 from worlddb_ledger.rocks.families import Family, Row, Source
 from worlddb_ledger.rocks.storage import Storage
 from worlddb_ledger.rocks.tuning import Buffers
@@ -154,6 +157,7 @@ __all__ = [
     "TREE",
     "Batch",
     "Body",
+    "Bookmark",
     "Buffers",
     "Cause",
     "Change",
@@ -197,6 +201,8 @@ __all__ = [
     "Scalar",
     "SealedVectors",
     "Seats",
+    "Settings",
+    "Shipped",
     "Source",
     "SpaceRecord",
     "Spare",
@@ -219,10 +225,13 @@ __all__ = [
     "aliases_of",
     "all_spaces",
     "callers",
+    "check_continues",
+    "check_sound",
     "closure",
     "containers",
     "contents_of",
     "copy_ledger",
+    "copy_rows",
     "could_correct",
     "decode",
     "encode",
@@ -259,9 +268,12 @@ __all__ = [
     "read_spare",
     "repair_tables",
     "replacing",
+    "replay",
     "retired_at",
+    "rows_to_copy",
     "served_spaces",
     "sharing_gil",
+    "ship",
     "sibling_spans",
     "space_numbered",
     "start_thread",
@@ -275,6 +287,7 @@ __all__ = [
     "unpurged_nodes",
     "unused_space",
     "vector_key",
+    "write_aside",
     "write_cursor",
     "write_embedder",
     "write_space",

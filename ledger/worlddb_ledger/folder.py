@@ -63,9 +63,14 @@ class Folder:
         sync_path(self.path)
         sync_path(self.path.parent)
 
+    def offer_scratch(self) -> None:
+        """In a store of the current format, the ledger made there takes the old one's place at the next open."""
+        (self.scratch / self.ledger.name).rename(self.next_ledger)
+        shutil.rmtree(self.scratch)
+        sync_path(self.path)
+
     def take_next_ledger(self) -> None:
         """Raising the version is the one step at which a migration takes effect."""
-        sync_path(self.path)
         with replacing(self.path / _MARKER) as file:
             file.write(msgspec.json.encode(_Marker(FORMAT_VERSION)))
         self.version = FORMAT_VERSION

@@ -12,6 +12,7 @@ from typing import TypeVar
 from worlddb_ledger.errors import Error, OutcomeUnknown, Unavailable
 from worlddb_ledger.folder import Folder
 from worlddb_ledger.log.draft import Draft
+from worlddb_ledger.log.journal import Bookmark, Journal, Settings
 from worlddb_ledger.log.merkle import TREE, peaks_of
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Commit, Stored, Tip, decode_nodes, encode
@@ -55,6 +56,8 @@ class Ledger(Reader):
         self._unsealed_bytes = 0
         # Set while a commit is being written, and so afterwards if that was interrupted.
         self._is_tip_in_doubt = False
+        # Kept once a standby has asked for it.
+        self._journal: Journal | None = None
         with ExitStack() as resources:
             resources.callback(self.folder.close)
             # Not a `TemporaryDirectory`, which a forked child would delete as it left.
@@ -118,6 +121,20 @@ class Ledger(Reader):
         self._await_durable(tip, epoch)
         return result, tip
 
+    def append(self, build: Callable[[Draft], None]) -> None:
+        """As `transact`, but it does not wait for the disk."""
+        with self._writing:
+            self._make_ready()
+            build(draft := Draft(self._layers, self._written, 0))
+            self._write(draft)
+
+    def read_journal(self, start: Bookmark) -> tuple[Bookmark, list[tuple[int, Settings]] | None]:
+        """Where the journal ends, and what `Journal.since` gives."""
+        with self._writing:
+            self._make_ready()
+            self._journal = self._journal or Journal()
+            return self._journal.end, self._journal.since(start)
+
     def maintain(self, build: Callable[[Draft], T], *, sync: bool = True) -> T:
         """Run `build` alone, and durably write what it changes outside the log: settings, vectors, table rows."""
         with self._writing:
@@ -133,6 +150,7 @@ class Ledger(Reader):
             except Unavailable:
                 self._epoch += 1
                 raise
+            self._note_settings(draft, self._written.tx)
             if draft.revisions:
                 self._drop_unnamed()
             self._is_tip_in_doubt = False
@@ -200,6 +218,8 @@ class Ledger(Reader):
         self.durable = tip
 
     def _write_after(self, tip: Tip) -> None:
+        # It may lack a batch that was written.
+        self._journal = None
         self._peaks, self._written, self._is_tip_in_doubt = peaks_of(self.subtree, 0, tip.tx), tip, False
 
     def _write(self, draft: Draft) -> None:
@@ -218,7 +238,12 @@ class Ledger(Reader):
             if isinstance(error, Unavailable):
                 raise _outcome_unknown(error) from error
             raise
+        self._note_settings(draft, tip.tx)
         self._peaks, self._written, self._is_tip_in_doubt = peaks, tip, False
+
+    def _note_settings(self, draft: Draft, tx: int) -> None:
+        if self._journal is not None and (changes := draft.overlay.changes[Family.SETTINGS]):
+            self._journal.note(tx, changes)
 
     def _write_segments(self, draft: Draft) -> None:
         """They are on the disk before the batch that names them, so a crash leaves at most bytes that do not count."""

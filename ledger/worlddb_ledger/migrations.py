@@ -7,6 +7,7 @@ import logging
 import shutil
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from itertools import zip_longest
 
 from worlddb_ledger.copying import copy_ledger, rows_to_copy
@@ -57,9 +58,9 @@ def renumber(folder: Folder, progress: OnProgress) -> None:
     _log.warning("Numbering the nodes of %s afresh.", folder.path)
 
     def check(old: Reader, new: Reader) -> None:
-        problem, tx = next(LogAudit(new, lambda *_: iter(())).run(progress), None), old.last_tip().tx
-        if problem or new.root(tx) != old.root(tx):
-            raise Unavailable(f"The copy is not sound. {problem or 'Its head differs.'}")
+        check_sound(new, progress)
+        if new.root(tx := old.last_tip().tx) != old.root(tx):
+            raise Unavailable("The copy has another head.")
 
     try:
         _rewrite(folder, copy_renumbered, check)
@@ -76,20 +77,30 @@ def _lack_of_room(folder: Folder, total: int) -> str | None:
     return f"needs {needed >> 20:,} MiB of free space where there are {free >> 20:,}" if free < needed else None
 
 
-def _rewrite(folder: Folder, copy: Callable[[Reader, Ledger], None], check: Callable[[Reader, Reader], None]) -> None:
+def write_aside(folder: Folder, copy: Callable[[Ledger], None], check: Callable[[Reader], None]) -> None:
+    """Make a ledger in the store's scratch folder, and sync it. `Folder.offer_scratch` is the next step."""
+    shutil.rmtree(folder.scratch, ignore_errors=True)
     try:
-        with frozen_reader(folder.ledger) as old:
-            with closing(Ledger(Folder(folder.scratch, read_only=False), clock_us=lambda: 0)) as new:
-                copy(old, new)
-                made = new.folder.ledger
-            with frozen_reader(made) as written:
-                check(old, written)
-        # In a store of the current format, the renaming is the step that takes effect.
+        with closing(Ledger(Folder(folder.scratch, read_only=False), clock_us=lambda: 0)) as new:
+            copy(new)
+        with frozen_reader(made := new.folder.ledger) as written:
+            check(written)
         for path in (*made.rglob("*"), made):
             sync_path(path)
-        made.rename(folder.next_ledger)
-    finally:
+    except BaseException:
         shutil.rmtree(folder.scratch, ignore_errors=True)
+        raise
+
+
+def check_sound(copy: Reader, progress: OnProgress = lambda *_: None) -> None:
+    if problem := next(LogAudit(copy, lambda *_: iter(())).run(progress), None):
+        raise Unavailable(f"The copy is not sound. {problem}")
+
+
+def _rewrite(folder: Folder, copy: Callable[[Reader, Ledger], None], check: Callable[[Reader, Reader], None]) -> None:
+    with frozen_reader(folder.ledger) as old:
+        write_aside(folder, partial(copy, old), partial(check, old))
+    folder.offer_scratch()
 
 
 def _compare(old: Reader, copy: Reader, total: int, progress: OnProgress) -> None:

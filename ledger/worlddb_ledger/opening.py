@@ -35,7 +35,8 @@ def open_ledger(
         return Ledger(folder, clock_us=clock_us, sync=sync, buffers=buffers)
 
     ledger = opened(None)
-    if read_only or not is_due(ledger):
+    # A standby must keep its primary's numbers.
+    if read_only or not is_due(ledger) or ledger.setting("standby") is not None:
         return ledger
     ledger.close()
     return opened(renumber)

@@ -3,20 +3,16 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import worlddb
-from servers import COMMAND, serving
+from servers import COMMAND, link_to, serving
 from stores import every_node, texts
 from worlddb.remote import client
 from worlddb.surfaces.http.tokens import issue_token
@@ -47,39 +43,6 @@ def root(server):
 def acme(server):
     with worlddb.connect(server.url, token=server.tokens["acme"]) as db:
         yield db
-
-
-class Link:
-    """Passes bytes on, until so many have gone one way. It then drops every connection, until it is given more."""
-
-    def __init__(self, port):
-        self.port, self.left, self.sent = port, {"up": 10**9, "down": 10**9}, 0
-
-    def serve(self, listener):
-        with suppress(OSError):
-            while True:
-                near, far = listener.accept()[0], socket.create_connection(("127.0.0.1", self.port))
-                for ends in ((near, far, "up"), (far, near, "down")):
-                    threading.Thread(target=self.carry, args=ends, daemon=True).start()
-
-    def carry(self, source, target, way):
-        with source, suppress(OSError):
-            while (data := source.recv(4096)) and min(self.left.values()) > 0:
-                target.sendall(data[: self.left[way]])
-                self.left[way] -= len(data)
-                self.sent += len(data) * (way == "up")
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
-
-
-@contextmanager
-def link_to(url):
-    link = Link(urlsplit(url).port)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        link.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        threading.Thread(target=link.serve, args=(listener,), daemon=True).start()
-        yield link
-        listener.shutdown(socket.SHUT_RDWR)
 
 
 def test_it_goes_on_after_the_link_is_cut_in_a_call_or_in_its_reply(server, root, db, monkeypatch):

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from worlddb.core.capacity import check_capacity
 from worlddb.core.device import Device
 from worlddb.core.edge_registry import Registry
+from worlddb.core.following import Following
 from worlddb.core.snapshot import Snapshot
 from worlddb.core.usage import Usage
 from worlddb.index.arrays import Damaged
@@ -103,7 +104,7 @@ class Store:
                 path, clock_us=clock_us, sync=sync, read_only=read_only, buffers=profile.buffers, progress=progress
             )
             resources.callback(self.ledger.close)
-            self.holds = Holds(self.ledger)
+            self.holds, self.following = Holds(self.ledger), Following.read(self.ledger)
             self.hashes, self.hashing = WorldHashes(self.ledger), threading.Lock()
             self.embedding = Embedding(self.ledger, embedder, device.choice)
             # A read that began before a switch of models ends with the model that it began with.
@@ -187,6 +188,8 @@ class Store:
     def check_writable(self) -> None:
         if self.ledger.read_only:
             raise InvalidInput("This store was opened with read_only=True. Open it without that to write.")
+        if self.following is not None:
+            raise InvalidInput("This store is a standby. Write to its primary, or make it the owner: worlddb promote.")
 
     def commit(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Return what `build` did, and the tip after it, once that is durable and every read will see it."""

@@ -38,6 +38,10 @@ from worlddb.upkeep import (
     stats,
     verify,
 )
+from worlddb.upkeep.standby import messages as standby
+from worlddb.upkeep.standby.applying import promote
+from worlddb.upkeep.standby.copies import send_page
+from worlddb.upkeep.standby.primary import send_parcel
 from worlddb.upkeep.syncing import messages, receiving, sending, streams
 from worlddb.write.amendments import AmendNode
 from worlddb.write.documents import PutDocument
@@ -207,6 +211,10 @@ _TABLE = [
         "db.consolidate",
         withheld="extractor summarizer embedder ray ray_workers ray_gpus",
     ),
+    # Between a standby and its primary.
+    Verb(standby.GetParcel, send_parcel, Effect.READ, checks={"asked": lambda value, _: value}),
+    Verb(standby.GetPage, send_page, Effect.READ),
+    Verb(standby.Promote, promote, Effect.MAINTAIN, sender=Sender.THIS_MACHINE),
     # Files and code.
     Verb(requests.Backup, backup.backup, Effect.READ, "db.backup", sender=Sender.THIS_MACHINE),
     Verb(requests.Export, export.export, Effect.READ, "export", sender=Sender.THIS_MACHINE),

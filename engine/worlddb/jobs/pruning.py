@@ -52,8 +52,10 @@ def _pruning(store: Store) -> Steps:
 def _last_due(store: Store, now_us: int) -> int:
     """Only what has been purged can be forgotten, so the horizon stops short of an erasure that awaits that."""
     ledger = store.ledger
-    if not (rule := ledger.setting(_RULE)):
-        return 0
+    if store.following is not None:
+        last = store.following.horizon_tx
+    else:
+        last = ledger.tip_at(now_us - unpack(rule), store.shown.tx).tx if (rule := ledger.setting(_RULE)) else 0
     horizon, purged = ledger.horizon().tx, ledger.purged()
-    old = range(horizon + 1, ledger.tip_at(now_us - unpack(rule), store.shown.tx).tx + 1)
+    old = range(horizon + 1, last + 1)
     return horizon + bisect_right(old, purged, key=lambda tx: ledger.tip(tx).erased)

@@ -16,22 +16,22 @@ from worlddb_ledger import Erased
 
 _Job = Callable[[Store], Steps]
 
-_OF_THE_OWNER: dict[str, _Job] = {
+_OF_A_STANDBY: dict[str, _Job] = {
     "save": save_projections,
     "mentions": find_mentions,
     "hashes": keep_hashes_up,
     "vector_index": build_vector_index,
     "purge": purge_after_erasures,
-    "retention": apply_retention,
     "pruning": prune_regularly,
-    "ttl": apply_ttls,
 }
+# Only these make commits.
+_OF_THE_OWNER = _OF_A_STANDBY | {"retention": apply_retention, "ttl": apply_ttls}
 _OF_A_FOLLOWER: dict[str, _Job] = {"follow": follow_owner}
 
 
 def start_jobs(store: Store, consolidate_after_us: int | None) -> None:
-    jobs = _OF_A_FOLLOWER if store.ledger.read_only else _OF_THE_OWNER
-    if consolidate_after_us is not None:
+    jobs = _OF_A_FOLLOWER if store.ledger.read_only else _OF_A_STANDBY if store.following else _OF_THE_OWNER
+    if consolidate_after_us is not None and not store.following:
         jobs = jobs | {"consolidation": partial(consolidate_regularly, age_us=consolidate_after_us)}
     last_tasks: list[Callable[[], None]] = [] if store.ledger.read_only else [store.holds.save, partial(purge, store)]
     store.jobs.start({name: partial(_repairing, store, job) for name, job in jobs.items()}, last_tasks)

@@ -10,6 +10,7 @@ from worlddb.index.view import View
 from worlddb.models.objects import name_of
 from worlddb.requests import GetHead, GetModels, GetStats
 from worlddb.results import Head, SpaceStats, Stats
+from worlddb.upkeep.standby.messages import read_epochs
 from worlddb_ledger import (
     FORMAT_VERSION,
     ROOT,
@@ -72,6 +73,8 @@ def stats(store: Store, request: GetStats) -> Stats:
         consolidation_error=store.consolidation.error,
         jobs=store.jobs.statuses(),
         expiry_held=store.holds.reason(),
+        epoch=len(read_epochs(store.ledger)) + 1,
+        standby=store.following.status(tip.tx) if store.following else None,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from worlddb_ledger.log.batches import Batch
-from worlddb_ledger.log.entries import PLACES, Cause, Change, EraseEntry, NodeEntry
+from worlddb_ledger.log.entries import PLACES, Cause, Change, EraseEntry, FactEntry, NodeEntry
 from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.reader import Reader, vector_key
 from worlddb_ledger.log.records import Body, Content, Stored, Tip, encode
@@ -51,15 +51,18 @@ class Draft(Reader):
         value_key: bytes | None = None,
     ) -> int:
         """Return the node's number."""
+        stored = Stored(self.tx, self.recorded_at, entry, body.packed, list(marks), list(groups), value_key)
+        return self.add_stored(stored, body.content)
+
+    def add_stored(self, stored: Stored, content: Content | None) -> int:
         number = self.node_count
         self.node_count += 1
-        stored = Stored(self.tx, self.recorded_at, entry, body.packed, list(marks), list(groups), value_key)
-        self.entries.append(msgspec.Raw(encode(entry)))
+        self.entries.append(msgspec.Raw(encode(stored.entry)))
         self._nodes[pack(number)] = encode(stored)
         self._added.append(stored)
-        self._contents.append(body.content)
+        self._contents.append(content)
         self.overlay.put_rows(tables.node_rows(number, stored))
-        if groups or value_key:
+        if stored.groups or isinstance(stored.entry, FactEntry):
             for row in tables.listed_node_rows(number, stored):
                 self.overlay.put_listed(*row)
         return number

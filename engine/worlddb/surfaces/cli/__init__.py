@@ -61,6 +61,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "migrate": upkeep.migrate,
     "reembed": upkeep.reembed,
     "serve": serving.serve,
+    "promote": serving.promote,
     "ui": serving.ui,
     "token": serving.token,
     "mcp": serving.mcp,

@@ -3,8 +3,10 @@
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,14 +15,18 @@ from typer import Argument, Option
 
 from worlddb.api.arguments import as_file_path
 from worlddb.api.opening import open_local
+from worlddb.dispatch.executor import LocalExecutor
 from worlddb.inputs.values import as_path
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.local_server import LocalServer
+from worlddb.remote.over_http import HttpTransport
+from worlddb.remote.standby import Standby
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import hint, print_json
-from worlddb.surfaces.cli.stores import check_exists
+from worlddb.surfaces.cli.stores import check_exists, open_to_change
 from worlddb.surfaces.http.tokens import Tokens, issue_token
 from worlddb.surfaces.model_names import load_models, load_verifier
+from worlddb.upkeep.standby.messages import Promote
 from worlddb_ledger import InvalidInput, Unavailable
 
 Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any that is free.")]
@@ -50,6 +56,10 @@ def serve(
     half_life: options.HalfLife = None,
     device: Device = "auto",
     batching: Annotated[bool, Option("--batching/--no-batching", help="Gather concurrent searches.")] = True,
+    follow: Annotated[str | None, Option("--follow", metavar="URL", help="Be a standby of that server.")] = None,
+    follow_token: Annotated[
+        str | None, Option("--follow-token", metavar="TOKEN", envvar="WORLDDB_FOLLOW_TOKEN", help="For its root world.")
+    ] = None,
     world: options.NoWorld = "",
     as_json: options.AsJson = False,
 ) -> None:
@@ -70,11 +80,25 @@ def serve(
         "consolidate_after": None if after is None else timedelta(after),
         "half_life": options.read_half_life(half_life),
     }
-    with _listen(host, port) as listener, closing(open_local(folder, device=device, **chosen)) as executor:
+    opening: Callable[[], LocalExecutor] = partial(open_local, folder, device=device, **chosen)
+    if follow is not None:
+        opening = partial(Standby, opening, HttpTransport(follow, follow_token))
+    with _listen(host, port) as listener, closing(opening()) as executor:
         gateway = Gateway(executor, batches=batching)
         server = Server(gateway, known)
         with closing(LocalServer(folder, gateway, may_leave=False)):
             _run(server.app, listener, "", as_json)
+
+
+def promote(store: options.Store, as_json: options.AsJson = False) -> None:
+    """Make a standby the owner, whether or not it is being served. Stop the old primary first."""
+    with open_to_change(store) as database:
+        epoch, head = database._executor.run(Promote()), database.head()
+    if as_json:
+        print_json({"epoch": epoch, "head": head})
+    else:
+        print(f"This store is now the owner, in epoch {epoch}, after commit {head.tx}.")
+        hint("The next time that you serve it, leave out --follow.")
 
 
 def ui(

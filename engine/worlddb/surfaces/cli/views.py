@@ -122,6 +122,9 @@ def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> 
         rows["Erased"] = f"{stats.erased:,}{waiting}"
     if stats.horizon_tx:
         rows["Log"] = f"pruned up to commit {stats.horizon_tx:,}"
+    if (standby := stats.standby) is not None:
+        lag = "not following" if standby.lag_s is None else f"{standby.lag_s:,.1f} s behind"
+        rows["Standby"] = f"{lag}, in epoch {stats.epoch}. {standby.error or ''}"
     if stats.index_error:
         rows["Indexes"] = f"not saved: {stats.index_error}"
     if stats.expiry_held:

@@ -1,0 +1,1 @@
+"""A standby: what its primary sends, what it does with that, and its promotion."""
