@@ -42,7 +42,7 @@ def test_a_list_is_stored_as_its_items_would_be_one_by_one(db, tmp_path):
 
 
 def test_a_live_write_is_indexed_without_reading_its_commit_back(db, monkeypatch):
-    monkeypatch.setattr("worlddb.index.project.read_batch", None)
+    monkeypatch.setattr("worlddb_ledger.log.batches._read_batch", None)
     db.world("a").add(MIXED)
     db.world("a").retract(db.world("a").add("Taken back").ids[0])
     assert db.world("a").count(where={"n": 3}) == 43

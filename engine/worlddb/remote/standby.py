@@ -37,6 +37,8 @@ class Standby(LocalExecutor):
         self._inner, self._bookmark = open_store(), Bookmark()
         self._primary: RemoteExecutor | None = None
         self._is_readable, self._stopping = threading.Event(), threading.Event()
+        # How often it has ceased to be readable.
+        self._spells = 0
         # Held while the store is changed, and not while the primary is waited for.
         self._changing = threading.RLock()
         try:
@@ -69,13 +71,20 @@ class Standby(LocalExecutor):
             self._inner.close()
 
     def _guarded(self, handler: Callable[[Store, Any], Any], argument: object) -> Any:
-        inner = self._inner
-        try:
-            return inner.use(handler, argument)
-        except (InvalidInput, StoreCorrupt) as error:
-            if inner is self._inner and self._is_readable.is_set():
-                raise
-            raise _catching_up() from error
+        """A call that the store changed under is made again."""
+        while True:
+            spells, was_readable = self._spells, self._is_readable.is_set()
+            try:
+                return self._inner.use(handler, argument)
+            except (InvalidInput, StoreCorrupt) as error:
+                if was_readable and spells == self._spells:
+                    raise
+                if not self._is_readable.wait(_PATIENCE_S):
+                    raise _catching_up() from error
+
+    def _close_to_reads(self) -> None:
+        self._is_readable.clear()
+        self._spells += 1
 
     @property
     def _following(self) -> Following:
@@ -133,7 +142,7 @@ class Standby(LocalExecutor):
 
     def _apply(self, store: Store, parcel: Parcel) -> None:
         if stubs := applying.early_stubs(store, parcel):
-            self._is_readable.clear()
+            self._close_to_reads()
         applying.apply_parcel(store, self._following, parcel, stubs)
 
     def _ask(self) -> Parcel:
@@ -158,7 +167,7 @@ class Standby(LocalExecutor):
             self._reopen()
 
     def _reopen(self) -> None:
-        self._is_readable.clear()
+        self._close_to_reads()
         gathers = self._inner.use(lambda store, _: bool(store.embedding.batchers), None)
         self._inner.close()
         self._inner = self._open_store()
