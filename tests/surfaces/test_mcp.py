@@ -366,3 +366,27 @@ def test_the_shared_server_runs_the_models_that_mcp_names(path, monkeypatch):
 
     asyncio.run(main())
     assert "none of the forms" in command("mcp", path, "--extractor", "gpt")["message"]
+
+
+def test_an_agent_sees_its_facts_in_the_middle_of_a_long_period(db):
+    async def use(call):
+        coach, ids = {"user_id": "ada", "agent_id": "coach"}, []
+        for minute in range(40):
+            scope = coach if minute == 20 else {"user_id": "ada"}
+            said = await call(
+                "assert", value="Hale", single=True, valid_from=f"2020-01-01T09:{minute:02}", **HOME, **scope
+            )
+            ids.append(said["id"][:12])
+        state = await call("state", **HOME, **coach)
+        assert (state["values"], [each["id"][:12] for each in state["evidence"]]) == (["Hale"], [ids[20]])
+        (period,) = (await call("history", **HOME, **coach))["periods"]
+        assert [id[:12] for id in period["ids"]] == [ids[20]]
+        assert [fact["id"][:12] for fact in (await call("facts", **coach))["facts"]] == [ids[20]]
+        assert "Hale" in (await call("profile", subject=HOME["subject"], **coach))["text"]
+        recalled = await call("recall", question="Where does Orla Venn live?", **coach)
+        assert [each["id"] for each in recalled["citations"]] == [ids[20]]
+        await call("assert", value="Ostrel", valid_from="2020-01-01T09:39", **HOME, user_id="ada")
+        assert [each["id"][:12] for each in (await call("state", **HOME, **coach))["conflicts"]] == [ids[20]]
+        assert (await call("state", **HOME, user_id="ada", agent_id="other"))["reason"] == "NO_EVIDENCE"
+
+    in_process(db, use)

@@ -696,6 +696,14 @@ class World(Addressed):
 
         return World(run, self._path)
 
+    def _where(self, where: dict[str, Any] | None) -> "World":
+        """This world, with a `state` and a `history` that show only the nodes that pass."""
+
+        def run(request: Any) -> Any:
+            return self._run(replace(request, filter=replace(request.filter, where=where)))
+
+        return World(run, self._path)
+
     def _search(
         self,
         queries: Iterable[object] | None,

@@ -32,7 +32,7 @@ def stated_facts(authority: Authority, eligible: Eligible, question: Question, e
     for timeline in question.timelines:
         dated = _on_dates(authority, question, timeline)
         periods = [*_past(authority, question, timeline)[::-1], *chain(*dated or [authority.holding(timeline)])]
-        facts += authority.firsts_of(periods)
+        facts += authority.firsts_of(periods, eligible.bitmap)
     return [fact for fact in dict.fromkeys(facts) if fact in eligible.bitmap]
 
 

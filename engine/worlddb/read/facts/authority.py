@@ -150,8 +150,9 @@ class Authority:
         """Those in sight, by start."""
         return filter(self.reading.sees, in_order(self.reading.view, period, backward=backward))
 
-    def firsts_of(self, periods: Iterable[Period]) -> list[int]:
-        return [fact for period in periods for fact in islice(self.each_fact(period), 1)]
+    def firsts_of(self, periods: Iterable[Period], among: BitMap | None = None) -> list[int]:
+        fits = (lambda _: True) if among is None else among.__contains__
+        return [fact for period in periods for fact in islice(filter(fits, self.each_fact(period)), 1)]
 
     def cited(self, period: Period, fits: Callable[[int], bool] | None = None) -> list[int]:
         """The facts that an answer gives for a period, out of those in sight that fit."""
@@ -197,11 +198,11 @@ class Authority:
         subject = self._subjects[tuple(timeline.parts)][0]
         return Claim(subject, predicate, timeline.single, self._identify(stored.value_key or b""))
 
-    def conflict(self, timeline: Timeline) -> list[int]:
-        """Every side of what is disputed on the timeline, or nothing."""
+    def conflict(self, timeline: Timeline, fits: Callable[[int], bool] | None = None) -> list[int]:
+        """Every side of what is disputed on the timeline, or nothing. Rival periods give the facts that fit, if any."""
         held = self.held(timeline)
         if timeline.single and len(held.periods) > 1:
-            return [fact for period in held.periods for fact in self.cited(period)]
+            return [fact for period in held.periods for fact in self.cited(period, fits) or self.cited(period)]
         is_many = len(held) > _CITED_MOST
         disputed = ever_disputed(self.reading.snapshot, held.facts) if is_many else self.facts_of(held.periods)
         sides = (side for fact in disputed for other in self.contradictions(fact) for side in (fact, other))

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from worlddb.api.database import Database
 from worlddb.api.world import World
 from worlddb.inputs.scopes import SCOPES, scope_paths
 from worlddb.requests import Path
-from worlddb.results import Node, Period, Reason, Receipt, State, Status
+from worlddb.results import Node, Receipt
 from worlddb_ledger import InvalidInput, NotFound
 
 _KINDS = tuple(name.removesuffix("_id") for name in SCOPES)
@@ -52,22 +50,10 @@ class Scoped(NamedTuple):
         """Whether a node of the first scope is in the others too."""
         return all(node.metadata.get(name) == id for name, id in (self.where or {}).items())
 
-    def narrowed_state(self, state: State, predicate: str) -> State:
-        """A timeline belongs to the first scope. The others decide which of its facts are shown."""
-        if self.where is None:
-            return state
-        evidence, conflicts = (list(filter(self.covers, nodes)) for nodes in (state.evidence, state.conflicts))
-        facts = (node.fact for node in evidence if node.fact and node.fact.predicate == predicate)
-        values = list(dict.fromkeys(fact.value for fact in facts))
-        if (state.values and not values) or (state.conflicts and not conflicts):
-            return State(Status.INSUFFICIENT_EVIDENCE, Reason.NO_EVIDENCE, [], [], [])
-        return replace(state, values=values, evidence=evidence, conflicts=conflicts)
-
-    def narrowed_history(self, periods: list[Period]) -> list[Period]:
-        if self.where is None:
-            return periods
-        own = (replace(each, ids=[id for id in each.ids if self.covers(self.world.get(id))]) for each in periods)
-        return [period for period in own if period.ids]
+    @property
+    def timelines(self) -> World:
+        """For `state` and `history`. A timeline is the first scope's, and the others choose among its facts."""
+        return self.world._where(self.where)
 
     def find(self, id: str) -> Node:
         """The memory with that id, or start of one, if it is in all the scopes given."""

@@ -255,7 +255,7 @@ def memory_state(
     scope: Scoped, subject: str, predicate: str, valid_at: Time = None, known_at: KnownAt = None
 ) -> shapes.Held:
     """Get the values that hold now, or at `valid_at`. On UNRESOLVED_CONFLICT, retire or retract one of `conflicts`."""
-    state = scope.narrowed_state(scope.world.state(subject, predicate, valid_at=valid_at, known_at=known_at), predicate)
+    state = scope.timelines.state(subject, predicate, valid_at=valid_at, known_at=known_at)
     return shapes.Held(
         status=state.status,
         reason=state.reason,
@@ -270,7 +270,7 @@ def memory_history(
     scope: Scoped, subject: str, predicate: str, known_at: KnownAt = None, limit: Limit = 50, offset: Offset = 0
 ) -> shapes.History:
     """Get the periods in which each value of a fact held, earliest first."""
-    periods = scope.narrowed_history(scope.world.history(subject, predicate, known_at=known_at))
+    periods = scope.timelines.history(subject, predicate, known_at=known_at)
     shown = [
         shapes.Period(
             value=show_value(p.value),
