@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+import worlddb
 from worlddb.read.evidence import restated
 from worlddb.read.facts import outlines
 from worlddb.read.facts.authority import Authority
@@ -13,6 +14,7 @@ from worlddb.read.facts.repeats import in_order
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb_ledger import Timeline
+from worlddb_ledger.state import timelines
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 
@@ -133,3 +135,42 @@ def test_recall_searches_past_the_repeats_and_misses_nothing_that_differs(db, mo
     assert len(found.trace["candidates"]) == 4
     assert rover.recall("Is pallet 7 leaking?").evidence[0].id == leak[0]
     assert "100 times" in rover.recall("Where did I last see pallet 7?").text
+
+
+def test_a_filtered_recall_asks_about_the_facts_that_pass(db):
+    world = db.world()
+    ids = [world.assert_fact("Nia", "lives_in", "Ostrel", valid_from=second(each)).ids[0] for each in range(50)]
+    found = world.recall("Where does Nia live?", since=second(20), until=second(21))
+    assert (found.evidence[0].id, found.trace["gate"]["stated"]) == (ids[20], 1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_runs_that_are_not_decoded_give_what_the_plain_timeline_does(db, seed, monkeypatch):
+    monkeypatch.setattr(outlines, "_READ_MOST", 2)
+    monkeypatch.setattr(outlines.OutlinedTimeline, "_kept", lambda self: self._outline)
+    monkeypatch.setattr(timelines, "_RUN_LEAST", 2)
+    monkeypatch.setattr(timelines, "_RUN_MOST", 7 + 9 * seed)
+    draw, world, ids = random.Random(seed), db.world(), []
+    world.define("at", single=seed % 3 != 0)
+    for _ in range(15):
+        first, value = draw.randrange(80), draw.choice("AAAB")
+        starts = [first + draw.randrange(12) if seed % 2 else first + each // 2 for each in range(draw.choice([1, 20]))]
+        rows = ({"subject": "Unit 1", "predicate": "at", "value": value, "valid_from": second(at)} for at in starts)
+        ids += world.assert_facts(row | {"metadata": {"n": draw.random()}} for row in rows).ids
+        fact, chance = ids.pop(draw.randrange(len(ids))), draw.random()
+        if chance < 0.2:
+            world.retire(fact, at=world.get(fact).at + timedelta(seconds=draw.randint(1, 5)))
+        elif chance < 0.6:
+            draw.choice([world.retract, world.erase])(fact)
+        compare(db, draw, None)
+        compare(db, draw, draw.randint(1, db.head().tx))
+    assert compare(db, draw, None)
+
+
+def test_a_contradiction_inside_a_run_is_found_after_opening(tmp_path):
+    with worlddb.open(tmp_path / "store", embedder=None, sync=False) as db:
+        rover, last = db.world("rover"), sight(db, range(40))[39][-1]
+        rover.link(denial := rover.add("It was never there.").ids[0], "contradicts", last)
+        sight(db, range(40, 80))
+    with worlddb.open(tmp_path / "store", embedder=None) as db:
+        assert {node.id for node in db.world("rover").state("pallet 7", "is_in").conflicts} == {denial, last}

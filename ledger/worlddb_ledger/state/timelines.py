@@ -2,10 +2,15 @@
 
 import heapq
 import sys
+from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
+from operator import itemgetter
 
 import msgspec
+import numpy as np
+from pyroaring import BitMap
 
 from worlddb_ledger.log.entries import FactEntry, Link
 from worlddb_ledger.log.moments import BEGINNING, FOREVER
@@ -13,10 +18,13 @@ from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Tip, decode
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state.graph import Graph, closure
-from worlddb_ledger.state.periods import Assertion, Period, Retirement, find_periods
+from worlddb_ledger.state.periods import Assertion, Period, Repeats, Retirement, find_periods
 from worlddb_ledger.state.tables import ENDS, FOUR_NUMBERS, INTERVALS, STARTS, TIME_BIAS, pack, pack_time, unpack
+from worlddb_ledger.system.gil import yield_gil
 
 _ROW = msgspec.msgpack.Decoder(tuple[int | None, int, bytes | None])
+# So many equal rows are worth an array, and so many are taken at a time.
+_RUN_LEAST, _RUN_MOST = 16, 1024
 
 
 class Timeline:
@@ -88,9 +96,6 @@ class Timeline:
         )
         return min((unpack(row[0][:8]) - TIME_BIAS for run in runs if (row := next(run, None))), default=FOREVER)
 
-    def last_start(self, time: int) -> Assertion | None:
-        return next(self.backward(time), None)
-
     def has_retirement(self, first: int, last: int) -> bool:
         return next(self.retirements(first, last), None) is not None
 
@@ -103,6 +108,28 @@ class Timeline:
         """All the assertions, by start and then by number."""
         runs = [self._scan(STARTS, part, b"") for part in self.parts]
         return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=lambda each: each[:2])
+
+    def forward_in_runs(self, retracted: BitMap, retired: Sequence[int]) -> Iterator[Assertion]:
+        """As `forward`, but many equal rows with no end may come as one with `repeats`, without being decoded.
+
+        `retracted` has all that `is_retracted` is true of, and `retired` the sorted times of the retirements.
+        """
+        if len(self.parts) != 1 or self._veiled:
+            yield from self.forward()
+            return
+        (part,) = self.parts
+        for row, equal in groupby(self._reader.source.scan(Family.TABLES, STARTS + pack(part)), itemgetter(1)):
+            end, number, key = decode(row, _ROW)
+            while suffixes := list(map(itemgetter(0), islice(equal, _RUN_MOST))):
+                may_fold = end is None and key is not None and len(suffixes) >= _RUN_LEAST
+                run = _run_in(suffixes, self._known.node_count, retracted, retired) if may_fold else None
+                first, last, repeats = run or (len(suffixes), len(suffixes), None)
+                for place, suffix in enumerate(suffixes[: first + 1] + suffixes[last:]):
+                    if (fact := unpack(suffix[8:])) < self._known.node_count and not self._is_retracted(fact):
+                        each = self.assertion(fact, unpack(suffix[:8]) - TIME_BIAS, end, (part, number), key)
+                        yield each._replace(repeats=repeats) if place == first else each
+                if run:
+                    yield_gil()
 
     def assertion(self, fact: int, start: int, end: int | None, token: tuple[int, int], key: bytes | None) -> Assertion:
         value = None if key is None else self._identify(key)
@@ -162,6 +189,23 @@ def retired_at(reader: Reader, timeline: int, fact: int, start: int) -> int | No
     rows = reader.source.scan(Family.TABLES, ENDS + pack(timeline), pack_time(start + 1))
     ends = (FOUR_NUMBERS.unpack(suffix) for suffix, _ in rows)
     return next((at - TIME_BIAS for at, ended, by, _ in ends if ended == fact and not by), None)
+
+
+def _run_in(
+    suffixes: list[bytes], node_count: int, retracted: BitMap, retired: Sequence[int]
+) -> tuple[int, int, Repeats] | None:
+    """The slice of these rows for which its first can stand, and the rest of that slice."""
+    times, numbers = np.frombuffer(b"".join(suffixes), ">u8").reshape(-1, 2).T
+    starts = (times ^ np.uint64(TIME_BIAS)).view(np.int64)
+    # Those with the first or the last start may share it with another value, and so are left out.
+    first, last = int(starts.searchsorted(starts[0], "right")), int(starts.searchsorted(starts[-1]))
+    if last - first < 2 or bisect_right(retired, int(starts[0])) != bisect_right(retired, int(starts[-1])):
+        return None
+    later = numbers[first + 1 : last].astype(np.uint32)
+    facts, until = BitMap(array("I", later.tobytes())), int(starts[last - 1])
+    if int(numbers.max()) >= node_count or int(numbers[first]) in retracted or facts.intersect(retracted):
+        return None
+    return first, last, Repeats(facts, (until, int(later[-1])), until, bool((later[1:] > later[:-1]).all()))
 
 
 def _exact_from(window: list[Assertion]) -> int:

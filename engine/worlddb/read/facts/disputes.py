@@ -37,7 +37,10 @@ def ever_disputed(snapshot: Snapshot, nodes: BitMap) -> BitMap:
             known = known._replace(
                 found=known.found | BitMap(end for edge in edges for end in (edge.source, edge.target))
             )
-    known = known or _Known(view.tip.tx, view.tip.node_count, BitMap(), BitMap())
+    if known is None:
+        # The edge is a revision, so a node that came after the last one has none.
+        unrevised = ledger.tip(min(max(view.revised_tx, ledger.horizon().tx), view.tip.tx)).node_count
+        known = _Known(view.tip.tx, unrevised, BitMap(), BitMap())
     if known.tx < view.tip.tx:
         known = known._replace(tx=view.tip.tx)
     new = nodes - known.looked_up

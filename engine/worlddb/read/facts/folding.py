@@ -40,8 +40,11 @@ class _Run:
             self.end = self.end if self.end is None or row.end is None else max(self.end, row.end)
         if row.repeats is not None:
             self._facts |= row.repeats.facts
-            self._until, self._is_ordered = max(self._until, row.repeats.until), False
+            self._until = max(self._until, row.repeats.until)
             if row.repeats.latest is not None:
+                # None of them starts before the row does.
+                self._check_order((row.start, row.repeats.facts.min()))
+                self._is_ordered &= row.repeats.is_ordered
                 self._reach(row.repeats.latest)
 
     def folded(self) -> periods.Assertion:
@@ -52,9 +55,12 @@ class _Run:
         )
 
     def _reach(self, place: tuple[int, int]) -> None:
+        self._check_order(place)
+        self._latest = max(self._latest or place, place)
+
+    def _check_order(self, place: tuple[int, int]) -> None:
         latest = self._latest or place
         self._is_ordered &= place >= latest and place[1] >= latest[1]
-        self._latest = max(latest, place)
 
 
 def fold(rows: Iterable[periods.Assertion], retired: Sequence[int], single: bool) -> list[periods.Assertion]:

@@ -1,5 +1,8 @@
 """Says whether a node holds and, if it does not, why."""
 
+from itertools import groupby
+from operator import attrgetter
+
 from worlddb.read.facts.authority import Authority
 from worlddb.results import NodeStatus
 from worlddb_ledger import FactEntry, Kind, Link, Stored, could_correct
@@ -31,9 +34,11 @@ def _fact_status(authority: Authority, number: int, stored: Stored, entry: FactE
     until = reading.time if entry.valid_to is None else min(reading.time, entry.valid_to)
     if any(stored.start < at.us <= until for at in reading.snapshot.ledger.retirements(number, reading.known.tx)):
         return NodeStatus.RETIRED
-    last = timeline.last_start(until) if timeline.single and entry.valid_to is None else None
-    is_followed = last is not None and last.start > stored.start
-    if last and is_followed and (last.token != (entry.timeline, entry.value) or authority.holding(timeline)):
+    earlier = timeline.backward(until) if timeline.single and entry.valid_to is None else iter(())
+    # All that share the last start count, since their order is only that of arrival.
+    start, last = next(groupby(earlier, attrgetter("start")), (stored.start, earlier))
+    own = entry.timeline, entry.value
+    if start > stored.start and (any(each.token != own for each in last) or authority.holding(timeline)):
         return NodeStatus.SUPERSEDED
     is_retired = until != entry.valid_to and timeline.has_retirement(stored.start + 1, until)
     return NodeStatus.RETIRED if is_retired else NodeStatus.ENDED

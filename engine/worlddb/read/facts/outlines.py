@@ -119,16 +119,20 @@ class OutlinedTimeline(Timeline):
     def _made(self) -> _Outline:
         reading, facts, standing = self._reading, BitMap(), BitMap()
         horizon_tx = reading.snapshot.ledger.horizon().tx
+        retirements = sorted(self.retirements(BEGINNING, FOREVER), key=attrgetter("at"))
+        retired = [each.at for each in retirements]
 
         def noted() -> Iterator[_Assertion]:
-            for row in sharing_gil(self.forward(), LIGHT):
+            for row in sharing_gil(self.forward_in_runs(reading.withdrawn.retracted, retired), LIGHT):
                 facts.add(row.fact)
                 if row.value is not None:
                     standing.add(row.fact)
+                if row.repeats is not None:
+                    facts.update(row.repeats.facts)
+                    standing.update(row.repeats.facts)
                 yield row
 
-        retirements = sorted(self.retirements(BEGINNING, FOREVER), key=attrgetter("at"))
-        rows = fold(noted(), [each.at for each in retirements], self.single)
+        rows = fold(noted(), retired, self.single)
         sets = facts, standing, self._retracted.copy(), dict(self._identities)
         return _Outline(reading.known, self._revised_tx(), horizon_tx, rows, retirements, _until(rows), *sets)
 
