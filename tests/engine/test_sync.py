@@ -60,17 +60,12 @@ def places(world, thing="red mug"):
     return [period.value for period in world.history(thing, "is_in")]
 
 
-def standing(node):
-    """Where two facts start together, the one stored last decides which of these an earlier one is called."""
-    return "ended" if node.fact and node.status in ("SUPERSEDED", "RETIRED", "ENDED") else node.status
-
-
 def picture(world):
     """All that a world says, but when it learnt it."""
     nodes = [node for node in every_node(world, include_superseded=True) if node.type != "entity"]
     ids, top = {node.id for node in nodes}, len(world.path)
     return {
-        "nodes": {n.id: (n.text, n.world[top:], n.session, n.at, n.key, n.metadata, standing(n)) for n in nodes},
+        "nodes": {n.id: (n.text, n.world[top:], n.session, n.at, n.key, n.metadata, n.status) for n in nodes},
         "edges": {
             (edge.type, *(sorted if edge.type == "contradicts" else list)(edge[::2]))
             for node in nodes
@@ -123,6 +118,30 @@ def test_documents_that_differ_are_in_conflict_until_one_is_put_over_both(a, b, 
     a.erase(last)
     assert a.sync_to(fleet).erased == 2
     assert [each.value for each in fleet.versions("map")] == ["both", "two", "old"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_get_refuses_rival_documents_whichever_came_last(a, b, fleet, order):
+    a.put("map", "one"), b.put("map", "old")
+    two = b.put("map", "two").ids[0]
+    for robot in [a, b][::order]:
+        robot.sync_to(fleet)
+    for _ in range(2):
+        with pytest.raises(worlddb.InvalidInput, match=r"UNRESOLVED_CONFLICT.* 2 active.*versions.*put"):
+            fleet.get(name="map")
+        # The version that this brings back is a rival too.
+        fleet.retract(two)
+    fleet.put("map", "both")
+    assert fleet.get(name="map").value == "both"
+    assert texts(every_node(fleet, type="document")) == ["both"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_order_of_facts_that_start_together_changes_no_status(a, order):
+    first = saw(a, "hall", 1)[1]
+    for fact in [saw(a, place, 2)[1] for place in ["hall", "yard"][::order]]:
+        a.retire(fact, at=day(3))
+    assert a.get(first).status == "SUPERSEDED"
 
 
 def test_all_that_a_world_holds_arrives(a, fleet, store):

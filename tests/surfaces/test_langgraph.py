@@ -173,3 +173,30 @@ def test_the_owner_erases_expired_items_by_itself(path, monkeypatch):
             store.put(("a",), key, {"text": "goes"}, index=index, ttl=1e-9)
         wait_until(lambda: db.world("store").count() == 1)
         assert store.get(("a",), "kept")
+
+
+@pytest.mark.parametrize("index", [None, ["room"]])
+def test_an_item_that_two_stores_disagree_on_is_a_conflict_until_it_is_put(db, tmp_path, index, monkeypatch):
+    monkeypatch.setattr(store_module, "_REFRESH_SHARE", -1)
+    store = WorldDBStore(db)
+    store.put(("mug",), "place", {"room": "hall"}, index=index, ttl=60)
+    with worlddb.open(tmp_path / "other", embedder=None) as other:
+        WorldDBStore(other).put(("mug",), "place", {"room": "yard"}, index=index, ttl=60)
+        other.world("store").sync_to(db.world("store"))
+    assert sorted(item.value["room"] for item in store.search(("mug",), refresh_ttl=True)) == ["hall", "yard"]
+    with pytest.raises(worlddb.InvalidInput, match="UNRESOLVED_CONFLICT"):
+        store.get(("mug",), "place")
+    store.put(("mug",), "place", {"room": "loft"})
+    assert [item.value for item in (store.get(("mug",), "place"), *store.search(("mug",)))] == [{"room": "loft"}] * 2
+
+
+@pytest.mark.parametrize("ttls", [(1e-9, None), (None, 1e-9)])
+def test_an_expired_item_does_not_take_another_stores_live_one_with_it(db, tmp_path, ttls):
+    store = WorldDBStore(db)
+    with worlddb.open(tmp_path / "other", embedder=None) as other:
+        for each, ttl in zip((store, WorldDBStore(other)), ttls, strict=True):
+            each.put(("mug",), "place", {"expires": bool(ttl)}, ttl=ttl)
+        other.world("store").sync_to(db.world("store"))
+    store.sweep_ttl()
+    expiring.expire_now(db._executor._store)
+    assert [item.value for item in store.search(("mug",))] == [{"expires": False}]

@@ -12,6 +12,7 @@ from worlddb.core.store import Store
 from worlddb.index.tags import Tag
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
+from worlddb.write.documents import active_versions
 from worlddb.write.erase.cascade import Erasure
 from worlddb.write.writer import Writer
 from worlddb_ledger import Cause, Draft, Kind, Stored
@@ -41,7 +42,7 @@ def sweep_ttls(store: Store, commit: Callable[[Callable[[Draft], int]], int]) ->
     """Return how many versions were erased. Items are dated by the system's clock, and the store's must agree."""
     due, erased = _candidates(store, {"$lte": min(time.time(), store.ledger.clock_us() / 1e6)}), 0
     for first in range(0, len(due), _ITEMS_PER_COMMIT):
-        erased += commit(partial(_erase, store, due[first : first + _ITEMS_PER_COMMIT]))
+        erased += commit(partial(_erase, store, due, due[first : first + _ITEMS_PER_COMMIT]))
     return erased
 
 
@@ -53,18 +54,19 @@ def _candidates(store: Store, expires: dict[str, float]) -> BitMap:
     return Reading(store.snapshot_of(view), wanted).eligible().bitmap & documents
 
 
-def _erase(store: Store, due: BitMap, draft: Draft) -> int:
-    doomed: list[int] = []
+def _erase(store: Store, expired: BitMap, due: BitMap, draft: Draft) -> int:
+    doomed, writer = list[int](), Writer(store, draft, ())
     for number in due:
         item = _as_item(stored := draft.node(number))
         if item is None or item.ttl is None:
             continue
         marks = store.worlds.at(draft, stored.entry.home or 0).marks
-        versions = list(draft.group(marks.document(item.name), newest_first=True))
-        # It may have been put again, or refreshed, since it was found.
-        if next((each for each in versions if not draft.is_retracted(each)), None) == number:
+        versions = list(draft.group(mark := marks.document(item.name), newest_first=True))
+        latest = next((each for each in versions if not draft.is_retracted(each)), None)
+        # It may have been put again, or refreshed, since it was found. Another store's version may have time left.
+        if latest == number and all(each in expired for each in active_versions(writer, mark)):
             doomed += (each for each in versions if _as_item(draft.node(each)) is not None)
-    return Erasure(Writer(store, draft, ()), Cause.TIDIED).run(doomed) if doomed else 0
+    return Erasure(writer, Cause.TIDIED).run(doomed) if doomed else 0
 
 
 def _as_item(stored: Stored) -> _Item | None:

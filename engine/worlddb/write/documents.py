@@ -1,6 +1,6 @@
 """`put`: a named value whose versions supersede one another."""
 
-from collections.abc import Iterator
+from itertools import takewhile
 
 import msgspec
 
@@ -11,7 +11,7 @@ from worlddb.requests import Put
 from worlddb.write.graph.programs import link
 from worlddb.write.items import Item, embed_unmatched, expected_ids
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger import Content, Kind, Link, NodeEntry, closure
+from worlddb_ledger import Content, Kind, Link, NodeEntry
 
 
 class PutDocument(Write):
@@ -49,15 +49,24 @@ class PutDocument(Write):
             self.passed_over += 1
             return [match.entry.id]
         versions = world.marks.document(self._name)
-        replaced = _active_version(writer, versions)
+        replaced = active_versions(writer, versions)
         number = item.store(writer, NodeEntry(item.body.id, Kind.DOCUMENT, world.number, key=key), groups=[versions])
-        if replaced is not None:
-            for each in [replaced, *_rivals(writer, versions, replaced)]:
-                link(writer, number, Link.SUPERSEDES, each)
+        for each in replaced:
+            link(writer, number, Link.SUPERSEDES, each)
         return [item.body.id]
 
 
-def _active_version(writer: Writer, versions: bytes) -> int | None:
+def active_versions(writer: Writer, versions: bytes) -> list[int]:
+    """One or none, unless a sync has set other stores' versions against the latest."""
+    draft, graph, latest = writer.draft, writer.graph, _latest_version(writer, versions)
+    recent = takewhile(lambda each: each >= (latest or 0), draft.group(versions, newest_first=True))
+    if not any(graph.neighbours(each, Link.CONTRADICTS, past=True) for each in recent):
+        return [] if latest is None else [latest]
+    standing = (each for each in draft.group(versions) if not draft.is_retracted(each))
+    return [each for each in standing if next(graph.sources(each, Link.SUPERSEDES), None) is None]
+
+
+def _latest_version(writer: Writer, versions: bytes) -> int | None:
     """A retracted version is passed over, back to the one that it had replaced."""
     draft = writer.draft
     version = next(draft.group(versions, newest_first=True), None)
@@ -65,15 +74,3 @@ def _active_version(writer: Writer, versions: bytes) -> int | None:
         earlier = [each for each in writer.graph.targets(version, Link.SUPERSEDES, past=True) if each < version]
         version = max((each for each in earlier if versions in draft.node(each).groups), default=None)
     return version
-
-
-def _rivals(writer: Writer, versions: bytes, version: int) -> list[int]:
-    """The active versions that other stores put, which a sync has set against this one or one another."""
-    draft, graph = writer.draft, writer.graph
-
-    def active_against(one: int) -> Iterator[int]:
-        for other in graph.neighbours(one, Link.CONTRADICTS):
-            if versions in draft.node(other).groups and next(graph.sources(other, Link.SUPERSEDES), None) is None:
-                yield other
-
-    return list(closure([version], active_against))[1:]

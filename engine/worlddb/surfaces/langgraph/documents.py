@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from worlddb.api.world import World
-from worlddb.results import Document, Node
-from worlddb_ledger import NotFound
+from worlddb.results import Document, Node, NodeStatus
+from worlddb_ledger import InvalidInput, NotFound
 
 
 def each_document(world: World, where: dict[str, Any] | None = None, **options: Any) -> Iterator[Node]:
@@ -22,6 +22,14 @@ def document(world: World, name: str) -> Document | None:
         return world.get(name=name)
     except NotFound:
         return None
+
+
+def active(world: World, name: str) -> list[Document]:
+    """One version or none, but all the rivals if a sync has brought some."""
+    try:
+        return [found] if (found := document(world, name)) else []
+    except InvalidInput:
+        return [version for version in world.versions(name) if version.status is NodeStatus.HOLDS]
 
 
 def erase(world: World, ids: list[str]) -> None:

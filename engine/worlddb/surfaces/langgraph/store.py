@@ -26,8 +26,8 @@ from worlddb import limits
 from worlddb.api.database import Database
 from worlddb.api.world import World
 from worlddb.inputs.values import WorldPath, as_path
-from worlddb.results import Node
-from worlddb.surfaces.langgraph.documents import document, each_document, erase
+from worlddb.results import Node, NodeStatus
+from worlddb.surfaces.langgraph.documents import active, document, each_document, erase
 from worlddb.surfaces.langgraph.filters import fits, parse_filter
 
 # A refresh is a write, so an item that is read often is refreshed only when this much of its time has gone.
@@ -61,8 +61,9 @@ class WorldDBStore(BaseStore):
         expired = list(each_document(self._world(()), _ITEMS | {"expires": {"$lte": time.time()}}))
         for node in expired:
             world = self._database.world(node.world)
-            # It may have been put again since.
-            if (versions := world.versions(node.metadata["name"])) and versions[0].id == node.id:
+            # It may have been put again since, here or in another store.
+            versions = world.versions(node.metadata["name"])
+            if not any(_is_live(each) for each in versions if each.status is NodeStatus.HOLDS):
                 erase(world, [version.id for version in versions])
         return len(expired)
 
@@ -74,8 +75,7 @@ class WorldDBStore(BaseStore):
         if op.value is None:
             erase(writing, [version.id for version in stored.versions(name)])
             return
-        earlier = document(stored, name)
-        created = earlier.metadata["created"] if earlier is not None and _is_live(earlier) else now
+        created = min((each.metadata["created"] for each in active(stored, name) if _is_live(each)), default=now)
         about = _ITEMS | {"name": name, "created": created, "updated": now, "indexed": op.index is not False}
         about |= {} if op.ttl is None else {"ttl": 60 * op.ttl, "expires": now + 60 * op.ttl}
         texts = [text for path in op.index or () for text in get_text_at_path(dict(op.value), path)]
@@ -117,14 +117,15 @@ class WorldDBStore(BaseStore):
     def _value(self, node: Node) -> Any:
         if not node.metadata["apart"]:
             return msgspec.json.decode(node.text)
-        found = document(self._database.world(node.world), node.metadata["name"])
-        return found and found.value
+        found = active(self._database.world(node.world), node.metadata["name"])
+        return next((each.value for each in found if len(found) == 1 or each.id == node.id), None)
 
     def _fields(self, node: Node, value: Any, refresh_ttl: bool) -> dict[str, Any]:
         about, now = node.metadata, time.time()
         if refresh_ttl and "ttl" in about and now + about["ttl"] - about["expires"] > _REFRESH_SHARE * about["ttl"]:
             world = self._database.world(node.world)
-            if (latest := document(world, about["name"])) is not None and latest.id == node.id:
+            # A refresh is a put, and must not settle a conflict.
+            if [each.id for each in active(world, about["name"])] == [node.id]:
                 text = node.text if about["apart"] else None
                 world.put(about["name"], value, text=text, metadata=about | {"expires": now + about["ttl"]})
         times = {f"{name}_at": datetime.fromtimestamp(about[name], UTC) for name in ("created", "updated")}
