@@ -1,7 +1,9 @@
 """Loads `worlddb serve` on loopback, and prints a line of JSON for each part. A lost, doubled or foreign write exits 1.
 
 kill: clients with a token for each tenant read and write, and the server is killed halfway and started again.
-speed: the same mix of calls, and an empty FastAPI route, from a light client.
+speed: vector searches, three word searches to each synced write, and an empty FastAPI route, from a light client.
+standby: that mix again, with a standby whose lag is read ten times a second.
+flood: one tenant's searches, alone and while all the clients flood as another tenant.
 batching: text searches with the default model, with and without gathering.
 """
 
@@ -16,11 +18,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import uvloop
 
 import worlddb
 from worlddb.surfaces.http.tokens import issue_token
@@ -96,31 +100,37 @@ def survive_a_kill(folder, options):
     return {"calls": sum(calls), "acknowledged": len(acknowledged)} | faults
 
 
-async def drive(port, draw_call, options):
-    """Each client keeps one connection, and sends its next call when the last is answered."""
+def call(path, body, token=None):
+    data, bearer = json.dumps(body).encode(), f"Authorization: Bearer {token}\r\n" if token else ""
+    return f"POST {path} HTTP/1.1\r\n{HEADERS}{bearer}Content-Length: {len(data)}\r\n\r\n".encode() + data
+
+
+def drive(port, calls, clients, seconds, pause_s=0.0, accepted=(b"200",)):
+    """Each client keeps one connection, and sends its next call when the last is answered. Three seconds warm up."""
 
     async def client(number, deadline):
         (reader, writer), draw, times = await asyncio.open_connection("127.0.0.1", port), random.Random(number), []
         while (start := time.perf_counter()) < deadline:
-            path, body = draw_call(draw)
-            data = json.dumps(body).encode()
-            head = f"POST {path} HTTP/1.1\r\n{HEADERS}Content-Length: {len(data)}\r\n\r\n"
-            writer.write(head.encode() + data)
+            writer.write(draw.choice(calls))
             reply = await reader.readuntil(b"\r\n\r\n")
             body = await reader.readexactly(int(reply.lower().partition(b"content-length:")[2].split()[0]))
-            if not reply.startswith(b"HTTP/1.1 200"):
+            if reply[9:12] not in accepted:
                 raise RuntimeError(body)
-            times.append(1000 * (time.perf_counter() - start))
+            if reply[9:12] == b"200":
+                times.append(1000 * (time.perf_counter() - start))
+            if pause_s:
+                await asyncio.sleep(pause_s)
         writer.close()
         return times
 
-    for seconds in (3, options.seconds):
+    async def run(until):
+        return np.concatenate(await asyncio.gather(*(client(number, until) for number in range(clients))))
+
+    for each in (3, seconds):
         start = time.perf_counter()
-        times = np.concatenate(await asyncio.gather(*(client(n, start + seconds) for n in range(options.clients))))
-    return {
-        "per_s": round(len(times) / (time.perf_counter() - start)),
-        "p99_ms": round(float(np.percentile(times, 99)), 1),
-    }
+        times = uvloop.run(run(start + each))
+    p50, p99 = np.percentile(times, [50, 99]).round(2).tolist()
+    return {"per_s": round(len(times) / (time.perf_counter() - start)), "p50_ms": p50, "p99_ms": p99}
 
 
 def serve_nothing(listener):
@@ -136,46 +146,98 @@ def serve_nothing(listener):
     uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
 
 
-def fill(folder, options, **models):
-    with worlddb.open(Path(folder, "store"), sync=False, **models) as db:
-        for tenant in range(options.tenants):
-            db.world(f"t{tenant}").add([f"The {thing} is in room {tenant % 50}." for thing in THINGS])
+def vectors(count, options):
+    return np.random.default_rng(count).standard_normal((count, options.dimensions), np.float32)
 
 
-def search(draw, options):
-    return "/v1/search", {
-        "world": f"t{draw.randrange(options.tenants)}",
-        "query": f"Where is the {draw.choice(THINGS)}?",
-    }
+class Tenants:
+    """A filled store, a token for each of its tenants, and their calls."""
+
+    def __init__(self, folder, options, **models):
+        self._options, self._draw, file = options, random.Random(0), Path(folder, "tokens")
+        with worlddb.open(Path(folder, "store"), sync=False, **models) as db:
+            for tenant in range(options.tenants):
+                texts = [f"The {thing} is in room {tenant % 50}." for thing in THINGS]
+                db.world(f"t{tenant}").add(texts)
+                if models:
+                    db.world(f"t{tenant}").add(
+                        [None] * options.vectors, vectors={"image": vectors(options.vectors, options)}
+                    )
+        self.tokens = [issue_token(file, f"t{tenant}", True) for tenant in range(options.tenants)]
+        self.root_token, self.flags = issue_token(file, "", False), ["--tokens", file]
+
+    def calls(self, kind, tenants=None):
+        tenants = tenants or range(self._options.tenants)
+        chosen = [self._draw.choice(tenants) for _ in range(8000)]
+        queries = vectors(len(chosen), self._options).round(6).tolist() if kind == "vector" else [None] * len(chosen)
+        return [self._call(kind, tenant, query) for tenant, query in zip(chosen, queries, strict=True)]
+
+    def _call(self, kind, tenant, vector):
+        if kind == "vector":
+            path, body = "/v1/search", {"vector": vector, "space": "image"}
+        elif kind == "writes" or (kind == "mixed" and self._draw.random() < WRITE_SHARE):
+            path, body = "/v1/add", {"items": "A late note."}
+        else:
+            path, body = "/v1/recall" if kind == "recall" else "/v1/search", {}
+            body["question" if kind == "recall" else "query"] = f"Where is the {self._draw.choice(THINGS)}?"
+        return call(path, body | {"world": f"t{tenant}"}, self.tokens[tenant])
 
 
 def measure_speed(folder, options):
-    def mixed(draw):
-        path, body = search(draw, options)
-        return (
-            ("/v1/add", {"world": body["world"], "items": "A late note."})
-            if draw.random() < WRITE_SHARE
-            else (path, body)
-        )
-
-    fill(folder, options, embedder=None)
-    with serving(folder, 0) as server:
-        figures = {"mixed": asyncio.run(drive(server.port, mixed, options))}
+    tenants, figures = Tenants(folder, options, embedder=None), {}
+    with serving(folder, 0, *tenants.flags) as server:
+        for kind in ("vector", "mixed"):
+            figures[kind] = drive(server.port, tenants.calls(kind), options.clients, options.seconds)
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         process = multiprocessing.get_context("spawn").Process(target=serve_nothing, args=(listener,), daemon=True)
         process.start()
-        figures["empty route"] = asyncio.run(drive(listener.getsockname()[1], lambda _: ("/empty", {}), options))
+        figures["empty route"] = drive(
+            listener.getsockname()[1], [call("/empty", {})], options.clients, options.seconds
+        )
         process.terminate()
     return figures
 
 
+def measure_standby(folder, options):
+    tenants, lags = Tenants(folder, options, embedder=None), []
+    with (
+        serving(folder, 0, *tenants.flags) as server,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
+        follow = ["--follow", f"http://127.0.0.1:{server.port}", "--follow-token", tenants.root_token]
+        with (
+            serving(Path(folder, "standby"), 0, *follow),
+            worlddb.open(Path(folder, "standby/store"), shared=True) as db,
+        ):
+            load = pool.submit(drive, server.port, tenants.calls("mixed"), options.clients, options.seconds)
+            while not wait([load], 0.1).done:
+                lags.append(db.stats().standby.lag_s)
+    # From when the load has warmed up.
+    lags = lags[-int(5 * options.seconds) :]
+    return {"mixed": load.result(), "lag_s": {"median": round(np.median(lags), 3), "most": round(max(lags), 3)}}
+
+
+def measure_flood(folder, options):
+    tenants, figures = Tenants(folder, options, embedder=None), {}
+    with (
+        serving(folder, 0, *tenants.flags) as server,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
+        quiet = partial(drive, server.port, tenants.calls("words", [0]), 1, options.seconds, 0.005)
+        figures["alone"] = quiet()
+        for kind in ("vector", "recall", "writes"):
+            calls = tenants.calls(kind, [1])
+            flood = pool.submit(drive, server.port, calls, options.clients, options.seconds + 2, 0, (b"200", b"429"))
+            figures[f"beside {kind}"] = quiet() | {"flood_per_s": flood.result()["per_s"]}
+    return figures
+
+
 def measure_batching(folder, options):
-    fill(folder, options)
-    figures = {}
+    tenants, figures = Tenants(folder, options), {}
     for flag in ("--batching", "--no-batching"):
-        with serving(folder, 0, flag) as server:
-            figures[flag[2:]] = asyncio.run(drive(server.port, lambda draw: search(draw, options), options))
+        with serving(folder, 0, flag, *tenants.flags) as server:
+            figures[flag[2:]] = drive(server.port, tenants.calls("words"), options.clients, options.seconds)
     from worlddb.models.embedders import DEFAULT_MODEL, make_embedder
 
     model, questions = make_embedder(DEFAULT_MODEL), [f"Where is the {thing}?" for thing in THINGS * 200]
@@ -186,10 +248,13 @@ def measure_batching(folder, options):
 
 
 def main():
-    parts = {"kill": survive_a_kill, "speed": measure_speed, "batching": measure_batching}
+    parts = {"kill": survive_a_kill, "speed": measure_speed, "standby": measure_standby, "flood": measure_flood}
+    parts["batching"] = measure_batching
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--tenants", type=int, default=1000)
+    parser.add_argument("--vectors", type=int, default=100, help="for each tenant")
+    parser.add_argument("--dimensions", type=int, default=384)
     parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()

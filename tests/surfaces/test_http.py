@@ -228,7 +228,7 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         tool = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options]
         run = subprocess.run(tool, cwd=tmp_path, capture_output=True, text=True)
         assert run.returncode == 0 and "Tested: 4" in run.stdout, run.stdout[-6000:]
-        assert send(server.url, "/v1/store/verify", {})[1] == {"ok": True, "problems": []}
+        assert send(server.url, "/v1/store/verify", {})[1] == {"ok": True, "problems": [], "notes": []}
 
 
 def test_a_load_with_a_kill_loses_and_doubles_nothing():

@@ -76,7 +76,7 @@ class _Job:
 
     def fail(self, failure: Exception, lost_s: float) -> None:
         error = f"{type(failure).__name__}: {failure}"[:1000]
-        _log.warning("The job %r failed, and will try again: %r", self.name, error)
+        _log.warning("The job '%s' failed, and will try again: %r", self.name, error)
         self._steps, self._retry_s = self._begin(), min(max(2 * self._retry_s, _RETRY_LEAST_S), _RETRY_MOST_S)
         pause_s = max(self._retry_s, _RETRY_PER_SECOND_LOST * lost_s)
         self._wait(Wait("its next try", pause_s), datetime.now(UTC), error)
@@ -127,7 +127,7 @@ class Scheduler:
             try:
                 task()
             except Exception as error:
-                _log.warning("Closing left work for the next open: %s: %s", type(error).__name__, error)
+                _log.warning("Closing left work for the next open: %r", error)
 
     def _dispatch(self) -> None:
         while not self.closing.is_set():

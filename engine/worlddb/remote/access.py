@@ -22,6 +22,11 @@ class Access(NamedTuple):
     # Whether it came by the store's own socket, and so may name files on this machine.
     is_local: bool = False
 
+    @property
+    def tenant(self) -> str:
+        """Whose calls these count as. Empty for the operator."""
+        return self.world[0] if self.world else ""
+
 
 # The fields of each kind of request, and of its parts, that are a world's path or lead to one.
 # With each goes whether it is the path itself.

@@ -36,8 +36,8 @@ class _Transaction:
 
 class Gateway:
     def __init__(self, executor: LocalExecutor, *, batches: bool = True) -> None:
-        self._executor = executor
-        self._searches = Batcher(self._search_all, usable_cores()) if batches else None
+        self._executor, self.gathers = executor, batches
+        self._searches = Batcher(self.search_all, usable_cores()) if batches else None
         self._transactions: dict[bytes, _Transaction] = {}
         self._lock = threading.Lock()
         # How many searches were gathered, and into how many batches.
@@ -48,7 +48,7 @@ class Gateway:
     def run(self, request: requests.Request, access: Access, once: bytes = b"") -> Any:
         """For a request that the public methods built in this process."""
         request = allowed(request, access)
-        if self._searches is not None and isinstance(request, requests.Search) and _is_small(request):
+        if self._searches is not None and isinstance(request, requests.Search) and is_small(request):
             return [self._searches(request)]
         return self._executor.run(request, _own(once, access) if once else None)
 
@@ -106,7 +106,7 @@ class Gateway:
             transaction.size_bytes += len(call.request)
         return transaction.last_result
 
-    def _search_all(self, searches: list[requests.Search]) -> list[list[Hit]]:
+    def search_all(self, searches: list[requests.Search]) -> list[list[Hit]]:
         with self._lock:
             self.searches, self.batches = self.searches + len(searches), self.batches + 1
         hits: list[list[Hit]] = self._executor.run(requests.SearchAcross(searches))
@@ -121,7 +121,7 @@ def as_error(raised: Exception, call: str) -> Error:
     return OutcomeUnknown("The server met a fault that it did not expect. Its log has the cause.")
 
 
-def _is_small(search: requests.Search) -> bool:
+def is_small(search: requests.Search) -> bool:
     counts = {len(each) for each in (search.queries, search.vectors) if each is not None}
     return counts == {1} and search.k <= _GATHERED_K and search.order.plan == "auto"
 

@@ -79,7 +79,8 @@ for _method in METHODS:
     if _method.name not in _RENAMED and _name not in _COMMANDS | GENERATED and (_made := command_for(_method)):
         GENERATED[_name] = _made
 for _name, _command in (_COMMANDS | GENERATED).items():
-    app.command(_name)(reporting_errors(_command))
+    _settings = {"auto_envvar_prefix": "WORLDDB_SERVE"} if _name == "serve" else None
+    app.command(_name, context_settings=_settings)(reporting_errors(_command))
 
 
 @app.callback()

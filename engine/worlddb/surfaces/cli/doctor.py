@@ -27,7 +27,7 @@ _EXTRAS = {
     "langgraph": ("langgraph",),
     "mcap": ("mcap-ros2-support",),
     "mcp": ("mcp",),
-    "server": ("fastapi",),
+    "server": ("uvloop",),
     "ray": ("ray",),
     "torch": ("sentence-transformers",),
 }

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -28,6 +28,9 @@ from worlddb.surfaces.http.tokens import Tokens, issue_token
 from worlddb.surfaces.model_names import load_models, load_verifier
 from worlddb.upkeep.standby.messages import Promote
 from worlddb_ledger import InvalidInput, Unavailable
+
+if TYPE_CHECKING:
+    from worlddb.surfaces.http.running import Tls
 
 Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any that is free.")]
 Extractor = Annotated[str | None, Option("--extractor", metavar="MODEL", help="As for consolidate.")]
@@ -52,23 +55,34 @@ def serve(
     summarizer: Summarizer = None,
     verifier: options.Verifier = None,
     base_url: BaseUrl = None,
-    after: ConsolidateAfter = None,
+    consolidate_after: ConsolidateAfter = None,
     half_life: options.HalfLife = None,
     device: Device = "auto",
     batching: Annotated[bool, Option("--batching/--no-batching", help="Gather concurrent searches.")] = True,
     follow: Annotated[str | None, Option("--follow", metavar="URL", help="Be a standby of that server.")] = None,
-    follow_token: Annotated[
-        str | None, Option("--follow-token", metavar="TOKEN", envvar="WORLDDB_FOLLOW_TOKEN", help="For its root world.")
+    follow_token: Annotated[str | None, Option("--follow-token", metavar="TOKEN", help="For its root world.")] = None,
+    ssl_certfile: Annotated[Path | None, Option("--ssl-certfile", metavar="FILE", help="Serve HTTPS.")] = None,
+    ssl_keyfile: Annotated[Path | None, Option("--ssl-keyfile", metavar="FILE")] = None,
+    ssl_keyfile_password: Annotated[str | None, Option("--ssl-keyfile-password", metavar="TEXT")] = None,
+    ssl_ca_certs: Annotated[
+        Path | None, Option("--ssl-ca-certs", metavar="FILE", help="Ask each client for a certificate from these.")
     ] = None,
+    log_calls: Annotated[bool, Option("--log-calls", help="Log a line for each call.")] = False,
+    shutdown_seconds: Annotated[int, Option("--shutdown-seconds", metavar="N", min=1, max=86_400)] = _SHUTDOWN_S,
     world: options.NoWorld = "",
     as_json: options.AsJson = False,
 ) -> None:
-    """Serve the store over HTTP, and to this machine's shared=True clients, until it is interrupted."""
+    """Serve the store over HTTP, and to this machine's shared=True clients, until it is interrupted.
+
+    Each option can also be set in the environment, as WORLDDB_SERVE_PORT sets --port.
+    """
     if world:
         raise InvalidInput("serve offers every world. To confine a client, give it one of worlddb token --world.")
-    _require("server", "fastapi", "prometheus_client", "uvicorn")
+    _require("server", "starlette", "prometheus_client", "uvicorn")
     from worlddb.surfaces.http.app import Server
-    from worlddb.surfaces.http.routes import is_loopback
+    from worlddb.surfaces.http.door import Door, is_loopback
+    from worlddb.surfaces.http.logs import log_as_json
+    from worlddb.surfaces.http.running import Tls, configure
 
     if tokens is None and not is_loopback(host):
         raise InvalidInput(f"Anyone who can reach {host} could use the store. Pass --tokens, from worlddb token.")
@@ -77,17 +91,21 @@ def serve(
         "reranker": reranker,
         "verifier": load_verifier(verifier, base_url),
         **load_models(extractor, summarizer, base_url),
-        "consolidate_after": None if after is None else timedelta(after),
+        "consolidate_after": None if consolidate_after is None else timedelta(consolidate_after),
         "half_life": options.read_half_life(half_life),
     }
+    tls = Tls(ssl_certfile, ssl_keyfile, ssl_keyfile_password, ssl_ca_certs)
+    # So that a wrong file is found before a store is made.
+    configure(lambda *_: None, tls, shutdown_seconds)
+    log_as_json(with_calls=log_calls)
     opening: Callable[[], LocalExecutor] = partial(open_local, folder, device=device, **chosen)
     if follow is not None:
         opening = partial(Standby, opening, HttpTransport(follow, follow_token))
     with _listen(host, port) as listener, closing(opening()) as executor:
         gateway = Gateway(executor, batches=batching)
-        server = Server(gateway, known)
+        server = Server(gateway, Door(known))
         with closing(LocalServer(folder, gateway, may_leave=False)):
-            _run(server.app, listener, "", as_json)
+            _run(server.app, listener, "", as_json, tls, shutdown_seconds, server.stop)
 
 
 def promote(store: options.Store, as_json: options.AsJson = False) -> None:
@@ -108,7 +126,7 @@ def ui(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the store in a browser, on this machine alone, until it is interrupted."""
-    _require("server", "fastapi", "uvicorn")
+    _require("server", "starlette", "uvicorn")
     from worlddb.surfaces.explorer.alone import exploring
 
     check_exists(store)
@@ -188,18 +206,25 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _run(app: Any, listener: socket.socket, path: str, as_json: bool) -> None:
-    import uvicorn
+def _run(
+    app: Any,
+    listener: socket.socket,
+    path: str,
+    as_json: bool,
+    tls: "Tls | None" = None,
+    shutdown_s: int = _SHUTDOWN_S,
+    on_signal: Callable[[], None] = lambda: None,
+) -> None:
+    from worlddb.surfaces.http.running import Running, Tls, configure
 
+    config = configure(app, tls or Tls(), shutdown_s)
     # uvicorn raises the signal again once it has finished, and the store must still be closed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     host, port = listener.getsockname()[:2]
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}{path}"
+    url = f"http{'s' * config.is_ssl}://{f'[{host}]' if ':' in host else host}:{port}{path}"
     if as_json:
         print_json({"url": url})
     else:
-        hint(f"Serving at {url}" + ("" if path else f". The routes are at {url}/docs, and the explorer at {url}/ui/"))
-    config = uvicorn.Config(
-        app, log_level="warning", access_log=False, proxy_headers=False, timeout_graceful_shutdown=_SHUTDOWN_S
-    )
-    uvicorn.Server(config).run([listener])
+        where = "" if path else f". The routes are at {url}/docs, and the explorer at {url}/ui/"
+        print(f"Serving at {url}{where}", flush=True)
+    Running(config, shutdown_s, on_signal).serve_on(listener)

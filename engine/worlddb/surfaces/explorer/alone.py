@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
+from starlette.responses import RedirectResponse
 
 from worlddb import requests
 from worlddb.api.opening import open_local
@@ -17,6 +16,7 @@ from worlddb.remote.local_server import LocalServer
 from worlddb.remote.sharing import SharedTransport, is_served
 from worlddb.surfaces.explorer.calls import Setting
 from worlddb.surfaces.explorer.site import mount
+from worlddb.surfaces.http.door import Door
 from worlddb.surfaces.http.routes import Routes
 from worlddb.surfaces.http.verbs import ROUTES
 from worlddb_ledger import StoreLocked
@@ -29,16 +29,16 @@ _HELD = "Another process has this store open, and runs no server. Close it there
 
 
 @contextmanager
-def exploring(folder: Path, start: requests.Path) -> Iterator[FastAPI]:
+def exploring(folder: Path, start: requests.Path) -> Iterator[Routes]:
     with ExitStack() as opened:
         executor, read_only = _open(folder, opened)
-        routes = Routes(lambda request, access, _: executor.run(allowed(request, access)), None, None)
+        routes = Routes(lambda request, access, _: executor.run(allowed(request, access)), Door(None))
         for route in ROUTES:
             if route.path.removeprefix("/v1/") in _VERBS.split():
                 routes.add_json(route.path, route.answer)
         mount(routes, Setting(folder.name, start, read_only))
-        routes.app.add_route("/", lambda _: RedirectResponse("ui/"))
-        yield routes.app
+        routes.pages.add_route("/", lambda _: RedirectResponse("ui/"))
+        yield routes
 
 
 def _open(folder: Path, opened: ExitStack) -> tuple[Executor, str | None]:

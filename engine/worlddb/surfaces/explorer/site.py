@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from fastapi import Request, Response
-from fastapi.responses import RedirectResponse
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
 
 from worlddb.surfaces.explorer.calls import CALLS, Setting, about, answer
 from worlddb.surfaces.http.routes import Routes
@@ -38,6 +38,6 @@ def mount(routes: Routes, setting: Setting) -> None:
             return Response("Not found", 404, _HEADERS, "text/plain")
         return Response(found[0], 200, _HEADERS, found[1])
 
-    routes.app.add_route("/ui/{name:path}", send)
+    routes.pages.add_route("/ui/{name:path}", send)
     # Relative, so that it holds behind a proxy.
-    routes.app.add_route("/ui", lambda _: RedirectResponse("ui/"))
+    routes.pages.add_route("/ui", lambda _: RedirectResponse("ui/"))

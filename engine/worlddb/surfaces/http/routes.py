@@ -1,43 +1,49 @@
-"""What every route has in common: who may call, how much, and the way to the store."""
+"""What every route has in common: its caller, its bounds, its turn, and the way to the store.
+
+Calls are answered straight from ASGI, since a framework would cost more than a search does. Starlette has the pages.
+"""
 
 import asyncio
-import ipaddress
-import logging
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 from blake3 import blake3
-from fastapi import FastAPI, Request, Response
-from starlette.requests import ClientDisconnect
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
 
 from worlddb import limits, requests
 from worlddb.dispatch.executor import Batch
 from worlddb.remote import wire
 from worlddb.remote.access import Access, Forbidden
 from worlddb.remote.gateway import as_error
-from worlddb.surfaces.http.tokens import Tokens
+from worlddb.surfaces.http.door import Door, Headers, Refused
+from worlddb.surfaces.http.turns import Batched, Turns
 from worlddb_ledger import Error, InvalidInput, NotFound, Unavailable
 
-_log = logging.getLogger("worlddb")
+T = TypeVar("T")
 
 JSON = "application/json"
-_THREADS = 64
 _STATUS_OF = {"InvalidInput": 400, "NotFound": 404, "Rejected": 409, "Unavailable": 503}
+# A larger call would hold up the others in its batch.
+_BATCHED_BYTES = 64 << 10
+# So that a client which ignores `Retry-After` cannot keep the event loop busy with refusals.
+_REFUSAL_PAUSE_S = 0.1
 
 # A reply's bytes, the name of what was asked, and its error.
 Answer = tuple[bytes, str, Error | None]
 # Runs a request as far as the access allows, once for each name.
 Run = Callable[[requests.Request, Access, bytes], Any]
+# It reads the body itself, and its reply may be a stream.
+Streaming = Callable[[Request, Access], Awaitable[Response]]
 
 
-class Refused(Exception):
-    """Holds a status, and the error for the caller."""
+class Watcher(Protocol):
+    def note(self, name: str, status: int, seconds: float, access: Access | None) -> None: ...
 
 
 class Caller(NamedTuple):
@@ -57,121 +63,153 @@ class Caller(NamedTuple):
         pass
 
 
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
+class _Route(NamedTuple):
+    kind: str
+    answer: Callable[[Headers, bytes, Access], Answer] | None = None
+    # Given the body and the access of several calls, it answers each, or gives None for one that must run alone.
+    batched: Batched | None = None
+    streaming: Streaming | None = None
 
 
 class Routes:
-    """`note` is told of each call: its name, its status, its seconds, and how many others are under way."""
+    """The ASGI application."""
 
-    def __init__(self, run: Run, tokens: Tokens | None, note: Callable[[str, int, float, int], None] | None) -> None:
-        self._run, self._tokens, self._note = run, tokens, note
-        self._threads = ThreadPoolExecutor(_THREADS, "worlddb-http")
-        self._calls = self._body_bytes = 0
-        self.app = FastAPI(
-            docs_url=None, redoc_url=None, openapi_url=None, exception_handlers={404: _no_route, 405: _no_route}
-        )
+    def __init__(self, run: Run, door: Door, watcher: Watcher | None = None) -> None:
+        self._run, self.door, self._watcher = run, door, watcher
+        self._turns, self._routes = Turns(), dict[str, _Route]()
+        self.calls = self._body_bytes = 0
+        self.pages = Starlette(exception_handlers={404: self._no_route, 405: self._no_route})
 
-    def add_json(self, path: str, call: Callable[[Caller, bytes], bytes]) -> None:
-        self.add(path, JSON, partial(self._answer, path, call))
+    def add_json(self, path: str, call: Callable[[Caller, bytes], bytes], batched: Batched | None = None) -> None:
+        self._routes[path] = _Route(JSON, partial(self._answer, path, call), batched)
 
-    def add(self, path: str, kind: str, answer: Callable[[Request, bytes, Access], Answer]) -> None:
-        self.app.add_route(path, self._route(kind, answer), ["POST"])
+    def add(self, path: str, kind: str, answer: Callable[[Headers, bytes, Access], Answer]) -> None:
+        self._routes[path] = _Route(kind, answer)
 
-    def _route(
-        self, kind: str, answer: Callable[[Request, bytes, Access], Answer]
-    ) -> Callable[[Request], Awaitable[Response]]:
-        async def handle(request: Request) -> Response:
-            start, name, body = time.perf_counter(), "refused", bytearray()
-            self._calls += 1
-            try:
-                access = self.admit(request)
-                await self._read(request, kind, body)
-                work = asyncio.get_running_loop().run_in_executor(self._threads, answer, request, bytes(body), access)
-                reply, name, error = await work
-                status = 200 if error is None else _status_of(error)
-            except Refused as refusal:
-                status, reply = refusal.args[0], (as_json if kind == JSON else wire.encode_error)(refusal.args[1])
-            finally:
-                self._calls -= 1
-                self._body_bytes -= len(body)
-            if self._note is not None:
-                self._note(name, status, time.perf_counter() - start, self._calls)
-            return Response(reply, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None, kind)
+    def add_streaming(self, path: str, kind: str, streaming: Streaming) -> None:
+        """`kind` is the type of its request. It does its work through `in_turn`, and may raise `Refused`."""
+        self._routes[path] = _Route(kind, streaming=streaming)
 
-        return handle
+    def in_turn(self, access: Access, work: Callable[[], T]) -> Awaitable[T]:
+        return self._turns.run(access.tenant, work)
 
-    def admit(self, request: Request) -> Access:
-        headers, host = request.headers, request.headers.get("host", "")
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] != "POST" or (route := self._routes.get(scope["path"])) is None:
+            await self.pages(scope, receive, send)
+            return
+        start, name, status, headers = time.perf_counter(), "refused", 500, dict(scope["headers"])
+        access = entered = None
+        self.calls += 1
         try:
-            origin, name = urlsplit(headers.get("origin", f"//{host}")).netloc, urlsplit(f"//{host}").hostname
-        except ValueError:
-            origin, name = "", None
-        # With no token to ask for, a page could otherwise come in by pointing a name of its own at this machine.
-        if origin != host or (self._tokens is None and not is_loopback(name or "")):
-            raise Refused(
-                403, Forbidden("A page from another origin may not call this server, nor use another name for it.")
-            )
-        if self._tokens is None:
-            return Access()
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        try:
-            access = self._tokens.access_of(token.strip()) if scheme.lower() == "bearer" else None
-        except InvalidInput as error:
-            _log.error("%s", error)
-            raise Refused(503, Unavailable("The server cannot read its tokens. Its log has the cause.")) from None
-        if access is None:
-            raise Refused(401, Forbidden("The token is missing or unknown. Pass one that worlddb token gave."))
-        return access
+            access = self.door.admit(headers)
+            self._check(headers, route)
+            self.door.enter(access)
+            entered = access
+            if route.streaming is not None:
+                response = await route.streaming(Request(scope, receive), access)
+                name, status = scope["path"], response.status_code
+                await response(scope, receive, send)
+            else:
+                reply, name, error = await self._call(route, headers, receive, access)
+                await _reply(send, status := 200 if error is None else status_of(error), route.kind, reply)
+        except Refused as refusal:
+            status = refusal.status
+            await self._refuse(send, route, refusal)
+        finally:
+            self.calls -= 1
+            if entered is not None:
+                self.door.leave(entered, status)
+            if self._watcher is not None:
+                self._watcher.note(name, status, time.perf_counter() - start, access)
 
-    async def _read(self, request: Request, kind: str, body: bytearray) -> None:
-        busy = Refused(429, Unavailable("The server is too busy, and did nothing. Try again shortly."))
-        large = Refused(
-            413, InvalidInput(f"The body is over the limit of {limits.SERVER_BODY_BYTES:,} bytes. Split it.")
-        )
-        if self._calls > limits.SERVER_CALLS:
-            raise busy
+    def _check(self, headers: Headers, route: _Route) -> None:
+        if self.calls > limits.SERVER_CALLS:
+            raise _busy()
         # A browser sends a form to any origin without asking, but not these types.
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != kind:
-            raise Refused(415, InvalidInput(f"Send the header Content-Type: {kind}."))
-        if int(request.headers.get("content-length", 0)) > limits.SERVER_BODY_BYTES:
-            raise large
+        if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != route.kind.encode():
+            raise Refused(415, InvalidInput(f"Send the header Content-Type: {route.kind}."))
+        if route.streaming is None and int(headers.get(b"content-length", 0)) > limits.SERVER_BODY_BYTES:
+            raise _large()
+
+    async def _call(self, route: _Route, headers: Headers, receive: Receive, access: Access) -> Answer:
+        parts, size, is_cut = list[bytes](), 0, True
         try:
-            async for part in request.stream():
-                body += part
+            while is_cut:
+                if (message := await receive())["type"] != "http.request":
+                    raise Refused(400, InvalidInput("The body was cut short."))
+                parts.append(part := message.get("body", b""))
+                size, is_cut = size + len(part), message.get("more_body", False)
                 self._body_bytes += len(part)
-                if len(body) > limits.SERVER_BODY_BYTES:
-                    raise large
+                if size > limits.SERVER_BODY_BYTES:
+                    raise _large()
                 if self._body_bytes > limits.SERVER_BUFFERED_BYTES:
-                    raise busy
-        except ClientDisconnect:
-            raise Refused(400, InvalidInput("The body was cut short.")) from None
+                    raise _busy()
+            parts[:] = [b"".join(parts)]
+            answer: Answer | None = None
+            if route.batched is not None and size <= _BATCHED_BYTES:
+                answer = await self._turns.run_batched(access.tenant, route.batched, (parts[0], access))
+            assert route.answer is not None
+            return answer or await self._turns.run(access.tenant, partial(route.answer, headers, parts[0], access))
+        finally:
+            self._body_bytes -= size
+
+    async def _refuse(self, send: Send, route: _Route, refusal: Refused) -> None:
+        more = [(b"www-authenticate", b"Bearer")] if refusal.status == 401 else []
+        if refusal.status == 429:
+            more = [(b"retry-after", b"%d" % (refusal.retry_after_s or 1))]
+            # It no longer counts against the others.
+            self.calls -= 1
+            try:
+                await asyncio.sleep(_REFUSAL_PAUSE_S)
+            finally:
+                self.calls += 1
+        if route.kind == JSON or route.streaming is not None:
+            await _reply(send, refusal.status, JSON, as_json(refusal.error), more)
+        else:
+            await _reply(send, refusal.status, route.kind, wire.encode_error(refusal.error), more)
 
     def _answer(
-        self, path: str, call: Callable[[Caller, bytes], bytes], request: Request, body: bytes, access: Access
+        self, path: str, call: Callable[[Caller, bytes], bytes], headers: Headers, body: bytes, access: Access
     ) -> Answer:
-        key = request.headers.get("idempotency-key")
-        once = blake3(repr((key, path)).encode() + body).digest() if key else b""
+        key = headers.get(b"idempotency-key")
+        once = blake3(repr((key.decode("latin-1"), path)).encode() + body).digest() if key else b""
         try:
             return call(Caller(self._run, access, once), body), path, None
         except Exception as raised:
-            error = as_error(raised, path)
-            return as_json(error), path, error
+            return failure(raised, path)
+
+    async def _no_route(self, request: Request, fault: Any) -> Response:
+        asked = f"{request.method} {request.url.path[:200]}"
+        if fault.status_code == 404 and request.scope["path"] not in self._routes:
+            return Response(as_json(NotFound(f"There is no route {asked}. See /docs.")), 404, media_type=JSON)
+        error = InvalidInput(f"{asked} has the wrong method. The routes under /v1 take POST, and pages GET.")
+        return Response(as_json(error), 405, fault.headers or {"Allow": "POST"}, JSON)
 
 
-def _status_of(error: Error) -> int:
+async def _reply(
+    send: Send, status: int, kind: str, body: bytes, more: list[tuple[bytes, bytes]] | None = None
+) -> None:
+    headers = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(body)), *(more or ())]
+    start: Message = {"type": "http.response.start", "status": status, "headers": headers}
+    await send(start)
+    await send({"type": "http.response.body", "body": body})
+
+
+def _busy() -> Refused:
+    return Refused(429, Unavailable("The server is too busy, and did nothing. Try again shortly."))
+
+
+def _large() -> Refused:
+    return Refused(413, InvalidInput(f"The body is over the limit of {limits.SERVER_BODY_BYTES:,} bytes. Split it."))
+
+
+def failure(raised: Exception, path: str) -> Answer:
+    error = as_error(raised, path)
+    return as_json(error), path, error
+
+
+def status_of(error: Error) -> int:
     return 403 if isinstance(error, Forbidden) else _STATUS_OF.get(wire.kind_of(error), 500)
-
-
-async def _no_route(request: Request, fault: Any) -> Response:
-    asked = f"{request.method} {request.url.path[:200]}"
-    if fault.status_code == 405:
-        error: Error = InvalidInput(f"{asked} has the wrong method. The routes under /v1 take POST, and pages GET.")
-    else:
-        error = NotFound(f"There is no route {asked}. See /docs.")
-    return Response(as_json(error), fault.status_code, fault.headers, JSON)
 
 
 def as_json(error: Error) -> bytes:

@@ -22,7 +22,9 @@ class Route(NamedTuple):
 
     def answer(self, caller: Executor, data: bytes) -> bytes:
         arguments = msgspec.structs.asdict(read_body(self.path, data, self.body))
-        result = self.method.call(Database(caller), arguments.pop("world", ""), arguments)
+        return self.encode(self.method.call(Database(caller), arguments.pop("world", ""), arguments))
+
+    def encode(self, result: object) -> bytes:
         return msgspec.json.encode(result._asdict() if isinstance(result, Page) else result, enc_hook=np.ndarray.tolist)
 
 

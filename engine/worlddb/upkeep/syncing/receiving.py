@@ -220,7 +220,7 @@ class _Receiving:
                 self._flip(line, source, program, target)
             except Rejected as error:
                 # Two stores may each have linked half of a cycle. Raising would stop the stream for good.
-                _log.warning("A %s edge that arrived was left out: %s", name, error)
+                _log.warning("A %r edge that arrived was left out: %r", name, str(error))
                 self._refused += 1
 
     def _flip(self, line: Linkage, source: int, program: Program, target: int) -> None:

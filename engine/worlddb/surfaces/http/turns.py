@@ -1,0 +1,136 @@
+"""Decides whose call runs next, so that one tenant's load does not land on another, and runs searches as batches.
+
+Python runs one thread at a time, so more threads only take turns less fairly. A call therefore starts once its
+tenant's earlier ones have ended or have run for a while, which means that they wait for a disk or a model.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Given the arguments of several calls, it returns a result for each.
+Batched = Callable[[list[Any]], Sequence[Any]]
+
+_THREADS = 64
+# What has run for longer is no longer waited for.
+_BRIEF_S = 0.005
+# While tenants compete, each has this many brief calls, and this many threads.
+_BRIEF_CALLS, _THREADS_EACH = 2, 8
+# A tenant has the server to itself once no other has called for this long.
+_ALONE_AFTER_S = 2.0
+_BATCH_CALLS = 64
+
+
+@dataclass(slots=True)
+class _Call:
+    work: Batched
+    argument: Any
+    is_batched: bool
+    result: asyncio.Future[Any]
+    owner: Hashable
+    began: float = 0.0
+
+
+@dataclass(slots=True)
+class _Queue:
+    waiting: deque[_Call] = field(default_factory=deque)
+    running: list[_Call] = field(default_factory=list)
+
+
+class Turns:
+    """Only the event loop's thread calls it."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS, "worlddb-http")
+        # In the order of their turns. An owner is here only while it has calls.
+        self._queues: dict[Hashable, _Queue] = {}
+        self._last_owner: Hashable = None
+        self._contested_at = self._batch_began = 0.0
+        self._is_due = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def run(self, owner: Hashable, work: Callable[[], T]) -> asyncio.Future[T]:
+        return self._enter(owner, _each_alone, work, False)
+
+    def run_batched(self, owner: Hashable, work: Batched, argument: object) -> asyncio.Future[Any]:
+        """Calls that wait together share one `work`, which must be the same for all."""
+        return self._enter(owner, work, argument, True)
+
+    def _enter(self, owner: Hashable, work: Batched, argument: object, is_batched: bool) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        if owner != self._last_owner:
+            self._last_owner, self._contested_at = owner, time.monotonic()
+        queue = self._queues.get(owner) or self._queues.setdefault(owner, _Queue())
+        queue.waiting.append(call := _Call(work, argument, is_batched, loop.create_future(), owner))
+        if not self._is_due:
+            # After the other requests that have arrived by now, so that they can share a batch.
+            self._is_due = True
+            loop.call_soon(self._start_calls, loop)
+        return call.result
+
+    def _start_calls(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._is_due, now, batch = False, time.monotonic(), list[_Call]()
+        is_shared, room = now - self._contested_at < _ALONE_AFTER_S, _BATCH_CALLS * (now - self._batch_began > _BRIEF_S)
+        is_left = False
+        for owner, queue in [each for each in self._queues.items() if each[1].waiting]:
+            while queue.waiting and not (is_shared and _is_busy(queue, now)):
+                if queue.waiting[0].is_batched and len(batch) >= room:
+                    break
+                (call := queue.waiting.popleft()).began = now
+                queue.running.append(call)
+                self._queues[owner] = self._queues.pop(owner)
+                if call.is_batched:
+                    batch.append(call)
+                else:
+                    self._threads.submit(self._work, loop, [call])
+            is_left = is_left or bool(queue.waiting)
+        if batch:
+            self._batch_began = now
+            self._threads.submit(self._work, loop, batch)
+        if is_left and self._timer is None:
+            self._timer = loop.call_later(_BRIEF_S, self._time_out, loop)
+
+    def _time_out(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._timer = None
+        self._start_calls(loop)
+
+    def _work(self, loop: asyncio.AbstractEventLoop, calls: list[_Call]) -> None:
+        results: Sequence[Any] | BaseException
+        try:
+            results = calls[0].work([call.argument for call in calls])
+        except BaseException as error:
+            results = error
+        loop.call_soon_threadsafe(self._finish, loop, calls, results)
+
+    def _finish(self, loop: asyncio.AbstractEventLoop, calls: list[_Call], results: Any) -> None:
+        if calls[0].is_batched and calls[0].began == self._batch_began:
+            self._batch_began = 0.0
+        for place, call in enumerate(calls):
+            queue = self._queues[call.owner]
+            queue.running[:] = [each for each in queue.running if each is not call]
+            if not queue.running and not queue.waiting:
+                del self._queues[call.owner]
+            if call.result.cancelled():
+                continue
+            if isinstance(results, BaseException):
+                call.result.set_exception(results)
+            else:
+                call.result.set_result(results[place])
+        self._start_calls(loop)
+
+
+def _is_busy(queue: _Queue, now: float) -> bool:
+    running = queue.running
+    return len(running) >= _THREADS_EACH or (
+        len(running) >= _BRIEF_CALLS and now - running[-_BRIEF_CALLS].began < _BRIEF_S
+    )
+
+
+def _each_alone(works: list[Callable[[], Any]]) -> list[Any]:
+    return [work() for work in works]
