@@ -67,6 +67,7 @@ from worlddb_ledger.proofs.portable import PROOF_VERSION, Head, Proof, Step, hol
 from worlddb_ledger.proofs.table_audit import find_differences, repair_tables
 from worlddb_ledger.proofs.world_hash_audit import find_hash_problem
 from worlddb_ledger.proofs.world_hashes import WorldHashes
+from worlddb_ledger.pruning.forgetting import keep_stubs_named
 from worlddb_ledger.pruning.steps import prune_step
 from worlddb_ledger.replaying import Shipped, check_continues, replay, ship
 from worlddb_ledger.rocks.families import Family, Row, Source
@@ -83,6 +84,7 @@ from worlddb_ledger.state.draft_graph import DraftGraph
 from worlddb_ledger.state.graph import ABOUT, LINKS, Graph, closure
 from worlddb_ledger.state.identities import add_alias, alias_numbers, aliases_of, kind_of, named
 from worlddb_ledger.state.periods import Period
+from worlddb_ledger.state.proposals import proposal_mark
 from worlddb_ledger.state.stubs import is_spent
 from worlddb_ledger.state.tables import (
     INCOMING,
@@ -244,6 +246,7 @@ __all__ = [
     "holds",
     "is_single",
     "is_spent",
+    "keep_stubs_named",
     "kind_of",
     "make_mark",
     "named",
@@ -255,6 +258,7 @@ __all__ = [
     "pack_each",
     "pack_time",
     "periods",
+    "proposal_mark",
     "prune_step",
     "purge_ledger",
     "read_attachments",

@@ -58,6 +58,7 @@ def _regularly(store: Store, subject: str, has_subject: Callable[[Store], bool],
 
 def _commit_unless_held(store: Store, build: Callable[[Draft], int]) -> int:
     """The clock may have jumped between the check and the run's own reading of it."""
+    store.holds.await_turn(store.jobs.closing)
     if store.jobs.closing.is_set():
         raise Stopped
     return 0 if store.holds.reason() else store.commit(build)[0]

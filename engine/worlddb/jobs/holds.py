@@ -3,6 +3,8 @@
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from worlddb_ledger import Draft, Ledger, callers
@@ -11,6 +13,7 @@ from worlddb_ledger import Draft, Ledger, callers
 UNWRITTEN_BACKUP = "unwritten backup"
 _JUMP, _READING = "clock jump", "clock reading"
 
+_PAUSE_S = 0.05
 _DAY_US = 86_400_000_000
 # Clocks are stepped by less than this in ordinary service.
 _STEP_MOST_US = 300_000_000
@@ -28,6 +31,7 @@ def _steady_us() -> int:
 class Holds:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._observing = ledger, threading.Lock()
+        self._pauses: list[None] = []
         self._was_backup = bool(ledger.setting(UNWRITTEN_BACKUP))
         # The jump that this run has seen, and the furthest that the clock has been ahead of the steady one.
         self._jump, self._lead_us = b"", 0
@@ -46,6 +50,19 @@ class Holds:
         if jump := self._jump or self._ledger.setting(_JUMP):
             return f"{jump.decode()}. Check the clock, and call optimize: nothing expires until then."
         return None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a long read that must begin again whenever something that it has read goes."""
+        self._pauses.append(None)
+        try:
+            yield
+        finally:
+            self._pauses.pop()
+
+    def await_turn(self, closing: threading.Event) -> None:
+        while self._pauses and not closing.wait(_PAUSE_S):
+            pass
 
     def enter(self, draft: Draft) -> None:
         """Part of each commit, so that no crash leaves a reading of a wrong clock without its jump."""

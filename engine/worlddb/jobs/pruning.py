@@ -1,11 +1,15 @@
 """The rule for how long the log is kept, and the job that prunes it."""
 
 from bisect import bisect_right
+from functools import partial
+
+from pyroaring import BitMap
 
 from worlddb.core.store import Store
 from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb.requests import RetainLog
-from worlddb_ledger import pack, prune_step, unpack
+from worlddb.write.stand_ins import forget_stand_ins
+from worlddb_ledger import Draft, pack, prune_step, unpack
 
 _RULE = "retain log"
 # Also before the first run, which leaves time to set the clock or to change the rule.
@@ -28,7 +32,9 @@ def prune_regularly(store: Store) -> Steps:
         yield Wait("its next run", _EVERY_S)
         store.holds.save()
         if store.holds.reason() is None:
-            yield from _pruning(store)
+            for step in _pruning(store):
+                store.holds.await_turn(store.jobs.closing)
+                yield step
 
 
 def prune(store: Store) -> None:
@@ -46,7 +52,12 @@ def _pruning(store: Store) -> Steps:
             store.index.save()
         with store.purging, store.hashing:
             if ledger.horizon().tx < until:
-                prune_step(ledger, until, store.uses.forget)
+                prune_step(ledger, until, partial(_forget, store))
+
+
+def _forget(store: Store, draft: Draft, nodes: BitMap) -> None:
+    store.uses.forget(draft, nodes)
+    forget_stand_ins(store.ledger, store.worlds, draft, nodes)
 
 
 def _last_due(store: Store, now_us: int) -> int:

@@ -47,7 +47,7 @@ def export(store: Store, request: Export) -> int:
             raise InvalidInput(f"There is no folder {path.parent}. Create it, or choose another file.")
         for _ in range(_ATTEMPTS):
             try:
-                with replacing(path) as file:
+                with store.holds.paused(), replacing(path) as file:
                     footer = _write(store, request, file)
             except Overtaken:
                 continue
@@ -64,7 +64,7 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
     tip = view.tip
     if (world := store.worlds.find(ledger, request.world, tip.node_count)) is None:
         raise NotFound(f"Nothing was written to the world {show_path(request.world)!r}. Check its path.")
-    generation = read_generation(ledger)
+    generation, forgotten = read_generation(ledger), ledger.forgotten()
     model, named, spaces = described_spaces(ledger)
     file.write(_encode(Header(VERSION, list(world.path), tip.tx, model, named)) + b"\n")
 
@@ -89,7 +89,9 @@ def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
             count += 1
         if request.progress is not None and (commit.tx % _COMMITS_PER_REPORT == 0 or commit.tx == tip.tx):
             request.progress("Exporting", commit.tx, tip.tx)
-    if _lost_any(store, tip, source) or read_generation(ledger) != generation:
+    # In this order, since pruning takes away the entry that tells of an erasure.
+    is_stale = _lost_any(store, tip, source) or any(map(source.has_read, ledger.forgotten() - forgotten))
+    if is_stale or read_generation(ledger) != generation:
         raise Overtaken
     footer = Footer(count, source.memories, source.edges_left_out)
     file.write(_encode(footer) + b"\n")

@@ -5,6 +5,7 @@ from collections import Counter
 from pyroaring import BitMap
 
 from worlddb.core.store import Store
+from worlddb.index.arrays import to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
 from worlddb.models.objects import name_of
@@ -47,13 +48,14 @@ def stats(store: Store, request: GetStats) -> Stats:
     tip, embedder, folder = view.tip, store.snapshot_of(view).embedding.record, store.ledger.folder
     erased = view.erased()
     extractions = Counter(progress for _, progress in store.ledger.unfinished(Task.EXTRACT))
+    spaces = {each.name: _space_stats(view, each) for each in (embedder.space, *read_spaces(store.ledger).values())}
     return Stats(
         tx=tip.tx,
         recorded_at=None if tip.recorded_at is None else Moment(tip.recorded_at).to_datetime(),
         nodes=len(view.tagged(Tag.MEMBER.of(ROOT)) - erased),
         worlds=len(view.tagged(Tag.KIND.of(Kind.WORLD)) - erased - BitMap([ROOT])),
         sessions=len(view.tagged(Tag.KIND.of(Kind.SESSION)) - erased),
-        vectors=view.spaces.rows,
+        vectors=sum(each.vectors for each in spaces.values()),
         embedder=embedder.name,
         dimensions=embedder.dimensions,
         ledger_bytes=folder_bytes(folder.ledger),
@@ -68,7 +70,7 @@ def stats(store: Store, request: GetStats) -> Stats:
         extractions_pending=extractions[Progress.PENDING],
         extractions_failed=extractions[Progress.FAILED],
         proposals_dropped=store.ledger.dropped(Task.EXTRACT),
-        spaces={each.name: _space_stats(view, each) for each in (embedder.space, *read_spaces(store.ledger).values())},
+        spaces=spaces,
         consolidated_tx=read_cursor(store.ledger).tx,
         consolidation_error=store.consolidation.error,
         jobs=store.jobs.statuses(),
@@ -80,4 +82,8 @@ def stats(store: Store, request: GetStats) -> Stats:
 
 def _space_stats(view: View, record: SpaceRecord) -> SpaceStats:
     space = view.spaces.by_name.get(record.name)
-    return SpaceStats(len(space.vectors) if space else 0, record.dimensions, record.metric, record.dtype)
+    count = len(space.vectors) if space else 0
+    if space and count and (erased := view.erased()):
+        # An erased vector keeps its row.
+        count = int(space.spans.take(to_ordinals(BitMap(range(len(space.spans))) - erased))[:, 1].sum())
+    return SpaceStats(count, record.dimensions, record.metric, record.dtype)

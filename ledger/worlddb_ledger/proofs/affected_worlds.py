@@ -14,7 +14,7 @@ from worlddb_ledger.state.tables import pack
 # Each of these rows maps node numbers to counts.
 _CONTAINERS = b"c"  # node -> those that `contains` edges place it in
 _HOLDER = b"k"  # node -> itself, from when it is first among containers or watchers until it is erased
-_MERGED = b"m"  # entity -> those merged with it
+MERGED = b"m"  # entity -> those merged with it
 _WATCHERS = b"p"  # timeline or entity -> the containers of its facts that lie away from it
 
 _COUNTS = msgspec.msgpack.Decoder(dict[int, int])
@@ -53,8 +53,8 @@ class AffectedWorlds:
         if edge.type == Link.MERGED:
             for entity in self._identity(edge.source) | self._identity(edge.target):
                 nodes += [entity, *self._holders(_WATCHERS, entity)]
-            self._count(_MERGED, edge.source, edge.target, 1 if edge.linked else -1)
-            self._count(_MERGED, edge.target, edge.source, 1 if edge.linked else -1)
+            self._count(MERGED, edge.source, edge.target, 1 if edge.linked else -1)
+            self._count(MERGED, edge.target, edge.source, 1 if edge.linked else -1)
         worlds = self._worlds(nodes)
         if edge.type == Link.CONTAINS:
             self._place(edge.source, edge.target, edge.linked)
@@ -95,7 +95,7 @@ class AffectedWorlds:
     def _identity(self, entity: int) -> set[int]:
         found, waiting = {entity}, [entity]
         while waiting:
-            fresh = self._counts(_MERGED, waiting.pop()).keys() - found
+            fresh = self._counts(MERGED, waiting.pop()).keys() - found
             found |= fresh
             waiting += fresh
         return found

@@ -1,12 +1,13 @@
 """Checks the saved state of the world hashes by making it again from the log."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import zip_longest
 
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.proofs.affected_worlds import MERGED
 from worlddb_ledger.proofs.world_hashes import CHECKPOINT, PREFIX, STAMP, stamped_tx
 from worlddb_ledger.proofs.world_trees import WorldTrees
 from worlddb_ledger.rocks.families import Family
@@ -54,10 +55,17 @@ def find_hash_problem(reader: Reader, progress: Callable[[str, int, int], object
                 trees.advance()
             progress(_STEP, tx, tx)
             expected.put(STAMP, stamp)
-            for ours, theirs in zip_longest(expected, reader.source.scan(Family.TABLES, PREFIX)):
+            sides = (_unforgotten(reader, rows) for rows in (expected, reader.source.scan(Family.TABLES, PREFIX)))
+            for ours, theirs in zip_longest(*sides):
                 if ours != theirs:
                     key = min(row[0] for row in (ours, theirs) if row)
                     return f"The saved world hashes differ from what the log gives, first at row {key.hex()}."
     except sqlite3.OperationalError as error:
         raise Unavailable(f"Cannot write a temporary file: {error}. Check TMPDIR and its free space.") from error
     return None
+
+
+def _unforgotten(reader: Reader, rows: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes]]:
+    """An entity's merges may have been saved just after it was forgotten."""
+    pruned = reader.checkpoint()
+    return (row for row in rows if not (row[0].startswith(MERGED) and pruned.has_forgotten(unpack(row[0][1:]))))

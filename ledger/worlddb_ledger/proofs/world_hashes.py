@@ -12,6 +12,7 @@ from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.log.checkpoint import BeforeHorizon
 from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.reader import Reader
+from worlddb_ledger.proofs.affected_worlds import MERGED
 from worlddb_ledger.proofs.world_trees import WorldTrees
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state.tables import pack, unpack
@@ -57,6 +58,11 @@ def advance_checkpoint(reader: Reader, overlay: Overlay, horizon: int) -> None:
     while trees.tx < horizon:
         trees.advance()
         yield_gil()
+
+
+def forget_merges(overlay: Overlay, entity: int) -> None:
+    keys = [prefix + MERGED + pack(entity) for prefix in (CHECKPOINT, PREFIX)]
+    overlay.put_rows({key: None for key in keys if overlay.get(Family.TABLES, key) is not None})
 
 
 class _Rows:

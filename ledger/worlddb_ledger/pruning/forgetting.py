@@ -8,11 +8,16 @@ from pyroaring import BitMap
 
 from worlddb_ledger.log.draft import Draft
 from worlddb_ledger.log.entries import Cause, EraseEntry, FactEntry, Kind, Link, NodeEntry
+from worlddb_ledger.log.moments import FOREVER
 from worlddb_ledger.log.records import Stored, Tip
+from worlddb_ledger.proofs.world_hashes import forget_merges
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state import tables
+from worlddb_ledger.state.graph import Graph
+from worlddb_ledger.state.proposals import proposal_mark
 from worlddb_ledger.state.stubs import is_spent
 from worlddb_ledger.state.tables import THREE_NUMBERS, pack, unpack
+from worlddb_ledger.state.worlds import Worlds
 from worlddb_ledger.system.gil import yield_gil
 
 # Each row is this, a node, one of the three letters below, and a number.
@@ -30,8 +35,18 @@ _FOR_GOOD = -1
 # Without the stub, the other end would hold again, be out of sight, or show other support.
 _NEEDED_BY_TARGET = frozenset({Link.SUPERSEDES, Link.CONTAINS, Link.IMPLIES})
 _NEEDED_BY_SOURCE = frozenset({Link.DERIVED_FROM, Link.TWIN})
-# Proposals and merges name their entities for good.
 _IDENTIFYING = frozenset({Link.SAME_AS, Link.MERGED})
+
+
+def keep_stubs_named(draft: Draft, entry: NodeEntry) -> None:
+    """For a node that arrives erased. Their turn may come before the horizon reaches it."""
+    for named in _named_by(entry):
+        if draft.node(named).body is None:
+            draft.overlay.put_listed(NOTES + pack(named), _PINNED_BY + pack(_ROOT), b"")
+
+
+def _named_by(entry: NodeEntry) -> Iterator[int]:
+    return filter(None, (entry.home, entry.about, entry.timeline if isinstance(entry, FactEntry) else None))
 
 
 class Forgetting:
@@ -39,7 +54,7 @@ class Forgetting:
 
     def __init__(self, draft: Draft, horizon: Tip) -> None:
         self._draft, self._horizon, self._overlay = draft, horizon, draft.overlay
-        self.gone = BitMap()
+        self._worlds, self.gone = Worlds(), BitMap()
         self.commits: set[int] = set()
         # Newest first, since what depends on a node is nearly always newer than it.
         self._due: list[tuple[int, int]] = []
@@ -84,19 +99,35 @@ class Forgetting:
         self, node: int, entry: NodeEntry, edges: list[tuple[bool, int, int, int]], pins: dict[int, bytes]
     ) -> int | None:
         """The node that it must wait for, if any."""
-        if _ROOT in pins or entry.kind is Kind.WORLD:
+        # A store that has not heard of a retraction yet would believe the memory for ever.
+        if _ROOT in pins or entry.kind is Kind.WORLD or self._draft.is_retracted(node):
             return _FOR_GOOD
         for is_source, link, other, tx in edges:
-            if link in _IDENTIFYING:
+            if link in _IDENTIFYING and other not in self.gone and self._is_identified(node, other):
                 return _FOR_GOOD
             if tx > self._horizon.tx:
                 return _ROOT
             is_needed = link in (_NEEDED_BY_TARGET if is_source else _NEEDED_BY_SOURCE)
-            if is_needed and other != node and other not in self.gone:
+            if is_needed and other != node and other not in self.gone and not self._is_past_version(link, other):
                 return other
         if isinstance(entry, FactEntry) and not is_spent(self._draft, node, self._horizon):
             return entry.timeline
         return next(iter(pins), None)
+
+    def _is_identified(self, entity: int, other: int) -> bool:
+        """Whether their proposal stands, or may have, or a merge leads to an entity that does."""
+        draft = self._draft
+        mark = proposal_mark(draft, self._worlds, entity, other)
+        if mark is None or draft.find(mark) is not None:
+            return True
+        merged = Graph(draft, FOREVER).identity(entity, lambda _: True, past=True)
+        return any(each.body is not None for each in draft.nodes([each for each in merged if each not in self.gone]))
+
+    def _is_past_version(self, link: int, other: int) -> bool:
+        """Or one stub that stays would keep those of all the later versions of its name."""
+        if link != Link.SUPERSEDES:
+            return False
+        return (stored := self._draft.node(other)).entry.kind is Kind.DOCUMENT and stored.body is None
 
     def _forget(self, node: int, stored: Stored, notes: dict[bytes, dict[int, bytes]]) -> None:
         self.gone.add(node)
@@ -105,6 +136,8 @@ class Forgetting:
         for prefix, suffix, _ in tables.listed_node_rows(node, stored):
             self._overlay.put_listed(prefix, suffix, None)
         self._pin(stored.entry, node, None)
+        if stored.entry.kind is Kind.ENTITY:
+            forget_merges(self._overlay, node)
         for tx in notes[NAMED_IN]:
             self._note(node, NAMED_IN, tx, None)
         self._release(node, notes[_AWAITED_BY])
@@ -131,9 +164,8 @@ class Forgetting:
             heappush(self._due, (-other, unpack(erased_in)))
 
     def _pin(self, entry: NodeEntry, by: int, value: bytes | None) -> None:
-        for named in (entry.home, entry.about, entry.timeline if isinstance(entry, FactEntry) else None):
-            if named:
-                self._note(named, _PINNED_BY, by, value)
+        for named in _named_by(entry):
+            self._note(named, _PINNED_BY, by, value)
 
     def _notes(self, node: int) -> dict[bytes, dict[int, bytes]]:
         notes: dict[bytes, dict[int, bytes]] = defaultdict(dict)

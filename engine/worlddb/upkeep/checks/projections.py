@@ -102,11 +102,18 @@ class ProjectionCheck:
         fresh = changes.rows()
         for name, node in _CHANGES.items():
             rows = self._view.columns[name].whole()
-            rows = rows[(rows["tx"] > 0) & ~_among(rows[node], forgotten)]
-            if not np.array_equal(rows, fresh.get(name, rows[:0])):
+            if not np.array_equal(self._unpruned(rows, node), self._unpruned(fresh.get(name, rows[:0]), node)):
                 yield f"The projections' {name} differ from the log."
         if self._view.erased() - forgotten != changes.erasures - forgotten:
             yield "The projections' erasures differ from the log."
+
+    def _unpruned(self, rows: Array, node: str) -> Array:
+        forgotten = self._reader.forgotten()
+        is_pruned = (rows["tx"] == 0) | _among(rows[node], forgotten)
+        if "by" in (rows.dtype.names or ()):
+            is_pruned |= _among(rows["by"], forgotten) & _among(rows[node], self._erased)
+        left: Array = rows[~is_pruned]
+        return left
 
     def _sum_postings(self, segments: Iterable[Segment], only: BitMap | None = None) -> Array:
         """A checksum for each table and chunk of nodes, whatever segments the postings are divided into."""

@@ -30,6 +30,7 @@ from worlddb_ledger import (
     Rejected,
     Value,
     entity_key,
+    keep_stubs_named,
     unpack_attachments,
 )
 
@@ -238,6 +239,7 @@ def with_value(draft: Draft, entry: FactEntry, value_key: bytes, world: Place) -
 
 
 def add_stub(draft: Draft, entry: NodeEntry, was_asked: bool) -> int:
+    keep_stubs_named(draft, entry)
     number = draft.add_node(entry, Body(entry.id, b"", b""))
     draft.erase(number, Cause.ASKED if was_asked else Cause.TIDIED)
     return number

@@ -10,7 +10,7 @@ from worlddb.upkeep.exports.lines import NodeLine, to_us
 from worlddb.upkeep.exports.marks import groups_of
 from worlddb.upkeep.exports.nodes import Vectors, add_stub, with_value
 from worlddb.upkeep.syncing.messages import Arrival, Inner
-from worlddb.upkeep.syncing.stand_ins import find_node, note_stand_in
+from worlddb.write.stand_ins import find_node, note_stand_in
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
     MEMORIES,

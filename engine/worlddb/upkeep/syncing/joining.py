@@ -8,21 +8,9 @@ from itertools import combinations
 
 from worlddb.text.names import fold_name
 from worlddb.write.graph.programs import link, stage_proposal, unlink
+from worlddb.write.identity.proposals import JOINED, proposal_of
 from worlddb.write.writer import Writer
-from worlddb_ledger import Kind, Link, Place, Reader, Worlds, kind_of
-
-# The tier and the score of a join's proposal.
-JOINED = ("sync", 1.0)
-
-
-def proposal_of(reader: Reader, worlds: Worlds, source: int, target: int) -> tuple[str, float] | None:
-    ends = [reader.node(end).entry for end in (source, target)]
-    first, second = (worlds.at(reader, end.home or 0).lineage for end in ends)
-    home = worlds.at(reader, next(number for number in first if number in second))
-    if (number := reader.find(home.marks.proposal(end.id for end in ends))) is None:
-        return None
-    about = reader.node(number).content().metadata
-    return about["tier"], about["score"]
+from worlddb_ledger import Kind, Link, Place, kind_of
 
 
 def join_entities(writer: Writer, world: Place, name: str) -> None:

@@ -18,12 +18,12 @@ from worlddb.upkeep.syncing.arrivals import Arrivals, checked_arrival, malformed
 from worlddb.upkeep.syncing.flips import definition_flips, edge_flips
 from worlddb.upkeep.syncing.joining import join_entities, oppose_documents
 from worlddb.upkeep.syncing.messages import Arrival, Contents, Definition, Erasing, Inner, Line, Linkage, Receive
-from worlddb.upkeep.syncing.stand_ins import find_node
 from worlddb.upkeep.syncing.streams import advance, position_of
 from worlddb.write.erase.cascade import Erasure
 from worlddb.write.facts import DefinePredicate
 from worlddb.write.graph.links import registered_code
 from worlddb.write.graph.programs import BUILT_IN, Program, link, stage_proposal, unlink, withdraw_inferred
+from worlddb.write.stand_ins import find_node
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
     BEGINNING,

@@ -12,10 +12,10 @@ from worlddb.upkeep.exports.vectors import described_spaces, with_vectors
 from worlddb.upkeep.exports.writing import node_line
 from worlddb.upkeep.syncing import messages
 from worlddb.upkeep.syncing.flips import definition_flips, edge_flips
-from worlddb.upkeep.syncing.joining import JOINED, proposal_of
 from worlddb.upkeep.syncing.messages import Arrival, Definition, Erasing, Inner, Line, Linkage, Parcel, Position, Send
-from worlddb.upkeep.syncing.stand_ins import first_id
 from worlddb.upkeep.syncing.streams import came_by, is_erased_world
+from worlddb.write.identity.proposals import JOINED, proposal_of
+from worlddb.write.stand_ins import first_id
 from worlddb_ledger import (
     BEGINNING,
     INFERRED,
@@ -205,13 +205,19 @@ class _Sending:
         if edge.type in (Link.SAME_AS, Link.MERGED):
             proposal = proposal_of(reader, self._worlds, edge.source, edge.target)
             # The receiver joins names by itself, and hears only what a caller has since decided.
-            if proposal == JOINED and edge_flips(reader, edge.source, Link.SAME_AS, edge.target, tx).count < 2:
+            is_tidied = proposal is None and any(map(self._is_tidied, (edge.source, edge.target)))
+            if (proposal == JOINED or is_tidied) and edge_flips(
+                reader, edge.source, Link.SAME_AS, edge.target, tx
+            ).count < 2:
                 return
         if name is not None:
             flips = edge_flips(reader, edge.source, edge.type, edge.target, tx).count
             yield Linkage(
                 source, name if is_registered else name.lower(), target, flips, is_registered, False, proposal
             )
+
+    def _is_tidied(self, number: int) -> bool:
+        return self._reader.node(number).body is None and self._reader.cause_of(number) is Cause.TIDIED
 
     def _end(self, number: int) -> str | Inner | None:
         stored = self._reader.node(number)

@@ -11,6 +11,7 @@ from worlddb.index.tags import Tag
 from worlddb.write.erase.twins import Twins
 from worlddb.write.erase.versions import Versions
 from worlddb.write.graph.programs import withdraw_inferred
+from worlddb.write.identity.proposals import JOINED, find_proposal, proposal_of
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
     MEMORIES,
@@ -35,7 +36,7 @@ class Erasure:
         self._draft, self._graph, self._worlds = writer.draft, writer.graph, writer.store.worlds
         self._writer, self._view, self._cause = writer, writer.store.index.view, cause
         self._versions, self._twins = Versions(writer), Twins(writer, self.standing)
-        self._gone = BitMap()
+        self._gone, self._entities = BitMap(), BitMap()
         # The versions whose earlier ones have been looked for.
         self._versioned = BitMap()
         self._newer: dict[int, BitMap] = defaultdict(BitMap)
@@ -63,6 +64,8 @@ class Erasure:
             doomed.update(filter(self._has_lost_its_grounds, doubtful))
             unused = BitMap(filter(self._is_unused, doubtful - doomed))
         self._twins.link()
+        if self._cause is Cause.TIDIED:
+            self._erase_proposals()
         withdraw_inferred(self._writer, self._gone)
         return memories
 
@@ -72,6 +75,7 @@ class Erasure:
     def _erase(self, number: int, stored: Stored, cause: Cause) -> None:
         draft = self._draft
         if stored.entry.kind is Kind.ENTITY:
+            self._entities.add(number)
             for alias in self._aliases(number, stored):
                 draft.erase(alias, cause)
         self._twins.note(number, stored)
@@ -98,7 +102,7 @@ class Erasure:
         if isinstance(entry, FactEntry):
             numbers += [entry.timeline, self._draft.node(entry.timeline).entry.about]
         if entry.kind is Kind.ENTITY:
-            numbers += graph.identity(number, lambda _: True)
+            numbers += self._identity(number)
         if entry.kind in MEMORIES:
             numbers += graph.sources(number, Link.DERIVED_FROM, past=True)
             numbers += (other for link, other in graph.edges(number, outgoing=True) if link != Link.DERIVED_FROM)
@@ -123,11 +127,33 @@ class Erasure:
         if stored.entry.kind is not Kind.ENTITY or not self._is_only_named(number):
             return False
         if self._cause is Cause.TIDIED:
-            # Retention leaves what a caller has said of it. A proposal is only the store's guess.
-            edges = chain(self._graph.edges(number, outgoing=True), self._graph.edges(number, outgoing=False))
-            linked = (other for link, other in edges if link != Link.SAME_AS)
-            return not self._aliases(number, stored) and not any(map(self._stands, linked))
-        return all(map(self._is_only_named, filter(self._stands, self._graph.identity(number, lambda _: True))))
+            return all(map(self._is_only_guessed_at, filter(self._stands, self._identity(number))))
+        return all(map(self._is_only_named, filter(self._stands, self._identity(number))))
+
+    def _is_only_guessed_at(self, entity: int) -> bool:
+        """Retention leaves what a caller has said of it. A proposal, or a sync's join, is only the store's guess."""
+        if not self._is_only_named(entity) or self._aliases(entity, self._draft.node(entity)):
+            return False
+        edges = chain(self._graph.edges(entity, outgoing=True), self._graph.edges(entity, outgoing=False))
+        return all(
+            link == Link.SAME_AS
+            or not self._stands(other)
+            or (link == Link.MERGED and proposal_of(self._draft, self._worlds, entity, other) == JOINED)
+            for link, other in edges
+        )
+
+    def _identity(self, entity: int) -> list[int]:
+        return self._graph.identity(entity, lambda _: True)
+
+    def _erase_proposals(self) -> None:
+        """Pruning relies on it that none goes later than either of its entities."""
+        for entity in self._entities:
+            if not all(each in self._gone for each in self._graph.identity(entity, lambda _: True, past=True)):
+                continue
+            for other in self._graph.neighbours(entity, Link.SAME_AS, past=True):
+                proposal = find_proposal(self._draft, self._worlds, entity, other)
+                if proposal is not None and (other in self._gone or self._stands(other)):
+                    self._draft.erase(proposal, Cause.TIDIED)
 
     def _is_only_named(self, entity: int) -> bool:
         """Whether it was made because facts named it, and none of them is left."""

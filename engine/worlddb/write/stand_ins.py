@@ -3,9 +3,11 @@
 Stores always name a node to each other by its first id.
 """
 
+from collections.abc import Iterable
+
 from blake3 import blake3
 
-from worlddb_ledger import Draft, Place, Reader, Worlds
+from worlddb_ledger import Draft, Family, Place, Reader, Worlds
 
 _FIRST, _STAND_IN = "sync first ", "sync stand-in "
 
@@ -26,6 +28,18 @@ def note_stand_in(draft: Draft, world: Place, first: str, node_id: bytes, *, is_
     draft.set_setting(_name(world, first), node_id)
     if is_new:
         draft.set_setting(_FIRST + node_id.hex(), bytes.fromhex(first))
+
+
+def forget_stand_ins(reader: Reader, worlds: Worlds, draft: Draft, nodes: Iterable[int]) -> None:
+    """`reader` still has the nodes that the draft prunes."""
+    if next(reader.source.scan(Family.SETTINGS, _FIRST.encode()), None) is None:
+        return
+    settings = draft.overlay.changes[Family.SETTINGS]
+    for entry in (stored.entry for stored in reader.each_node(nodes)):
+        if first := reader.setting(key := _FIRST + entry.id.hex()):
+            names = (_name(worlds.at(reader, each), first.hex()) for each in worlds.at(reader, entry.home or 0).lineage)
+            own = [key, *(name for name in names if reader.setting(name) == entry.id)]
+            settings.update(dict.fromkeys(map(str.encode, own)))
 
 
 def _name(world: Place, first: str) -> str:
