@@ -148,3 +148,19 @@ def test_retention_waits_for_an_export(path, tmp_path, monkeypatch):
 
         rover.export(tmp_path / "rover.jsonl", progress=meanwhile)
         wait_until(lambda: rover.count() == 0)
+
+
+def test_a_purge_during_verify_is_no_damage(store, caplog):
+    world = (db := store("a", has_rules=False)).world("rover")
+    doomed = world.add([f"Frame {number}" for number in range(50)], at="2020").ids[:1]
+    db.optimize()
+
+    def meanwhile(step, *_):
+        if step == "projections" and doomed:
+            world.add("Later")
+            db.optimize()
+            world.erase([doomed.pop()])
+            db.optimize()
+
+    assert db.verify(progress=meanwhile).problems == []
+    assert not doomed and caplog.messages == []

@@ -53,7 +53,7 @@ class Holds:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For a long read that must begin again whenever something that it has read goes."""
+        """For a long call that fails, or must begin again, if something that it has passed goes."""
         self._pauses.append(None)
         try:
             yield

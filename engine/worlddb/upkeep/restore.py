@@ -35,7 +35,7 @@ def restore(store: Store, request: Restore) -> Imported:
     if not path.is_file():
         raise InvalidInput(f"There is no file at {path}. Check the path, and save a pipe to a file first.")
     try:
-        with path.open("rb") as file:
+        with store.holds.paused(), path.open("rb") as file:
             return _Restoring(store, request, file).run()
     except OSError as error:
         raise Unavailable(

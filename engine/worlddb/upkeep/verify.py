@@ -27,6 +27,7 @@ from worlddb_ledger import (
 )
 
 PROBLEMS_MAX = 100
+_ATTEMPTS = 3
 
 _REBUILD = " rebuild() repairs this."
 
@@ -37,10 +38,16 @@ def verify(store: Store, request: Verify) -> Report:
     if report.ok:
         return report
     with store.purging:
-        # A purge changes files in place, under the view that was being checked.
-        if store.ledger.read_only:
-            store.index.follow()
-        return report if store.index.view.purged == purged else _report(store, request.since, _no_progress)
+        # A purge changes files in place, under the view that was being checked. A follower cannot hold it off.
+        for _ in range(_ATTEMPTS):
+            if store.ledger.read_only:
+                store.index.follow()
+            if report.ok or store.index.view.purged == purged:
+                return report
+            purged, report = store.index.view.purged, _report(store, request.since, _no_progress)
+    if report.problems and all(problem.endswith(_REBUILD) for problem in report.problems):
+        raise Unavailable("The owner purged during each attempt to verify. Verify in the owner, or verify a backup.")
+    return report
 
 
 def _report(store: Store, since: Head | None, progress: OnProgress) -> Report:
@@ -131,6 +138,8 @@ def _guarded(what: str, problems: Iterable[str]) -> Generator[str, None, None]:
         yield from problems
     except StoreCorrupt as error:
         yield f"{what} cannot be read to the end. {error}"
+    except Damaged as damage:
+        yield f"{what} cannot be read to the end. {damage}"
 
 
 def _no_progress(step: str, done: int, total: int) -> None:
