@@ -10,6 +10,7 @@ import pytest
 import worlddb
 from stores import Clock, wait_until
 from worlddb.jobs import expiring, pruning
+from worlddb.requests import Filter, InspectBeliefs
 from worlddb_ledger import Family
 
 HOUR = timedelta(hours=1)
@@ -164,3 +165,15 @@ def test_a_purge_during_verify_is_no_damage(store, caplog):
 
     assert db.verify(progress=meanwhile).problems == []
     assert not doomed and caplog.messages == []
+
+
+def test_the_explorer_shows_no_belief_from_before_the_horizon(store, clock):
+    world = (db := store("a")).world("rover")
+    world.define("is_in", single=True)
+    for place in ("kitchen", "hall", "store"):
+        clock.now += HOUR
+        world.assert_fact("mug", "is_in", place)
+    outlive(clock, db)
+    horizon, last = db.stats().horizon_tx, world.assert_fact("mug", "is_in", "dock")
+    answer = db._executor.run(InspectBeliefs(Filter(("rover",)), last.ids[0], "is_in"))
+    assert ([belief["tx"] for belief in answer["beliefs"]], answer["earlier"]) == ([last.tx, horizon], None)

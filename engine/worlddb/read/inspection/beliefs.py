@@ -52,21 +52,23 @@ def inspect_beliefs(snapshot: Snapshot, request: InspectBeliefs) -> dict[str, An
                 yield from changes(middle := (first + last) // 2, last)
                 yield from changes(first, middle)
 
-    found, end = list[int](), top.known.tx
+    # What was believed before the horizon is no longer known, so the belief there comes last.
+    found, end, horizon = list[int](), top.known.tx, snapshot.ledger.horizon().tx
     for _ in range(_STEPS):
-        if not end or len(found) >= _BELIEFS:
+        if end < max(horizon, 1) or len(found) >= _BELIEFS:
             break
-        mark = read(end)[1]
+        mark = max(read(end)[1], horizon)
         for tx in changes(mark, end):
             if len(found) < _BELIEFS:
                 found.append(tx)
             else:
                 break
-        if len(found) < _BELIEFS and mark and read(mark - 1)[0] != read(mark)[0]:
+        is_new = read(mark - 1)[0] != read(mark)[0] if mark > horizon else mark and read(mark)[0]["periods"]
+        if len(found) < _BELIEFS and is_new:
             found.append(mark)
         end = found[-1] - 1 if len(found) >= _BELIEFS else max(mark - 1, 0)
     beliefs = [
         {"tx": tx, "recorded_at": Moment(snapshot.ledger.tip(tx).recorded_at or 0).to_datetime()} | read(tx)[0]
         for tx in found
     ]
-    return {"beliefs": beliefs, "earlier": end if end and read(end)[1] else None}
+    return {"beliefs": beliefs, "earlier": end if end >= max(horizon, 1) and read(end)[1] else None}
