@@ -39,6 +39,7 @@ class _Manifest(msgspec.Struct, frozen=True):
     erasures: bytes
     purged: bytes
     forgotten: bytes
+    revised_tx: int
 
 
 def load_view(ledger: Ledger) -> View:
@@ -64,7 +65,7 @@ def load_view(ledger: Ledger) -> View:
         raise Damaged(str(error)) from error
     columns = View().columns | columns
     erasures, purged, forgotten = map(BitMap.deserialize, (manifest.erasures, manifest.purged, manifest.forgotten))
-    view = View(tip, columns, segments, manifest.generation, spaces, tip.tx, mentions, manifest.mentions)
+    view = View(tip, columns, segments, manifest.generation, spaces, manifest.revised_tx, mentions, manifest.mentions)
     return replace(view, erasures=erasures, purged=purged, forgotten=forgotten)
 
 
@@ -126,9 +127,8 @@ def write_manifest(view: View, folder: Path) -> None:
     columns = {name: column.saved for name, column in view.columns.items() if column.saved}
     segments = [segment.saved for segment in view.segments if segment.saved]
     erased = view.erasures.serialize(), view.purged.serialize(), view.forgotten.serialize()
-    manifest = _Manifest(
-        _VERSION, view.tip, columns, segments, view.generation, view.spaces.saved, view.saved_mentions, *erased
-    )
+    parts = columns, segments, view.generation, view.spaces.saved, view.saved_mentions
+    manifest = _Manifest(_VERSION, view.tip, *parts, *erased, view.revised_tx)
     data = msgspec.msgpack.encode(manifest)
     sync_path(folder)
     with replacing(folder / MANIFEST) as file:
