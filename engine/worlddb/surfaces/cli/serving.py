@@ -96,7 +96,7 @@ def serve(
     }
     tls = Tls(ssl_certfile, ssl_keyfile, ssl_keyfile_password, ssl_ca_certs)
     # So that a wrong file is found before a store is made.
-    configure(lambda *_: None, tls, shutdown_seconds)
+    configure(lambda scope, receive, send: None, tls, shutdown_seconds)
     log_as_json(with_calls=log_calls)
     opening: Callable[[], LocalExecutor] = partial(open_local, folder, device=device, **chosen)
     if follow is not None:
