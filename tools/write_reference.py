@@ -44,7 +44,17 @@ but for these:
 `assert` and `import` are keywords in Python, and nine of the tools keep the names of the WorldDB paper.
 """
 RESULTS = "All are frozen. Ids are hex strings. What a `trace` holds is for inspection, and may change."
-WITH_METHODS = ("Database", "World", "Transaction", "Query", "EdgeType", "LLMExtractor", "LLMSummarizer", "LLMVerifier")
+WITH_METHODS = (
+    "Database",
+    "World",
+    "Transaction",
+    "Query",
+    "Backups",
+    "EdgeType",
+    "LLMExtractor",
+    "LLMSummarizer",
+    "LLMVerifier",
+)
 
 
 def described(value):

@@ -1,6 +1,7 @@
 """WorldDB: an embedded memory engine for AI agents. The names here are the whole public interface."""
 
 from worlddb.api.awaitable import AsyncDatabase, AsyncQuery, AsyncTransaction, AsyncWorld
+from worlddb.api.backups import Backups
 from worlddb.api.database import Database
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.opening import connect, open
@@ -13,6 +14,7 @@ from worlddb.models.extractors import LLMExtractor
 from worlddb.models.summarizers import LLMSummarizer
 from worlddb.models.verifiers import LLMVerifier
 from worlddb.results import (
+    Backup,
     Document,
     Edge,
     Entity,
@@ -61,6 +63,8 @@ __all__ = [
     "AsyncQuery",
     "AsyncTransaction",
     "AsyncWorld",
+    "Backup",
+    "Backups",
     "Change",
     "Commit",
     "Consolidation",

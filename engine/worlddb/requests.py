@@ -521,6 +521,12 @@ class Backup(Request, frozen=True):
     folder: str
 
 
+class AddBackup(Request, frozen=True):
+    # None for the one that the server was started with.
+    place: str | None
+    keep: int | None
+
+
 class Export(Request, frozen=True):
     world: Path
     file: str

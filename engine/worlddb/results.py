@@ -325,3 +325,13 @@ class Report(Struct, frozen=True):
     problems: list[str]
     # What could not be checked, which is no failure.
     notes: list[str] = []
+
+
+class Backup(Struct, frozen=True):
+    """One of the backups in a place. A restore fetches `size_bytes`, of which it alone had to send `sent_bytes`."""
+
+    name: str
+    made_at: datetime
+    head: Head
+    size_bytes: int
+    sent_bytes: int

@@ -76,6 +76,7 @@ from worlddb_ledger.rocks.tuning import Buffers
 from worlddb_ledger.segments.purging import purge_ledger
 from worlddb_ledger.segments.vectors import SealedVectors
 from worlddb_ledger.segments.writing import stretches
+from worlddb_ledger.series import Series, copy_series, series_of
 from worlddb_ledger.state import periods, tables
 from worlddb_ledger.state.containment import containers
 from worlddb_ledger.state.cursor import Cursor, read_cursor, write_cursor
@@ -203,6 +204,7 @@ __all__ = [
     "Scalar",
     "SealedVectors",
     "Seats",
+    "Series",
     "Settings",
     "Shipped",
     "Source",
@@ -234,6 +236,7 @@ __all__ = [
     "contents_of",
     "copy_ledger",
     "copy_rows",
+    "copy_series",
     "could_correct",
     "decode",
     "encode",
@@ -275,6 +278,7 @@ __all__ = [
     "replay",
     "retired_at",
     "rows_to_copy",
+    "series_of",
     "served_spaces",
     "sharing_gil",
     "ship",

@@ -5,6 +5,7 @@ Rows, and not files: those hold what was erased until it is purged, and the copy
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 
 from pyroaring import BitMap
 
@@ -56,31 +57,45 @@ def copy_rows(
 
 def rows_to_copy(source: Reader) -> Iterator[tuple[Family, Iterable[Row]]]:
     """Use each family's rows before the next. The settings come first, since they give the size of a vector."""
-    settings = source.source.scan(Family.SETTINGS)
-    yield Family.SETTINGS, (row for row in settings if not row[0].startswith(_NOT_COPIED))
-    numbers, erased = BitMap(range(source.last_tip().node_count)) - source.forgotten(), BitMap()
-    runs = [numbers[first : first + _RUN_NODES] for first in range(0, len(numbers), _RUN_NODES)]
-
-    def nodes() -> Iterator[Row]:
-        for run in runs:
-            for number, row in zip(run, source.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
-                if row is None:
-                    raise StoreCorrupt(f"Node {number} is missing from the ledger. Restore the store from a backup.")
-                if is_stub(row):
-                    erased.add(number)
-                yield pack(number), row
-
-    def vectors(space: int) -> Iterator[Row]:
-        for run in runs:
-            for number, attachment in zip(run, source.vectors(space, list(run)), strict=True):
-                if attachment and number not in erased:
-                    yield vector_key(space, number), attachment
-
-    yield Family.NODES, nodes()
+    numbers = BitMap(range(source.last_tip().node_count)) - source.forgotten()
+    yield Family.SETTINGS, setting_rows(source)
+    yield Family.NODES, node_rows(source, numbers)
+    standing = numbers - stubs_of(source)
     for space in spaces_of(source):
-        yield Family.VECTORS, vectors(space)
+        yield Family.VECTORS, vector_rows(source, space, standing)
     for family in (Family.TABLES, Family.LOG, Family.HEADS):
         yield family, source.source.scan(family)
+
+
+def setting_rows(source: Reader, start: bytes = b"") -> Iterator[Row]:
+    return (row for row in source.source.scan(Family.SETTINGS, b"", start) if not row[0].startswith(_NOT_COPIED))
+
+
+def stubs_of(source: Reader) -> BitMap:
+    """They all lie in RocksDB, so no segment is read."""
+    rows = sharing_gil(source.source.scan(Family.NODES), LIGHT)
+    return BitMap(int.from_bytes(key) for key, row in rows if is_stub(row))
+
+
+def node_rows(source: Reader, numbers: BitMap) -> Iterator[Row]:
+    for run in _runs(numbers):
+        for number, row in zip(run, source.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
+            if row is None:
+                raise StoreCorrupt(f"Node {number} is missing from the ledger. Restore the store from a backup.")
+            yield pack(number), row
+
+
+def vector_rows(source: Reader, space: int, numbers: BitMap) -> Iterator[Row]:
+    for run in _runs(numbers):
+        for number, attachment in zip(run, source.vectors(space, run), strict=True):
+            if attachment:
+                yield vector_key(space, number), attachment
+
+
+def _runs(numbers: BitMap) -> Iterator[list[int]]:
+    waiting = iter(numbers)
+    while run := list(islice(waiting, _RUN_NODES)):
+        yield run
 
 
 def _put(family: Family, rows: dict[bytes, bytes], end: int, draft: Draft) -> None:

@@ -225,6 +225,8 @@ def test_schemathesis_finds_no_server_error(tmp_path):
     with serving("serve", tmp_path / "store.wdb") as server:
         options = ["--checks", "not_a_server_error,status_code_conformance", "--max-examples", "10", "--seed", "1"]
         options += ["--phases", "fuzzing", "--generation-database", "none", "--suppress-health-check", "all"]
+        # It would ask the hub for whatever name was made up.
+        options += ["--exclude-path", "/v1/store/reembed"]
         tool = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options]
         run = subprocess.run(tool, cwd=tmp_path, capture_output=True, text=True)
         assert run.returncode == 0 and "Tested: 4" in run.stdout, run.stdout[-6000:]

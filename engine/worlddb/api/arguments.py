@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
@@ -103,6 +104,31 @@ def as_file_path(value: object, what: str = "path") -> str:
         return str(pathlib.Path(value).expanduser().absolute())
     except RuntimeError:
         raise InvalidInput(f"The home folder in {value} is unknown. Write the path out in full.") from None
+
+
+def as_place(value: object, what: str) -> str:
+    """Where backups are kept."""
+    if not isinstance(value, str) or "://" not in value:
+        return as_file_path(value, what)
+    if not re.fullmatch(r"s3://[\w.-]+(/.*)?", value):
+        raise InvalidInput(f"{value!r} is no place for backups. Name a folder, or s3://bucket/prefix.")
+    return value
+
+
+def as_keep(keep: int | None) -> int | None:
+    return None if keep is None else as_count(keep, "keep")
+
+
+def as_destination(path: object, to: object, keep: int | None) -> tuple[str | None, str | None, int | None]:
+    """A backup's folder if it is a whole copy, or else its place and how many to keep there."""
+    if path is None:
+        return None, None if to is None else as_place(to, "to"), as_keep(keep)
+    if to is not None or keep is not None or "://" in str(path):
+        raise InvalidInput(
+            "A whole copy takes a new folder, and nothing else. For S3, or to keep the last few, name the place with "
+            "to= or --to instead."
+        )
+    return as_file_path(path), None, None
 
 
 def as_order(exact: bool, fusion: str, half_life: timedelta | None, rerank: bool, plan: str = "auto") -> Order:

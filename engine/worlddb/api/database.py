@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Self, cast, get_args
 
 from worlddb import limits, requests
-from worlddb.api.arguments import as_age, as_cluster, as_file_path, as_head, as_model, check_models
+from worlddb.api.arguments import as_age, as_cluster, as_destination, as_head, as_model, check_models
 from worlddb.api.searches import as_searches
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
@@ -73,9 +73,25 @@ class Database:
         """Yield the commits after `since`, in order, until there are no more."""
         return self._changes(as_count(since.tx if isinstance(since, Head) else since, "since", 2**63, least=0))
 
-    def backup(self, path: str | os.PathLike[str]) -> Head:
-        """Copy the store to a new folder while writes go on, and return the copy's head. Open the copy to restore."""
-        head: Head = self._executor.run(requests.Backup(as_file_path(path)))
+    def backup(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        to: str | os.PathLike[str] | None = None,
+        keep: int | None = None,
+    ) -> Head:
+        """Back up the store while writes go on, and return the backup's head.
+
+        `path` is a new folder for a whole copy, which opens as a store. `to` is a folder or "s3://bucket/prefix" that
+        holds `Backups`, and is sent only what has changed; `keep` then drops all but that many. With neither, a server
+        backs up to the place that it was started with.
+        """
+        folder, place, count = as_destination(path, to, keep)
+        head: Head = (
+            self._executor.run(requests.AddBackup(place, count)).head
+            if folder is None
+            else self._executor.run(requests.Backup(folder))
+        )
         return head
 
     def define_space(

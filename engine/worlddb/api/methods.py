@@ -75,7 +75,7 @@ def _json_member(kind: Any, name: str) -> Any:
     origin, inner = get_origin(kind), get_args(kind)
     if kind in _AS_THEY_ARE or origin is Literal:
         return kind
-    if kind in _AS_TEXT:
+    if kind in _AS_TEXT or (kind, name) == (object, "embedder"):
         return str
     if (kind, name) == (object, "items"):
         return _MESSAGES

@@ -13,8 +13,9 @@ from worlddb import limits, requests
 from worlddb.core.snapshot import Snapshot
 from worlddb.core.store import Store
 from worlddb.dispatch.edge_handlers import register_edge_type
-from worlddb.inputs.values import as_json
+from worlddb.inputs.values import as_count, as_json, as_text
 from worlddb.jobs import pruning
+from worlddb.models.embedders import make_embedder
 from worlddb.read import nodes, search
 from worlddb.read.composed.world_search import search_worlds
 from worlddb.read.facts import documents, holding, identity_page, merges, timeline_reads
@@ -38,6 +39,7 @@ from worlddb.upkeep import (
     stats,
     verify,
 )
+from worlddb.upkeep.backups.making import add_backup
 from worlddb.upkeep.standby import messages as standby
 from worlddb.upkeep.standby.applying import promote
 from worlddb.upkeep.standby.copies import send_page
@@ -93,9 +95,11 @@ class Verb:
     methods: str = ""
     _: KW_ONLY
     sender: Sender = Sender.TOKEN
+    # Whether a request names a file or a cluster, and so must come from this machine whatever `sender` says.
+    names_place: Callable[[Any], bool] = lambda _: False
     # Whether an edge handler's context may make this write.
     in_handlers: bool = False
-    # The methods' arguments that hold a model or name a cluster, and so have no place in JSON.
+    # The methods' arguments that hold a model or name a place, and so have no place in JSON.
     withheld: str = ""
     # A server's checks of the request's fields, where it has none of that name, or another is needed.
     checks: Mapping[str, Callable[[Any, str], Any]] = field(default_factory=dict)
@@ -141,6 +145,10 @@ def _latest_known_at(request: Any) -> int | None:
 
 def _register_edge_type(store: Store, request: requests.RegisterEdgeType) -> None:
     register_edge_type(store, request, {kind: verb.handler for kind, verb in VERBS.items() if verb.in_handlers})
+
+
+def _names_local_model(request: requests.Reembed | requests.Consolidate) -> bool:
+    return request.embedder is not None and make_embedder(request.embedder).source != "hub"
 
 
 _TABLE = [
@@ -203,20 +211,30 @@ _TABLE = [
     Verb(requests.RetainLog, pruning.retain_log, Effect.MAINTAIN, "db.retain_log"),
     Verb(requests.Optimize, optimize.optimize, Effect.MAINTAIN, "db.optimize"),
     Verb(requests.Rebuild, verify.rebuild, Effect.MAINTAIN, "db.rebuild"),
-    Verb(requests.Reembed, reembed.reembed, Effect.MAINTAIN, "db.reembed", withheld="embedder"),
+    Verb(requests.Reembed, reembed.reembed, Effect.MAINTAIN, "db.reembed", names_place=_names_local_model),
     Verb(
         requests.Consolidate,
         consolidating.consolidate,
         Effect.MAINTAIN,
         "db.consolidate",
         withheld="extractor summarizer embedder ray ray_workers ray_gpus",
+        names_place=lambda request: request.cluster is not None or _names_local_model(request),
+    ),
+    Verb(
+        requests.AddBackup,
+        add_backup,
+        Effect.MAINTAIN,
+        "db.backup",
+        withheld="path to",
+        names_place=lambda request: request.place is not None,
+        checks={"place": as_text, "keep": as_count},
     ),
     # Between a standby and its primary.
     Verb(standby.GetParcel, send_parcel, Effect.READ, checks={"asked": lambda value, _: value}),
     Verb(standby.GetPage, send_page, Effect.READ),
     Verb(standby.Promote, promote, Effect.MAINTAIN, sender=Sender.THIS_MACHINE),
     # Files and code.
-    Verb(requests.Backup, backup.backup, Effect.READ, "db.backup", sender=Sender.THIS_MACHINE),
+    Verb(requests.Backup, backup.backup, Effect.READ, sender=Sender.THIS_MACHINE),
     Verb(requests.Export, export.export, Effect.READ, "export", sender=Sender.THIS_MACHINE),
     Verb(requests.Restore, restore.restore, Effect.MAINTAIN, "import_file", sender=Sender.THIS_MACHINE),
     Verb(

@@ -36,8 +36,11 @@ _WITH_PATHS: dict[type, dict[str, bool]] = {}
 def allowed(request: Request, access: Access) -> Request:
     """Return the request, bound to the caller's world. One that names no world is about the whole store."""
     verb = verb_of(request)
-    if not access.is_local and (verb.sender not in (Sender.ANYONE, Sender.TOKEN) or getattr(request, "cluster", None)):
-        raise InvalidInput("Files and clusters cannot be named over HTTP. Run the command on the server's machine.")
+    if not access.is_local and (verb.sender not in (Sender.ANYONE, Sender.TOKEN) or verb.names_place(request)):
+        raise InvalidInput(
+            "Files, folders and clusters cannot be named over HTTP. Name a model as owner/model, leave a backup's "
+            "place to the server, or run the command on the server's machine."
+        )
     if not access.can_write and verb.effect is not Effect.READ:
         raise Forbidden("This token can only read. Use one that can write.")
     if hasattr(request, "within"):

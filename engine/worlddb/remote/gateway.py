@@ -35,8 +35,8 @@ class _Transaction:
 
 
 class Gateway:
-    def __init__(self, executor: LocalExecutor, *, batches: bool = True) -> None:
-        self._executor, self.gathers = executor, batches
+    def __init__(self, executor: LocalExecutor, *, batches: bool = True, backup_to: str | None = None) -> None:
+        self._executor, self.gathers, self._backup_to = executor, batches, backup_to
         self._searches = Batcher(self.search_all, usable_cores()) if batches else None
         self._transactions: dict[bytes, _Transaction] = {}
         self._lock = threading.Lock()
@@ -48,6 +48,8 @@ class Gateway:
     def run(self, request: requests.Request, access: Access, once: bytes = b"") -> Any:
         """For a request that the public methods built in this process."""
         request = allowed(request, access)
+        if isinstance(request, requests.AddBackup) and request.place is None:
+            request = requests.AddBackup(self._backup_to, request.keep)
         if self._searches is not None and isinstance(request, requests.Search) and is_small(request):
             return [self._searches(request)]
         return self._executor.run(request, _own(once, access) if once else None)

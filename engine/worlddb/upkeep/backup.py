@@ -2,8 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +17,7 @@ from worlddb_ledger import (
     Folder,
     InvalidInput,
     Ledger,
+    Reader,
     StoreCorrupt,
     Unavailable,
     copy_ledger,
@@ -29,30 +30,36 @@ T = TypeVar("T")
 
 
 def backup(store: Store, request: Backup) -> Head:
-    return _copy_to(Path(request.folder), store.ledger.folder.path, partial(_copy_ledger, store))
+    return copy_to(Path(request.folder), store.ledger.folder.path, partial(_copy_ledger, store))
 
 
 def backup_unconverted(source: Path, target: Path) -> bool:
     """Copy a store of an older format as it is. Return False, and do nothing, for any other."""
     with closing(Folder(source, read_only=False)) as folder:
         if folder.version < FORMAT_VERSION:
-            _copy_to(target, source, partial(_copy_files, folder))
+            copy_to(target, source, partial(_copy_files, folder))
         return folder.version < FORMAT_VERSION
 
 
-def _copy_to(target: Path, source: Path, make_copy: Callable[[Path], T]) -> T:
+def check_outside(target: Path, store: Path) -> None:
+    if target.resolve().is_relative_to(store.resolve()):
+        raise InvalidInput(f"{target} is inside the store. Choose a folder outside it.")
+
+
+def copy_to(target: Path, source: Path | None, make_copy: Callable[[Path], T]) -> T:
+    """The store that `make_copy` makes appears whole or not at all. With no `source`, only its owner may read it."""
     try:
         target = target.resolve()
-        if target.is_relative_to(source.resolve()):
-            raise InvalidInput(f"{target} is inside the store. Choose a folder outside it.")
+        if source is not None:
+            check_outside(target, source)
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise InvalidInput(f"{target} exists, and is not an empty folder. Choose a new one for each backup.")
+            raise InvalidInput(f"{target} exists, and is not an empty folder. Choose a new one.")
         created = [folder for folder in target.parents if not folder.exists()]
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".unfinished-backup-", dir=target.parent) as scratch:
             copy = Path(scratch, "store")
             result = make_copy(copy)
-            shutil.copymode(target if target.exists() else source, copy)
+            shutil.copymode(target if target.exists() else source or scratch, copy)
             for path in [*copy.rglob("*"), copy]:
                 sync_path(path)
             copy.rename(target)
@@ -60,21 +67,33 @@ def _copy_to(target: Path, source: Path, make_copy: Callable[[Path], T]) -> T:
             sync_path(folder.parent)
     except OSError as error:
         raise Unavailable(
-            f"Cannot back up to {target}: {error.strerror}. Check the permissions and free space of {target.parent}."
+            f"Cannot write {target}: {error.strerror}. Check the permissions and free space of {target.parent}."
         ) from error
     return result
 
 
-def _copy_ledger(store: Store, copy: Path) -> Head:
-    folder, least_tx = store.ledger.folder.ledger, store.tip().tx
-    with frozen_reader(folder) as reader, closing(Ledger(Folder(copy, read_only=False), clock_us=lambda: 0)) as ledger:
+@contextmanager
+def reader_to_copy(folder: Path, least_tx: int) -> Iterator[Reader]:
+    """It has no commit that a power loss could take from the store."""
+    with frozen_reader(folder) as reader:
         sync_logs(folder)
-        tip = reader.last_tip()
-        if tip.tx < least_tx:
-            raise StoreCorrupt(f"The store's files end at commit {tip.tx}, not {least_tx}. Run verify, and export it.")
-        copy_ledger(reader, ledger)
+        if (tx := reader.last_tip().tx) < least_tx:
+            raise StoreCorrupt(f"The store's files end at commit {tx}, not {least_tx}. Run verify, and export it.")
+        yield reader
+
+
+@contextmanager
+def new_copy(folder: Path) -> Iterator[Ledger]:
+    with closing(Ledger(Folder(folder, read_only=False), clock_us=lambda: 0)) as ledger:
+        yield ledger
         ledger.maintain(lambda draft: draft.set_setting(UNWRITTEN_BACKUP, b"1"))
-        return Head(tip.tx, reader.root(tip.tx).hex())
+
+
+def _copy_ledger(store: Store, copy: Path) -> Head:
+    with reader_to_copy(store.ledger.folder.ledger, store.tip().tx) as reader, new_copy(copy) as ledger:
+        copy_ledger(reader, ledger)
+        tx = reader.last_tip().tx
+        return Head(tx, reader.root(tx).hex())
 
 
 def _copy_files(folder: Folder, copy: Path) -> None:

@@ -8,6 +8,7 @@ import typer
 
 from worlddb.api.methods import METHODS
 from worlddb.surfaces.cli import (
+    backups,
     consolidating,
     demo,
     doctor,
@@ -52,7 +53,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": upkeep.verify,
     "prove": upkeep.prove,
     "erase": upkeep.erase,
-    "backup": upkeep.backup,
+    "backup": backups.backup,
+    "backups": backups.backups,
+    "restore": backups.restore,
+    "drop-backups": backups.drop_backups,
     "export": upkeep.export,
     "sync": syncing.sync,
     "consolidate": consolidating.consolidate,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from worlddb.api.arguments import as_file_path
+from worlddb.api.arguments import as_file_path, as_place
 from worlddb.api.opening import open_local
 from worlddb.dispatch.executor import LocalExecutor
 from worlddb.inputs.values import as_path
@@ -26,6 +26,7 @@ from worlddb.surfaces.cli.output import hint, print_json
 from worlddb.surfaces.cli.stores import check_exists, open_to_change
 from worlddb.surfaces.http.tokens import Tokens, issue_token
 from worlddb.surfaces.model_names import load_models, load_verifier
+from worlddb.upkeep.backups.places import open_place
 from worlddb.upkeep.standby.messages import Promote
 from worlddb_ledger import InvalidInput, Unavailable
 
@@ -61,6 +62,9 @@ def serve(
     batching: Annotated[bool, Option("--batching/--no-batching", help="Gather concurrent searches.")] = True,
     follow: Annotated[str | None, Option("--follow", metavar="URL", help="Be a standby of that server.")] = None,
     follow_token: Annotated[str | None, Option("--follow-token", metavar="TOKEN", help="For its root world.")] = None,
+    backup_to: Annotated[
+        str | None, Option("--backup-to", metavar="PLACE", help="For the root token's backups: a folder, or s3://.")
+    ] = None,
     ssl_certfile: Annotated[Path | None, Option("--ssl-certfile", metavar="FILE", help="Serve HTTPS.")] = None,
     ssl_keyfile: Annotated[Path | None, Option("--ssl-keyfile", metavar="FILE")] = None,
     ssl_keyfile_password: Annotated[str | None, Option("--ssl-keyfile-password", metavar="TEXT")] = None,
@@ -87,6 +91,8 @@ def serve(
     if tokens is None and not is_loopback(host):
         raise InvalidInput(f"Anyone who can reach {host} could use the store. Pass --tokens, from worlddb token.")
     known, folder = None if tokens is None else Tokens(tokens), Path(as_file_path(store))
+    if backup_to is not None:
+        open_place(backup_to := as_place(backup_to, "--backup-to"), folder)
     chosen: dict[str, Any] = options.read_embedder(embedder) | {
         "reranker": reranker,
         "verifier": load_verifier(verifier, base_url),
@@ -102,7 +108,7 @@ def serve(
     if follow is not None:
         opening = partial(Standby, opening, HttpTransport(follow, follow_token))
     with _listen(host, port) as listener, closing(opening()) as executor:
-        gateway = Gateway(executor, batches=batching)
+        gateway = Gateway(executor, batches=batching, backup_to=backup_to)
         server = Server(gateway, Door(known))
         with closing(LocalServer(folder, gateway, may_leave=False)):
             _run(server.app, listener, "", as_json, tls, shutdown_seconds, server.stop)

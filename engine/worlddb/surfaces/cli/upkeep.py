@@ -1,8 +1,8 @@
-"""The commands on a store as a whole: verify, prove, erase, backup, export, optimize, rebuild and reembed."""
+"""The commands on a store as a whole: verify, prove, erase, export, optimize, rebuild and reembed."""
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,12 +11,10 @@ from rich.text import Text
 from typer import Argument, Option
 
 import worlddb
-from worlddb.api.arguments import as_file_path
 from worlddb.requests import OnProgress
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, counted, hint, label, print_json, progress_bar
 from worlddb.surfaces.cli.stores import check_exists, open_to_change
-from worlddb.upkeep.backup import backup_unconverted
 from worlddb_ledger import InvalidInput
 
 
@@ -29,17 +27,17 @@ def verify(
     """Check the store against its log, and print its head. Damage exits 1."""
     earlier = options.read_head(since, "--since")
     with worlddb.open(store, read_only=True) as database, showing_progress() as progress:
-        head, report = database.head(), database.verify(earlier, progress=progress)
+        head, found = database.head(), database.verify(earlier, progress=progress)
     if as_json:
-        print_json({"ok": report.ok, "problems": report.problems, "notes": report.notes, "head": head})
-    elif report.ok:
-        console().print(Text.assemble(("The store is whole.", "bold green"), f" Its head is {_show_head(head)}"))
+        print_json({"ok": found.ok, "problems": found.problems, "notes": found.notes, "head": head})
+    elif found.ok:
+        console().print(Text.assemble(("The store is whole.", "bold green"), f" Its head is {show_head(head)}"))
     else:
-        for problem in report.problems:
+        for problem in found.problems:
             console().print(Text.assemble(("Damaged: ", "bold red"), label(problem)))
-    for note in () if as_json else report.notes:
+    for note in () if as_json else found.notes:
         console().print(Text.assemble(("Not checked: ", "bold yellow"), label(note)))
-    if not report.ok:
+    if not found.ok:
         raise typer.Exit(1)
 
 
@@ -86,35 +84,12 @@ def erase(
         console().print(f"Erased {counted(receipt.erased, 'node')}.", style="bold green")
 
 
-def backup(
-    store: options.Store,
-    target: Annotated[Path, Argument(metavar="FOLDER", help="A new folder.", show_default=False)],
-    world: options.NoWorld = "",
-    as_json: options.AsJson = False,
-) -> None:
-    """Copy the store. The copy is a store: to restore it, use it or move it into place."""
-    if world:
-        raise InvalidInput("A backup holds every world. Leave out --world, or use worlddb export for one.")
-    check_exists(store)
-    with suppress(worlddb.StoreLocked), showing_progress("Copying"):
-        if backup_unconverted(Path(as_file_path(store)), Path(as_file_path(target))):
-            _report({"converted": False}, "Backed up as it is, in its older format", as_json)
-            return
-    try:
-        database = open_to_change(store)
-    except worlddb.StoreLocked:
-        database = worlddb.open(store, read_only=True)
-    with database, showing_progress("Copying"):
-        head = database.backup(target)
-    _report(head, f"Backed up, with the head {_show_head(head)}", as_json)
-
-
 def migrate(store: options.Store, as_json: options.AsJson = False) -> None:
     """Convert a store of an older format. Any command that writes does so too."""
     check_exists(store)
     with showing_progress("Converting") as progress, worlddb.open(store, progress=progress) as database:
         version = database.stats().format_version
-    _report({"format_version": version}, f"The store has format {version}", as_json)
+    report({"format_version": version}, f"The store has format {version}", as_json)
 
 
 def export(
@@ -126,7 +101,7 @@ def export(
     """Write a world to a file that import reads back, with both time axes."""
     with worlddb.open(store, read_only=True) as database, showing_progress() as progress:
         count = database.world(world).export(target, progress=progress)
-    _report({"exported": count}, f"Exported {counted(count, 'node')}.", as_json)
+    report({"exported": count}, f"Exported {counted(count, 'node')}.", as_json)
 
 
 def optimize(store: options.Store, world: options.WholeStore = "", as_json: options.AsJson = False) -> None:
@@ -134,7 +109,7 @@ def optimize(store: options.Store, world: options.WholeStore = "", as_json: opti
     with open_to_change(store) as database, showing_progress("Optimizing"):
         database.optimize()
         figures = database.stats()
-    _report(figures, "Optimized.", as_json)
+    report(figures, "Optimized.", as_json)
 
 
 def rebuild(store: options.Store, world: options.WholeStore = "", as_json: options.AsJson = False) -> None:
@@ -142,7 +117,7 @@ def rebuild(store: options.Store, world: options.WholeStore = "", as_json: optio
     with open_to_change(store) as database, showing_progress("Rebuilding"):
         database.rebuild()
         figures = database.stats()
-    _report(figures, f"Rebuilt the indexes of {counted(figures.nodes, 'node')}.", as_json)
+    report(figures, f"Rebuilt the indexes of {counted(figures.nodes, 'node')}.", as_json)
 
 
 def reembed(
@@ -155,7 +130,7 @@ def reembed(
     with open_to_change(store) as database, showing_progress() as progress:
         database.reembed(model, progress=progress)
         figures = database.stats()
-    _report(figures, f"Embedded {counted(figures.nodes, 'node')} again.", as_json)
+    report(figures, f"Embedded {counted(figures.nodes, 'node')} again.", as_json)
 
 
 def _confirm(question: str) -> None:
@@ -164,7 +139,7 @@ def _confirm(question: str) -> None:
         raise InvalidInput("Nothing was erased. To go on without being asked, pass --yes.")
 
 
-def _show_head(head: worlddb.Head) -> str:
+def show_head(head: worlddb.Head) -> str:
     return f"{head.tx}:{head.root}"
 
 
@@ -175,7 +150,7 @@ def showing_progress(first_step: str = "Opening") -> Iterator[OnProgress]:
         yield lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
 
 
-def _report(result: object, message: str, as_json: bool) -> None:
+def report(result: object, message: str, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:

@@ -1,0 +1,1 @@
+"""Incremental backups, which share the pieces that have not changed."""
