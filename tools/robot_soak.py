@@ -110,6 +110,7 @@ def drive(folder, arguments, pipe):
             began = time.perf_counter()
             for job in (expire, purge, prune):
                 job(store)
+                store.jobs.after_work()
             return folder_bytes(folder) / 2**20, time.perf_counter() - began
 
         under_way = thread.submit(upkeep)

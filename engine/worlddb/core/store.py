@@ -11,6 +11,7 @@ from worlddb.core.capacity import check_capacity
 from worlddb.core.device import Device
 from worlddb.core.edge_registry import Registry
 from worlddb.core.following import Following
+from worlddb.core.heap import trim_heap
 from worlddb.core.snapshot import Snapshot
 from worlddb.core.usage import Usage
 from worlddb.index.arrays import Damaged
@@ -51,9 +52,10 @@ class Profile(NamedTuple):
     caches_bytes: int = 96 << 20
     # How many rows a bulk load or a replay may index ahead of the disk.
     tail_rows: int = 65_536
+    after_work: Callable[[], None] = lambda: None
 
 
-PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20, 8192)}
+PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20, 8192, trim_heap)}
 
 
 class Consolidating:
@@ -88,7 +90,7 @@ class Store:
         progress: OnProgress | None = None,
     ) -> None:
         self.device, self.summarizer, self.half_life_us = device, summarizer, half_life_us
-        self.jobs, self.consolidation, self.purging = Scheduler(), Consolidating(), threading.Lock()
+        self.jobs, self.consolidation, self.purging = Scheduler(profile.after_work), Consolidating(), threading.Lock()
         self.reranker, self.verifier = reranker, verifier
         self.extractor = extractor
         # Whether `retain_log` has set a rule.

@@ -89,8 +89,8 @@ class _Job:
 class Scheduler:
     """Its threads are not among the `callers`, so their long loops give way to every call."""
 
-    def __init__(self) -> None:
-        self.closing = threading.Event()
+    def __init__(self, after_work: Callable[[], None] = lambda: None) -> None:
+        self.closing, self.after_work = threading.Event(), after_work
         self._jobs: list[_Job] = []
         self._last_tasks: list[Callable[[], None]] = []
         self._at_work = Seats()
@@ -146,4 +146,5 @@ class Scheduler:
         with self._at_work.own.lock, suppress(Stopped):
             if not self.closing.is_set():
                 job.advance(self.closing)
+                self.after_work()
         self._alarms.put(None)
