@@ -47,15 +47,20 @@ class Method(NamedTuple):
         """All but functions and those that the table withholds. None if the method cannot be called with data alone."""
         if self.verb.sender in (Sender.THIS_MACHINE, Sender.THIS_PROCESS) or self.reply is Query:
             return None
-        hints, found = get_type_hints(self.function), []
-        for name, each in list(inspect.signature(self.function).parameters.items())[1:]:
-            is_function = any(get_origin(kind) is abc.Callable for kind in members(hints[name]))
-            if is_function or name in self.verb.withheld.split():
-                if each.default is each.empty:
-                    return None
-            else:
-                found.append(Argument(each.replace(annotation=hints[name]), _json_type(hints[name], name)))
-        return found
+        return json_arguments(self.function, self.verb.withheld)
+
+
+def json_arguments(function: Callable[..., Any], withheld: str = "") -> list[Argument] | None:
+    """Those of a method, as `Method.arguments` gives them."""
+    hints, found = get_type_hints(function), []
+    for name, each in list(inspect.signature(function).parameters.items())[1:]:
+        is_function = any(get_origin(kind) is abc.Callable for kind in members(hints[name]))
+        if is_function or name in withheld.split():
+            if each.default is each.empty:
+                return None
+        else:
+            found.append(Argument(each.replace(annotation=hints[name]), _json_type(hints[name], name)))
+    return found
 
 
 def members(annotation: Any) -> tuple[Any, ...]:

@@ -81,7 +81,7 @@ class Sender(Enum):
     TOKEN = auto()
     # It names a file.
     THIS_MACHINE = auto()
-    # It holds code.
+    # It holds code, or an open file.
     THIS_PROCESS = auto()
 
 
@@ -237,6 +237,8 @@ _TABLE = [
     Verb(requests.Backup, backup.backup, Effect.READ, sender=Sender.THIS_MACHINE),
     Verb(requests.Export, export.export, Effect.READ, "export", sender=Sender.THIS_MACHINE),
     Verb(requests.Restore, restore.restore, Effect.MAINTAIN, "import_file", sender=Sender.THIS_MACHINE),
+    Verb(export.ExportStream, export.export_stream, Effect.READ, sender=Sender.THIS_PROCESS),
+    Verb(restore.RestoreStream, restore.restore_stream, Effect.MAINTAIN, sender=Sender.THIS_PROCESS),
     Verb(
         requests.RegisterEdgeType,
         _register_edge_type,

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from worlddb.models.runtime import usable_cores
 from worlddb.remote import wire
 from worlddb.remote.access import Access, allowed
 from worlddb.remote.checking import checked
-from worlddb.results import Hit
+from worlddb.results import Hit, Receipt
 from worlddb_ledger import Error, InvalidInput, OutcomeUnknown, Unavailable
 
 _log = logging.getLogger("worlddb")
@@ -23,6 +24,12 @@ _log = logging.getLogger("worlddb")
 _TRANSACTION_IDLE_S = 600
 # A larger search would hold up the others in its batch.
 _GATHERED_K = 100
+
+
+class WholeTransaction(requests.Request, frozen=True):
+    """It has come in one call. `fill` makes its writes, given the way to add one."""
+
+    fill: Callable[[Callable[[requests.Request], Any]], None]
 
 
 @dataclass
@@ -47,12 +54,23 @@ class Gateway:
 
     def run(self, request: requests.Request, access: Access, once: bytes = b"") -> Any:
         """For a request that the public methods built in this process."""
+        if isinstance(request, WholeTransaction):
+            return self._commit_whole(request, access, once)
         request = allowed(request, access)
         if isinstance(request, requests.AddBackup) and request.place is None:
             request = requests.AddBackup(self._backup_to, request.keep)
         if self._searches is not None and isinstance(request, requests.Search) and is_small(request):
             return [self._searches(request)]
         return self._executor.run(request, _own(once, access) if once else None)
+
+    def _commit_whole(self, whole: WholeTransaction, access: Access, once: bytes) -> Receipt:
+        key = _own(once, access) if once else None
+        # First, since a repeat's writes may no longer be possible.
+        if key is not None and (earlier := self._executor.receipt_of(key)) is not None:
+            return earlier
+        batch = self._executor.batch()
+        whole.fill(lambda request: batch.add(allowed(request, access)))
+        return batch.commit(key)
 
     def answer(self, data: bytes, access: Access) -> tuple[bytes, str, Error | None]:
         """Return the reply to a call's bytes, the name of what it asked, and its error."""

@@ -1,6 +1,7 @@
 """`export`: writes a world and all inside it, as of one commit, to a file that appears whole."""
 
 import logging
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
+from worlddb import requests
 from worlddb.core.store import Store
 from worlddb.inputs.values import show_path
 from worlddb.read.facts.authority import Authority
@@ -35,6 +37,14 @@ _encode = msgspec.json.Encoder().encode
 _log = logging.getLogger("worlddb")
 
 
+class ExportStream(requests.Request, frozen=True):
+    """To a file that is open, and can seek."""
+
+    world: requests.Path
+    file: BinaryIO
+    progress: requests.OnProgress | None = None
+
+
 def export(store: Store, request: Export) -> int:
     path = Path(request.file)
     try:
@@ -45,21 +55,29 @@ def export(store: Store, request: Export) -> int:
             raise InvalidInput(f"{path} is inside the store. Choose a file outside it.")
         if not path.parent.is_dir():
             raise InvalidInput(f"There is no folder {path.parent}. Create it, or choose another file.")
-        for _ in range(_ATTEMPTS):
-            try:
-                with store.holds.paused(), replacing(path) as file:
-                    footer = _write(store, request, file)
-            except Overtaken:
-                continue
-            if footer.edges_left_out:
-                _log.warning("Edges that lead out of the world are not in the export: %d.", footer.edges_left_out)
-            return footer.memories
+        with replacing(path) as file:
+            footer = _write_whole(store, request, file)
     except OSError as error:
         raise Unavailable(f"Cannot write {path}: {error.strerror}. Check its permissions and free space.") from error
+    if footer.edges_left_out:
+        _log.warning("Edges that lead out of the world are not in the export: %d.", footer.edges_left_out)
+    return footer.memories
+
+
+def export_stream(store: Store, request: ExportStream) -> int:
+    return _write_whole(store, request, request.file).memories
+
+
+def _write_whole(store: Store, request: Export | ExportStream, file: BinaryIO) -> Footer:
+    for _ in range(_ATTEMPTS):
+        file.seek(0)
+        file.truncate()
+        with suppress(Overtaken), store.holds.paused():
+            return _write(store, request, file)
     raise Unavailable("Memories of this world were erased during each attempt to export it. Try again when that ends.")
 
 
-def _write(store: Store, request: Export, file: BinaryIO) -> Footer:
+def _write(store: Store, request: Export | ExportStream, file: BinaryIO) -> Footer:
     ledger, view = store.ledger, store.view()
     tip = view.tip
     if (world := store.worlds.find(ledger, request.world, tip.node_count)) is None:

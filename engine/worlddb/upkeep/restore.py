@@ -1,10 +1,12 @@
 """Reads an export into a world. All of it is rehearsed before any of it is written."""
 
 import logging
+import os
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from worlddb import requests
 from worlddb.core.store import Store
 from worlddb.index.tags import Tag
 from worlddb.requests import Restore
@@ -29,29 +31,45 @@ _MEMORY_KINDS = {kind.name.lower() for kind in MEMORIES}
 _log = logging.getLogger("worlddb")
 
 
+class RestoreStream(requests.Request, frozen=True):
+    """From a file that is open, and can seek."""
+
+    world: requests.Path
+    file: BinaryIO
+    progress: requests.OnProgress | None = None
+    # A caller who is bound to this world may not touch another's nodes, define a space, or put the clock forward.
+    within: requests.Path = ()
+
+
 def restore(store: Store, request: Restore) -> Imported:
     store.check_writable()
     path = Path(request.file)
     if not path.is_file():
         raise InvalidInput(f"There is no file at {path}. Check the path, and save a pipe to a file first.")
     try:
-        with store.holds.paused(), path.open("rb") as file:
-            return _Restoring(store, request, file).run()
+        with path.open("rb") as file:
+            return restore_stream(store, RestoreStream(request.world, file, request.progress))
     except OSError as error:
         raise Unavailable(
             f"Cannot restore from {path}: {error.strerror}. Check the file and the temporary folder, then try again."
         ) from error
 
 
+def restore_stream(store: Store, request: RestoreStream) -> Imported:
+    store.check_writable()
+    with store.holds.paused():
+        return _Restoring(store, request, request.file).run()
+
+
 class _Restoring:
-    def __init__(self, store: Store, request: Restore, file: BinaryIO) -> None:
+    def __init__(self, store: Store, request: RestoreStream, file: BinaryIO) -> None:
         self._store, self._request, self._file = store, request, file
-        self._size = Path(request.file).stat().st_size
+        self._size = file.seek(0, os.SEEK_END)
         header = ExportReader(file).header
         self._erased = find_erased(
             store, request.world, lambda: (line for each in ExportReader(file) for _, line in each.lines)
         )
-        self._incoming = IncomingVectors(store, header.embedder, header.spaces, "export")
+        self._incoming = IncomingVectors(store, header.embedder, header.spaces, "export", request.within)
 
     def run(self) -> Imported:
         store, held, skipped = self._store, 0, 0
@@ -86,7 +104,8 @@ class _Restoring:
 
     def _replay(self, through: Store) -> Replay:
         ledger, worlds = self._store.ledger, self._store.view().tagged(Tag.KIND.of(Kind.WORLD))
-        return Replay(through, self._request.world, {ledger.node(world).nonce for world in worlds}, self._erased)
+        salts = {ledger.node(world).nonce for world in worlds}
+        return Replay(through, self._request.world, salts, self._erased, self._request.within)
 
     def _build(self, replay: Replay, batch: Batch, vectors: dict[str, Vectors], draft: Draft) -> None:
         replay.apply(draft, batch, vectors)

@@ -11,8 +11,8 @@ from worlddb.api.database import Database
 from worlddb.inputs.values import as_path
 from worlddb.remote.checking import checked
 from worlddb.results import MergeStatus
+from worlddb.surfaces.http.bodies import read_body
 from worlddb.surfaces.http.routes import Caller
-from worlddb.surfaces.http.verbs import read_body
 
 _WORLDS, _MERGES = 25, 10
 

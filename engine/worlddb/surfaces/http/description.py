@@ -1,14 +1,15 @@
 """The OpenAPI description of the routes, and a page of it that fetches nothing from elsewhere."""
 
-import inspect
-import re
+import json
 from html import escape
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
-from worlddb.surfaces.http.verbs import ROUTES, Route
+from worlddb.surfaces.http.routes import JSON
+from worlddb.surfaces.http.schemas import Schema, schemas_of
+from worlddb.surfaces.http.verbs import ROUTES
 
 STATUSES = {
     400: "InvalidInput: the body is wrong.",
@@ -17,12 +18,14 @@ STATUSES = {
     404: "NotFound",
     409: "Rejected: a handler or a reused key refused the write.",
     413: "InvalidInput: the body is too large.",
-    415: "InvalidInput: the body is not sent as JSON.",
+    415: "InvalidInput: the body has another Content-Type.",
     429: "Unavailable: too many calls wait. Nothing was done.",
     500: "OutcomeUnknown or StoreCorrupt",
     503: "Unavailable: a model or the disk cannot be used.",
 }
-_ERROR = {"type": "object", "properties": {name: {"type": "string"} for name in ("error", "message")}}
+_Error = msgspec.defstruct("Error", [("error", str), ("message", str)])
+_Health = msgspec.defstruct("Health", [("status", str)])
+_PROBES = {"health": "Say whether the store can be read.", "ready": "Say whether calls should be sent here."}
 _ONCE = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -36,62 +39,88 @@ _STYLE = (
 
 
 def openapi() -> dict[str, Any]:
-    bodies, schemas = msgspec.json.schema_components(
-        [route.body for route in ROUTES], ref_template="#/components/schemas/{name}"
+    bodies, replies, named = schemas_of(
+        [route.body for route in ROUTES],
+        [_Error, _Health, *(route.reply for route in ROUTES)],
     )
-    errors = {str(status): {"description": text, "content": _json(_ERROR)} for status, text in STATUSES.items()}
-    paths = {
-        route.path: {
-            "post": {
-                "operationId": route.body.__name__,
-                "description": inspect.getdoc(route.method.function) or "",
-                "parameters": [_ONCE],
-                "requestBody": {"content": _json(body)},
-                "responses": {"200": {"description": _returns(route), "content": _json({})}} | errors,
-            }
+    error, health, *replies = replies
+    errors = {str(status): _content(text, JSON, error) for status, text in STATUSES.items()}
+
+    def post(path: str, about: str, body: Schema, reply: Schema, *parameters: Schema) -> dict[str, Any]:
+        body_kind, reply_kind = JSON, JSON
+        operation = {
+            "operationId": path.removeprefix("/v1/").replace("/", "_"),
+            "description": about,
+            "parameters": list(parameters),
+            "requestBody": {"required": True, "content": {body_kind: {"schema": body}}},
+            "responses": {"200": _content("It was done.", reply_kind, reply)} | errors,
         }
-        for route, body in zip(ROUTES, bodies, strict=True)
-    }
+        return {path: {"post": operation}}
+
+    paths: dict[str, Any] = {}
+    for route, body, reply in zip(ROUTES, bodies, replies, strict=True):
+        paths |= post(route.path, route.about, body, reply, *[_ONCE] * route.commits)
+    for name, about in _PROBES.items():
+        answers = {"200": _content("Yes.", JSON, health), "503": _content("No, and `status` says why.", JSON, health)}
+        paths[f"/{name}"] = {"get": {"operationId": name, "description": about, "security": [], "responses": answers}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "WorldDB", "version": version("worlddb")},
-        "paths": paths | {"/health": {"get": {"responses": {"200": {"description": "The store is open."}}}}},
-        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "paths": paths,
+        "components": {"schemas": named, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
         "security": [{}, {"token": []}],
     }
 
 
 def page() -> str:
     described = openapi()
+    named = described["components"]["schemas"]
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>WorldDB</title><style>{_STYLE}</style>',
-        '<h1>WorldDB over HTTP</h1><p>Each route takes a JSON object. <a href="openapi.json">openapi.json</a> has the '
-        "same for programs. Times are ISO 8601.</p>",
+        '<h1>WorldDB over HTTP</h1><p><a href="openapi.json">openapi.json</a> has the same for programs. Times are '
+        "ISO 8601.</p>",
     ]
-    for route in ROUTES:
-        schema = described["components"]["schemas"][route.body.__name__]
-        about = f"{inspect.getdoc(route.method.function) or ''} Returns {_returns(route)}."
-        parts.append(f"<h2>POST {route.path}</h2><p>{escape(about)}<table>")
-        for name, field in schema.get("properties", {}).items():
-            default = "required" if name in schema["required"] else msgspec.json.encode(field.get("default")).decode()
-            parts.append(f"<tr><td>{name}<td>{escape(_type(field))}<td>{escape(default)}")
-        parts.append("</table>")
+    for path, operations in described["paths"].items():
+        for method, operation in operations.items():
+            reply = _type(_schema_in(operation["responses"]["200"]))
+            parts.append(f"<h2>{method.upper()} {path}</h2><p>{escape(operation['description'])} Returns {reply}.")
+            if name := _schema_in(operation.get("requestBody", {})).get("$ref"):
+                parts.append(_table(named.pop(name.split("/")[-1])))
+            parts += [f"<p>{each['name']}: {escape(each['description'])}" for each in operation.get("parameters", ())]
+    parts.append("<h1>Types</h1>")
+    for name, schema in sorted(named.items()):
+        parts.append(f'<h2 id="{name}">{name}</h2><p>{escape(schema.get("description", ""))}')
+        parts.append(_table(schema) if "properties" in schema else f"<p>{_type(schema)}")
     return "\n".join(parts)
 
 
-def _json(schema: object) -> dict[str, Any]:
-    return {"application/json": {"schema": schema}}
+def _content(about: str, kind: str, schema: Schema) -> dict[str, Any]:
+    return {"description": about, "content": {kind: {"schema": schema}}}
 
 
-def _returns(route: Route) -> str:
-    return re.sub(r"[\w.]+\.", "", inspect.formatannotation(route.method.reply))
+def _schema_in(part: dict[str, Any]) -> Schema:
+    return next((each["schema"] for each in part.get("content", {}).values()), {})
 
 
-def _type(schema: dict[str, Any]) -> str:
+def _table(schema: Schema) -> str:
+    rows = (
+        f"<tr><td>{name}<td>{_type(field)}<td>"
+        + ("required" if name in schema["required"] else escape(field.get("description", "")))
+        for name, field in schema["properties"].items()
+    )
+    return f"<table>{''.join(rows)}</table>"
+
+
+def _type(schema: Schema) -> str:
+    """As HTML."""
     if "anyOf" in schema:
         return " | ".join(map(_type, schema["anyOf"]))
-    return (
-        f"[{_type(items)}]"
-        if (items := schema.get("items"))
-        else schema.get("type") or schema.get("$ref", "any").split("/")[-1]
-    )
+    if "enum" in schema:
+        return " | ".join(escape(json.dumps(each)) for each in schema["enum"])
+    if name := schema.get("$ref", "").split("/")[-1]:
+        return f'<a href="#{name}">{name}</a>'
+    if schema.get("type") == "array":
+        return f"[{', '.join(map(_type, schema.get('prefixItems') or [schema['items']]))}]"
+    if isinstance(values := schema.get("additionalProperties"), dict):
+        return f"{{name: {_type(values)}}}"
+    return str(schema.get("contentEncoding") or schema.get("format") or schema.get("type", "any"))

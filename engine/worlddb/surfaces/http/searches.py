@@ -1,22 +1,21 @@
 """Answers the searches that wait together, of any tenants, as one batch."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 from worlddb import requests
+from worlddb.api.world import World
+from worlddb.inputs.values import as_path
 from worlddb.remote.access import Access, allowed
 from worlddb.remote.gateway import Gateway, is_small
-from worlddb.surfaces.http.routes import Answer, Caller, failure
+from worlddb.surfaces.http.routes import Answer, failure
 from worlddb.surfaces.http.verbs import Route
 
 PATH = "/v1/search"
 
 
-class _Built(Exception):
-    """Takes the request out of the method that has built it."""
-
-
-def _take(request: requests.Request, access: Access, _: bytes) -> NoReturn:
-    raise _Built(allowed(request, access))
+def _keep(request: requests.Request) -> list[requests.Request]:
+    """In place of an executor, so that `World.search` returns the request that it has built."""
+    return [request]
 
 
 def answer_together(gateway: Gateway, route: Route, calls: list[tuple[bytes, Access]]) -> list[Answer | None]:
@@ -25,10 +24,10 @@ def answer_together(gateway: Gateway, route: Route, calls: list[tuple[bytes, Acc
     searches: dict[int, Any] = {}
     for place, (body, access) in enumerate(calls):
         try:
-            route.answer(Caller(_take, access, b""), body)
-        except _Built as built:
-            if is_small(built.args[0]):
-                searches[place] = built.args[0]
+            arguments = route.read(body, access.world)
+            search: Any = World(_keep, as_path(arguments.pop("world"))).search(**arguments)
+            if is_small(search):
+                searches[place] = allowed(search, access)
         except Exception as raised:
             answers[place] = failure(raised, PATH)
     try:

@@ -1,56 +1,144 @@
 """The JSON routes, made from the public methods: a body holds a method's arguments, and the reply is its result."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, get_origin
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from operator import or_
+from typing import Annotated, Any, NamedTuple, get_origin, get_overloads, get_type_hints
 
 import msgspec
 import numpy as np
+from msgspec import Meta, Struct
 
+from worlddb import requests
 from worlddb.api.database import Database
-from worlddb.api.methods import METHODS, Method
+from worlddb.api.methods import METHODS, Method, json_arguments
+from worlddb.api.query import Query
 from worlddb.api.world import World
-from worlddb.dispatch.executor import Executor
 from worlddb.dispatch.verbs import Effect
-from worlddb.results import Page
+from worlddb.inputs.values import as_count
+from worlddb.results import Page, Receipt, Subgraph
+from worlddb.surfaces.http import transactions
+from worlddb.surfaces.http.bodies import (
+    OWN_WORLD,
+    PATH,
+    Field,
+    arguments_in,
+    body_type,
+    call_with,
+    class_name,
+    fields_of,
+    one_of,
+    read_body,
+    tag_of,
+)
+from worlddb.surfaces.http.routes import Caller
+from worlddb.upkeep.changes import Commit
 from worlddb_ledger import InvalidInput
+
+_encode = msgspec.json.Encoder(enc_hook=np.ndarray.tolist).encode
+_STEPS = 1_000
+_FROM_THE_START, _FROM_A_COMMIT = "all", "since"
+
+
+class Changes(Struct, frozen=True):
+    """Commits in order. Pass `cursor` back for the next ones; it is None when there are no more."""
+
+    commits: list[Commit]
+    cursor: str | None
 
 
 class Route(NamedTuple):
     path: str
-    method: Method
+    about: str
     body: Any
+    reply: Any
+    run: Callable[[Caller, dict[str, Any]], Any]
+    # Whether it keeps to an `Idempotency-Key`.
+    commits: bool
 
-    def answer(self, caller: Executor, data: bytes) -> bytes:
-        arguments = msgspec.structs.asdict(read_body(self.path, data, self.body))
-        return self.encode(self.method.call(Database(caller), arguments.pop("world", ""), arguments))
+    def read(self, data: bytes, own: requests.Path) -> dict[str, Any]:
+        return arguments_in(read_body(self.path, data, self.body), own)
+
+    def answer(self, caller: Caller, data: bytes) -> bytes:
+        return self.encode(self.run(caller, self.read(data, caller.access.world)))
 
     def encode(self, result: object) -> bytes:
-        return msgspec.json.encode(result._asdict() if isinstance(result, Page) else result, enc_hook=np.ndarray.tolist)
+        return _encode(result._asdict() if isinstance(result, Page) else result)
 
 
-def read_body(path: str, data: bytes, kind: Any) -> Any:
-    try:
-        return msgspec.json.decode(data or b"{}", type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InvalidInput(f"The body does not fit {path}: {error}. See /docs.") from None
+def _route(name: str, about: str, fields: list[Field], reply: Any, run: Any, commits: bool = False) -> Route:
+    return Route(f"/v1/{name}", about, body_type(class_name(f"{name}_request"), fields), reply, run, commits)
+
+
+def _call(method: Method, caller: Caller, arguments: dict[str, Any]) -> Any:
+    return method.call(Database(caller), arguments.pop("world") if method.owner is World else "", arguments)
+
+
+def _fields(method: Method) -> list[Field]:
+    fields = fields_of(method.arguments())
+    if method.owner is not World:
+        return fields
+    # An empty body must not erase all that the token reaches.
+    is_required = method.verb.effect is Effect.ERASE and all(len(field) == 3 for field in fields)
+    return [("world", PATH) if is_required else OWN_WORLD, *fields]
+
+
+def _reply(method: Method) -> Any:
+    """Subclasses come first, since a client takes the first that fits."""
+    kinds = [get_type_hints(each)["return"] for each in get_overloads(method.function)] or [method.reply]
+    return reduce(or_, sorted(dict.fromkeys(kinds), key=lambda kind: kind == method.reply))
+
+
+def _query_route() -> Route:
+    steps = {
+        name: fields_of(json_arguments(function))
+        for name, function in vars(Query).items()
+        if not name.startswith("_") and function is not Query.run
+    }
+    listed = Annotated[list[one_of("step", steps)], Meta(max_length=_STEPS)]  # type: ignore[misc,valid-type]
+    start, end = (fields_of(json_arguments(function)) for function in (World.query, Query.run))
+
+    def run(caller: Caller, arguments: dict[str, Any]) -> Subgraph:
+        world, steps = Database(caller).world(arguments.pop("world")), arguments.pop("steps")
+        bounds = {field[0]: arguments.pop(field[0]) for field in end}
+        query = world.query(**arguments)
+        for place, step in enumerate(steps):
+            try:
+                query = call_with(getattr(Query, tag_of(step)), query, msgspec.structs.asdict(step))
+            except InvalidInput as error:
+                raise InvalidInput(f"Step {place}: {error}") from None
+        return query.run(**bounds)
+
+    about = f"{inspect.getdoc(World.query)} Each of `steps` names a method of `Query`, and holds its arguments."
+    return _route("query", about, [OWN_WORLD, *start, ("steps", listed, []), *end], Subgraph, run)
+
+
+def _changes(caller: Caller, arguments: dict[str, Any]) -> Changes:
+    """A reading that began at 0 takes what pruning has left of the old commits, so its cursors say so."""
+    since = getattr(arguments["since"], "tx", arguments["since"])
+    start = _FROM_A_COMMIT if since else _FROM_THE_START
+    if (cursor := arguments["cursor"]) is not None:
+        start, _, tx = cursor.partition("-")
+        if start not in (_FROM_THE_START, _FROM_A_COMMIT) or not tx.isdecimal() or len(tx) > 19:
+            raise InvalidInput(f"The cursor is {cursor!r:.80}. Pass the one that the last page gave.")
+        since = int(tx)
+    commits = caller.run(requests.GetChanges(as_count(since, "since", 2**63, least=0), start == _FROM_THE_START))
+    return Changes(commits, f"{start}-{commits[-1].tx}" if commits else None)
 
 
 def _routes() -> Iterator[Route]:
-    for method in METHODS:
-        # An iterator's reply would have no bound.
-        if (arguments := method.arguments()) is None or get_origin(method.reply) is Iterator:
-            continue
-        fields: list[Any] = [
-            (each.name, kind) if each.default is each.empty else (each.name, kind, each.default)
-            for each, kind in arguments
-        ]
-        if method.owner is World:
-            # An empty body must not erase the whole store.
-            is_required = method.verb.effect is Effect.ERASE and all(len(field) == 3 for field in fields)
-            fields.insert(0, ("world", str | tuple[str, ...], *(() if is_required else ("",))))
-        name = method.name if method.owner is World else f"store/{method.name}"
-        body = msgspec.defstruct(name.replace("/", "_"), fields, kw_only=True, forbid_unknown_fields=True)
-        yield Route(f"/v1/{name}", method, body)
+    # An iterator's reply would have no bound.
+    plain = [each for each in METHODS if each.arguments() is not None and get_origin(each.reply) is not Iterator]
+    for method in plain:
+        name, about = method.name if method.owner is World else f"store/{method.name}", inspect.getdoc(method.function)
+        yield _route(name, about or "", _fields(method), _reply(method), partial(_call, method), method.verb.commits)
+    yield _query_route()
+    writes = {each.name: _fields(each) for each in plain if each.owner is World and each.verb.commits}
+    fields = [OWN_WORLD, transactions.writes_field(writes)]
+    yield _route("transaction", transactions.ABOUT, fields, Receipt, transactions.run, commits=True)
+    fields = [*fields_of(json_arguments(Database.changes)), ("cursor", str | None, None)]
+    yield _route("store/changes", "Return a page of the commits after `since`, in order.", fields, Changes, _changes)
 
 
 ROUTES = list(_routes())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pyroaring import BitMap
 
 from worlddb import limits
+from worlddb.requests import Path
 from worlddb.text.names import fold_name
 from worlddb.upkeep.exports.checks import checked_body, checked_kind, damaged
 from worlddb.upkeep.exports.erased import Erased
@@ -44,9 +45,9 @@ class Vectors(NamedTuple):
 
 
 class RestoredNodes:
-    def __init__(self, salts: Container[bytes], erased: Erased) -> None:
+    def __init__(self, salts: Container[bytes], erased: Erased, within: Path) -> None:
         """`salts` are those of the store's worlds. Two worlds with one salt would find each other's keys and names."""
-        self._salts, self._erased = salts, erased
+        self._salts, self._erased, self._within = salts, erased, within
         self._new_salts: set[bytes] = set()
         # All that the file has brought, and those of them that it has no content for.
         self._ours, self._stubs = BitMap(), BitMap()
@@ -127,7 +128,9 @@ class RestoredNodes:
         homes = PLACES if kind in _IN_SESSIONS else (Kind.WORLD,)
         home = self.number(draft, line.home, homes)
         if (number := draft.number_of(bytes.fromhex(line.id))) is not None:
-            if draft.node(number).entry.home not in (home, draft.number_of(bytes.fromhex(line.home or ""))):
+            was_in = draft.node(number).entry.home
+            is_as_told = was_in == draft.number_of(bytes.fromhex(line.home or "")) and self._is_reached(writer, was_in)
+            if was_in != home and not is_as_told:
                 raise Rejected(
                     f"The node {line.id} is, or was, in another world of this store, and an id is in a store only "
                     "once. Restore into that world, or into a new store."
@@ -151,6 +154,16 @@ class RestoredNodes:
             return add_stub(draft, replace(entry, key=self._erased_key(draft, line, world)), line.asked)
         self.number(draft, line.home, homes, live=True)
         return self._live(writer, line, line.content, entry, body, world, vectors)
+
+    def _is_reached(self, writer: Writer, place: int | None) -> bool:
+        """Whether it lies in the world that the caller is bound to."""
+        if not self._within:
+            return True
+        draft = writer.draft
+        bound = writer.store.worlds.find(draft, self._within, draft.node_count)
+        while bound is not None and place is not None and place != bound.number:
+            place = draft.node(place).entry.home
+        return bound is not None and place is not None
 
     def _entry(self, draft: Draft, line: NodeLine, kind: Kind, home: int) -> NodeEntry:
         node_id, live = bytes.fromhex(line.id), line.content is not None

@@ -33,9 +33,9 @@ _OTHER_ENDS: dict[Link | None, set[Kind]] = {Link.CONTAINS: {Kind.WORLD}, Link.T
 
 
 class Replay:
-    def __init__(self, store: Store, path: Path, salts: Container[bytes], erased: Erased) -> None:
-        self._store, self._path = store, path
-        self.nodes = RestoredNodes(salts, erased)
+    def __init__(self, store: Store, path: Path, salts: Container[bytes], erased: Erased, within: Path) -> None:
+        self._store, self._path, self._within = store, path, within
+        self.nodes = RestoredNodes(salts, erased, within)
         self._world_id = ""
         # Commits that could not be given the time that they were first recorded at.
         self.late_commits = 0
@@ -43,7 +43,9 @@ class Replay:
     def apply(self, draft: Draft, batch: Batch, vectors: Mapping[str, Vectors]) -> None:
         """A commit that the store has already is still read for its nodes, which later lines refer to."""
         recorded_at, previous = Moment.of(batch.commit.recorded_at).us, draft.previous.recorded_at
-        if previous is None or recorded_at > previous:
+        # Every later commit, of any tenant, would have to follow one from the future.
+        is_ahead = bool(self._within) and recorded_at > draft.recorded_at
+        if (previous is None or recorded_at > previous) and not is_ahead:
             draft.recorded_at = recorded_at
         if not self._world_id and batch.lines and isinstance(first := batch.lines[0][1], NodeLine):
             self._world_id = first.id
