@@ -19,8 +19,9 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,12 @@ from worlddb.surfaces.http.tokens import issue_token
 WRITE_SHARE = 0.25
 HEADERS = "Host: 127.0.0.1\r\nContent-Type: application/json\r\n"
 THINGS = "key kayak kiln ladder invoice passport battery lamp tent helmet".split()  # noqa: SIM905
+
+
+def is_ready(port):
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/ready")
+        return connection.getresponse().status == 200
 
 
 @contextmanager
@@ -49,6 +56,8 @@ def serving(folder, port, *flags):
     with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE) as process:
         try:
             process.port = int(json.loads(process.stdout.readline())["url"].rpartition(":")[2])
+            while not is_ready(process.port):
+                time.sleep(0.05)
             yield process
         finally:
             process.terminate()

@@ -25,6 +25,8 @@ _BRIEF_CALLS, _THREADS_EACH = 2, 8
 # A tenant has the server to itself once no other has called for this long.
 _ALONE_AFTER_S = 2.0
 _BATCH_CALLS = 64
+# A batch is waited for this much longer for each of its calls.
+_BRIEF_EACH_S = 0.001
 
 
 @dataclass(slots=True)
@@ -51,7 +53,8 @@ class Turns:
         # In the order of their turns. An owner is here only while it has calls.
         self._queues: dict[Hashable, _Queue] = {}
         self._last_owner: Hashable = None
-        self._contested_at = self._batch_began = 0.0
+        self._contested_at = self._batch_due = 0.0
+        self._last_batch: list[_Call] = []
         self._is_due = False
         self._timer: asyncio.TimerHandle | None = None
 
@@ -76,7 +79,7 @@ class Turns:
 
     def _start_calls(self, loop: asyncio.AbstractEventLoop) -> None:
         self._is_due, now, batch = False, time.monotonic(), list[_Call]()
-        is_shared, room = now - self._contested_at < _ALONE_AFTER_S, _BATCH_CALLS * (now - self._batch_began > _BRIEF_S)
+        is_shared, room = now - self._contested_at < _ALONE_AFTER_S, _BATCH_CALLS * (now >= self._batch_due)
         is_left = False
         for owner, queue in [each for each in self._queues.items() if each[1].waiting]:
             while queue.waiting and not (is_shared and _is_busy(queue, now)):
@@ -91,7 +94,7 @@ class Turns:
                     self._threads.submit(self._work, loop, [call])
             is_left = is_left or bool(queue.waiting)
         if batch:
-            self._batch_began = now
+            self._last_batch, self._batch_due = batch, now + _BRIEF_S + _BRIEF_EACH_S * len(batch)
             self._threads.submit(self._work, loop, batch)
         if is_left and self._timer is None:
             self._timer = loop.call_later(_BRIEF_S, self._time_out, loop)
@@ -109,8 +112,8 @@ class Turns:
         loop.call_soon_threadsafe(self._finish, loop, calls, results)
 
     def _finish(self, loop: asyncio.AbstractEventLoop, calls: list[_Call], results: Any) -> None:
-        if calls[0].is_batched and calls[0].began == self._batch_began:
-            self._batch_began = 0.0
+        if calls is self._last_batch:
+            self._last_batch, self._batch_due = [], 0.0
         for place, call in enumerate(calls):
             queue = self._queues[call.owner]
             queue.running[:] = [each for each in queue.running if each is not call]
