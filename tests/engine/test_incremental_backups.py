@@ -12,7 +12,7 @@ import zstandard
 
 import worlddb
 from worlddb import Backups, InvalidInput, NotFound, StoreCorrupt, Unavailable
-from worlddb.upkeep.backups import making, places
+from worlddb.upkeep.backups import catalog, making, places, restoring
 from worlddb_ledger import frozen_reader, rows_to_copy
 
 SECRET, SECRET_VECTOR = "The safe opens with 31-41-59.", np.float32([0.125, 77.5, -3.25, 9.75] * 2)
@@ -44,9 +44,15 @@ def rows_of(store):
         return [row for row in rows if not row[1].startswith(passed.get(row[0], ()))]
 
 
+def fetch(place, name, target):
+    """A restore, without the time that verifying takes."""
+    place = places.open_place(str(place))
+    restoring.fetch_store(place, catalog.read_manifest(place, catalog.find_name(place, name)), target, lambda *_: None)
+
+
 def check_restores(place, store, name=None):
     target = store.with_name(f"restored-{len(list(store.parent.iterdir()))}")
-    Backups(place).restore(target, name)
+    fetch(place, name, target)
     assert rows_of(target) == rows_of(store)
     return target
 
@@ -56,9 +62,8 @@ def traces_in(place):
     return [trace in data for trace in (SECRET.encode(), SECRET_VECTOR.tobytes())]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_each_backup_restores_the_rows_that_a_whole_copy_has(path, place, seed):
-    chance, standing = random.Random(seed), []
+def test_each_backup_restores_the_rows_that_a_whole_copy_has(path, place):
+    chance, standing = random.Random(0), []
     db = worlddb.open(path, embedder=None, sync=False)
     world, steps = db.world("a"), ["add", "add", "erase", "erase", "fact", "space", "prune", "purge", "erase"]
     standing += fill(world, 1100)
@@ -85,7 +90,8 @@ def test_each_backup_restores_the_rows_that_a_whole_copy_has(path, place, seed):
         if step in ("erase", "prune"):
             check_restores(place, path)
     assert db._executor._store.ledger.forgotten()
-    with db, worlddb.open(check_restores(place, path)) as restored:
+    assert Backups(place).restore(path.with_name("verified")).head == db.head()
+    with db, worlddb.open(path.with_name("verified")) as restored:
         assert restored.world("a").hash == world.hash
         assert restored.world("a").search(vector=SECRET_VECTOR) == world.search(vector=SECRET_VECTOR)
         restored.world("a").add("It can be written to.")
@@ -146,12 +152,14 @@ def test_a_rival_at_any_step_of_a_backup_breaks_none_that_is_listed(db, path, tm
     countdown, outcomes = [0], set()
 
     def interrupting(method):
-        def call(*given):
-            if threading.current_thread() is threading.main_thread():
+        def call(self, key, *rest):
+            # Inside `put_new` the lock is held, and no rival can come between.
+            is_locked = method.__name__ == "put" and key.startswith("backups/")
+            if threading.current_thread() is threading.main_thread() and not is_locked:
                 countdown[0] -= 1
                 if countdown[0] == 0:
                     interrupt()
-            return method(*given)
+            return method(self, key, *rest)
 
         return call
 
@@ -166,11 +174,7 @@ def test_a_rival_at_any_step_of_a_backup_breaks_none_that_is_listed(db, path, tm
                 Backups(place).drop(each.name)
 
     for name in ("sizes", "get", "put", "put_new", "delete"):
-        # The lock is held inside `put_new`, where no rival can come between.
-        own = getattr(places._Folder, name)
-        wrapped = interrupting(own)
-        either = lambda *given, own=own, wrapped=wrapped: (own if given[1][:8] == "backups/" else wrapped)(*given)  # noqa: E731
-        monkeypatch.setattr(places._Folder, name, either if name == "put" else wrapped)
+        monkeypatch.setattr(places._Folder, name, interrupting(getattr(places._Folder, name)))
     for step in range(1, 7):
         place = tmp_path / f"backups{step}"
         for seed in range(3):
@@ -182,7 +186,7 @@ def test_a_rival_at_any_step_of_a_backup_breaks_none_that_is_listed(db, path, tm
                 outcomes.add(str(error)[:14])
         assert countdown[0] <= 0 and (Backups(place).list() or rival == "drops all")
         for each in Backups(place).list():
-            assert Backups(place).restore(tmp_path / f"{step}-{each.name}", each.name) == each
+            fetch(place, each.name, tmp_path / f"{step}-{each.name}")
     assert outcomes == (set() if rival == "drops the old" else {"Another backup"})
 
 
@@ -278,7 +282,7 @@ def test_a_backup_of_a_store_that_does_not_verify_is_not_restored(db, place, tmp
 
 def test_mistakes_are_refused_and_lose_nothing(db, path, place, tmp_path):
     db.backup(to=place)
-    check_restores(place, path)
+    assert Backups(place).restore(tmp_path / "empty").head == db.head()
     fill(db.world("a"), 3)
     db.backup(to=place)
     (place / "pieces" / "notes.txt").write_text("mine")

@@ -17,6 +17,7 @@ from servers import command, send, serving
 from worlddb import Backups
 from worlddb.models.files import DEFAULT_MODEL
 from worlddb.surfaces.http.tokens import issue_token
+from worlddb.upkeep.backups import making
 from worlddb.upkeep.backups.places import open_place
 
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
@@ -72,19 +73,21 @@ def _answers(url):
 
 def test_backups_in_s3(s3, db, path, tmp_path, monkeypatch):
     world, place = db.world("a"), open_place(s3)
-    ids = world.add([f"note {n}" for n in range(3000)], vectors=np.random.default_rng(0).normal(size=(3000, 512))).ids
+    monkeypatch.setattr(making, "PIECE_BYTES", 64 << 10)
+    ids = world.add([f"note {n}" for n in range(300)], vectors=np.random.default_rng(0).normal(size=(300, 512))).ids
     first = db.backup(to=s3)
     before = place.sizes("pieces")
     world.erase(ids[0])
-    second = command("backup", path, "--to", s3)
-    assert 0 < second["sent_bytes"] < second["size_bytes"] / 2
+    db.backup(to=s3)
+    second = command("backups", s3)[-1]
+    assert 0 < second["sent_bytes"] < second["size_bytes"] / 4
     assert Backups(s3).restore(tmp_path / "first", "1").head == first
     assert len(Backups(s3).drop(keep=1)) == 1
     after = place.sizes("pieces")
     assert before.keys() - after.keys() and sum(after.values()) == second["size_bytes"]
     assert Backups(s3).restore(tmp_path / "second").head == db.head()
     with worlddb.open(tmp_path / "second") as restored:
-        assert restored.world("a").count() == 2999
+        assert restored.world("a").count() == 299
     # What keeps a drop and a backup apart.
     assert (place.put_new("x/y", b""), place.put_new("x/y", b"late"), place.get("x/y")) == (True, False, b"")
     assert place.get("x/z") is None and Backups("s3://vault/night").list() == []
@@ -102,9 +105,9 @@ def test_the_commands(db, path, tmp_path):
     db.backup(to=place)
     db.world("a").add("two")
     made = command("backup", path, "--to", place)
-    old, new = command("backups", place)
-    assert new == made == command("restore", place, tmp_path / "restored")
-    assert command("drop-backups", place, "--keep", 1) == {"dropped": [old["name"]]}
+    old, new = Backups(place).list()
+    assert new.name == made["name"] and made == command("restore", place, tmp_path / "restored")
+    assert command("drop-backups", place, "--keep", 1) == {"dropped": [old.name]}
 
 
 def test_only_the_root_token_backs_up_and_reembeds_and_names_no_place(path, tmp_path):

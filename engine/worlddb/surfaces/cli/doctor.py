@@ -27,6 +27,7 @@ _EXTRAS = {
     "langgraph": ("langgraph",),
     "mcap": ("mcap-ros2-support",),
     "mcp": ("mcp",),
+    "s3": ("obstore",),
     "server": ("uvloop",),
     "ray": ("ray",),
     "torch": ("sentence-transformers",),
