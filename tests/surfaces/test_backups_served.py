@@ -6,7 +6,8 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -41,34 +42,33 @@ def s3(tmp_path, monkeypatch):
     flags += ["-master.volumeSizeLimitMB=64", "-volume.max=16", "-master.electionTimeout=200ms"]
     flags += [f"-{name}={port}" for name, port in ports.items()]
     url = f"http://127.0.0.1:{ports['s3.port']}"
+    settings = {"ENDPOINT_URL": url, "ALLOW_HTTP": "true", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "secret"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    deadline = time.monotonic() + 120
+
+    def wait_for(call):
+        while True:
+            with suppress(httpx.TransportError, worlddb.Unavailable):
+                return call()
+            assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()[-3000:]
+            time.sleep(0.1)
+
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen([weed, "server", *flags], cwd=folder, stdout=log, stderr=log) as server,
     ):
         try:
-            deadline = time.monotonic() + 90
-            while not _answers(url):
-                assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()[-3000:]
-                time.sleep(0.1)
+            wait_for(lambda: httpx.get(url))
             httpx.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/vault/").raise_for_status()
-            settings = {
-                "ENDPOINT_URL": url,
-                "ALLOW_HTTP": "true",
-                "ACCESS_KEY_ID": "test",
-                "SECRET_ACCESS_KEY": "secret",
-            }
-            for name, value in settings.items():
-                monkeypatch.setenv(f"AWS_{name}", value)
+            # It takes no data in its first seconds.
+            wait_for(lambda: open_place("s3://vault").put("ready/yet", b"?"))
             yield "s3://vault/nightly"
         finally:
             server.kill()
-
-
-def _answers(url):
-    try:
-        return bool(httpx.get(url).status_code)
-    except httpx.TransportError:
-        return False
+            for port in ports.values():
+                for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                    left.unlink()
 
 
 def test_backups_in_s3(s3, db, path, tmp_path, monkeypatch):
