@@ -46,6 +46,7 @@ from worlddb.results import (
     WorldHit,
 )
 from worlddb.upkeep.changes import Change, Commit
+from worlddb.upkeep.tenants.messages import Tenant, Token
 from worlddb_ledger import (
     Error,
     InvalidInput,
@@ -110,6 +111,8 @@ __all__ = [
     "StoreLocked",
     "Subgraph",
     "Synced",
+    "Tenant",
+    "Token",
     "Transaction",
     "Unavailable",
     "World",

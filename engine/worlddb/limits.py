@@ -26,6 +26,13 @@ SERVER_BODY_BYTES = 67_108_864
 SERVER_BUFFERED_BYTES = 1_073_741_824
 SERVER_CALLS = 1_024
 SERVER_TRANSACTIONS = 4_096
+# A tenant's share of those. The operator can change the first two for each tenant.
+TENANT_CALLS_PER_SECOND = 2_000
+TENANT_CALLS = 128
+TENANT_BODY_BYTES = 134_217_728
+TENANT_BUFFERED_BYTES = 268_435_456
+TENANT_TRANSACTIONS = 256
+TOKEN_DAYS = 36_500
 
 
 def check_limit(amount: int, limit: int, what: str, remedy: str) -> None:

@@ -12,7 +12,7 @@ import pytest
 
 import worlddb
 from servers import command, send, serving
-from stores import in_threads
+from stores import in_threads, wait_until
 from worlddb import limits, requests
 from worlddb.models.batching import Batcher
 from worlddb.remote import client
@@ -186,7 +186,7 @@ def test_tokens_are_needed_can_be_read_only_and_can_be_revoked(guarded):
     late = "Bearer " + command("token", file, "--world", "late")["token"]
     assert send(url, "/v1/count", {"world": "late"}, authorization=late)[0] == 200
     file.write_text(before)
-    assert send(url, "/v1/count", {"world": "late"}, authorization=late)[0] == 401
+    wait_until(lambda: send(url, "/v1/count", {"world": "late"}, authorization=late)[0] == 401)
     assert not any(token in before for token in guarded.tokens.values())
 
 

@@ -157,6 +157,16 @@ class AsyncDatabase(_Twin[Database]):
     retain_log = _awaited(Database.retain_log)
     optimize = _awaited(Database.optimize)
     rebuild = _awaited(Database.rebuild)
+    create_tenant = _awaited(Database.create_tenant)
+    tenants = _awaited(Database.tenants)
+    tenant = _awaited(Database.tenant)
+    limit_tenant = _awaited(Database.limit_tenant)
+    suspend_tenant = _awaited(Database.suspend_tenant)
+    resume_tenant = _awaited(Database.resume_tenant)
+    delete_tenant = _awaited(Database.delete_tenant)
+    create_token = _awaited(Database.create_token)
+    tokens = _awaited(Database.tokens)
+    revoke_token = _awaited(Database.revoke_token)
 
     close = _awaited(Database.close)
 

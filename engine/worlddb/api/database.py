@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Self, cast, get_args
 
 from worlddb import limits, requests
-from worlddb.api.arguments import as_age, as_cluster, as_destination, as_head, as_model, check_models
+from worlddb.api.arguments import as_age, as_cluster, as_destination, as_duration_us, as_head, as_model, check_models
 from worlddb.api.searches import as_searches
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
@@ -18,6 +18,8 @@ from worlddb.models.extractors import Extractor
 from worlddb.models.summarizers import Summarizer
 from worlddb.results import Head, Hit, Report, Stats
 from worlddb.upkeep.changes import Commit
+from worlddb.upkeep.tenants import messages as tenancy
+from worlddb.upkeep.tenants.messages import Tenant, Token, as_limits, as_tenant
 from worlddb_ledger import Dtype, InvalidInput, Metric, Proof
 
 
@@ -153,6 +155,93 @@ class Database:
     def rebuild(self) -> None:
         """Make the lookup tables and every projection again from the ledger, with no model. Reads go on meanwhile."""
         self._executor.run(requests.Rebuild())
+
+    def create_tenant(
+        self,
+        name: str,
+        *,
+        calls_per_second: int | None = None,
+        concurrent_calls: int | None = None,
+        max_bytes: int | None = None,
+    ) -> Tenant:
+        """Make the world of that name a server's tenant. A limit that is left out has its default."""
+        request = tenancy.CreateTenant(as_tenant(name), as_limits(calls_per_second, concurrent_calls, max_bytes))
+        tenant: Tenant = self._executor.run(request)
+        return tenant
+
+    def tenants(self) -> list[Tenant]:
+        """Return every tenant, with its limits and its usage, in the order of their names."""
+        tenants: list[Tenant] = self._executor.run(tenancy.ListTenants())
+        return tenants
+
+    def tenant(self, name: str) -> Tenant:
+        """Return one tenant's limits and usage. Its own token may ask."""
+        tenant: Tenant = self._executor.run(tenancy.GetTenant((as_name(name, "The tenant's name"),)))
+        return tenant
+
+    def limit_tenant(
+        self,
+        name: str,
+        *,
+        calls_per_second: int | None = None,
+        concurrent_calls: int | None = None,
+        max_bytes: int | None = None,
+        reset: bool = False,
+    ) -> Tenant:
+        """Change the limits that are given. The others stay or, with `reset`, go back to their defaults."""
+        given = as_limits(calls_per_second, concurrent_calls, max_bytes)
+        tenant: Tenant = self._executor.run(tenancy.LimitTenant(as_name(name, "The tenant's name"), given, bool(reset)))
+        return tenant
+
+    def suspend_tenant(self, name: str) -> Tenant:
+        """Refuse the tenant's tokens, and keep its data."""
+        tenant: Tenant = self._executor.run(tenancy.SuspendTenant(as_name(name, "The tenant's name"), True))
+        return tenant
+
+    def resume_tenant(self, name: str) -> Tenant:
+        """Let a suspended tenant's tokens work again."""
+        tenant: Tenant = self._executor.run(tenancy.SuspendTenant(as_name(name, "The tenant's name"), False))
+        return tenant
+
+    def delete_tenant(self, name: str) -> int:
+        """Revoke the tenant's tokens, erase its world for good, and return how many memories that had."""
+        erased: int = self._executor.run(tenancy.DeleteTenant(as_name(name, "The tenant's name")))
+        return erased
+
+    def create_token(
+        self,
+        name: str,
+        *,
+        tenant: str | None = None,
+        inside: WorldPath = "",
+        root: bool = False,
+        write: bool = False,
+        expires_in: timedelta | None = None,
+    ) -> Token:
+        """Make a token for a `tenant`, or a world `inside` it, or with `root` for the whole store.
+
+        Its secret is shown only now. From the first token on, the store's server needs tokens.
+        """
+        if bool(root) == (tenant is not None) or (root and as_path(inside)):
+            raise InvalidInput("Say what the token reaches: give either a tenant, or root for the whole store.")
+        age_us = as_duration_us(expires_in, "expires_in")
+        if expires_in is not None:
+            limits.check_limit(expires_in.days, limits.TOKEN_DAYS - 1, "Days in expires_in", "Leave it out for never.")
+        owner = None if tenant is None else as_name(tenant, "tenant")
+        request = tenancy.CreateToken(as_name(name, "The token's name"), owner, as_path(inside), bool(write), age_us)
+        token: Token = self._executor.run(request)
+        return token
+
+    def tokens(self, *, tenant: str | None = None) -> list[Token]:
+        """Return every token, or one tenant's, without their secrets."""
+        request = tenancy.ListTokens(None if tenant is None else as_name(tenant, "tenant"))
+        tokens: list[Token] = self._executor.run(request)
+        return tokens
+
+    def revoke_token(self, token_id: str) -> Token:
+        """End the token with that id for good, even if a file of tokens still lists it."""
+        token: Token = self._executor.run(tenancy.RevokeToken(as_name(token_id, "token_id")))
+        return token
 
     def close(self) -> None:
         """Let the calls under way finish, and release the store."""

@@ -4,8 +4,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from worlddb.core.capacity import check_capacity
 from worlddb.core.device import Device
@@ -43,6 +44,11 @@ from worlddb_ledger import (
 T = TypeVar("T")
 
 _log = logging.getLogger("worlddb")
+
+
+Build = Callable[[Draft], Any]
+# A server sets it for a caller's thread. It is given the store, the way to commit, and what would be committed.
+commit_guard = ContextVar[Callable[["Store", Callable[[Build], Any], Build], Any] | None]("commit_guard", default=None)
 
 
 class Profile(NamedTuple):
@@ -144,7 +150,7 @@ class Store:
     def snapshot(self, known_at_us: int | None = None) -> Snapshot:
         """A commit under way may be recorded before a `known_at` that is just past, so such a read waits for it."""
         if known_at_us is not None and not self.ledger.read_only and known_at_us > (self.shown.recorded_at or 0):
-            self.commit(lambda _: None)
+            self._commit(lambda _: None)
         view = self.view()
         self.index.read_tx = view.tip.tx
         return self.snapshot_of(view)
@@ -195,21 +201,27 @@ class Store:
 
     def commit(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Return what `build` did, and the tip after it, once that is durable and every read will see it."""
+        guard = commit_guard.get()
+        done: tuple[T, Tip] = self._commit(build) if guard is None else guard(self, self._commit, build)
+        return done
 
+    def _commit(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         def counted(draft: Draft) -> tuple[T, Batch | None]:
             result = build(draft)
             if draft.node_count > draft.previous.node_count:
                 check_capacity(draft, self.index.view)
-            if draft.entries:
-                self.holds.enter(draft)
-            return result, draft.batch if draft.entries else None
+            if not draft.entries:
+                return result, None
+            self.holds.enter(draft)
+            self.index.foresee(batch := draft.batch)
+            return result, batch
 
         (result, batch), tip = self.ledger.transact(counted)
         try:
             self.embedding.refresh()
             if batch is not None:
                 self.index.hand_over(batch)
-            self.index.keep_up(tip, batch.numbers if batch else range(0))
+            self.index.keep_up(tip, batch)
         except (Error, Damaged) as error:
             # The write is stored, so it must not raise. The next read meets the same fault, and does.
             _log.warning("Commit %d is stored, but could not be indexed: %s", tip.tx, error)
@@ -225,7 +237,7 @@ class Store:
                 self._claimed = {node: thread for node, thread in self._claimed.items() if thread not in threads}
             try:
                 if not self.ledger.read_only:
-                    self.commit(lambda _: None)
+                    self._commit(lambda _: None)
                     self.follow_embedder()
             except (Error, Damaged) as error:
                 # Reads go on without the disk. The next write meets the same fault, and raises.
@@ -235,7 +247,7 @@ class Store:
     def erased_since(self, earlier: Tip) -> bool:
         """Wait until all that is written can be read, and return whether it erased anything after `earlier`."""
         if not self.ledger.read_only:
-            self.commit(lambda _: None)
+            self._commit(lambda _: None)
         return self.tip().erased > earlier.erased
 
     @contextmanager

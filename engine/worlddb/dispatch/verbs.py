@@ -45,6 +45,9 @@ from worlddb.upkeep.standby.applying import promote
 from worlddb.upkeep.standby.copies import send_page
 from worlddb.upkeep.standby.primary import send_parcel
 from worlddb.upkeep.syncing import messages, receiving, sending, streams
+from worlddb.upkeep.tenants import managing
+from worlddb.upkeep.tenants import messages as tenancy
+from worlddb.upkeep.tenants.deleting import delete_tenant
 from worlddb.write.amendments import AmendNode
 from worlddb.write.documents import PutDocument
 from worlddb.write.endings import RetireNode, RetractNode
@@ -228,6 +231,21 @@ _TABLE = [
         withheld="path to",
         names_place=lambda request: request.place is not None,
         checks={"place": as_text, "keep": as_count},
+    ),
+    # A server's tenants and tokens.
+    *(
+        Verb(request, handler, effect, methods, checks=tenancy.CHECKS)
+        for request, handler, effect, methods in (
+            (tenancy.CreateTenant, managing.create_tenant, Effect.ADD, "db.create_tenant"),
+            (tenancy.ListTenants, managing.list_tenants, Effect.READ, "db.tenants"),
+            (tenancy.GetTenant, managing.get_tenant, Effect.READ, "db.tenant"),
+            (tenancy.LimitTenant, managing.limit_tenant, Effect.CHANGE, "db.limit_tenant"),
+            (tenancy.SuspendTenant, managing.suspend_tenant, Effect.CHANGE, "db.suspend_tenant db.resume_tenant"),
+            (tenancy.DeleteTenant, delete_tenant, Effect.MAINTAIN, "db.delete_tenant"),
+            (tenancy.CreateToken, managing.create_token, Effect.ADD, "db.create_token"),
+            (tenancy.ListTokens, managing.list_tokens, Effect.READ, "db.tokens"),
+            (tenancy.RevokeToken, managing.revoke_token, Effect.CHANGE, "db.revoke_token"),
+        )
     ),
     # Between a standby and its primary.
     Verb(standby.GetParcel, send_parcel, Effect.READ, checks={"asked": lambda value, _: value}),

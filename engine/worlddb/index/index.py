@@ -24,6 +24,8 @@ _log = logging.getLogger("worlddb")
 
 # Writers index once this many nodes wait, which bounds what a read may have to index first.
 _UNINDEXED_NODES_MAX = 256
+# A commit with this many nodes, or bytes in them, takes too long to leave to a read.
+_LARGE_NODES, _LARGE_BYTES = 256, 32_768
 # A read is likely to follow this many commits after another: the turns of an exchange, and a tool's call and result.
 _COMMITS_BETWEEN_READS = 4
 # The tail is scanned without codes and replayed after a crash, so it is kept short.
@@ -60,6 +62,8 @@ class Index:
         self._at_hand: dict[int, Batch] = {}
         # The last commit that a read has asked for.
         self.read_tx = -_COMMITS_BETWEEN_READS
+        # The large commits that the view has yet to reach.
+        self._large: set[int] = set()
         self.saved_tx = self.view.tip.tx
         if not ledger.read_only and ledger.durable.node_count - self.view.tip.node_count > self._tail_rows_max:
             self.rebuild(self.view, start=self.view)
@@ -76,12 +80,24 @@ class Index:
         if len(self._at_hand) < _UNINDEXED_NODES_MAX and batch.tx > self.view.tip.tx:
             self._at_hand[batch.tx] = batch
 
-    def keep_up(self, tip: Tip, added: range) -> None:
-        """Called by a writer. A large commit is indexed before it is shown; a small one never waits for another.
+    def foresee(self, batch: Batch) -> None:
+        """Called under the writers' lock, so that every later writer knows of a large commit."""
+        if _is_large(batch):
+            self._large.add(batch.tx)
+
+    def keep_up(self, tip: Tip, batch: Batch | None) -> None:
+        """Called by a writer. A large commit is indexed before it is shown, so that no read waits for that.
 
         While reads come between the commits, each indexes itself, since the next read would have to.
         """
-        is_large = len(added) >= _UNINDEXED_NODES_MAX
+        added = batch.numbers if batch else range(0)
+        is_large = batch is not None and _is_large(batch)
+        for tx in sorted(self._large.copy()):
+            # To show a later commit would show this one. Where nothing reads, a small write need not wait.
+            if self.view.tip.tx < tx <= tip.tx and (is_large or max(0, tx - _UNINDEXED_NODES_MAX) <= self.read_tx):
+                # First those before it, which reads may be shown already.
+                self.at(self._ledger.tip(tx - 1))
+                self.at(self._ledger.tip(tx))
         is_awaited = bool(added) and tip.tx - self.read_tx <= _COMMITS_BETWEEN_READS
         waiting = tip.node_count - self.view.tip.node_count
         if is_large or ((is_awaited or waiting >= _UNINDEXED_NODES_MAX) and not self._advancing.locked()):
@@ -90,6 +106,8 @@ class Index:
                 view.prepare_like(earlier)
                 if view.mentions.is_in_demand:
                     view.mentions.catch_up(self._ledger, BitMap(added))
+        if self._large:
+            self._large -= {tx for tx in self._large.copy() if tx <= self.view.tip.tx}
         if is_large and _tail_rows(self.view) > self._tail_rows_max:
             self.save_while_long()
 
@@ -279,6 +297,14 @@ class Index:
         txs = range(reached.tx + 1, target.tx)
         wanted = reached.node_count + self._tail_rows_max // 2
         return self._ledger.tip(txs.start + bisect_left(txs, wanted, key=lambda tx: self._ledger.tip(tx).node_count))
+
+
+def _is_large(batch: Batch) -> bool:
+    """A body is compressed, so its text is counted as well."""
+    sizes = (
+        len(node.body or b"") + len(each.text) for node, each in zip(batch.nodes, batch.contents, strict=True) if each
+    )
+    return len(batch.numbers) >= _LARGE_NODES or sum(sizes) >= _LARGE_BYTES
 
 
 def _tail_rows(view: View) -> int:

@@ -21,13 +21,17 @@ from worlddb_ledger import (
     SpaceRecord,
     Unavailable,
     read_embedder,
+    sharing_gil,
     write_embedder,
 )
 
 # A model's vectors have length 1, so rounding them moves a cosine by less than 0.0005.
 EMBEDDED_DTYPE: Dtype = "float16"
 
-_GATHERED_TEXTS = 16
+# A larger call would hold up the others in its batch.
+_GATHERED_TEXTS, _GATHERED_CHARACTERS = 16, 1024
+# A model that serves one call at a time is given a server's large call in parts of this many.
+_PART_TEXTS = 256
 
 
 class Default(Enum):
@@ -136,9 +140,12 @@ class Embedding:
         return self._model
 
     def _embed(self, asks: bool, texts: Sequence[str]) -> NDArray[np.float32]:
-        if self.batchers and len(texts) <= _GATHERED_TEXTS:
+        if self.batchers and len(texts) <= _GATHERED_TEXTS and sum(map(len, texts)) <= _GATHERED_CHARACTERS:
             return self.batchers[asks](texts)
-        return self._embed_all(asks, [texts])[0]
+        if not self.batchers or len(texts) <= _PART_TEXTS:
+            return self._embed_all(asks, [texts])[0]
+        firsts = sharing_gil(range(0, len(texts), _PART_TEXTS), 1)
+        return np.concatenate([self._embed_all(asks, [texts[first : first + _PART_TEXTS]])[0] for first in firsts])
 
     def _embed_all(self, asks: bool, calls: list[Sequence[str]]) -> list[NDArray[np.float32]]:
         embed = self.model().embed_queries if asks else self.model().embed_passages

@@ -8,12 +8,10 @@ from msgspec.structs import replace
 
 from worlddb.dispatch.verbs import VERBS, Effect, Sender, verb_of
 from worlddb.inputs.values import show_path
+from worlddb.remote.accounts import Account, Grant
+from worlddb.remote.accounts import Forbidden as Forbidden
 from worlddb.requests import Path, Request
-from worlddb_ledger import InvalidInput, Rejected
-
-
-class Forbidden(Rejected):
-    """The token does not allow the call."""
+from worlddb_ledger import InvalidInput
 
 
 class Access(NamedTuple):
@@ -21,6 +19,12 @@ class Access(NamedTuple):
     can_write: bool = True
     # Whether it came by the store's own socket, and so may name files on this machine.
     is_local: bool = False
+    # The token that it came with.
+    grant: Grant | None = None
+
+    @property
+    def account(self) -> Account | None:
+        return self.grant.account if self.grant else None
 
     @property
     def tenant(self) -> str:
@@ -36,6 +40,8 @@ _WITH_PATHS: dict[type, dict[str, bool]] = {}
 def allowed(request: Request, access: Access) -> Request:
     """Return the request, bound to the caller's world. One that names no world is about the whole store."""
     verb = verb_of(request)
+    if access.grant is not None:
+        access.grant.check()
     if not access.is_local and (verb.sender not in (Sender.ANYONE, Sender.TOKEN) or verb.names_place(request)):
         raise InvalidInput(
             "Files, folders and clusters cannot be named over HTTP. Name a model as owner/model, leave a backup's "

@@ -18,13 +18,20 @@ _LOST_CALLS_MAX = 4
 
 class Connection(Protocol):
     def exchange(self, call: bytes) -> bytes:
-        """Raises `OSError` if no whole reply comes, and `Busy` if the call did not get in."""
+        """Raises `OSError` if no whole reply comes, and `Busy` or `TooMany` if the call did not get in."""
 
     def close(self) -> None: ...
 
 
 class Busy(Exception):
     pass
+
+
+class TooMany(Exception):
+    """The server has refused the call, and said when to send it again."""
+
+    def __init__(self, cause: str, retry_after_s: float) -> None:
+        self.cause, self.retry_after_s = cause, retry_after_s
 
 
 class Transport(Protocol):
@@ -92,13 +99,22 @@ class RemoteExecutor:
             self._interrupted.discard(call)
 
     def _send(self, call: bytes, writes: bool, patience_s: float | None) -> Any:
-        deadline, pause_s, lost = None, 0.01, 0
+        deadline, pause_s, lost, refused_s = None, 0.01, 0, 0.0
         while True:
             connection = None
             try:
                 connection = self._take()
                 reply = connection.exchange(call)
                 break
+            except TooMany as refusal:
+                self._idle += [connection] if connection else []
+                if refused_s + refusal.retry_after_s > RETRY_S:
+                    cause = f"{self._transport.where} still refuses the call after {refused_s:.0f} s. {refusal.cause}"
+                    raise (_outcome_unknown(cause) if writes and lost else Unavailable(cause)) from None
+                # A little longer for some, so that those refused together do not come back together.
+                time.sleep(wait_s := refusal.retry_after_s * (1 + os.urandom(1)[0] / 1024))
+                refused_s += wait_s
+                continue
             except (OSError, Busy) as error:
                 failure = error
                 lost += connection is not None and not isinstance(error, Busy)
@@ -112,7 +128,7 @@ class RemoteExecutor:
             if time.monotonic() >= deadline or lost > _LOST_CALLS_MAX:
                 cause = f"{self._transport.where} does not answer ({failure or type(failure).__name__})."
                 if writes and lost:
-                    raise OutcomeUnknown(f"{cause} The write may or may not be stored: retry it with the same key.")
+                    raise _outcome_unknown(cause)
                 raise Unavailable(f"{cause} Check the address, and that worlddb serve is running.")
             time.sleep(pause_s := min(2 * pause_s, 1.0))
         self._idle.append(connection)
@@ -134,6 +150,10 @@ class RemoteExecutor:
                     connection.close()
                     self._connections.discard(connection)
                 connection = self._idle.pop()
+
+
+def _outcome_unknown(cause: str) -> OutcomeUnknown:
+    return OutcomeUnknown(f"{cause} The write may or may not be stored: retry it with the same key.")
 
 
 class _RemoteBatch:

@@ -3,27 +3,33 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from blake3 import blake3
 
 from worlddb import limits, requests
+from worlddb.core.store import commit_guard
 from worlddb.dispatch.executor import Batch, LocalExecutor
+from worlddb.dispatch.verbs import Effect, verb_of
 from worlddb.models.batching import Batcher
 from worlddb.models.runtime import usable_cores
 from worlddb.remote import wire
 from worlddb.remote.access import Access, allowed
+from worlddb.remote.accounts import Account
 from worlddb.remote.checking import checked
+from worlddb.remote.tenancy import Tenancy
 from worlddb.results import Hit, Receipt
+from worlddb.upkeep.tenants.messages import REQUESTS
 from worlddb_ledger import Error, InvalidInput, OutcomeUnknown, Unavailable
 
 _log = logging.getLogger("worlddb")
 
 _TRANSACTION_IDLE_S = 600
 # A larger search would hold up the others in its batch.
-_GATHERED_K = 100
+_GATHERED_K, _GATHERED_CHARACTERS = 100, 2000
 
 
 class WholeTransaction(requests.Request, frozen=True):
@@ -35,6 +41,7 @@ class WholeTransaction(requests.Request, frozen=True):
 @dataclass
 class _Transaction:
     batch: Batch
+    account: Account | None
     used_at: float
     steps: int = 0
     size_bytes: int = 0
@@ -45,6 +52,7 @@ class Gateway:
     def __init__(self, executor: LocalExecutor, *, batches: bool = True, backup_to: str | None = None) -> None:
         self._executor, self.gathers, self._backup_to = executor, batches, backup_to
         self._searches = Batcher(self.search_all, usable_cores()) if batches else None
+        self.tenancy = Tenancy(executor)
         self._transactions: dict[bytes, _Transaction] = {}
         self._lock = threading.Lock()
         # How many searches were gathered, and into how many batches.
@@ -61,7 +69,12 @@ class Gateway:
             request = requests.AddBackup(self._backup_to, request.keep)
         if self._searches is not None and isinstance(request, requests.Search) and is_small(request):
             return [self._searches(request)]
-        return self._executor.run(request, _own(once, access) if once else None)
+        if isinstance(request, REQUESTS):
+            return self.tenancy.run(request)
+        if verb_of(request).effect is Effect.READ:
+            return self._executor.run(request)
+        with writing_as(access):
+            return self._executor.run(request, _own(once, access) if once else None)
 
     def _commit_whole(self, whole: WholeTransaction, access: Access, once: bytes) -> Receipt:
         key = _own(once, access) if once else None
@@ -70,7 +83,8 @@ class Gateway:
             return earlier
         batch = self._executor.batch()
         whole.fill(lambda request: batch.add(allowed(request, access)))
-        return batch.commit(key)
+        with writing_as(access):
+            return batch.commit(key)
 
     def answer(self, data: bytes, access: Access) -> tuple[bytes, str, Error | None]:
         """Return the reply to a call's bytes, the name of what it asked, and its error."""
@@ -88,7 +102,7 @@ class Gateway:
         if call.action == "run" and request is not None:
             return self.run(request, access, call.once)
         if call.action == "buffer" and request is not None:
-            return self._buffer(key, call, allowed(request, access))
+            return self._buffer(key, call, allowed(request, access), access.account)
         if call.action == "discard":
             self._transactions.pop(key, None)
             return None
@@ -100,23 +114,27 @@ class Gateway:
                 raise _lost()
             return receipt
         try:
-            return transaction.batch.commit(key)
+            with writing_as(access):
+                return transaction.batch.commit(key)
         finally:
             self._transactions.pop(key, None)
 
-    def _buffer(self, key: bytes, call: wire.Call, request: requests.Request) -> object:
+    def _buffer(self, key: bytes, call: wire.Call, request: requests.Request, account: Account | None) -> object:
         now = time.monotonic()
         with self._lock:
             for other, each in list(self._transactions.items()):
-                if each.used_at < now - _TRANSACTION_IDLE_S:
+                if each.used_at < now - _TRANSACTION_IDLE_S or (each.account and each.account.row.state != "active"):
                     self._transactions.pop(other, None)
             held = list(self._transactions.values())
-            is_full = sum(each.size_bytes for each in held) + len(call.request) > limits.SERVER_BUFFERED_BYTES
-            if is_full or (not call.step and len(held) >= limits.SERVER_TRANSACTIONS):
+            own = [each for each in held if each.account is account]
+            if account is not None and _is_full(own, call, limits.TENANT_TRANSACTIONS, limits.TENANT_BUFFERED_BYTES):
+                account.refused_buffers += 1
+                raise Unavailable("This tenant holds too much in open transactions. Commit smaller ones, or fewer.")
+            if _is_full(held, call, limits.SERVER_TRANSACTIONS, limits.SERVER_BUFFERED_BYTES):
                 raise Unavailable("The server holds too much in open transactions. Commit smaller ones, or wait.")
             if not call.step:
                 # A retry of the first write begins afresh, and the ids that it first promised were never seen.
-                self._transactions[key] = _Transaction(self._executor.batch(), now)
+                self._transactions[key] = _Transaction(self._executor.batch(), account, now)
             transaction = self._transactions.get(key)
         if transaction is None or call.step not in (transaction.steps - 1, transaction.steps):
             raise _lost()
@@ -133,6 +151,16 @@ class Gateway:
         return hits
 
 
+@contextmanager
+def writing_as(access: Access) -> Iterator[None]:
+    """Each commit that this thread makes meanwhile is held to the caller's token and limit on bytes."""
+    earlier = commit_guard.set(access.grant.guard if access.grant else None)
+    try:
+        yield
+    finally:
+        commit_guard.reset(earlier)
+
+
 def as_error(raised: Exception, call: str) -> Error:
     """What a caller is told. The cause of an unexpected fault may quote another tenant, so only the log has it."""
     if isinstance(raised, Error):
@@ -143,12 +171,19 @@ def as_error(raised: Exception, call: str) -> Error:
 
 def is_small(search: requests.Search) -> bool:
     counts = {len(each) for each in (search.queries, search.vectors) if each is not None}
-    return counts == {1} and search.k <= _GATHERED_K and search.order.plan == "auto"
+    is_short = sum(map(len, search.queries or ())) <= _GATHERED_CHARACTERS
+    return counts == {1} and is_short and search.k <= _GATHERED_K and search.order.plan == "auto"
+
+
+def _is_full(held: list[_Transaction], call: wire.Call, count: int, size_bytes: int) -> bool:
+    is_over = sum(each.size_bytes for each in held) + len(call.request) > size_bytes
+    return is_over or (not call.step and len(held) >= count)
 
 
 def _own(once: bytes, access: Access) -> bytes:
-    """One caller's names mean nothing to another."""
-    return blake3(repr((access.world, access.can_write, once)).encode()).digest(16)
+    """One caller's names mean nothing to another, nor to a later tenant of the same name."""
+    nonce = access.account.row.nonce if access.account else b""
+    return blake3(repr((access.world, access.can_write, once)).encode() + nonce).digest(16)
 
 
 def _lost() -> Unavailable:

@@ -2,12 +2,14 @@
 
 import re
 import socket
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from worlddb import limits
 from worlddb.limits import check_limit
-from worlddb.remote.client import Busy
-from worlddb_ledger import InvalidInput, Unavailable
+from worlddb.remote import wire
+from worlddb.remote.client import Busy, TooMany
+from worlddb_ledger import Error, InvalidInput, Unavailable
 
 ROUTE, MEDIA_TYPE = "/v1/call", "application/vnd.worlddb+msgpack"
 
@@ -68,7 +70,7 @@ class _Connection:
         except httpx.HTTPError as error:
             raise ConnectionError(type(error).__name__) from error
         if response.status_code == 429:
-            raise Busy("it is too busy")
+            raise _too_many(response.headers, body)
         if response.headers.get("Content-Type") == MEDIA_TYPE:
             return body
         if response.status_code >= 500:
@@ -77,3 +79,14 @@ class _Connection:
 
     def close(self) -> None:
         self._http.close()
+
+
+def _too_many(headers: Mapping[str, str], body: bytes) -> TooMany:
+    """A proxy may be the one that refuses."""
+    cause, wait = "It has too many calls.", headers.get("Retry-After", "")
+    try:
+        if headers.get("Content-Type") == MEDIA_TYPE:
+            wire.decode_reply(body)
+    except Error as error:
+        cause = str(error)
+    return TooMany(cause, max(1.0, float(wait)) if wait.isdecimal() else 1.0)

@@ -15,8 +15,17 @@ from worlddb.dispatch.verbs import verb_of
 from worlddb.remote import wire
 from worlddb.remote.client import RemoteExecutor, Transport
 from worlddb.upkeep.standby import applying, copies
-from worlddb.upkeep.standby.messages import PARCEL, Asked, GetPage, GetParcel, Parcel, Position, Promote
-from worlddb_ledger import Bookmark, Error, InvalidInput, Rejected, StoreCorrupt, Unavailable, decode, encode
+from worlddb.upkeep.standby.messages import (
+    PARCEL,
+    Asked,
+    GetPage,
+    GetParcel,
+    Parcel,
+    Position,
+    Promote,
+    server_settings,
+)
+from worlddb_ledger import Bookmark, Error, InvalidInput, Rejected, Settings, StoreCorrupt, Unavailable, decode, encode
 
 _log = logging.getLogger("worlddb")
 
@@ -41,6 +50,8 @@ class Standby(LocalExecutor):
         self._spells = 0
         # Held while the store is changed, and not while the primary is waited for.
         self._changing = threading.RLock()
+        self.is_promoted = False
+        self._on_server_rows: Callable[[Settings], None] = lambda _: None
         try:
             self._begin()
         except BaseException:
@@ -54,6 +65,7 @@ class Standby(LocalExecutor):
                 epoch = self._inner.run(request)
                 self._stopping.set()
                 self._reopen()
+                self.is_promoted = True
             return epoch
         # The lag is most wanted while the store catches up.
         if isinstance(request, requests.GetStats | requests.GetHead):
@@ -64,6 +76,12 @@ class Standby(LocalExecutor):
         if not self._is_readable.wait(_PATIENCE_S):
             raise _catching_up()
         return self._guarded(handler, argument)
+
+    def watch_server_rows(self, watcher: Callable[[Settings], None]) -> None:
+        """It gets the tenants and tokens now, and again before any later commit can be read."""
+        with self._changing:
+            self._on_server_rows = watcher
+            self._tell_server_rows()
 
     def close(self) -> None:
         self._stopping.set()
@@ -81,6 +99,9 @@ class Standby(LocalExecutor):
                     raise
                 if not self._is_readable.wait(_PATIENCE_S):
                     raise _catching_up() from error
+
+    def _tell_server_rows(self) -> None:
+        self._on_server_rows(self._inner.use(lambda store, _: server_settings(store.ledger), None))
 
     def _close_to_reads(self) -> None:
         self._is_readable.clear()
@@ -141,6 +162,8 @@ class Standby(LocalExecutor):
             return bool(is_level)
 
     def _apply(self, store: Store, parcel: Parcel) -> None:
+        if parcel.server is not None:
+            self._on_server_rows(parcel.server)
         if stubs := applying.early_stubs(store, parcel):
             self._close_to_reads()
         applying.apply_parcel(store, self._following, parcel, stubs)
@@ -171,6 +194,7 @@ class Standby(LocalExecutor):
         gathers = self._inner.use(lambda store, _: bool(store.embedding.batchers), None)
         self._inner.close()
         self._inner = self._open_store()
+        self._tell_server_rows()
         if gathers:
             self._inner.use(lambda store, _: store.embedding.gather(), None)
         self._open_to_reads()

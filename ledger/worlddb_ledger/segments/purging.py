@@ -25,6 +25,8 @@ from worlddb_ledger.system.files import sync_path
 _KEYS = msgspec.msgpack.Decoder(list[bytes])
 # With more rows than this to drop from the lookup tables, all their files are rewritten.
 _RANGES_MAX = 32
+# The only settings that hold text: the names of a server's tenants and tokens.
+_SERVER = b"server "
 # Writers wait for each batch.
 _ROWS_A_BATCH = 2048
 
@@ -55,6 +57,7 @@ def purge_ledger(ledger: Ledger) -> None:
         earlier = storage.logs()
         storage.flush()
         storage.compact(Family.SETTINGS, UNPURGED, UNPURGED + b"\xff")
+        storage.compact(Family.SETTINGS, _SERVER, _SERVER + b"\xff")
         is_clean = storage.shed(earlier)
     except Unavailable:
         # Opening again deletes the half-written files that have taken the last of the room.

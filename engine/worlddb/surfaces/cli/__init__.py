@@ -20,6 +20,7 @@ from worlddb.surfaces.cli import (
     serving,
     shipping,
     syncing,
+    tokens,
     upkeep,
     writing,
 )
@@ -67,7 +68,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serving.serve,
     "promote": serving.promote,
     "ui": serving.ui,
-    "token": serving.token,
+    "token": tokens.token,
     "mcp": serving.mcp,
     "eval": evaluating.evaluate,
     "download-model": shipping.download_model,

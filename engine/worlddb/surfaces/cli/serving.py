@@ -1,4 +1,4 @@
-"""The commands that serve a store: serve, ui, token and mcp."""
+"""The commands that serve a store: serve, promote, ui and mcp."""
 
 import signal
 import socket
@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from worlddb.api.arguments import as_file_path, as_place
+from worlddb.api.arguments import as_file_path
 from worlddb.api.opening import open_local
 from worlddb.dispatch.executor import LocalExecutor
 from worlddb.inputs.values import as_path
@@ -24,9 +24,8 @@ from worlddb.remote.standby import Standby
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import hint, print_json
 from worlddb.surfaces.cli.stores import check_exists, open_to_change
-from worlddb.surfaces.http.tokens import Tokens, issue_token
+from worlddb.surfaces.http.tokens import TokensFile
 from worlddb.surfaces.model_names import load_models, load_verifier
-from worlddb.upkeep.backups.places import open_place
 from worlddb.upkeep.standby.messages import Promote
 from worlddb_ledger import InvalidInput, Unavailable
 
@@ -47,7 +46,7 @@ _SHUTDOWN_S = 30
 
 def serve(
     store: options.Store,
-    host: Annotated[str, Option("--host", metavar="ADDRESS", help="Any but loopback needs --tokens.")] = "127.0.0.1",
+    host: Annotated[str, Option("--host", metavar="ADDRESS", help="Any but loopback needs tokens.")] = "127.0.0.1",
     port: Port = 7411,
     tokens: Annotated[Path | None, Option("--tokens", metavar="FILE", help="A file made by worlddb token.")] = None,
     embedder: options.Embedder = None,
@@ -88,11 +87,14 @@ def serve(
     from worlddb.surfaces.http.logs import log_as_json
     from worlddb.surfaces.http.running import Tls, configure
 
-    if tokens is None and not is_loopback(host):
-        raise InvalidInput(f"Anyone who can reach {host} could use the store. Pass --tokens, from worlddb token.")
-    known, folder = None if tokens is None else Tokens(tokens), Path(as_file_path(store))
-    if backup_to is not None:
-        open_place(backup_to := as_place(backup_to, "--backup-to"), folder)
+    known, folder = None if tokens is None else TokensFile(tokens), Path(as_file_path(store))
+    # A standby that needs a token to follow asks for one too, even before it has heard from its primary.
+    is_guarded = known is not None or (follow is not None and follow_token is not None)
+    unguarded = InvalidInput(
+        f"Anyone who can reach {host} could use the store. First run worlddb create-token, or pass --tokens."
+    )
+    if not (is_guarded or is_loopback(host) or follow or folder.exists()):
+        raise unguarded
     chosen: dict[str, Any] = options.read_embedder(embedder) | {
         "reranker": reranker,
         "verifier": load_verifier(verifier, base_url),
@@ -109,7 +111,10 @@ def serve(
         opening = partial(Standby, opening, HttpTransport(follow, follow_token))
     with _listen(host, port) as listener, closing(opening()) as executor:
         gateway = Gateway(executor, batches=batching, backup_to=backup_to)
-        server = Server(gateway, Door(known))
+        door = Door(gateway.tenancy, known, always_asks=is_guarded or not is_loopback(host))
+        if not (is_guarded or is_loopback(host) or gateway.tenancy.table.needs_tokens):
+            raise unguarded
+        server = Server(gateway, door)
         with closing(LocalServer(folder, gateway, may_leave=False)):
             _run(server.app, listener, "", as_json, tls, shutdown_seconds, server.stop)
 
@@ -138,22 +143,6 @@ def ui(
     check_exists(store)
     with _listen("127.0.0.1", port) as listener, exploring(Path(as_file_path(store)), as_path(world)) as app:
         _run(app, listener, "/ui/", as_json)
-
-
-def token(
-    file: Annotated[Path, Argument(metavar="FILE", help="The file of tokens, for serve.", show_default=False)],
-    world: options.AffectedWorlds = None,
-    write: Annotated[bool, Option("--write", help="Let it write too.")] = False,
-    as_json: options.AsJson = False,
-) -> None:
-    """Print a new token for one world, and add its hash to the file. Delete that line to revoke it."""
-    made = issue_token(file, options.read_reach(world), write)
-    if world is None:
-        hint("This token reaches the whole store. For one tenant, pass --world.")
-    if as_json:
-        print_json({"token": made})
-    else:
-        print(made)
 
 
 def mcp(

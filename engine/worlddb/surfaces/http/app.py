@@ -54,6 +54,7 @@ class Server:
 
     def stop(self) -> None:
         self._stopping.set()
+        self.app.door.close()
 
     def _warm_up(self) -> None:
         """Load the model and the kernels, which would otherwise hold up the first callers for seconds."""
@@ -92,7 +93,7 @@ class Server:
 
     async def _show_metrics(self, request: Request) -> Response:
         try:
-            if self.app.door.admit(dict(request.scope["headers"])).world:
+            if (await self.app.door.admit(dict(request.scope["headers"]))).world:
                 raise Refused(403, Forbidden("Metrics are about the whole store. Use a token for the root world."))
         except Refused as refusal:
             return Response(as_json(refusal.error), refusal.status, media_type=JSON)

@@ -101,7 +101,7 @@ class Routes:
         access = entered = None
         self.calls += 1
         try:
-            access = self.door.admit(headers)
+            access = await self.door.admit(headers)
             self._check(headers, route)
             self.door.enter(access)
             entered = access
@@ -140,6 +140,7 @@ class Routes:
                 parts.append(part := message.get("body", b""))
                 size, is_cut = size + len(part), message.get("more_body", False)
                 self._body_bytes += len(part)
+                self.door.hold(access, len(part))
                 if size > limits.SERVER_BODY_BYTES:
                     raise _large()
                 if self._body_bytes > limits.SERVER_BUFFERED_BYTES:
@@ -152,6 +153,7 @@ class Routes:
             return answer or await self._turns.run(access.tenant, partial(route.answer, headers, parts[0], access))
         finally:
             self._body_bytes -= size
+            self.door.hold(access, -size)
 
     async def _refuse(self, send: Send, route: _Route, refusal: Refused) -> None:
         more = [(b"www-authenticate", b"Bearer")] if refusal.status == 401 else []
