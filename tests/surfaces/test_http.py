@@ -1,6 +1,7 @@
 """`worlddb serve`: its JSON routes, its tokens, its bounds, and a load with a kill."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -227,9 +228,11 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         options += ["--phases", "fuzzing", "--generation-database", "none", "--suppress-health-check", "all"]
         # It would ask the hub for whatever name was made up.
         options += ["--exclude-path", "/v1/store/reembed"]
+        # The first token would shut the fuzzer out.
+        options += ["--exclude-path", "/v1/store/create_token"]
         tool = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options]
         run = subprocess.run(tool, cwd=tmp_path, capture_output=True, text=True)
-        assert run.returncode == 0 and "Tested: 4" in run.stdout, run.stdout[-6000:]
+        assert run.returncode == 0 and int(re.search(r"Tested: (\d+)", run.stdout)[1]) >= 50, run.stdout[-6000:]
         assert send(server.url, "/v1/store/verify", {})[1] == {"ok": True, "problems": [], "notes": []}
 
 
