@@ -45,6 +45,8 @@ def s3(tmp_path, monkeypatch):
     settings = {"ENDPOINT_URL": url, "ALLOW_HTTP": "true", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "secret"}
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
+    # It would otherwise make seven volumes at first, and hold writes for 15 seconds meanwhile.
+    monkeypatch.setenv("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
     deadline = time.monotonic() + 120
 
     def wait_for(call):
@@ -61,7 +63,6 @@ def s3(tmp_path, monkeypatch):
         try:
             wait_for(lambda: httpx.get(url))
             httpx.post(f"http://127.0.0.1:{ports['filer.port']}/buckets/vault/").raise_for_status()
-            # It takes no data in its first seconds.
             wait_for(lambda: open_place("s3://vault").put("ready/yet", b"?"))
             yield "s3://vault/nightly"
         finally:
