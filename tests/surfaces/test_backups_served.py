@@ -45,7 +45,7 @@ def s3(tmp_path, monkeypatch):
     settings = {"ENDPOINT_URL": url, "ALLOW_HTTP": "true", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "secret"}
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    # It would otherwise make seven volumes at first, and hold writes for 15 seconds meanwhile.
+    # One volume is enough. The server still stalls one early write for about 15 seconds.
     monkeypatch.setenv("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
     deadline = time.monotonic() + 120
 
