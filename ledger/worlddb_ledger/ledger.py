@@ -227,7 +227,7 @@ class Ledger(Reader):
         peaks, subtrees = TREE.append(self._peaks, draft.previous.tx, commit.leaf())
         tip = _next_tip(draft, subtrees)
         changes = draft.overlay.changes
-        changes[Family.LOG][pack(tip.tx)] = encode(commit)
+        changes[Family.LOG][pack(tip.tx)] = encode((commit.tx, commit.recorded_at, commit.entries))
         changes[Family.HEADS][pack(tip.tx)] = encode(tip)
         self._is_tip_in_doubt = True
         self._write_segments(draft)

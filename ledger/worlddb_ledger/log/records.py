@@ -67,7 +67,7 @@ class Cuts(Struct, frozen=True, array_like=True):
     hashes: list[bytes]
 
 
-class Commit(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Commit(Struct, frozen=True, array_like=True):
     tx: int
     recorded_at: int
     entries: list[msgspec.Raw]
