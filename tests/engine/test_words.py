@@ -165,3 +165,14 @@ def test_ascii_is_split_as_any_script_is():
 
 def test_an_irregular_form_is_its_word():
     assert terms("Saw the children; bought, gone") == terms("sees the child; buying, go")
+
+
+def test_a_long_text_gives_the_same_terms_in_stretches_and_when_hashed_ahead():
+    seeded = random.Random(0)
+    texts = ["".join(seeded.choices(AWKWARD, k=size)) for size in (40_000, 5000, 10)] + ["a" * 9000]
+    expected = [each.tolist() for each in count_terms_compiled(texts)]
+    assert [each.tolist() for each in count_terms_plainly(texts)] == expected
+    kept = words.hash_ahead(texts)
+    assert len(kept) == 4 and [each.tolist() for each in count_terms_plainly(texts)] == expected
+    del kept
+    assert not any(text in words._ahead for text in texts)

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import threading
 from contextlib import closing
 from datetime import timedelta
 from http.client import HTTPConnection
@@ -14,8 +15,10 @@ import worlddb
 from servers import command, send, serving
 from stores import files_holding, in_threads, wait_until
 from worlddb import limits
+from worlddb.index import project
 from worlddb.remote import client
 from worlddb.remote.gateway import Gateway, writing_as
+from worlddb.surfaces.http.door import Door, Refused
 from worlddb.surfaces.http.tokens import issue_token
 from worlddb.upkeep.tenants import deleting, rows
 from worlddb.upkeep.tenants.messages import DeleteTenant
@@ -87,6 +90,7 @@ def test_a_tenant_is_listed_suspended_and_sees_only_its_own_usage(server):
         ):
             with pytest.raises(worlddb.Rejected, match="reaches only"):
                 call()
+        assert "no --world" in command("delete-tenant", server.store, "acme", "--world", "nia")["message"]
         assert command("suspend-tenant", server.store, "acme")["state"] == "suspended"
         with pytest.raises(worlddb.Rejected, match="suspended"):
             db.world("acme").count()
@@ -307,13 +311,51 @@ def test_a_store_that_had_only_a_file_of_tokens_is_open_without_it(path, tmp_pat
     with serving("serve", path, "--tokens", tmp_path / "tokens") as server:
         assert status(server, "") == 401
     assert "create-token" in command("serve", path, "--host", "127.1", "--port", 0)["message"]
-    with serving("serve", path) as server:
+    with serving("serve", path) as server, worlddb.open(path, shared=True) as db:
         assert status(server, "") == 200
-        made = command("create-token", path, "operator", "--root")
-        command("revoke-token", path, made["id"])
+        db.revoke_token(db.create_token("operator", root=True).id)
         assert status(server, "") == 401
 
 
 def test_a_long_text_is_indexed_by_its_writer_and_not_by_the_next_reader(db):
     db.world("a").add("word " * 10_000)
     assert db._executor.use(lambda store, _: store.index.view.tip.tx, None) == db.head().tx
+
+
+def test_a_read_does_not_wait_while_a_long_text_is_indexed_though_others_write(db, monkeypatch):
+    world, project_nodes = db.world("a"), project.project_nodes
+    indexing, released = threading.Event(), threading.Event()
+
+    def held(reader, worlds, first, nodes, contents):
+        if any(len(each.text) > 1000 for each in contents):
+            indexing.set()
+            released.wait(20)
+            released.set()
+        return project_nodes(reader, worlds, first, nodes, contents)
+
+    world.count()
+    for _ in range(8):
+        world.add("before")
+    monkeypatch.setattr(project, "project_nodes", held)
+    writers = [threading.Thread(target=db.world("b").add, args=(text,)) for text in ("word " * 10_000, "after")]
+    writers[0].start()
+    assert indexing.wait(20)
+    writers[1].start()
+    wait_until(lambda: db._executor.use(lambda store, _: store.ledger.durable.tx, None) == 10)
+    writers[1].join(0.1)
+    assert (world.count(), released.is_set()) == (8, False)
+    released.set()
+    for writer in writers:
+        writer.join()
+    assert db.world("b").count() == 2
+
+
+def test_one_tenant_cannot_fill_the_room_for_bodies(db):
+    db.create_tenant("acme")
+    access, door = access_of(db, db.create_token("app", tenant="acme").secret), Door()
+    door.hold(access, limits.TENANT_BODY_BYTES)
+    with pytest.raises(Refused) as refusal:
+        door.hold(access, 1)
+    door.hold(access, -2)
+    door.hold(access, 1)
+    assert refusal.value.status == 429

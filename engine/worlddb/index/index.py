@@ -92,15 +92,18 @@ class Index:
         """
         added = batch.numbers if batch else range(0)
         is_large = batch is not None and _is_large(batch)
+        is_read = max(0, tip.tx - _UNINDEXED_NODES_MAX) <= self.read_tx
         for tx in sorted(self._large.copy()):
             # To show a later commit would show this one. Where nothing reads, a small write need not wait.
-            if self.view.tip.tx < tx <= tip.tx and (is_large or max(0, tx - _UNINDEXED_NODES_MAX) <= self.read_tx):
+            if self.view.tip.tx < tx <= tip.tx and (is_large or is_read):
                 # First those before it, which reads may be shown already.
                 self.at(self._ledger.tip(tx - 1))
                 self.at(self._ledger.tip(tx))
         is_awaited = bool(added) and tip.tx - self.read_tx <= _COMMITS_BETWEEN_READS
         waiting = tip.node_count - self.view.tip.node_count
-        if is_large or ((is_awaited or waiting >= _UNINDEXED_NODES_MAX) and not self._advancing.locked()):
+        # A standby shows its primary's commits with no batch, whatever their size.
+        is_due = is_awaited or waiting >= _UNINDEXED_NODES_MAX or (batch is None and is_read)
+        if is_large or (is_due and not self._advancing.locked()):
             earlier, view = self.view, self.at(tip)
             if is_awaited and not is_large:
                 view.prepare_like(earlier)

@@ -34,7 +34,7 @@ def project_nodes(
     ]
     times = np.array([BEGINNING if entry.at is None else entry.at for entry in entries], np.int64)
     starts = np.where(times == BEGINNING, [stored.recorded_at for stored in nodes], times)
-    words = count_terms([f"{each.speaker} {each.text}" if each.speaker else each.text for each in said])
+    words = count_terms(searched_texts(said))
 
     tagger = Tagger(reader, worlds)
     distinct, alike = _numbered(map(likeness_of, entries, sharing_gil(contents, LIGHT)))
@@ -62,6 +62,10 @@ def project_nodes(
     )
     traits = traits_of(distinct, alike, said)
     return segment, {"traits": traits, "times": times, "starts": starts, "lengths": words.lengths}
+
+
+def searched_texts(contents: Iterable[Content]) -> list[str]:
+    return [f"{each.speaker} {each.text}" if each.speaker else each.text for each in contents]
 
 
 def _fields(numbers: Array, contents: Sequence[Content]) -> Table:

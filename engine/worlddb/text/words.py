@@ -8,6 +8,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import groupby
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import Stemmer
@@ -29,6 +30,10 @@ _HASH = np.dtype("<u8")
 _STACKED_MARKS = 30
 _TEXTS_PER_TURN = 64
 _COMPILED_FROM_TEXTS = 2048
+# A text is hashed about this many bytes at a time, since one call to C keeps the GIL.
+_STRETCH_BYTES = 4096
+# Hashes take about as much memory as their text does.
+_AHEAD_FROM_CHARACTERS, _AHEAD_CHARACTERS_MAX = 32_768, 64 << 20
 
 # Scripts in which a space does not mark each word.
 _UNSPACED = re.compile(
@@ -109,6 +114,24 @@ def count_terms(texts: Sequence[str]) -> TermCounts:
     return count_terms_plainly(texts) if len(texts) < _COMPILED_FROM_TEXTS else count_terms_compiled(texts)
 
 
+class Hashed:
+    def __init__(self, packed: bytes) -> None:
+        self.packed = packed
+
+
+_ahead = WeakValueDictionary[str, Hashed]()
+
+
+def hash_ahead(texts: Sequence[str]) -> list[Hashed]:
+    """Do most of what `count_terms` will do for long texts, while no lock is held. It counts while this is kept."""
+    size = sum(map(len, texts))
+    # Many short texts are counted by the compiled code.
+    is_plain = len(texts) < _COMPILED_FROM_TEXTS or size >= len(texts) * _STRETCH_BYTES
+    if not is_plain or not _AHEAD_FROM_CHARACTERS <= size <= _AHEAD_CHARACTERS_MAX:
+        return []
+    return [_ahead.setdefault(text, Hashed(_hash_text(text))) for text in sharing_gil(texts)]
+
+
 def count_terms_compiled(texts: Sequence[str]) -> TermCounts:
     from worlddb_kernels.compiled import tokens
 
@@ -171,7 +194,24 @@ _ASCII_FOLD = bytes(b if b > 127 or chr(b).isalnum() or chr(b) == "'" else 32 fo
 
 
 def _hash_text(text: str) -> bytes:
-    return b"".join(map(_piece_hashes.__getitem__, text.encode(errors="replace").translate(_ASCII_FOLD).split()))
+    if _ahead and (known := _ahead.get(text)) is not None:
+        return known.packed
+    folded = text.encode(errors="replace").translate(_ASCII_FOLD)
+    if len(folded) <= _STRETCH_BYTES:
+        return _hash_folded(folded)
+    return b"".join(map(_hash_folded, sharing_gil(_stretches(folded), 1)))
+
+
+def _hash_folded(folded: bytes) -> bytes:
+    return b"".join(map(_piece_hashes.__getitem__, folded.split()))
+
+
+def _stretches(folded: bytes) -> Iterator[bytes]:
+    start = 0
+    while (end := folded.find(b" ", start + _STRETCH_BYTES)) >= 0:
+        yield folded[start:end]
+        start = end
+    yield folded[start:]
 
 
 def _runs(text: str) -> Iterable[tuple[list[str], bool]]:

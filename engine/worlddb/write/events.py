@@ -1,7 +1,9 @@
 """Stores events, links each tool result to its call, and notes what the extractor is owed."""
 
 from worlddb.core.store import Store
+from worlddb.index.node_rows import searched_texts
 from worlddb.requests import Add, CheckKeys, Event
+from worlddb.text.words import hash_ahead
 from worlddb.write.facts import fact_item
 from worlddb.write.graph.programs import link
 from worlddb.write.items import Item, attach_each, embed_unmatched, expected_ids, marks_of, stored_matches
@@ -27,6 +29,7 @@ from worlddb_ledger import (
 _EVENT, _SUMMARY = Kind.EVENT, Kind.SUMMARY
 # About a millisecond of work, after which other calls get their turn.
 _RUN_ITEMS = 256
+_LONG_CHARACTERS = 512
 _RESERVED_TYPES = {"world", "session", "entity"}
 
 
@@ -36,6 +39,9 @@ class AddEvents(Write):
         self.skipped, self._skips_erased = request.skipped, request.skips_erased
         self.to_extract: list[int] = []
         self._items = _items(request.events)
+        # Others wait while a commit is indexed. An import is spared this, since it may well store nothing new.
+        is_long = not request.skips_erased and any(len(each.text) >= _LONG_CHARACTERS for each in request.events)
+        self._hashed = hash_ahead(searched_texts(item.content for item in self._items)) if is_long else []
         if request.vectors:
             if any(len(vectors) != len(self._items) for vectors in request.vectors.values()):
                 raise InvalidInput(f"There are {len(self._items)} items. Give one vector for each.")

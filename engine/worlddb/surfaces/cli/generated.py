@@ -19,6 +19,7 @@ from worlddb.surfaces.cli import options, views
 from worlddb.surfaces.cli.facts import read_subject
 from worlddb.surfaces.cli.output import console, print_json
 from worlddb.surfaces.cli.stores import open_beside, open_to_change, open_to_write
+from worlddb.upkeep.tenants import messages as tenancy
 from worlddb_ledger import InvalidInput
 
 # Makes the library's value from what was typed. The world resolves the start of an id.
@@ -50,6 +51,9 @@ def command_for(method: Method) -> Callable[..., None] | None:
     free = [each.name for each, kind in arguments if kind is Any]
     creates = effect in (Effect.ADD, Effect.REPLACE)
     place = options.WorldName if method.owner is World else options.WholeStore
+    # To ignore --world there would make a token for more, or delete more, than was meant.
+    if refuses_world := method.verb.request in tenancy.REQUESTS:
+        place = options.NoWorld
     parameters += [
         *[_parameter("is_json", _Parse, False)] * bool(free),
         _parameter("world", options.AffectedWorlds, None) if effect is Effect.ERASE else _parameter("world", place, ""),
@@ -60,6 +64,8 @@ def command_for(method: Method) -> Callable[..., None] | None:
     def command(
         store: Path, world: str | None, as_json: bool, embedder: str | None = None, is_json: bool = False, **given: Any
     ) -> None:
+        if refuses_world and world:
+            raise InvalidInput("This command takes no --world. Name the tenant as its --help says.")
         world = options.read_reach(world) if effect is Effect.ERASE else world or ""
         given |= {name: _read_json(given[name], name) for name in free if is_json}
         opening = open_beside if effect is Effect.READ else open_to_change

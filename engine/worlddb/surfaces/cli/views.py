@@ -8,10 +8,12 @@ from msgspec import Struct, structs
 from rich.console import Console
 from rich.filesize import decimal
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from worlddb.results import Hit, Node, NodeStatus, Recall, SpaceStats, Stats, Status
 from worlddb.surfaces.cli.output import counted, label, plain
+from worlddb.upkeep.tenants.messages import Tenant, Token
 
 _EXCERPT_CHARACTERS = 600
 _GAP = Text("  ")
@@ -44,6 +46,8 @@ def show_result(console: Console, result: object, world: str) -> None:
     """Any result: nodes in full, a struct's fields one below another, and a line for each item of a list."""
     if isinstance(result, list) and result and isinstance(result[0], Node):
         show_nodes(console, result, world)
+    elif isinstance(result, list) and result and isinstance(result[0], Tenant | Token):
+        _show_table(console, result)
     elif isinstance(result, list):
         for number, item in enumerate(result, 1):
             if isinstance(item, list):
@@ -62,6 +66,16 @@ def show_result(console: Console, result: object, world: str) -> None:
                 console.print(Text.assemble((f"{name} ", "bold"), label(_in_a_line(value))))
     else:
         console.print(label("Done." if result is None else result))
+
+
+def _show_table(console: Console, rows: Sequence[Struct]) -> None:
+    """Without the columns that are empty. It is never squeezed, so that a name or an id can be copied."""
+    names = [name for name in rows[0].__struct_fields__ if any(getattr(row, name) is not None for row in rows)]
+    table = Table(*names, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(label("" if (value := getattr(row, name)) is None else _in_a_line(value)) for name in names))
+    table.width = console.measure(table, options=console.options.update_width(1 << 20)).maximum
+    console.print(table, crop=False)
 
 
 def _in_a_line(value: object) -> str:
