@@ -17,6 +17,7 @@ from stores import in_threads, wait_until
 from worlddb import limits, requests
 from worlddb.models.batching import Batcher
 from worlddb.remote import client
+from worlddb.surfaces.http.tokens import issue_token
 from worlddb_ledger.log.moments import Moment
 from worlddb_ledger.log.values import Value
 
@@ -96,7 +97,8 @@ def test_health_metrics_and_a_page_that_fetches_nothing(url):
     assert send(url, "/health") == (200, {"status": "ok"})
     assert 'worlddb_calls_total{call="/v1/search",status="200"}' in send(url, "/metrics")[1]
     page = send(url, "/docs")[1]
-    assert "POST /v1/recall" in page and "//" not in page
+    assert "POST /v1/recall" in page and "url(" not in page and "@import" not in page
+    assert not [tag for tag in re.findall("<[^>]*>", page) if "//" in tag or tag.startswith("<script")]
 
 
 def test_a_page_from_elsewhere_cannot_use_it_and_a_large_body_is_refused_unread(url):
@@ -222,18 +224,24 @@ def test_jobs_that_arrive_together_are_one_batch_and_a_bad_one_fails_alone():
     assert batches[:2] == [1, 7]
 
 
-def test_schemathesis_finds_no_server_error(tmp_path):
-    with serving("serve", tmp_path / "store.wdb") as server:
-        options = ["--checks", "not_a_server_error,status_code_conformance", "--max-examples", "10", "--seed", "1"]
+def test_schemathesis_finds_no_server_error_and_no_reply_outside_its_schema(tmp_path, monkeypatch):
+    # Or `reembed` would ask the hub for whatever name was made up.
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    # Or it would find its own token in a reply, and revoke it.
+    (tmp_path / "schemathesis.toml").write_text(
+        '[[operations]]\ninclude-path = "/v1/store/revoke_token"\nphases.fuzzing.extra-data-sources.responses = false'
+    )
+    bearer = "Bearer " + issue_token(tmp_path / "tokens", "", True)
+    with serving("serve", tmp_path / "store.wdb", "--tokens", tmp_path / "tokens") as server:
+        checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+        options = ["--checks", checks, "--max-examples", "7", "--seed", "1", "--header", f"Authorization: {bearer}"]
         options += ["--phases", "fuzzing", "--generation-database", "none", "--suppress-health-check", "all"]
-        # It would ask the hub for whatever name was made up.
-        options += ["--exclude-path", "/v1/store/reembed"]
-        # The first token would shut the fuzzer out.
-        options += ["--exclude-path", "/v1/store/create_token"]
         tool = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options]
         run = subprocess.run(tool, cwd=tmp_path, capture_output=True, text=True)
-        assert run.returncode == 0 and int(re.search(r"Tested: (\d+)", run.stdout)[1]) >= 50, run.stdout[-6000:]
-        assert send(server.url, "/v1/store/verify", {})[1] == {"ok": True, "problems": [], "notes": []}
+        routes = len(send(server.url, "/openapi.json")[1]["paths"])
+        assert run.returncode == 0 and routes >= 60 and f"Tested: {routes}\n" in run.stdout, run.stdout[-6000:]
+        report = send(server.url, "/v1/store/verify", {}, authorization=bearer)[1]
+        assert report == {"ok": True, "problems": [], "notes": []}
 
 
 def test_a_load_with_a_kill_loses_and_doubles_nothing():

@@ -18,7 +18,7 @@ from worlddb.remote.gateway import Gateway
 from worlddb.remote.over_http import MEDIA_TYPE, ROUTE
 from worlddb.surfaces.explorer.calls import Setting
 from worlddb.surfaces.explorer.site import mount
-from worlddb.surfaces.http import description, searches
+from worlddb.surfaces.http import description, searches, streams
 from worlddb.surfaces.http.door import Door, Refused
 from worlddb.surfaces.http.metrics import Metrics
 from worlddb.surfaces.http.routes import JSON, Caller, Routes, as_json
@@ -44,6 +44,7 @@ class Server:
             routes.add_json(
                 route.path, route.answer, partial(searches.answer_together, gateway, route) if is_batched else None
             )
+        streams.mount(routes, gateway.run)
         mount(routes, Setting())
         pages.add_route("/health", self._health)
         pages.add_route("/ready", self._ready)

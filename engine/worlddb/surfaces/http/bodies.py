@@ -76,7 +76,7 @@ def arguments_in(body: Struct, own: Any) -> dict[str, Any]:
         arguments["world"] = own
     for name in _to_convert(type(body)):
         if (value := arguments[name]) is not None:
-            arguments[name] = [arguments_in(row, own) for row in value] if name in _ROWS else _unpacked(value, name)
+            arguments[name] = [arguments_in(row, own) for row in value] if name in _ROWS else unpacked(value, name)
     return arguments
 
 
@@ -120,14 +120,15 @@ def _with_base64(kind: Any) -> Any:
     return origin[tuple(map(_with_base64, get_args(kind)))] if origin in (list, dict) else kind
 
 
-def _unpacked(value: Any, what: str) -> Any:
+def unpacked(value: Any, what: str) -> Any:
+    """Vectors, with an array in place of each that came as base64."""
     if type(value) is bytes:
         return _from_bytes(value, what)
     if type(value) is dict:
-        return {name: _unpacked(each, what) for name, each in value.items()}
+        return {name: unpacked(each, what) for name, each in value.items()}
     if not value or type(value[0]) is float:
         return value
-    return [_unpacked(row, what) for row in value]
+    return [unpacked(row, what) for row in value]
 
 
 def _from_bytes(data: bytes, what: str) -> NDArray[np.float32]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from worlddb.results import Imported
+from worlddb.surfaces.http import streams
 from worlddb.surfaces.http.routes import JSON
 from worlddb.surfaces.http.schemas import Schema, schemas_of
 from worlddb.surfaces.http.verbs import ROUTES
@@ -16,16 +18,18 @@ STATUSES = {
     401: "Rejected: the token is missing or unknown.",
     403: "Rejected: the token, or the page that sent this, may not do it.",
     404: "NotFound",
-    409: "Rejected: a handler or a reused key refused the write.",
+    409: "Rejected: a handler, a reused key or a limit on bytes refused the write.",
     413: "InvalidInput: the body is too large.",
     415: "InvalidInput: the body has another Content-Type.",
-    429: "Unavailable: too many calls wait. Nothing was done.",
+    429: "Unavailable: too many calls wait, or the tenant is past a limit. Nothing was done.",
     500: "OutcomeUnknown or StoreCorrupt",
     503: "Unavailable: a model or the disk cannot be used.",
 }
 _Error = msgspec.defstruct("Error", [("error", str), ("message", str)])
 _Health = msgspec.defstruct("Health", [("status", str)])
 _PROBES = {"health": "Say whether the store can be read.", "ready": "Say whether calls should be sent here."}
+_FILE = {"type": "string", "format": "binary"}
+_INTO = {"name": "world", "in": "query", "schema": {"type": "string"}, "description": "By default, the token's own."}
 _ONCE = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -40,14 +44,14 @@ _STYLE = (
 
 def openapi() -> dict[str, Any]:
     bodies, replies, named = schemas_of(
-        [route.body for route in ROUTES],
-        [_Error, _Health, *(route.reply for route in ROUTES)],
+        [streams.EXPORT_BODY, *(route.body for route in ROUTES)],
+        [Imported, _Error, _Health, *(route.reply for route in ROUTES)],
     )
-    error, health, *replies = replies
+    (exported, *bodies), (imported, error, health, *replies) = bodies, replies
     errors = {str(status): _content(text, JSON, error) for status, text in STATUSES.items()}
 
     def post(path: str, about: str, body: Schema, reply: Schema, *parameters: Schema) -> dict[str, Any]:
-        body_kind, reply_kind = JSON, JSON
+        body_kind, reply_kind = (streams.BYTES if each is _FILE else JSON for each in (body, reply))
         operation = {
             "operationId": path.removeprefix("/v1/").replace("/", "_"),
             "description": about,
@@ -60,6 +64,8 @@ def openapi() -> dict[str, Any]:
     paths: dict[str, Any] = {}
     for route, body, reply in zip(ROUTES, bodies, replies, strict=True):
         paths |= post(route.path, route.about, body, reply, *[_ONCE] * route.commits)
+    paths |= post(streams.EXPORT, "Return this world as JSON Lines, as of one commit.", exported, _FILE)
+    paths |= post(streams.IMPORT, "Restore an export. One that is damaged adds nothing.", _FILE, imported, _INTO)
     for name, about in _PROBES.items():
         answers = {"200": _content("Yes.", JSON, health), "503": _content("No, and `status` says why.", JSON, health)}
         paths[f"/{name}"] = {"get": {"operationId": name, "description": about, "security": [], "responses": answers}}
@@ -115,8 +121,8 @@ def _type(schema: Schema) -> str:
     """As HTML."""
     if "anyOf" in schema:
         return " | ".join(map(_type, schema["anyOf"]))
-    if "enum" in schema:
-        return " | ".join(escape(json.dumps(each)) for each in schema["enum"])
+    if schema.keys() & {"enum", "const"}:
+        return " | ".join(escape(json.dumps(each)) for each in schema.get("enum") or [schema["const"]])
     if name := schema.get("$ref", "").split("/")[-1]:
         return f'<a href="#{name}">{name}</a>'
     if schema.get("type") == "array":

@@ -54,9 +54,13 @@ def _as_sent(kind: Any) -> Any:
         hints = get_type_hints(kind, include_extras=True)
         # With no defaults, since every field is sent.
         fields = {name: _as_sent(each) for name, each in hints.items()}
-        if kind is Page or fields != hints or getattr(kind, "__struct_defaults__", ()):
+        if kind is Page or fields != hints or _has_defaults(kind):
             return msgspec.defstruct(kind.__name__, list(fields.items()), namespace={"__doc__": kind.__doc__})
     return kind
+
+
+def _has_defaults(kind: Any) -> bool:
+    return not all(each.required for each in msgspec.structs.fields(kind))
 
 
 def _tidy(given: Schema) -> Schema:
@@ -72,6 +76,9 @@ def _tidy(given: Schema) -> Schema:
         schema["pattern"] = schema["pattern"].replace(r"\A", "^").replace(r"\Z", "$")
     if "enum" in schema and all(isinstance(each, str) for each in schema["enum"]):
         schema["type"] = "string"
+        # Or a tag would get a class of its own.
+        if len(schema["enum"]) == 1:
+            schema["const"] = schema.pop("enum")[0]
     # `maxItems` says the same.
     if schema.get("items") is False:
         del schema["items"]

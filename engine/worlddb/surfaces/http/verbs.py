@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from worlddb import requests
+from worlddb import limits, requests
 from worlddb.api.database import Database
 from worlddb.api.methods import METHODS, Method, json_arguments
 from worlddb.api.query import Query
@@ -37,7 +37,6 @@ from worlddb.upkeep.changes import Commit
 from worlddb_ledger import InvalidInput
 
 _encode = msgspec.json.Encoder(enc_hook=np.ndarray.tolist).encode
-_STEPS = 1_000
 _FROM_THE_START, _FROM_A_COMMIT = "all", "since"
 
 
@@ -57,11 +56,8 @@ class Route(NamedTuple):
     # Whether it keeps to an `Idempotency-Key`.
     commits: bool
 
-    def read(self, data: bytes, own: requests.Path) -> dict[str, Any]:
-        return arguments_in(read_body(self.path, data, self.body), own)
-
     def answer(self, caller: Caller, data: bytes) -> bytes:
-        return self.encode(self.run(caller, self.read(data, caller.access.world)))
+        return self.encode(self.run(caller, arguments_in(read_body(self.path, data, self.body), caller.access.world)))
 
     def encode(self, result: object) -> bytes:
         return _encode(result._asdict() if isinstance(result, Page) else result)
@@ -96,7 +92,7 @@ def _query_route() -> Route:
         for name, function in vars(Query).items()
         if not name.startswith("_") and function is not Query.run
     }
-    listed = Annotated[list[one_of("step", steps)], Meta(max_length=_STEPS)]  # type: ignore[misc,valid-type]
+    listed = Annotated[list[one_of("step", steps)], Meta(max_length=limits.SERVER_QUERY_STEPS)]  # type: ignore[misc,valid-type]
     start, end = (fields_of(json_arguments(function)) for function in (World.query, Query.run))
 
     def run(caller: Caller, arguments: dict[str, Any]) -> Subgraph:
