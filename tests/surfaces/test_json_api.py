@@ -1,5 +1,6 @@
 """What a client that speaks JSON can do: queries, transactions, changes, streams, and a client that is generated."""
 
+import asyncio
 import base64
 import importlib
 import io
@@ -25,7 +26,9 @@ from servers import send, serving
 from worlddb import limits
 from worlddb.remote.access import Access
 from worlddb.remote.gateway import Gateway
-from worlddb.surfaces.http.routes import Caller, as_json
+from worlddb.surfaces.http import streams
+from worlddb.surfaces.http.door import Door
+from worlddb.surfaces.http.routes import Caller, Routes, as_json
 from worlddb.surfaces.http.searches import PATH, answer_together
 from worlddb.surfaces.http.tokens import issue_token
 from worlddb.surfaces.http.verbs import ROUTES
@@ -309,6 +312,32 @@ def test_a_stream_that_is_cut_short_stores_nothing_and_leaves_nothing(server, tm
         wait_for_files(1)
     wait_for_files(0)
     assert not [each for each in server.scratch.rglob("*") if each.is_file()]
+
+
+def test_a_client_that_goes_silent_loses_its_stream(path, monkeypatch):
+    async def call(route, kind, message, statuses):
+        messages = [message]
+
+        async def receive():
+            return messages.pop() if messages else await asyncio.Event().wait()
+
+        async def send_reply(part):
+            statuses.append(part.get("status"))
+            if route == "export" and part.get("body"):
+                await asyncio.Event().wait()
+
+        headers = [(b"host", b"localhost"), (b"content-type", kind.encode())]
+        scope = {"type": "http", "method": "POST", "path": f"/v1/{route}", "headers": headers, "query_string": b""}
+        await asyncio.wait_for(routes(scope, receive, send_reply), 30)
+        return statuses[0]
+
+    monkeypatch.setattr(streams, "_IDLE_S", 0.05)
+    with worlddb.open(path, embedder=None) as db:
+        db.world().add("a")
+        routes = Routes(run := Gateway(db._executor).run, Door())
+        streams.mount(routes, run)
+        assert asyncio.run(call("export", "application/json", {"type": "http.request"}, [])) == 200
+        assert asyncio.run(call("import", BYTES, {"type": "http.request", "body": b"{", "more_body": True}, [])) == 400
 
 
 def test_a_limit_on_bytes_holds_for_transactions_and_imports_and_not_for_exports(server, tmp_path):

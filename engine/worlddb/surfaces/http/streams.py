@@ -3,9 +3,10 @@
 Each passes through a file that has no name, so none is ever left behind, and a slow client holds up nothing.
 """
 
+import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
@@ -29,7 +30,9 @@ from worlddb_ledger import InvalidInput, Unavailable
 EXPORT, IMPORT, BYTES = "/v1/export", "/v1/import", "application/octet-stream"
 EXPORT_BODY = body_type("ExportRequest", [OWN_WORLD])
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 128 << 10
+# A client that has gone silent would otherwise keep its file, and one of its tenant's streams, for good.
+_IDLE_S = 60.0
 
 
 class _Call(NamedTuple):
@@ -101,12 +104,13 @@ async def _pieces(request: Request, limit: int) -> AsyncIterator[bytes]:
     if int(request.headers.get("content-length", 0)) > limit:
         raise large
     try:
-        async for piece in request.stream():
+        pieces = request.stream()
+        while piece := await asyncio.wait_for(anext(pieces, b""), _IDLE_S):
             if (size := size + len(piece)) > limit:
                 raise large
             yield piece
-    except ClientDisconnect:
-        raise InvalidInput("The body was cut short.") from None
+    except (ClientDisconnect, TimeoutError):
+        raise InvalidInput(f"The body was cut short, or paused for {_IDLE_S:.0f} s. Send it again.") from None
 
 
 class _Download(StreamingResponse):
@@ -120,8 +124,9 @@ class _Download(StreamingResponse):
         super().__init__(pieces, headers={"Content-Length": str(length)}, media_type=BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._opened:
-            await super().__call__(scope, receive, send)
+        # uvicorn drops a connection whose reply is left unfinished.
+        with self._opened, suppress(TimeoutError):
+            await super().__call__(scope, receive, lambda message: asyncio.wait_for(send(message), _IDLE_S))
 
 
 def _no_room(error: OSError) -> Unavailable:
