@@ -248,16 +248,17 @@ def test_no_way_of_writing_passes_the_limit_on_bytes_and_erasing_is_never_blocke
         assert remote.tenant("full").stored_bytes == 0
 
 
-def test_an_import_is_held_to_the_limit_on_bytes(db, tmp_path):
-    with worlddb.open(tmp_path / "source", embedder=None) as source:
-        source.world("a").add(noise(4000))
-        source.world("a").export(tmp_path / "export.jsonl")
-    db.create_tenant("acme", max_bytes=1000)
-    with (
-        writing_as(access_of(db, db.create_token("app", tenant="acme", write=True).secret)),
-        pytest.raises(worlddb.Rejected, match="limit of 1,000"),
-    ):
-        db.world("acme").import_file(tmp_path / "export.jsonl")
+def test_an_import_is_held_to_the_limit_on_bytes_and_an_export_is_not(server, db, tmp_path):
+    db.world("a").add(noise(4000))
+    db.world("a").export(tmp_path / "export.jsonl")
+    bearer = f"Bearer {tenant_of(server, 'small', max_bytes=1000)}"
+    data, kind = (tmp_path / "export.jsonl").read_bytes(), "application/octet-stream"
+    code, reply = send(server.url, "/v1/import", data, authorization=bearer, content_type=kind)
+    assert (code, "limit of 1,000" in reply["message"], server.root.tenant("small").memories) == (409, True, 0)
+    server.root.world("small").add(noise(4000))
+    with closing(HTTPConnection(urlsplit(server.url).netloc)) as connection:
+        connection.request("POST", "/v1/export", "{}", {"Authorization": bearer, "Content-Type": "application/json"})
+        assert noise(4000).encode() in connection.getresponse().read()
 
 
 def test_the_bytes_that_are_kept_up_are_those_that_a_new_count_finds(path):
