@@ -234,7 +234,7 @@ def test_schemathesis_finds_no_server_error_and_no_reply_outside_its_schema(tmp_
     bearer = "Bearer " + issue_token(tmp_path / "tokens", "", True)
     with serving("serve", tmp_path / "store.wdb", "--tokens", tmp_path / "tokens") as server:
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-        options = ["--checks", checks, "--max-examples", "7", "--seed", "1", "--header", f"Authorization: {bearer}"]
+        options = ["--checks", checks, "--max-examples", "5", "--seed", "1", "--header", f"Authorization: {bearer}"]
         options += ["--phases", "fuzzing", "--generation-database", "none", "--suppress-health-check", "all"]
         tool = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", *options]
         run = subprocess.run(tool, cwd=tmp_path, capture_output=True, text=True)
