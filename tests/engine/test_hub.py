@@ -37,6 +37,11 @@ class Handler(BaseHTTPRequestHandler):
         commit, _, file = self.path.partition("/resolve/")[2].partition("/")
         commit = list(commits)[-1] if commit == "main" else commit
         body = commits.get(commit, {}).get(file, b"")
+        if self.path.startswith("/acme/private/"):
+            self.send_response(401)
+            self.send_header("X-Error-Code", "RepoNotFound")
+            self.end_headers()
+            return b""
         self.send_response(200 if body else 404)
         if commit in commits:
             self.send_header("X-Repo-Commit", commit)
@@ -211,3 +216,11 @@ def test_the_tokenizer_comes_with_a_models_download_and_is_never_sought_otherwis
             recall = db.world("b").recall("Where is the spare key?")
             assert recall.evidence and recall.tokens == estimate_tokens(recall.text)
     assert asked == []
+
+
+def test_reembedding_with_a_model_that_the_hub_lacks_is_bad_input(hub, db):
+    hub[FIRST].clear()
+    with pytest.raises(worlddb.InvalidInput, match=NAME):
+        db.reembed(NAME)
+    with pytest.raises(worlddb.InvalidInput, match="acme/private"):
+        db.reembed("acme/private")

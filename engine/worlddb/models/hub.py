@@ -86,6 +86,8 @@ def download(name: str, commit: str | None, file: str) -> Path | None:
         raise ConnectionError(f"{file} is not cached and cannot be downloaded: {cause}") from error
     except errors.EntryNotFoundError:
         return None
+    except errors.RepositoryNotFoundError as error:
+        raise FileNotFoundError("the hub has no model of that name, or needs a token for it") from error
     finally:
         logger.setLevel(level)
 

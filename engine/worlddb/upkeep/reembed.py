@@ -26,6 +26,7 @@ from worlddb_ledger import (
     Rejected,
     Spare,
     Tip,
+    Unavailable,
     read_embedder,
     read_spare,
     write_embedder,
@@ -41,7 +42,16 @@ def reembed(store: Store, request: Reembed) -> None:
     store.check_writable()
     if request.embedder is None:
         raise InvalidInput("reembed needs a model. Pass a hub name, a folder or an object.")
-    reembed_with(store, make_embedder(request.embedder, store.device.choice), request.progress or (lambda *_: None))
+    model = make_embedder(request.embedder, store.device.choice)
+    try:
+        if model.source == "hub":
+            model.digest()
+    except Unavailable as error:
+        # The hub has answered, so trying again cannot help.
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise InvalidInput(str(error)) from None
+        raise
+    reembed_with(store, model, request.progress or (lambda *_: None))
 
 
 def is_embedded_by(store: Store, model: Embedder) -> bool:
