@@ -3,6 +3,8 @@ FROM python:3.12-slim
 
 COPY pyproject.toml requirements.lock README.md LICENSE /source/
 COPY engine /source/engine
+# The package links to it, for worlddb demo.
+COPY examples/history.jsonl /source/examples/
 COPY kernels /source/kernels
 COPY ledger /source/ledger
 RUN pip install --no-cache-dir --constraint /source/requirements.lock '/source[server]' \

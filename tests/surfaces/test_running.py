@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
@@ -129,3 +130,21 @@ def test_searches_in_one_batch_get_their_own_hits_and_their_own_errors(path):
             return reply[0]["text"] if status == 200 else status
 
         assert in_threads(40, ask) == [400 if number % 5 == 0 else f"note {number % 8}" for number in range(40)]
+
+
+def test_a_thread_that_fails_is_logged_without_its_text():
+    program = (
+        "import threading; from worlddb.surfaces.http.logs import log_as_json; log_as_json(with_calls=False);"
+        "threading.Thread(target=int, args=['zqsecret']).start()"
+    )
+    logged = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr
+    assert json.loads(logged)["error"] == "ValueError" and "zqsecret" not in logged
+
+
+def test_the_dockerfile_copies_what_the_packages_link_to():
+    root = Path(__file__).resolve().parents[2]
+    lines = map(str.split, (root / "deploy/Dockerfile").read_text().splitlines())
+    copied = [root / name for line in lines if line[:1] == ["COPY"] for name in line[1:-1]]
+    assert all(map(Path.exists, copied))
+    targets = [path.resolve() for each in copied for path in each.rglob("*") if path.is_symlink()]
+    assert [target for target in targets if not any(map(target.is_relative_to, copied))] == []

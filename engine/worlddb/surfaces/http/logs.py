@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 import traceback
 from datetime import UTC, datetime
 from typing import Any
@@ -34,7 +35,12 @@ def log_as_json(*, with_calls: bool) -> None:
     handler.setFormatter(JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    threading.excepthook = _log_thread_fault
     logging.getLogger("worlddb.calls").setLevel(logging.INFO if with_calls else logging.WARNING)
+
+
+def _log_thread_fault(fault: threading.ExceptHookArgs) -> None:
+    logging.getLogger("worlddb").error("A thread failed unexpectedly.", exc_info=fault.exc_value)
 
 
 def _message(record: logging.LogRecord) -> str:
