@@ -1,5 +1,6 @@
 """The store's folder: what marks it as a store, its format version, and the lock that makes one process its owner."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -120,8 +121,14 @@ class Folder:
                 sync_path(self.path)
             self.next_ledger.rename(self.ledger)
             sync_path(self.path)
-        for unwanted in filter(Path.exists, (old, self.scratch)):
-            shutil.rmtree(unwanted)
+        if old.exists():
+            shutil.rmtree(old)
+        # A standby that is promoted during a copy may still be writing there, and then deletes it too.
+        try:
+            shutil.rmtree(self.scratch)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                raise
 
     def _own(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """A standby: in real processes with kills and a cut link, and in this one where a test must hold it at a step."""
 
+import threading
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -7,6 +8,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from pyroaring import BitMap
 
 import worlddb
 from servers import command, link_to, send, serving
@@ -251,3 +253,124 @@ def test_the_old_primarys_later_commits_are_never_mixed_in(path, follow, tmp_pat
         follow(new, "old"),
     ):
         pass
+
+
+def leave_between_a_stub_and_its_erasure(db, standby, monkeypatch, other=lambda: None):
+    standby.link.calls_left = 0
+    wait_until(lambda: standby.stats().standby.error)
+    gone = db.world("b").add("Going").ids
+    other()
+    db.world("b").erase(gone)
+    monkeypatch.setattr(primary, "_COMMITS_MAX", 1)
+    standby.link.calls_left = 1
+    wait_until(lambda: standby.stats().standby.lag_commits == 1)
+
+
+def test_a_server_can_start_on_a_standby_that_cannot_be_read_yet(db, follow, monkeypatch):
+    fill(db, "Oslo")
+    with follow(db) as standby:
+        leave_between_a_stub_and_its_erasure(db, standby, monkeypatch)
+        Gateway(standby._executor).tenancy.begin(None)
+        standby.link.calls_left = float("inf")
+        wait_until(lambda: is_level(standby, db))
+
+
+def test_it_copies_again_if_a_failover_has_lost_the_erasure_that_it_awaits(db, follow, monkeypatch, tmp_path):
+    fill(db, "Oslo")
+    with follow(db) as standby:
+        leave_between_a_stub_and_its_erasure(db, standby, monkeypatch, lambda: db.backup(tmp_path / "heir"))
+        with worlddb.open(tmp_path / "heir") as heir:
+            standby.link.db, standby.link.calls_left = heir, float("inf")
+            wait_until(lambda: is_level(standby, heir))
+            assert answers(standby) == answers(heir)
+
+
+def test_a_stub_that_never_came_is_not_taken_for_a_later_node(db, follow, tmp_path):
+    fill(db, "Oslo")
+    with follow(db):
+        pass
+    # As a kill leaves it, just before the commit that had the stub.
+    with worlddb.open(tmp_path / "standby") as killed:
+        set_settings(killed, {b"standby": BitMap([db._executor._store.shown.node_count]).serialize()})
+    db.world("Oslo").add("Kept")
+    with follow(db) as standby:
+        wait_until(lambda: is_level(standby, db))
+    with worlddb.open(tmp_path / "standby") as alone:
+        alone._executor.run(Promote())
+        assert answers(alone) == answers(db)
+
+
+def test_it_is_not_promoted_before_its_first_copy(db, follow, monkeypatch):
+    fill(db, "Oslo")
+    monkeypatch.setattr(copies, "_COPIES_MAX", 0)
+    set_settings(db, {b"server stamp": b"1"})
+    with follow(db) as standby:
+        with pytest.raises(worlddb.Rejected, match="first copy"):
+            standby._executor.run(Promote())
+        # A revocation does not wait for the copy.
+        told = []
+        standby._executor.watch_server_rows(told.append)
+        set_settings(db, {b"server stamp": b"2"})
+        wait_until(lambda: told[-1] == {b"server stamp": b"2"})
+
+
+def test_it_says_why_it_cannot_open_its_new_copy_and_tries_again(db, follow, monkeypatch, caplog):
+    def full():
+        raise worlddb.Unavailable("The disk is full.")
+
+    fill(db, "Oslo")
+    with follow(db, embedder=Default.DEFAULT) as standby:
+        with monkeypatch.context() as patch:
+            patch.setattr(standby._executor, "_open_store", full)
+            db.reembed(HashedWords())
+            wait_until(lambda: "The disk is full" in caplog.text)
+            with pytest.raises(worlddb.Unavailable, match="cannot open"):
+                standby.head()
+        wait_until(lambda: "cannot open" not in str(refusal_of(standby)))
+        assert (standby.head(), standby.stats().embedder) == (db.head(), db.stats().embedder)
+
+
+def refusal_of(standby):
+    try:
+        standby.head()
+    except worlddb.Unavailable as error:
+        return error
+
+
+def test_one_that_began_as_a_backup_prunes_and_can_be_followed(db, follow, monkeypatch, tmp_path):
+    monkeypatch.setattr(pruning, "_EVERY_S", 0.01)
+    fill(db, "Oslo")
+    db.backup(tmp_path / "standby")
+    with follow(db) as standby, follow(standby, "second") as second:
+        db.world("Rome").erase(fill(db, "Rome")[1:])
+        wait_until(lambda: is_level(second, db))
+        db.retain_log(timedelta())
+        db.optimize()
+        standby._executor.use(lambda store, _: purging.purge(store), None)
+        wait_until(lambda: standby.stats().horizon_tx == db.head().tx)
+        assert answers(second) == answers(db)
+
+
+def test_promoting_does_not_wait_for_a_copy_and_leaves_none_of_it(db, follow, monkeypatch, tmp_path):
+    monkeypatch.setattr(copies, "_PAGE_BYTES", 300)
+    fill(db, "Oslo")
+    with follow(db) as standby:
+        before, stalled, going = answers(db), threading.Event(), threading.Event()
+        page = copies._Copy.page
+
+        def stalling(self, number):
+            if number == 2:
+                stalled.set()
+                going.wait()
+            return page(self, number)
+
+        monkeypatch.setattr(copies._Copy, "page", stalling)
+        db.reembed(HashedWords())
+        assert stalled.wait(60)
+        try:
+            assert standby._executor.run(Promote()) == 2
+        finally:
+            going.set()
+        wait_until(lambda: "worlddb-standby" not in [each.name for each in threading.enumerate()])
+        assert answers(standby) == before
+        assert not (tmp_path / "standby" / "migrating").exists()

@@ -77,6 +77,10 @@ class LocalExecutor:
     def batch(self) -> Batch:
         return _LocalBatch(self)
 
+    def gather(self) -> None:
+        """For a server: small calls that arrive together then reach the model as one."""
+        self.use(lambda store, _: store.embedding.gather(), None)
+
     def use(self, handler: Callable[[Store, Any], Any], argument: object) -> Any:
         """Call the handler on the store, which stays open meanwhile."""
         # Before any lock: one that another thread held at the fork would never be released here.

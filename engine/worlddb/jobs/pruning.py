@@ -31,7 +31,8 @@ def prune_regularly(store: Store) -> Steps:
             yield Wait("a rule for the log", until=lambda: store.prunes)
         yield Wait("its next run", _EVERY_S)
         store.holds.save()
-        if store.holds.reason() is None:
+        # A standby goes by its primary's horizon, and not by a clock.
+        if store.following is not None or store.holds.reason() is None:
             for step in _pruning(store):
                 store.holds.await_turn(store.jobs.closing)
                 yield step

@@ -58,7 +58,7 @@ class Gateway:
         # How many searches were gathered, and into how many batches.
         self.searches = self.batches = 0
         if batches:
-            executor.use(lambda store, _: store.embedding.gather(), None)
+            executor.gather()
 
     def run(self, request: requests.Request, access: Access, once: bytes = b"") -> Any:
         """For a request that the public methods built in this process."""

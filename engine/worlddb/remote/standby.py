@@ -50,7 +50,8 @@ class Standby(LocalExecutor):
         self._spells = 0
         # Held while the store is changed, and not while the primary is waited for.
         self._changing = threading.RLock()
-        self.is_promoted = False
+        self.is_promoted = self._gathers = self._is_shut = False
+        self._logged: str | None = None
         self._on_server_rows: Callable[[Settings], None] = lambda _: None
         try:
             self._begin()
@@ -62,10 +63,11 @@ class Standby(LocalExecutor):
     def run(self, request: requests.Request, once: bytes | None = None) -> Any:
         if isinstance(request, Promote):
             with self._changing:
+                if self._is_shut:
+                    self._reopen()
                 epoch = self._inner.run(request)
                 self._stopping.set()
                 self._reopen()
-                self.is_promoted = True
             return epoch
         # The lag is most wanted while the store catches up.
         if isinstance(request, requests.GetStats | requests.GetHead):
@@ -74,8 +76,13 @@ class Standby(LocalExecutor):
 
     def use(self, handler: Callable[[Store, Any], Any], argument: object) -> Any:
         if not self._is_readable.wait(_PATIENCE_S):
-            raise _catching_up()
+            raise self._unreadable()
         return self._guarded(handler, argument)
+
+    def gather(self) -> None:
+        with self._changing:
+            self._gathers = True
+            self._inner.gather()
 
     def watch_server_rows(self, watcher: Callable[[Settings], None]) -> None:
         """It gets the tenants and tokens now, and again before any later commit can be read."""
@@ -98,7 +105,12 @@ class Standby(LocalExecutor):
                 if was_readable and spells == self._spells:
                     raise
                 if not self._is_readable.wait(_PATIENCE_S):
-                    raise _catching_up() from error
+                    raise self._unreadable() from error
+
+    def _unreadable(self) -> Unavailable:
+        if self._is_shut:
+            return Unavailable("The standby cannot open its store yet. Ask the primary, and see the standby's log.")
+        return Unavailable("The standby is catching up with its primary. Try again shortly, or ask the primary.")
 
     def _tell_server_rows(self) -> None:
         self._on_server_rows(self._inner.use(lambda store, _: server_settings(store.ledger), None))
@@ -132,7 +144,7 @@ class Standby(LocalExecutor):
         pause_s = 0.0
         while not self._stopping.wait(pause_s):
             try:
-                if self._following.error is not None:
+                if self._is_shut or self._following.error is not None:
                     self._settle()
                 pause_s = _POLL_S if self._step() else 0.0
             # Nobody waits for this thread, so whatever goes wrong goes to the log and to `stats`.
@@ -148,22 +160,30 @@ class Standby(LocalExecutor):
         """Return whether the standby is level with its primary."""
         asked_at, parcel, following = time.monotonic(), self._ask(), self._following
         following.last_tx = parcel.last_tx
-        if parcel.needs_copy:
+        # An erasure that the primary has no commit for was lost in a failover, and the node is whole there.
+        if parcel.needs_copy or (following.awaited and not parcel.commits):
+            with self._changing:
+                self._check_running()
+                self._inner.use(self._take_server_rows, parcel)
             self._copy()
             return False
         with self._changing:
             self._check_running()
             self._inner.use(self._apply, parcel)
-            self._bookmark, following.error = parcel.bookmark, None
+            self._bookmark, following.error, self._logged = parcel.bookmark, None, None
             if is_level := self._inner.run(requests.GetHead()).tx == parcel.last_tx:
                 following.level_at, following.horizon_tx = asked_at, parcel.horizon_tx
                 self._inner.use(_allow_pruning, parcel)
             self._open_to_reads()
             return bool(is_level)
 
-    def _apply(self, store: Store, parcel: Parcel) -> None:
+    def _take_server_rows(self, store: Store, parcel: Parcel) -> None:
         if parcel.server is not None:
             self._on_server_rows(parcel.server)
+            applying.set_server_rows(store.ledger, parcel.server)
+
+    def _apply(self, store: Store, parcel: Parcel) -> None:
+        self._take_server_rows(store, parcel)
         if stubs := applying.early_stubs(store, parcel):
             self._close_to_reads()
         applying.apply_parcel(store, self._following, parcel, stubs)
@@ -191,17 +211,21 @@ class Standby(LocalExecutor):
 
     def _reopen(self) -> None:
         self._close_to_reads()
-        gathers = self._inner.use(lambda store, _: bool(store.embedding.batchers), None)
+        self._is_shut = True
         self._inner.close()
         self._inner = self._open_store()
+        self._is_shut = False
         self._tell_server_rows()
-        if gathers:
-            self._inner.use(lambda store, _: store.embedding.gather(), None)
+        self.is_promoted = self._inner.use(lambda store, _: store.following is None, None)
+        if self._gathers:
+            self._inner.gather()
         self._open_to_reads()
 
     def _settle(self) -> None:
         with self._changing:
             self._check_running()
+            if self._is_shut:
+                self._reopen()
             self._inner.use(applying.settle_awaited, self._following)
             self._open_to_reads()
 
@@ -215,9 +239,13 @@ class Standby(LocalExecutor):
 
     def _note(self, error: Exception) -> None:
         message = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        if message != self._following.error:
-            _log.warning("The standby cannot follow %s, and will try again: %s", self._transport.where, message)
-        self._following.error = message
+        if message != self._logged:
+            # An unexpected error may quote a memory.
+            shown = message if isinstance(error, Error) else type(error).__name__
+            _log.warning("The standby cannot follow %s, and will try again: %s", self._transport.where, shown)
+        self._logged = message
+        if not self._is_shut:
+            self._following.error = message
 
 
 def _is_whole(store: Store, _: None) -> bool:
@@ -230,7 +258,3 @@ def _allow_pruning(store: Store, parcel: Parcel) -> None:
     if parcel.horizon_tx and not store.prunes:
         store.prunes = True
         store.jobs.notice_change()
-
-
-def _catching_up() -> Unavailable:
-    return Unavailable("The standby is catching up with its primary. Try again shortly, or ask the primary.")

@@ -16,6 +16,7 @@ from worlddb_ledger import (
     Family,
     InvalidInput,
     Ledger,
+    Rejected,
     Settings,
     Shipped,
     check_continues,
@@ -27,6 +28,10 @@ from worlddb_ledger import (
 
 def mark_as_standby(ledger: Ledger) -> None:
     ledger.maintain(partial(_await, BitMap()))
+
+
+def set_server_rows(ledger: Ledger, rows: Settings) -> None:
+    ledger.maintain(partial(_set, dict.fromkeys(server_settings(ledger)) | rows))
 
 
 def early_stubs(store: Store, parcel: Parcel) -> BitMap:
@@ -41,8 +46,6 @@ def apply_parcel(store: Store, following: Following, parcel: Parcel, stubs: BitM
     first: Settings = {
         key: row for key, row in parcel.records.items() if row != ledger.source.get(Family.SETTINGS, key)
     }
-    if parcel.server is not None:
-        first |= dict.fromkeys(server_settings(ledger)) | parcel.server
     if first:
         ledger.maintain(partial(_set, first))
     if stubs:
@@ -65,7 +68,11 @@ def settle_awaited(store: Store, following: Following) -> None:
     """After a crash or a failed write, some of those nodes may never have come, and some erasures may have."""
     store.commit(lambda _: None)
     view = store.view()
-    following.awaited = (following.awaited & BitMap(range(view.tip.node_count))) - view.erased()
+    awaited = (following.awaited & BitMap(range(view.tip.node_count))) - view.erased()
+    # After a failover, the number of one that never came may be another node's.
+    if awaited != following.awaited:
+        store.ledger.maintain(partial(_await, awaited))
+        following.awaited = awaited
 
 
 def promote(store: Store, request: Promote) -> int:
@@ -74,6 +81,8 @@ def promote(store: Store, request: Promote) -> int:
         raise InvalidInput("This store is no standby, so it is its own owner already. Serve it without --follow.")
     if store.ledger.read_only:
         store.check_writable()
+    if not store.shown.tx and following.level_at is None:
+        raise Rejected("This standby is empty, and may not have made its first copy. Let it, or restore a backup.")
     settle_awaited(store, following)
     epochs = [*read_epochs(store.ledger), Epoch(secrets.token_hex(8), store.shown.tx)]
     rows: Settings = {EPOCHS: encode(epochs), SETTING: None}

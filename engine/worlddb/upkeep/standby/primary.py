@@ -9,6 +9,7 @@ from worlddb.upkeep.standby.messages import (
     ASKED,
     NOT_JOURNALED,
     RECORDS,
+    SERVER_STAMP,
     GetParcel,
     Parcel,
     Position,
@@ -52,7 +53,7 @@ def send_parcel(store: Store, request: GetParcel) -> bytes:
     _check_history(store, ours, theirs, horizon_tx)
     is_alike = (ours.generation, ours.numberings) == (theirs.generation, theirs.numberings)
     if theirs.tx < horizon_tx or not is_alike or (not theirs.tx and last_tx):
-        return encode(Parcel(last_tx, horizon_tx, needs_copy=True))
+        return encode(Parcel(last_tx, horizon_tx, needs_copy=True, server=_server_rows(store, theirs)))
 
     records = {name: ledger.source.get(Family.SETTINGS, name) for name in RECORDS}
     commits = _commits(store, theirs.tx, last_tx)
@@ -64,9 +65,14 @@ def send_parcel(store: Store, request: GetParcel) -> bytes:
         bookmark = Bookmark(end.journal, bookmark.batches + 1)
     if settings is not None:
         settings, bookmark = (settings, end) if reached == last_tx else (None, bookmark)
-    server = None if theirs.server_stamp == ours.server_stamp else server_settings(ledger)
+    server = _server_rows(store, theirs)
     root = ledger.root(reached)
     return encode(Parcel(last_tx, horizon_tx, False, commits, root, records, server, settings, changes, bookmark))
+
+
+def _server_rows(store: Store, theirs: Position) -> Settings | None:
+    is_same = theirs.server_stamp == store.ledger.source.get(Family.SETTINGS, SERVER_STAMP)
+    return None if is_same else server_settings(store.ledger)
 
 
 def _commits(store: Store, after: int, until: int) -> list[Shipped]:
