@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from base64 import b64encode
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
@@ -178,7 +179,7 @@ class Tenants:
     def calls(self, kind, tenants=None):
         tenants = tenants or range(self._options.tenants)
         chosen = [self._draw.choice(tenants) for _ in range(8000)]
-        queries = vectors(len(chosen), self._options).round(6).tolist() if kind == "vector" else [None] * len(chosen)
+        queries = [b64encode(row.tobytes()).decode() for row in vectors(len(chosen), self._options)]
         return [self._call(kind, tenant, query) for tenant, query in zip(chosen, queries, strict=True)]
 
     def _call(self, kind, tenant, vector):

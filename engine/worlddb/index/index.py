@@ -18,7 +18,7 @@ from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb.jobs.scheduler import Scheduler
 from worlddb_kernels.ann import ROWS_MIN
-from worlddb_ledger import Batch, Ledger, Tip, Unavailable, Worlds
+from worlddb_ledger import Batch, Ledger, Tip, Unavailable, Worlds, callers
 
 _log = logging.getLogger("worlddb")
 
@@ -88,7 +88,8 @@ class Index:
     def keep_up(self, tip: Tip, batch: Batch | None) -> None:
         """Called by a writer. A large commit is indexed before it is shown, so that no read waits for that.
 
-        While reads come between the commits, each indexes itself, since the next read would have to.
+        While reads come between the commits, each indexes itself, since the next read would have to. Beside other
+        calls it does not, since one read then indexes many commits for the price of one.
         """
         added = batch.numbers if batch else range(0)
         is_large = batch is not None and _is_large(batch)
@@ -99,7 +100,7 @@ class Index:
                 # First those before it, which reads may be shown already.
                 self.at(self._ledger.tip(tx - 1))
                 self.at(self._ledger.tip(tx))
-        is_awaited = bool(added) and tip.tx - self.read_tx <= _COMMITS_BETWEEN_READS
+        is_awaited = bool(added) and tip.tx - self.read_tx <= _COMMITS_BETWEEN_READS and len(callers) < 2
         waiting = tip.node_count - self.view.tip.node_count
         # A standby shows its primary's commits with no batch, whatever their size.
         is_due = is_awaited or waiting >= _UNINDEXED_NODES_MAX or (batch is None and is_read)
