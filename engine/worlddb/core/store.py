@@ -12,7 +12,7 @@ from worlddb.core.capacity import check_capacity
 from worlddb.core.device import Device
 from worlddb.core.edge_registry import Registry
 from worlddb.core.following import Following
-from worlddb.core.heap import trim_heap
+from worlddb.core.heap import keep_heap_small, trim_heap
 from worlddb.core.snapshot import Snapshot
 from worlddb.core.usage import Usage
 from worlddb.index.arrays import Damaged
@@ -58,10 +58,10 @@ class Profile(NamedTuple):
     caches_bytes: int = 96 << 20
     # How many rows a bulk load or a replay may index ahead of the disk.
     tail_rows: int = 65_536
-    after_work: Callable[[], None] = lambda: None
+    trims_heap: bool = False
 
 
-PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20, 8192, trim_heap)}
+PROFILES = {"default": Profile(), "small": Profile(Buffers(4 << 20, 2 << 20), 8 << 20, 8192, trims_heap=True)}
 
 
 class Consolidating:
@@ -96,7 +96,10 @@ class Store:
         progress: OnProgress | None = None,
     ) -> None:
         self.device, self.summarizer, self.half_life_us = device, summarizer, half_life_us
-        self.jobs, self.consolidation, self.purging = Scheduler(profile.after_work), Consolidating(), threading.Lock()
+        self.jobs, self.consolidation, self.purging = Scheduler(), Consolidating(), threading.Lock()
+        if profile.trims_heap:
+            keep_heap_small()
+            self.jobs.after_work = trim_heap
         self.reranker, self.verifier = reranker, verifier
         self.extractor = extractor
         # Whether `retain_log` has set a rule.

@@ -89,8 +89,9 @@ class _Job:
 class Scheduler:
     """Its threads are not among the `callers`, so their long loops give way to every call."""
 
-    def __init__(self, after_work: Callable[[], None] = lambda: None) -> None:
-        self.closing, self.after_work = threading.Event(), after_work
+    def __init__(self) -> None:
+        self.closing = threading.Event()
+        self.after_work: Callable[[], None] = lambda: None
         self._jobs: list[_Job] = []
         self._last_tasks: list[Callable[[], None]] = []
         self._at_work = Seats()
