@@ -99,7 +99,7 @@ def test_a_tenant_that_floods_gets_no_more_turns_than_another(monkeypatch):
         return await asyncio.gather(*calls)
 
     assert asyncio.run(flood()) == ["loud"] * 50 + ["quiet"]
-    assert batches[0] == ["loud", "loud", "quiet"]
+    assert batches[0] == ["loud", "quiet"]
 
 
 def test_slow_calls_hold_up_neither_their_own_tenant_nor_the_threads_of_another():

@@ -5,7 +5,6 @@ import logging
 import os
 import socket
 import ssl
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +16,6 @@ import uvicorn
 from worlddb_ledger import InvalidInput
 
 _log = logging.getLogger("worlddb")
-
-# A short call beside a long one waits this long each time that it needs the interpreter back.
-_SWITCH_S = 0.0005
 
 
 class Tls(NamedTuple):
@@ -61,7 +57,6 @@ class Running(uvicorn.Server):
         self._shutdown_s, self._on_signal = shutdown_s, on_signal
 
     def serve_on(self, listener: socket.socket) -> None:
-        sys.setswitchinterval(_SWITCH_S)
         settle_heap()
         self.run([listener])
 

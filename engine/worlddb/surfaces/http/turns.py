@@ -5,6 +5,7 @@ tenant's earlier ones have ended or have run for a while, which means that they 
 """
 
 import asyncio
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
@@ -18,10 +19,13 @@ T = TypeVar("T")
 Batched = Callable[[list[Any]], Sequence[Any]]
 
 _THREADS = 64
-# What has run for longer is no longer waited for.
-_BRIEF_S = 0.005
-# While tenants compete, each has this many brief calls, and this many threads.
-_BRIEF_CALLS, _THREADS_EACH = 2, 8
+# What has run for longer is no longer waited for. While the process is busy, a call is slow and not waiting.
+_BRIEF_S, _BRIEF_IF_BUSY_S, _BUSY_SHARE = 0.005, 0.1, 0.5
+# While tenants compete, each has one brief call, and this many threads.
+_THREADS_EACH = 8
+# A call waits this long each time that it needs the interpreter back. The shorter costs throughput, so it is kept
+# for while some tenant has this many calls waiting.
+_SWITCH_S, _SWITCH_IN_A_FLOOD_S, _FLOOD_CALLS = 0.001, 0.00005, 4
 # A tenant has the server to itself once no other has called for this long.
 _ALONE_AFTER_S = 2.0
 _BATCH_CALLS = 64
@@ -55,6 +59,7 @@ class Turns:
         self._last_owner: Hashable = None
         self._contested_at = self._batch_due = 0.0
         self._last_batch: list[_Call] = []
+        self._brief_s, self._sampled = _BRIEF_S, (0.0, 0.0)
         self._is_due = False
         self._timer: asyncio.TimerHandle | None = None
 
@@ -80,9 +85,12 @@ class Turns:
     def _start_calls(self, loop: asyncio.AbstractEventLoop) -> None:
         self._is_due, now, batch = False, time.monotonic(), list[_Call]()
         is_shared, room = now - self._contested_at < _ALONE_AFTER_S, _BATCH_CALLS * (now >= self._batch_due)
-        is_left = False
+        most_left = 0
+        if (elapsed := now - self._sampled[0]) >= _BRIEF_S:
+            is_busy = (used := time.process_time()) - self._sampled[1] > _BUSY_SHARE * elapsed
+            self._brief_s, self._sampled = _BRIEF_IF_BUSY_S if is_busy else _BRIEF_S, (now, used)
         for owner, queue in [each for each in self._queues.items() if each[1].waiting]:
-            while queue.waiting and not (is_shared and _is_busy(queue, now)):
+            while queue.waiting and not (is_shared and _must_wait(queue, now - self._brief_s)):
                 if queue.waiting[0].is_batched and len(batch) >= room:
                     break
                 (call := queue.waiting.popleft()).began = now
@@ -92,11 +100,12 @@ class Turns:
                     batch.append(call)
                 else:
                     self._threads.submit(self._work, loop, [call])
-            is_left = is_left or bool(queue.waiting)
+            most_left = max(most_left, len(queue.waiting))
         if batch:
             self._last_batch, self._batch_due = batch, now + _BRIEF_S + _BRIEF_EACH_S * len(batch)
             self._threads.submit(self._work, loop, batch)
-        if is_left and self._timer is None:
+        sys.setswitchinterval(_SWITCH_IN_A_FLOOD_S if is_shared and most_left >= _FLOOD_CALLS else _SWITCH_S)
+        if most_left and self._timer is None:
             self._timer = loop.call_later(_BRIEF_S, self._time_out, loop)
 
     def _time_out(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -128,11 +137,9 @@ class Turns:
         self._start_calls(loop)
 
 
-def _is_busy(queue: _Queue, now: float) -> bool:
+def _must_wait(queue: _Queue, brief_since: float) -> bool:
     running = queue.running
-    return len(running) >= _THREADS_EACH or (
-        len(running) >= _BRIEF_CALLS and now - running[-_BRIEF_CALLS].began < _BRIEF_S
-    )
+    return len(running) >= _THREADS_EACH or (bool(running) and running[-1].began > brief_since)
 
 
 def _each_alone(works: list[Callable[[], Any]]) -> list[Any]:
