@@ -12,7 +12,7 @@ demo: $(VENV)/.runtime
 # The explorer's tests need chromium on the PATH, or a browser named by WORLDDB_TEST_BROWSER. With neither they are skipped.
 # So is the test of backups in S3, without SeaweedFS's weed on the PATH or named by WORLDDB_TEST_WEED.
 test: $(VENV)/.development
-	$(BIN)/python -m pytest -rfEs
+	$(BIN)/python -m pytest -rfEs --numprocesses 2 --dist loadfile
 
 # Several GB, unless torch is installed already.
 test-torch: $(VENV)/.development

@@ -15,10 +15,10 @@ TENANTS = ("ada", "ben", "cy")
 
 def work(url, tenant, token):
     with worlddb.connect(url, token=token) as db:
-        world = db.world(f"tenants/{tenant}")
+        world = db.world(tenant)
         world.add([f"Order {number} of {tenant} has shipped." for number in range(10)])
         try:
-            db.world("tenants").search("shipped")
+            db.world("").search("shipped")
         except worlddb.Rejected:
             return f"{tenant} sees {len(world.search('shipped', k=100))} memories, and is refused the others'."
 
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "tokens.jsonl")
         issue = [WORLDDB, "token", file, "--write", "--world"]
-        tokens = [subprocess.check_output([*issue, f"tenants/{tenant}"], text=True) for tenant in TENANTS]
+        tokens = [subprocess.check_output([*issue, tenant], text=True) for tenant in TENANTS]
         serve = [WORLDDB, "serve", Path(folder, "memory.wdb"), "--tokens", file, "--port", "0", "--json"]
         with subprocess.Popen(serve, stdout=subprocess.PIPE) as server:
             try:

@@ -51,15 +51,15 @@ class Tenancy:
             if listed is not self._listed:
                 self._listed = listed
                 self._take(self._rows)
-        if self._is_standby():
+        if self.is_standby():
             return False
         self._executor.use(mirror, listed)
         self._read()
         return True
 
     def finish_deletions(self) -> None:
-        """Those that a crash has cut short."""
-        for account in [] if self._is_standby() else list(self._accounts.values()):
+        """Those that a crash or a failover has cut short."""
+        for account in [] if self.is_standby() else list(self._accounts.values()):
             if account.row.state == "deleting":
                 with suppress(NotFound):
                     self._executor.use(delete_tenant, messages.DeleteTenant(account.row.name))
@@ -78,7 +78,7 @@ class Tenancy:
                 self._read()
         return list(map(self._with_calls, result)) if isinstance(result, list) else self._with_calls(result)
 
-    def _is_standby(self) -> bool:
+    def is_standby(self) -> bool:
         return isinstance(self._executor, Standby) and not self._executor.is_promoted
 
     def _with_calls(self, result: object) -> object:
@@ -87,7 +87,7 @@ class Tenancy:
         return result
 
     def _read(self) -> None:
-        if self._has_begun and not self._is_standby():
+        if self._has_begun and not self.is_standby():
             with self._lock:
                 self._take(self._executor.use(lambda store, _: server_settings(store.ledger), None))
 
@@ -102,7 +102,7 @@ class Tenancy:
                     known = self._known.get(hashed := key[len(rows.TOKEN) :])
                     tokens[hashed] = known[0] if is_same and known else decode(value, rows.TOKEN_ROW)
             is_guarded, listed = rows.GUARDED in settings or rows.FILE in settings, self._listed
-            if listed is not None and not self._is_standby():
+            if listed is not None and not self.is_standby():
                 tokens = {key: row for key, row in tokens.items() if not row.from_file or listed.get(key) == row}
             elif listed is not None and not is_guarded:
                 # A standby's own file counts only where its primary would let anyone in.
@@ -133,4 +133,4 @@ class Tenancy:
 
     def _lacks_account(self, access: Access) -> bool:
         """As a token of a standby's own file does, until the standby is promoted."""
-        return bool(access.world) and access.account is None and not self._is_standby()
+        return bool(access.world) and access.account is None and not self.is_standby()

@@ -27,6 +27,7 @@ Headers = Mapping[bytes, bytes]
 _ANYONE, _OPEN = Access(), Table({}, False)
 # A tenant that has been quiet may make this many seconds' calls at once.
 _BURST_S = 1.0
+_PROMOTION_LOOK_S = 1.0
 
 
 class Refused(Exception):
@@ -132,6 +133,9 @@ class Door:
             threading.Thread(
                 target=self._file.watch, args=(tenancy, self._closing), name="worlddb-tokens", daemon=True
             ).start()
+        while tenancy.is_standby():
+            if self._closing.wait(_PROMOTION_LOOK_S):
+                return
         try:
             tenancy.finish_deletions()
         except Error as error:
