@@ -35,6 +35,7 @@ from worlddb_ledger.log.entries import (
     RetractEntry,
     Task,
     TaskEntry,
+    nodes_named,
 )
 from worlddb_ledger.log.frozen import frozen_reader
 from worlddb_ledger.log.journal import Bookmark, Settings
@@ -253,6 +254,7 @@ __all__ = [
     "kind_of",
     "make_mark",
     "named",
+    "nodes_named",
     "nonces",
     "open_ledger",
     "own_definition",

@@ -21,7 +21,7 @@ from worlddb.read.composed.world_search import search_worlds
 from worlddb.read.facts import documents, holding, identity_page, merges, timeline_reads
 from worlddb.read.graph.edges import list_edges
 from worlddb.read.graph.query import run_query
-from worlddb.read.inspection import beliefs, conflicts, standing, subjects
+from worlddb.read.inspection import beliefs, browsing, conflicts, standing, subjects
 from worlddb.read.overview.changes import changes_since
 from worlddb.read.overview.profile import profile
 from worlddb.read.select import listing
@@ -36,6 +36,7 @@ from worlddb.upkeep import (
     proving,
     reembed,
     restore,
+    settling,
     stats,
     verify,
 )
@@ -268,6 +269,10 @@ _TABLE = [
     Verb(requests.GetModels, stats.models, Effect.READ, sender=Sender.THIS_MACHINE),
     Verb(requests.CheckKeys, check_keys, Effect.READ),
     Verb(optimize.FinishIndexes, optimize.finish_indexes, Effect.MAINTAIN),
+    Verb(settling.Settle, settling.SettleConflict, Effect.CHANGE, checks={"retracts": lambda value, _: value}),
+    Verb(browsing.InspectWorld, browsing.inspect_world, Effect.READ),
+    Verb(browsing.InspectNames, browsing.inspect_names, Effect.READ),
+    Verb(browsing.InspectTurns, browsing.inspect_turns, Effect.READ),
     Verb(requests.InspectNodes, standing.inspect_nodes, Effect.READ),
     Verb(requests.InspectSubject, subjects.inspect_subject, Effect.READ),
     Verb(requests.InspectBeliefs, beliefs.inspect_beliefs, Effect.READ),
