@@ -80,6 +80,21 @@ class Add(Request, frozen=True):
     within: Path = ()
 
 
+class Group(Struct, frozen=True):
+    world: Path
+    events: list[Event]
+    claims: list[Claim]
+    vectors: dict[str, Vectors] | None = None
+
+
+class AddGroups(Request, frozen=True):
+    """Rows of a table, for `world` and those inside it, in one commit."""
+
+    world: Path
+    groups: list[Group]
+    within: Path = ()
+
+
 class CheckKeys(Request, frozen=True):
     """Raises what `Add` or `AssertFacts` would raise for a reused key, and neither embeds nor writes."""
 
@@ -348,6 +363,17 @@ class List(Request, frozen=True):
     cursor: str | None = None
     newest_first: bool = False
     order_by: Literal["stored", "at"] = "stored"
+
+
+class ListRows(Request, frozen=True):
+    """A page of `List`, as columns. Later pages give the `tx` and the valid time that the first was read at."""
+
+    filter: Filter
+    limit: int
+    cursor: str | None = None
+    with_vectors: bool = False
+    tx: int | None = None
+    time_us: int | None = None
 
 
 class Count(Request, frozen=True):

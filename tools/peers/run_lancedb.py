@@ -8,6 +8,14 @@ from .data import DIMENSIONS, FIELDS, SCOPES, WHOLE, K
 from .measuring import call_rate, folder_bytes, steps, sweep, timed
 
 
+def load(db, batches, partitions, fields):
+    table = db.create_table("rows", batches, schema=batches.schema)
+    config = IvfSq(distance_type="l2", num_partitions=partitions, sample_rate=64, max_iterations=20)
+    table.create_index("vector", config=config)
+    for field in fields:
+        table.create_index(field, config=Bitmap())
+
+
 def measure(data, folder, options):
     partitions = round(data.rows**0.5)
     yield "about", f"IVF_SQ with {partitions} partitions, or a scan; bitmap indexes; prefiltered; no full-text index"
@@ -18,14 +26,8 @@ def measure(data, folder, options):
         columns = {"id": pa.array(range(rows.start, rows.stop)), "text": data.texts[rows], "vector": vectors}
         return pa.record_batch(columns | {field: data.fields[field][rows] for field in FIELDS})
 
-    def load():
-        table = db.create_table("rows", map(arrow, data.batches()), schema=arrow(slice(0, 1)).schema)
-        config = IvfSq(distance_type="l2", num_partitions=partitions, sample_rate=64, max_iterations=20)
-        table.create_index("vector", config=config)
-        for field in FIELDS:
-            table.create_index(field, config=Bitmap())
-
-    yield "load_s", timed(load)
+    batches = pa.RecordBatchReader.from_batches(arrow(slice(0, 1)).schema, map(arrow, data.batches()))
+    yield "load_s", timed(lambda: load(db, batches, partitions, FIELDS))
     yield "disk_bytes", folder_bytes(folder)
     table = db.open_table("rows")
     for index in table.list_indices():

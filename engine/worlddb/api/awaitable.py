@@ -62,6 +62,7 @@ class AsyncWorld(_Twin[World], Addressed):
 
     # tools/write_reference.py writes these, from World.
     add = _awaited(World.add)
+    add_table = _awaited(World.add_table)
     define = _awaited(World.define)
     assert_fact = _awaited(World.assert_fact)
     assert_facts = _awaited(World.assert_facts)
@@ -100,6 +101,7 @@ class AsyncWorld(_Twin[World], Addressed):
     worlds = _awaited(World.worlds)
     list = _awaited(World.list)
     count = _awaited(World.count)
+    to_arrow = _awaited(World.to_arrow)
 
     # Overloads do not pass through.
     get: Callable[..., Coroutine[Any, Any, Any]] = _awaited(World.get)

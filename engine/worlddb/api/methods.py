@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from worlddb.api.database import Database
 from worlddb.api.query import Query
-from worlddb.api.world import Addressed, World
+from worlddb.api.world import Addressed, ArrowReader, World
 from worlddb.dispatch.verbs import VERBS, Sender, Verb
 from worlddb.results import Entity, Head, Node
 
@@ -45,7 +45,7 @@ class Method(NamedTuple):
 
     def arguments(self) -> list[Argument] | None:
         """All but functions and those that the table withholds. None if the method cannot be called with data alone."""
-        if self.verb.sender in (Sender.THIS_MACHINE, Sender.THIS_PROCESS) or self.reply is Query:
+        if self.verb.sender in (Sender.THIS_MACHINE, Sender.THIS_PROCESS) or self.reply in (Query, ArrowReader):
             return None
         return json_arguments(self.function, self.verb.withheld)
 

@@ -67,10 +67,13 @@ from worlddb.results import (
     Synced,
     WorldHit,
 )
+from worlddb.tables.finding import is_named_parquet, is_parquet, needing_arrow
 from worlddb.upkeep.syncing.driver import Side, sync
 from worlddb_ledger import DEFAULT, InvalidInput, Scalar
 
 ONE_VECTOR = "Give one, or call search_many."
+# A `pyarrow.RecordBatchReader`, which is not imported until it is wanted.
+ArrowReader = Any
 
 
 class Addressed:
@@ -131,6 +134,22 @@ class World(Addressed):
             if parsed.skipped or len(parsed.events) != len(rows):
                 by_space[name] = rows[parsed.origins]
         return self._write(requests.Add(self._path, parsed.events, by_space or None, parsed.skipped))
+
+    def add_table(
+        self,
+        table: object,
+        *,
+        columns: Mapping[str, str | None] | None = None,
+        skip_bad: bool = False,
+        progress: requests.OnProgress | None = None,
+    ) -> Imported:
+        """Store the rows of a pandas, Polars, DuckDB or Arrow table, in many commits. A second call adds nothing.
+
+        `columns` gives a field's column, where that has another name. Columns that fill no field become metadata.
+        """
+        with needing_arrow():
+            from worlddb.tables.calls import add_table
+        return add_table(self._run, self._path, table, columns, bool(skip_bad), progress)
 
     def define(self, predicate: str, *, single: bool) -> Receipt:
         """Say whether a subject has one value of the predicate at a time, here and in the worlds inside."""
@@ -202,7 +221,11 @@ class World(Addressed):
         return self._write(requests.Retain(self._path, as_age(max_age), bool(events), most))
 
     def export(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
-        """Write this world to a JSON Lines file for `import_file`, and return how many nodes it holds."""
+        """Write this world to JSON Lines, or to Parquet if the name says so, and return how many nodes it holds."""
+        if is_named_parquet(file := pathlib.Path(as_file_path(path))):
+            with needing_arrow():
+                from worlddb.tables.calls import export
+            return export(self._run, self._path, file, progress)
         count: int = self._run(requests.Export(self._path, as_file_path(path), progress))
         return count
 
@@ -235,6 +258,13 @@ class World(Addressed):
     ) -> Imported:
         """Store chats, memories, facts, text, MCAP or an export. A bad file adds nothing, nor does a second import."""
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
+        if is_parquet(table := pathlib.Path(as_file_path(path))):
+            with needing_arrow():
+                from worlddb.tables.calls import CheckedParquet
+            settings = as_settings(
+                format, skip_bad, None, date_order, inclusive_end, defaults, topics, pose_topic, rate
+            )
+            return CheckedParquet(table, columns, settings, progress).write(self._run, self._path)
         settings = as_settings(format, skip_bad, columns, date_order, inclusive_end, defaults, topics, pose_topic, rate)
         with open_source(pathlib.Path(as_file_path(path))) as file:
             if is_export(file, settings):
@@ -683,6 +713,29 @@ class World(Addressed):
         )
         count: int = self._run(requests.Count(wanted))
         return count
+
+    def to_arrow(
+        self,
+        *,
+        vectors: bool = False,
+        type: str | None = None,
+        where: Where | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+        speaker: Names | None = None,
+        role: Names | None = None,
+        session: Names | None = None,
+        valid_at: Time | None = None,
+        known_at: KnownAt | None = None,
+        include_superseded: bool = False,
+    ) -> ArrowReader:
+        """Return all that `list` would give as a `pyarrow.RecordBatchReader`, which can be read once."""
+        wanted = as_filter(
+            self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
+        )
+        with needing_arrow():
+            from worlddb.tables.calls import read_arrow
+        return read_arrow(self._run, wanted, bool(vectors))
 
     def _without(self, inner: tuple[str, ...]) -> "World":
         """This world, with reads and definitions that leave out the worlds of these names directly inside it."""

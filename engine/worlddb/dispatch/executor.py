@@ -192,6 +192,7 @@ def _write(store: Store, request: requests.Request, once: bytes | None) -> objec
 
 
 def _commit(store: Store, writes: list[Write], once: bytes | None) -> Receipt:
+    writes = [part for write in writes for part in write.parts]
     receipt = commit(store, writes, once)
     extract_added(store, writes)
     return receipt

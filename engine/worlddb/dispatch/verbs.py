@@ -24,7 +24,7 @@ from worlddb.read.graph.query import run_query
 from worlddb.read.inspection import beliefs, browsing, conflicts, standing, subjects
 from worlddb.read.overview.changes import changes_since
 from worlddb.read.overview.profile import profile
-from worlddb.read.select import listing
+from worlddb.read.select import listing, rows
 from worlddb.results import Receipt
 from worlddb.upkeep import (
     backup,
@@ -57,6 +57,7 @@ from worlddb.write.erase.retention import SetRetention
 from worlddb.write.events import AddEvents, check_keys
 from worlddb.write.facts import AssertClaims, DefinePredicate
 from worlddb.write.graph.links import ChangeLinksWrite
+from worlddb.write.groups import AddGroupsWrite
 from worlddb.write.identity.entities import EnsureEntityWrite
 from worlddb.write.identity.merges import DecideMergeWrite
 from worlddb.write.vectors import define_space
@@ -157,6 +158,7 @@ def _names_local_model(request: requests.Reembed | requests.Consolidate) -> bool
 
 _TABLE = [
     Verb(requests.Add, AddEvents, Effect.ADD, "add", in_handlers=True),
+    Verb(requests.AddGroups, AddGroupsWrite, Effect.ADD, "add_table", withheld="table"),
     Verb(requests.Define, DefinePredicate, Effect.ADD, "define"),
     Verb(requests.AssertFacts, AssertClaims, Effect.ADD, "assert_fact assert_facts", in_handlers=True),
     Verb(requests.EnsureEntity, EnsureEntityWrite, Effect.ADD, "entity"),
@@ -194,6 +196,7 @@ _TABLE = [
     Verb(requests.ListMerges, merges.list_merges, Effect.READ, "merges"),
     Verb(requests.ListWorlds, listing.list_worlds, Effect.READ, "worlds"),
     Verb(requests.List, listing.list_page, Effect.READ, "list"),
+    Verb(requests.ListRows, rows.list_rows, Effect.READ, "to_arrow"),
     Verb(requests.Count, listing.count, Effect.READ, "count"),
     Verb(requests.GetEdges, list_edges, Effect.READ, "edges"),
     Verb(requests.RunQuery, run_query, Effect.READ, "query"),

@@ -20,6 +20,7 @@ from worlddb.importers.identity import Identities, versioned
 from worlddb.importers.records import Changed, Record, Settings, literal_of
 from worlddb.importers.sources import needing_room
 from worlddb.importers.storing import Destination, Run
+from worlddb.importers.vectors import has_vector, sending_vectors
 from worlddb.requests import Count, Filter, OnProgress, Path
 from worlddb.results import Imported
 from worlddb_ledger import Error, InvalidInput, Rejected
@@ -36,11 +37,14 @@ class Staged:
     def __init__(self, spool: IO[bytes], skip_bad: bool, progress: OnProgress) -> None:
         self._spool, self._skip_bad, self._progress = spool, skip_bad, progress
         self._batch_count = self._size = self._repeats = 0
-        self._has_entities = self._is_cut_off = False
+        self._has_entities = self._is_cut_off = self.has_own_vectors = False
         self._reasons, self._bad = Counter[str](), list[str]()
 
     def write(self, run: Run, world: Path) -> Imported:
-        to, entities = Destination(run, world), Count(Filter(world, type="entity", include_superseded=True))
+        to, entities = (
+            Destination(sending_vectors(run), world),
+            Count(Filter(world, type="entity", include_superseded=True)),
+        )
         changed = {place for place, batch in enumerate(self._batches()) if not self._passes(to, batch)}
         done, entities_before = 0, run(entities)
         if self._has_entities:
@@ -123,6 +127,7 @@ class Staged:
         self._size += sum(record.size for record in batch)
         self._batch_count += 1
         self._has_entities |= any(record.entities for record in batch)
+        self.has_own_vectors |= any(has_vector(event) for record in batch for event in record.events)
         pickle.dump(batch, self._spool)
 
     def _batches(self) -> Iterator[list[Record]]:

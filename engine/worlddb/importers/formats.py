@@ -15,6 +15,7 @@ from worlddb.importers.lines import NOT_TEXT
 from worlddb.importers.prose import read_prose
 from worlddb.importers.records import TITLE, Record, Settings, attempt
 from worlddb.importers.tables import read_table
+from worlddb.importers.vectors import read_vectors
 from worlddb.requests import OnProgress
 from worlddb_ledger import InvalidInput, Unavailable
 
@@ -119,7 +120,7 @@ def _reader(file: TextIO, opening: str, settings: Settings) -> Iterator[Record]:
     first = _start_of_json(lines) if kind in (None, "json") else None
     is_plainly_json = first is not None and lines[first].lstrip()[0] in "[{"
     if kind in (None, "table") and not is_plainly_json and (header := find_header(lines, settings.columns)):
-        return read_table(file, header, settings)
+        return read_vectors(read_table(file, header, settings))
     if kind == "json" or first is not None:
         return mem0.with_relations_at_home(_read_json(file, lines, first or 0, settings))
     if kind == "text" or not ((found := apparent_columns(lines)) or kind):

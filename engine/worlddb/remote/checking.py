@@ -83,7 +83,7 @@ _whole = partial(values.as_count, limit=FOREVER, least=0)
 _GROUPS: dict[str, Rule] = {
     "world within": _path,
     "filter order way cluster": _part,
-    "events claims searches steps": _each(_part),
+    "events claims groups searches steps": _each(_part),
     "type speaker role session key predicate name kind fusion plan address space": values.as_name,
     "aliases types lanes speakers roles sessions outside": _each(values.as_name),
     "id cursor to instance_of root": values.as_id,
@@ -97,6 +97,7 @@ _GROUPS: dict[str, Rule] = {
     "max_tokens": partial(values.as_count, limit=limits.PACK_TOKENS),
     "skipped occurrence max_age_us max_bytes half_life_us tx": _whole,
     "part": _each(_whole),
+    "time_us": _between(-FOREVER, FOREVER),
     "at valid_from valid_to valid_at known_at asked_at since until": _moment,
     "where": _where,
     "metadata": lambda value, _: values.as_metadata(value),

@@ -1,7 +1,9 @@
 """`export`: writes a world and all inside it, as of one commit, to a file that appears whole."""
 
 import logging
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -45,20 +47,27 @@ class ExportStream(requests.Request, frozen=True):
     progress: requests.OnProgress | None = None
 
 
-def export(store: Store, request: Export) -> int:
-    path = Path(request.file)
+@contextmanager
+def writing_to(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that appears whole, or not at all."""
     try:
         if path.exists() and not path.is_file():
             raise InvalidInput(f"{path} is not a plain file. Name the file to write, such as world.jsonl.")
         path = path.resolve()
-        if path.is_relative_to(store.ledger.folder.path.resolve()):
-            raise InvalidInput(f"{path} is inside the store. Choose a file outside it.")
         if not path.parent.is_dir():
             raise InvalidInput(f"There is no folder {path.parent}. Create it, or choose another file.")
         with replacing(path) as file:
-            footer = _write_whole(store, request, file)
+            yield file
     except OSError as error:
         raise Unavailable(f"Cannot write {path}: {error.strerror}. Check its permissions and free space.") from error
+
+
+def export(store: Store, request: Export) -> int:
+    path = Path(request.file)
+    if Path(os.path.realpath(path)).is_relative_to(store.ledger.folder.path.resolve()) and not path.is_dir():
+        raise InvalidInput(f"{path} is inside the store. Choose a file outside it.")
+    with writing_to(path) as file:
+        footer = _write_whole(store, request, file)
     if footer.edges_left_out:
         _log.warning("Edges that lead out of the world are not in the export: %d.", footer.edges_left_out)
     return footer.memories

@@ -128,6 +128,11 @@ class Write(ABC):
         self.store, self.world = store, world
         self.begun_with = store.embedding
 
+    @property
+    def parts(self) -> list["Write"]:
+        """The writes that are committed for it."""
+        return [self]
+
     def prepare(self) -> None:  # noqa: B027 (most writes have nothing to embed)
         """Embed what is not stored yet. It may be called again."""
 

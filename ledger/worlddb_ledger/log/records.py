@@ -190,6 +190,11 @@ class Stored(Struct, frozen=True, array_like=True, gc=False):
             raise StoreCorrupt(f"The body of node {self.entry.id.hex()} does not match its id. Restore from a backup.")
         return text
 
+    def trusted_json(self) -> bytes:
+        """As `json`, for a node that has been `checked`."""
+        text = (self.body or b"")[NONCE_BYTES:]
+        return text if text[0] == _BRACE else _decompress(text)
+
     def checked(self) -> "Stored":
         self.json()
         return self

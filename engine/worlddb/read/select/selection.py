@@ -31,8 +31,13 @@ _ELIGIBLE, _WITHDRAWN = Slot[tuple[BitMap, BitMap, Eligible]](), Slot[Withdrawn]
 class Reading:
     """One read's fixed point of view: a world in a snapshot, and a moment on each time axis."""
 
-    def __init__(self, snapshot: Snapshot, wanted: Filter, *, as_of: int | None = None) -> None:
-        """`as_of` is a `known_at` of the store's own. Before the horizon, it sees what is left of that time."""
+    def __init__(
+        self, snapshot: Snapshot, wanted: Filter, *, as_of: int | None = None, time: int | None = None
+    ) -> None:
+        """`as_of` is a `known_at` of the store's own. Before the horizon, it sees what is left of that time.
+
+        `time` is the valid time of an earlier read that this one goes on with.
+        """
         wanted = wanted if as_of is None else replace(wanted, known_at=as_of)
         self.snapshot, self.filter = snapshot, wanted
         self._condition = None if wanted.where is None else parse_where(wanted.where)
@@ -42,7 +47,7 @@ class Reading:
         self.scope = Scope(snapshot, self.world and self.world.number, self.known.tx, self._outside())
         self.graph = Graph(snapshot.ledger, self.known.tx)
         self.identities: dict[int, tuple[int, ...]] = {}
-        self.time = self._valid_time()
+        self.time = self._valid_time() if time is None else time
         self.withdrawn = self._withdrawn()
 
     def latest(self) -> "Reading":

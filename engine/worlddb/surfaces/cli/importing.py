@@ -1,15 +1,17 @@
 """The command that imports a file."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 from rich.progress import Progress
 from rich.text import Text
 from typer import Argument, Option
 
 from worlddb.api.database import Database
-from worlddb.importers.driver import stage
+from worlddb.importers.driver import Staged, stage
+from worlddb.importers.records import Settings
 from worlddb.importers.sources import as_settings, is_export, open_source
 from worlddb.inputs.values import as_path
 from worlddb.requests import OnProgress
@@ -18,9 +20,13 @@ from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, hint, label, print_json, progress_bar
 from worlddb.surfaces.cli.stores import open_to_write
 from worlddb.surfaces.cli.writing import message_keywords
+from worlddb.tables.finding import is_parquet, needing_arrow
 from worlddb.upkeep.exports.reading import ExportReader
 from worlddb.upkeep.optimize import FinishIndexes
 from worlddb_ledger import InvalidInput
+
+if TYPE_CHECKING:
+    from worlddb.tables.calls import CheckedParquet
 
 # Below this, the indexes need no merging.
 _LARGE_IMPORT = 10_000
@@ -29,7 +35,10 @@ _BAD_SHOWN = 10
 
 def import_file(
     store: options.Store,
-    file: Annotated[str, Argument(metavar="FILE", help="The file, or - for standard input.", show_default=False)],
+    file: Annotated[
+        str,
+        Argument(metavar="FILE", help="The file, a folder of Parquet, or - for standard input.", show_default=False),
+    ],
     world: options.WorldName = "",
     skip_bad: Annotated[bool, Option("--skip-bad", help="Go on past bad records, and list them.")] = False,
     columns: Annotated[
@@ -62,20 +71,28 @@ def import_file(
     """Import chats, memories, a table, text, MCAP or an export. A bad file adds nothing, nor does a second import."""
     defaults = message_keywords(speaker, at, session, metadata, node_type)
     mapped = dict(map(_as_pair, columns or ()))
-    settings = as_settings(
-        format, skip_bad, mapped, date_order, inclusive_end, defaults, topics or None, pose_topic, rate
-    )
     path = as_path(world)
     if store.is_file() and not Path(file).is_file():
         raise InvalidInput(f"{store} is a file. The order is: import STORE FILE.")
-    with progress_bar() as bar, open_source(sys.stdin.buffer if file == "-" else Path(file)) as source:
-        report = _reporter(bar)
-        if is_export(source, settings):
+
+    def read(columns: dict[str, str] | None) -> Settings:
+        return as_settings(
+            format, skip_bad, columns, date_order, inclusive_end, defaults, topics or None, pose_topic, rate
+        )
+
+    with progress_bar() as bar, ExitStack() as stack:
+        report, name = _reporter(bar), Path(file)
+        if not (name.is_dir() and is_parquet(name)):
+            source = stack.enter_context(open_source(sys.stdin.buffer if file == "-" else name))
+            name = Path(source.name)
+        if is_parquet(name):
+            with needing_arrow():
+                from worlddb.tables.calls import CheckedParquet
+            imported = _write(store, CheckedParquet(name, mapped, read(None), report), path, embedder, report)
+        elif is_export(source, settings := read(mapped)):
             imported = _restore(store, source, world, embedder, report)
         else:
-            with stage(source, settings, report) as staged, open_to_write(store, embedder) as database:
-                imported = staged.write(database.world("")._run, path)
-                _finish(database, imported, report)
+            imported = _write(store, stack.enter_context(stage(source, settings, report)), path, embedder, report)
     if imported == Imported(0):
         hint("The file holds no messages or facts that the store lacks.")
     if as_json:
@@ -96,11 +113,27 @@ def _reporter(bar: Progress) -> OnProgress:
     return lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
 
 
+def _write(
+    store: Path, checked: "Staged | CheckedParquet", world: tuple[str, ...], embedder: str | None, report: OnProgress
+) -> Imported:
+    # The default model's queries could not be compared with another's vectors.
+    if embedder is None and checked.has_own_vectors and _is_new(store):
+        embedder = "none"
+    with open_to_write(store, embedder) as database:
+        imported = checked.write(database.world("")._run, world)
+        _finish(database, imported, report)
+    return imported
+
+
+def _is_new(store: Path) -> bool:
+    return not (store.is_dir() and any(store.iterdir()))
+
+
 def _restore(store: Path, export: IO[bytes], world: str, embedder: str | None, report: OnProgress) -> Imported:
     with Path(export.name).open("rb") as file:
         has_model = ExportReader(file).header.embedder.name is not None
     # A new store goes without a model if the exported one did. A file never chooses which model is fetched.
-    if embedder is None and not has_model and not (store.is_dir() and any(store.iterdir())):
+    if embedder is None and not has_model and _is_new(store):
         embedder = "none"
     with open_to_write(store, embedder) as database:
         imported = database.world(world).import_file(export.name, progress=report)

@@ -94,7 +94,7 @@ def migrate(store: options.Store, as_json: options.AsJson = False) -> None:
 
 def export(
     store: options.Store,
-    target: Annotated[Path, Argument(metavar="FILE", help="The JSON Lines file to write.", show_default=False)],
+    target: Annotated[Path, Argument(metavar="FILE", help="JSON Lines, or NAME.parquet.", show_default=False)],
     world: options.WorldName = "",
     as_json: options.AsJson = False,
 ) -> None:

@@ -1,0 +1,305 @@
+"""Stores a stream of batches, a commit for each few thousand rows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from worlddb.importers.records import NO_TEXT, Settings
+from worlddb.importers.storing import Run
+from worlddb.inputs.values import as_name, as_path
+from worlddb.read.select.rows import Rows
+from worlddb.requests import (
+    AddGroups,
+    CheckKeys,
+    Claim,
+    Count,
+    Define,
+    DefineSpace,
+    EnsureEntity,
+    Event,
+    Filter,
+    Group,
+    ListRows,
+    OnProgress,
+    Path,
+    Put,
+    Request,
+)
+from worlddb.results import Entity, Imported, Receipt
+from worlddb.tables import cells
+from worlddb.tables.keys import Keys
+from worlddb.tables.layout import Layout, find_layout
+from worlddb.tables.rows import BadCell, Columns, Parsed
+from worlddb.tables.schema import NOTE, Details, Note
+from worlddb_ledger import DEFAULT, Error, InvalidInput, NotFound, Rejected
+
+COMMIT_ROWS = 8_192
+# Well below what a server takes in one call.
+_COMMIT_BYTES = 16 << 20
+# Embedding takes far longer than storing, so this keeps a commit to seconds.
+_EMBEDDED_ROWS = 512
+_BAD_NAMED = 1_000
+_OF_VECTORS = re.compile(r"Row 0 of vectors(?:\['(.+?)'\])?")
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of a table, and the file that they are from if it has several."""
+
+    batch: Any
+    first: int
+    file: str = ""
+
+    def place(self) -> str:
+        rows = f"Row {self.first:,}" + (f" to {self.first + len(self.batch) - 1:,}" if len(self.batch) > 1 else "")
+        return f"{rows} of {self.file}" if self.file else rows
+
+    def halves(self) -> tuple["Piece", "Piece"]:
+        half = len(self.batch) // 2
+        return self._replace(batch=self.batch[:half]), Piece(self.batch[half:], self.first + half, self.file)
+
+
+class Loader:
+    """What fails is tried again in halves, which finds the bad row at no cost to the good ones."""
+
+    def __init__(self, columns: dict[str, str], settings: Settings, progress: OnProgress | None) -> None:
+        self._columns, self._settings, self._progress = columns, settings, progress or (lambda *_: None)
+        self._keys, self._reasons, self._bad = Keys(), Counter[str](), list[str]()
+        self._added = self._duplicates = 0
+        self._lengths: dict[str, int] = {}
+        # For rows from `to_arrow`: what their ids have become here. Only those that a fact cites are kept.
+        self._cited: set[str] | None = None
+        self._ids: dict[str | None, str] = {}
+        self._entities: dict[str | None, Entity] = {}
+        self._single: set[tuple[Path, str]] = set()
+        # Whether any row brings a vector for the default space, and the model that the table says made those.
+        self.has_vectors = False
+        self.embedder: str | None = None
+
+    def check(self, pieces: Iterable[Piece], total: int) -> None:
+        """Raise on the first row that no store would take."""
+        done, self._cited = 0, set()
+        for piece, layout in self._cut(pieces):
+            for _, parsed in self._parsed(piece, layout, is_final=False):
+                self.has_vectors |= DEFAULT in parsed.vectors and bool(parsed.vectors[DEFAULT][1].any())
+                if layout.is_own:
+                    self._cited.update(id for item in parsed.items if isinstance(item, Claim) for id in item.sources)
+            self.embedder = _note_of(piece.batch.schema).embedder
+            self._progress("checking", done := done + len(piece.batch), total)
+
+    def store(self, run: Run, world: Path, pieces: Iterable[Piece], total: int | None) -> Imported:
+        self._run, self._world = run, world
+        count = Count(Filter(world, type="entity", include_superseded=True))
+        before, done = run(count), 0
+        # Refused at once if the caller cannot write, where a batch would be taken for one with a bad row.
+        run(AddGroups(world, []))
+        target: Rows = run(ListRows(Filter(world, type="entity"), 1, with_vectors=True))
+        self._lengths = {space.name: space.dimensions for space in target.spaces if space.dimensions}
+        try:
+            for piece, layout in self._cut(pieces, target.embedder):
+                self._layout = layout
+                if not done:
+                    self._define_spaces(_note_of(piece.batch.schema), layout)
+                for part, parsed in self._parsed(piece, layout, is_final=True):
+                    self._keys.fill(parsed)
+                    self._store(part, parsed)
+                done += len(piece.batch)
+                self._progress("storing", done, max(total or 0, done))
+        except Error as error:
+            if not (stored := self._added + self._duplicates):
+                raise
+            kind = InvalidInput if isinstance(error, InvalidInput) else type(error)
+            raise kind(f"{error} {stored:,} rows are stored; run it again for the rest.") from error
+        reasons = dict(+self._reasons)
+        return Imported(self._added, self._duplicates, self._reasons.total(), reasons, self._bad, run(count) - before)
+
+    def _cut(self, pieces: Iterable[Piece], embedder: str | None = None) -> Iterator[tuple[Piece, Layout]]:
+        schema = None
+        for piece in pieces:
+            if schema is None or not schema.equals(piece.batch.schema, check_metadata=True):
+                schema = piece.batch.schema
+                layout = find_layout(schema, self._columns, bool(getattr(self._settings, "predicate", None)))
+                if embedder is not None and _note_of(schema).embedder not in (None, embedder):
+                    # Another model's vectors mean nothing to this one, which embeds the texts instead.
+                    layout = layout._replace(spaces={k: v for k, v in layout.spaces.items() if k != DEFAULT})
+            given = piece.batch.column(layout.spaces[DEFAULT]) if DEFAULT in layout.spaces else None
+            most = _EMBEDDED_ROWS if embedder is not None and (given is None or given.null_count) else COMMIT_ROWS
+            for start in range(0, len(piece.batch), most):
+                for part in _within_bytes(Piece(piece.batch.slice(start, most), piece.first + start, piece.file)):
+                    yield part, layout
+
+    def _parsed(self, piece: Piece, layout: Layout, is_final: bool) -> Iterator[tuple[Piece, Parsed]]:
+        try:
+            parsed = Columns(piece.batch, layout, self._settings).parse()
+            self._check_lengths(parsed, layout)
+        except InvalidInput as error:
+            if isinstance(error, BadCell) and not error.is_of_one_row and len(piece.batch) == 1:
+                raise InvalidInput(f"{piece.place()}, {error}") from None
+            if len(piece.batch) == 1:
+                self._skip(
+                    InvalidInput(f"{piece.place()}{',' if isinstance(error, BadCell) else ':'} {error}"), is_final
+                )
+                return
+            # All of them, before any is stored: a small table with a bad row then adds nothing.
+            yield from [each for half in piece.halves() for each in self._parsed(half, layout, is_final)]
+        else:
+            yield piece, parsed
+
+    def _check_lengths(self, parsed: Parsed, layout: Layout) -> None:
+        for space, (matrix, _) in parsed.vectors.items():
+            if len(matrix) and (length := self._lengths.setdefault(space, matrix.shape[1])) != matrix.shape[1]:
+                fault = f"The vector has {matrix.shape[1]} dimensions, and the others of its space have {length}."
+                raise BadCell(layout.spaces[space], InvalidInput(f"{fault} Use one model, or name another space."))
+
+    def _skip(self, error: Error, is_final: bool = True) -> None:
+        if not self._settings.skip_bad:
+            raise error from None
+        if is_final:
+            self._reasons["bad"] += 1
+            self._bad += [str(error)][: _BAD_NAMED - len(self._bad)]
+
+    def _define_spaces(self, note: Note, layout: Layout) -> None:
+        for space in note.spaces:
+            is_new = space.name in layout.spaces and space.name not in self._lengths
+            if is_new and (space.metric, space.dtype) != ("cosine", "float32"):
+                self._run(DefineSpace(space.name, space.metric, space.dtype, space.dimensions))
+
+    def _store(self, piece: Piece, parsed: Parsed) -> None:
+        items = parsed.items
+        self._reasons[NO_TEXT] += items.count(None)
+        events, claims = ([row for row, item in enumerate(items) if type(item) is kind] for kind in (Event, Claim))
+        self._commit(piece, parsed, events)
+        if not parsed.ids:
+            return self._commit(piece, parsed, claims)
+        for row, item in enumerate(items):
+            if isinstance(item, EnsureEntity | Put):
+                self._restore(parsed, row, replace(item, world=self._path(parsed.worlds[row])))
+        # A fact may cite another, whose id here is known only once that is stored.
+        waiting, ids = list[int](), set[str | None]()
+        for row in claims:
+            if not ids.isdisjoint(getattr(items[row], "sources", ())):
+                self._commit(piece, parsed, waiting)
+                waiting, ids = [], set()
+            items[row] = self._relinked(parsed, row, parsed.details[row])
+            waiting.append(row)
+            ids.add(parsed.ids[row])
+        return self._commit(piece, parsed, waiting)
+
+    def _commit(self, piece: Piece, parsed: Parsed, rows: list[int]) -> None:
+        if not rows:
+            return
+        order, groups = self._grouped(parsed, rows)
+        try:
+            receipt = self._counted(AddGroups(self._world, groups), len(rows))
+        except (InvalidInput, Rejected, NotFound) as error:
+            if len(rows) > 1:
+                self._commit(piece, parsed, rows[: len(rows) // 2])
+                self._commit(piece, parsed, rows[len(rows) // 2 :])
+                return
+            if isinstance(error, Rejected) and not self._is_key_reused(groups[0]):
+                # A limit or a permission, which is no fault of the row.
+                raise
+            place = Piece(piece.batch[:1], piece.first + rows[0], piece.file).place()
+            fault, fields = str(error), self._layout.fields
+            column = fields.get("key") if isinstance(error, Rejected) else None
+            if row_of := _OF_VECTORS.match(fault):
+                fault, column = "The vector" + fault[row_of.end() :], self._layout.spaces.get(row_of[1] or DEFAULT)
+            self._skip(type(error)(f"{place}, column {column!r}: {fault}" if column else f"{place}: {fault}"))
+        else:
+            self._note_ids(parsed, order, receipt.ids)
+
+    def _grouped(self, parsed: Parsed, rows: list[int]) -> tuple[list[int], list[Group]]:
+        """A group is one world's consecutive rows that have vectors in the same spaces."""
+        by_world: dict[Path, list[int]] = {}
+        for row in rows:
+            by_world.setdefault(parsed.worlds[row], []).append(row)
+        has_events = isinstance(parsed.items[rows[0]], Event)
+        spaces = {name: each for name, each in parsed.vectors.items() if has_events and len(each[0])}
+        places = {name: is_given.cumsum() - 1 for name, (_, is_given) in spaces.items()}
+        patterns = np.zeros(len(parsed.items), np.int64)
+        for bit, (_, is_given) in enumerate(spaces.values()):
+            patterns |= is_given.astype(np.int64) << bit
+        order, groups, pattern_of = list[int](), list[Group](), patterns.tolist().__getitem__
+        for world, own in by_world.items():
+            for _, run in groupby(own, pattern_of):
+                order += (some := list(run))
+                items: list[Any] = list(map(parsed.items.__getitem__, some))
+                vectors = {
+                    name: matrix if len(some) == len(matrix) else matrix[places[name][some]]
+                    for name, (matrix, is_given) in spaces.items()
+                    if is_given[some[0]]
+                }
+                path = self._path(world)
+                groups.append(Group(path, items, [], vectors or None) if has_events else Group(path, [], items))
+        return order, groups
+
+    def _path(self, inside: Path) -> Path:
+        return as_path(self._world + inside)
+
+    def _counted(self, request: Request, items: int) -> Receipt:
+        receipt: Receipt = self._run(request)
+        self._added += items - receipt.duplicates - receipt.skipped
+        self._duplicates += receipt.duplicates
+        self._reasons["erased"] += receipt.skipped
+        return receipt
+
+    def _is_key_reused(self, group: Group) -> bool:
+        try:
+            self._run(CheckKeys(group.world, group.events, group.claims))
+        except Rejected:
+            return True
+        return False
+
+    def _note_ids(self, parsed: Parsed, rows: list[int], stored: list[str]) -> None:
+        if parsed.ids and len(rows) == len(stored):
+            pairs = zip(map(parsed.ids.__getitem__, rows), stored, strict=True)
+            self._ids |= {old: new for old, new in pairs if self._cited is None or old in self._cited}
+
+    def _restore(self, parsed: Parsed, row: int, request: EnsureEntity | Put) -> None:
+        if isinstance(request, Put):
+            return self._note_ids(parsed, [row], self._counted(request, 1).ids)
+        entity = self._entities[parsed.ids[row]] = self._run(request)
+        return self._note_ids(parsed, [row], [entity.id])
+
+    def _relinked(self, parsed: Parsed, row: int, details: Details) -> Claim:
+        """With the entities and sources that this store has for those that it names. It loses those that it lacks."""
+        claim: Any = parsed.items[row]
+        world, value = self._path(parsed.worlds[row]), claim.value
+        if details.is_single and (world, claim.predicate) not in self._single:
+            self._single.add((world, claim.predicate))
+            self._run(Define(world, claim.predicate, True))
+        if details.value_id is not None:
+            value = self._entities.get(details.value_id) or self._run(EnsureEntity(world, as_name(value.data, "value")))
+        subject = self._entities.get(details.subject_id) if details.subject_id else None
+        return Claim(
+            Entity(subject.id, claim.subject, subject.kind) if subject else claim.subject,
+            claim.predicate,
+            value,
+            claim.valid_from,
+            claim.valid_to,
+            [self._ids[source] for source in claim.sources if source in self._ids],
+            claim.key,
+            claim.metadata,
+        )
+
+
+def _within_bytes(piece: Piece, before: int | None = None) -> Iterator[Piece]:
+    size = sum(cells.plain(column).nbytes for column in piece.batch.columns)
+    # Some layouts count a buffer that all their rows share, which no cut makes smaller.
+    if size <= _COMMIT_BYTES or len(piece.batch) == 1 or size == before:
+        yield piece
+    else:
+        for half in piece.halves():
+            yield from _within_bytes(half, size)
+
+
+def _note_of(schema: Any) -> Note:
+    try:
+        return msgspec.json.decode((schema.metadata or {}).get(NOTE, b"{}"), type=Note)
+    except msgspec.DecodeError as error:
+        raise InvalidInput(f"The table's note on its vectors is damaged ({error}). Export it again.") from None
