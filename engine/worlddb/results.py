@@ -150,6 +150,10 @@ class Imported(Struct, frozen=True):
     entities: int = 0
     # Whether a recording lacked its end, as after a power loss.
     cut_off: bool = False
+    # Memories of an earlier import that the file has changed or dropped, and that no longer hold.
+    superseded: int = 0
+    # The fields that were neither used nor kept, with how often each held something.
+    unread: dict[str, int] = {}
 
 
 class Synced(Struct, frozen=True):

@@ -183,7 +183,7 @@ def test_an_unambiguous_time_is_read(spelling, time):
         (lines({"title": "Kiln", "text": "It is blue."}), "Unknown field"),
         (b'content": "x"}\n' + lines(*MESSAGES), "not valid JSON"),
         (b'{"content": "x",\n' + lines(*MESSAGES), "not valid JSON.*--skip-bad"),
-        (lines({"messages": ["x"], "title": "y"}), "'title' beside 'messages'"),
+        (lines({"messages": ["x"], "sesion": "y"}), "Rename it to 'session'"),
         (lines({"messages": ["x", {"txt": "y"}]}), "Item 1: Unknown field 'txt'"),
         (b'{"content": "x", "metadata": {"a": NaN}}', "metadata.a is nan"),
         (json.dumps(MESSAGES).encode()[:-1], "cut short"),

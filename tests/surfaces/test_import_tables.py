@@ -139,3 +139,44 @@ def test_a_reused_key_is_found_before_anything_is_written(load):
 def test_a_table_of_messages(load):
     world, _ = load("Speaker;Text;Sent\nNia;Hello, Ben;8 May 2023\n", columns={"content": "Text", "at": "Sent"})
     assert [(each.speaker, each.text, each.at.day) for each in world.list().nodes] == [("Nia", "Hello, Ben", 8)]
+
+
+PRICES = "symbol,date,price,volume\nKLN,Jan 1 2000,39.80,7\nKLN,Feb 1 2000,,8\nTotal,,39.80,15\n"
+
+
+def test_a_columns_name_can_be_the_predicate(load):
+    world, report = load(PRICES, predicate="price", columns={"subject": "symbol", "valid_from": "date"})
+    assert (report.added, report.reasons) == (1, {"rows with no value": 1, "rows of totals": 1})
+    assert [(text, at.month, metadata) for text, at, _, metadata in stored(world) if at] == [
+        ("KLN price: 39.80", 1, {"volume": "7"})
+    ]
+    world, _ = load(PRICES, predicate="costs", columns={"subject": "symbol", "value": "price", "valid_from": "date"})
+    assert world.state("KLN", "costs").values == ["39.80"]
+    with pytest.raises(worlddb.InvalidInput, match="valid_from=date"):
+        load(PRICES, predicate="price", columns={"subject": "symbol"})
+
+
+def test_with_a_subject_alone_each_other_column_is_a_predicate(load):
+    world, _ = load(PRICES, columns={"subject": "symbol", "valid_from": "date"})
+    assert [each.text for each in world.list(type="fact").nodes] == [
+        "KLN price: 39.80",
+        "KLN volume: 7",
+        "KLN volume: 8",
+    ]
+
+
+def test_a_value_that_names_an_entity_leads_to_it_and_stays_text(db, load):
+    def near(world, name):
+        found = world.query(world.entity(name).id).traverse("about", direction="both", depth=4).filter(type="entity")
+        return {node.text for node in found.run().nodes}
+
+    world, _ = load(
+        "subject,predicate,value\nNia,works_at,Kilns\nKilns,is_in,Ostrel\nOstrel,size,9\nBen,likes,Kilns!\n"
+    )
+    other, _ = load("subject,predicate,value\nZoë,works_at,Kilns\n")
+    assert near(world, "Nia") == near(world, "Ostrel") == {"Nia", "Kilns", "Ostrel"}
+    assert world.state("Nia", "works_at").values == ["Kilns"]
+    from_root = db.world().query(other.entity("Zoë").id).traverse("about", direction="both", depth=4)
+    assert len(from_root.run().nodes) == 2
+    world.erase(world.facts("Nia").nodes[0].id)
+    assert near(world, "Ostrel") == {"Kilns", "Ostrel"}

@@ -27,6 +27,7 @@ from worlddb.api.arguments import (
 from worlddb.api.edge_types import EdgeType
 from worlddb.api.query import Id, Query, as_direction, as_start
 from worlddb.importers.driver import stage
+from worlddb.importers.folders import holds_notes
 from worlddb.importers.sources import as_settings, is_export, open_source
 from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_literal, as_subject
 from worlddb.inputs.messages import read_items
@@ -244,6 +245,7 @@ class World(Addressed):
         format: str | None = None,
         skip_bad: bool = False,
         columns: Mapping[str, str | int] | None = None,
+        predicate: str | None = None,
         date_order: str | None = None,
         inclusive_end: bool | None = None,
         topics: str | Iterable[str] | None = None,
@@ -256,16 +258,17 @@ class World(Addressed):
         type: str = "event",
         progress: requests.OnProgress | None = None,
     ) -> Imported:
-        """Store chats, memories, facts, text, MCAP or an export. A bad file adds nothing, nor does a second import."""
+        """Store chats, memories, facts, notes, MCAP or an export. A bad file adds nothing, nor does a second import."""
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
-        if is_parquet(table := pathlib.Path(as_file_path(path))):
+        is_table = is_parquet(table := pathlib.Path(as_file_path(path))) and not holds_notes(table)
+        mapped = None if is_table else columns
+        settings = as_settings(
+            format, skip_bad, mapped, date_order, inclusive_end, defaults, topics, pose_topic, rate, predicate
+        )
+        if is_table:
             with needing_arrow():
                 from worlddb.tables.calls import CheckedParquet
-            settings = as_settings(
-                format, skip_bad, None, date_order, inclusive_end, defaults, topics, pose_topic, rate
-            )
             return CheckedParquet(table, columns, settings, progress).write(self._run, self._path)
-        settings = as_settings(format, skip_bad, columns, date_order, inclusive_end, defaults, topics, pose_topic, rate)
         with open_source(pathlib.Path(as_file_path(path))) as file:
             if is_export(file, settings):
                 restored: Imported = self._run(requests.Restore(self._path, as_file_path(file.name), progress))

@@ -4,11 +4,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from worlddb.importers.branches import OFF_BRANCH, last_branch
 from worlddb.importers.dates import read_time
-from worlddb.importers.records import Changed, Record, Settings, of_messages, shaped
-from worlddb_ledger import InvalidInput
+from worlddb.importers.fields import counted, others
+from worlddb.importers.markup import MARKS, Cleaner
+from worlddb.importers.records import Abandoned, Changed, Record, Settings, folded, of_messages, shaped
 
 _UNSAID = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
+_METADATA_USED = ("is_visually_hidden_from_conversation", "initial_text", "attachments")
 
 
 class _Author(Struct):
@@ -45,47 +48,45 @@ class _Conversation(Struct):
     current_node: str | None = None
 
 
-def read_chatgpt(value: object, settings: Settings) -> Record:
-    chat = shaped(value, _Conversation, "ChatGPT")
+def read_chatgpt(value: dict[str, Any], settings: Settings) -> Record:
+    chat, cleaner = shaped(value, _Conversation, "ChatGPT"), Cleaner()
     tree, own_id = chat.mapping or {}, chat.conversation_id or chat.id
-    shown = [(name, message) for name in _branch(tree, chat.current_node) if (message := tree[name].message)]
-    if not shown:
+    branch = last_branch({name: node.parent for name, node in tree.items()}, chat.current_node)
+    every = {name: node.message for name, node in tree.items() if node.message}
+    if not (shown := [name for name in branch if name in every]):
         return Record(skipped={"empty conversations": 1})
     session = own_id or f"{chat.title or 'Untitled'} {chat.create_time or ''}".strip()
     # Conversations that were branched from one another share their first messages' ids.
-    messages = [_as_message(message, own_id and f"{own_id}/{message.id or name}") for name, message in shown]
+    keys = {name: f"{own_id}/{message.id or name}" for name, message in every.items()}
+    messages = [_as_message(every[name], own_id and keys[name], cleaner) for name in shown]
     record = of_messages(messages, settings, session=session, metadata={"title": chat.title} if chat.title else None)
-    record.skipped["not on the branch that was shown last"] = sum(
-        node.message is not None for node in tree.values()
-    ) - len(shown)
+    record.skipped |= {OFF_BRANCH: len(every) - len(shown), MARKS: cleaner.count}
+    if own_id and (left := {*keys.values()} - {keys[name] for name in shown}):
+        record.abandoned = Abandoned(session, left)
+    record.unread = counted(others(value, _Conversation))
+    nodes = folded(value)["mapping"]
+    for name in shown:
+        message = nodes[name]["message"]
+        record.unread.update(counted(others(message, _Message), "message."))
+        record.unread.update(counted(others(message.get("content"), _Content), "message.content."))
+        record.unread.update(counted(others(message.get("metadata"), _METADATA_USED), "message.metadata."))
     record.changed = Changed.SAME_MESSAGE
     return record
 
 
-def _branch(tree: dict[str, _Node], last: str | None) -> list[str]:
-    if last not in tree:
-        parents = {node.parent for node in tree.values()}
-        # A later branch is written later.
-        last = next((name for name in reversed(tree) if name not in parents), next(iter(tree), None))
-    branch: list[str] = []
-    while last is not None and last in tree:
-        if len(branch) == len(tree):
-            raise InvalidInput("Its messages' parents form a loop. Remove the conversation, or export it again.")
-        branch.append(last)
-        last = tree[last].parent
-    return branch[::-1]
-
-
-def _as_message(message: _Message, key: str | None) -> dict[str, Any]:
-    content, author = message.content or _Content(), message.author or _Author()
-    is_hidden = content.content_type in _UNSAID or (message.metadata or {}).get("is_visually_hidden_from_conversation")
+def _as_message(message: _Message, key: str | None, cleaner: Cleaner) -> dict[str, Any]:
+    content, author, metadata = message.content or _Content(), message.author or _Author(), message.metadata or {}
+    # The first reasoning models wrote their thoughts as a tool's message, under a caption in the user's language.
+    caption = metadata.get("initial_text") if author.role == "tool" else None
+    is_thought = author.name == "a8km123" or str(caption).startswith(("Thinking", "Reasoning"))
+    is_hidden = content.content_type in _UNSAID or is_thought or metadata.get("is_visually_hidden_from_conversation")
     parts = [] if is_hidden else [*map(_part_text, content.parts or ()), content.text, content.result]
-    if not is_hidden and isinstance(files := (message.metadata or {}).get("attachments"), list):
+    if not is_hidden and isinstance(files := metadata.get("attachments"), list):
         parts += (f"[file: {str(file['name'])[:200]}]" for file in files if isinstance(file, dict) and file.get("name"))
     return {
         "role": author.role,
         "speaker": author.name or None,
-        "content": "\n".join(filter(None, parts)),
+        "content": cleaner.chatgpt("\n".join(filter(None, parts))),
         "at": read_time(message.create_time or None, "create_time"),
         "key": key,
     }

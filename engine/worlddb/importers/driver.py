@@ -11,10 +11,13 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path as Folder
 from typing import IO
 
 from msgspec.structs import replace
 
+from worlddb.importers.again.conversations import Conversations
+from worlddb.importers.again.notes import Notes
 from worlddb.importers.formats import read_records
 from worlddb.importers.identity import Identities, versioned
 from worlddb.importers.records import Changed, Record, Settings, literal_of
@@ -29,6 +32,7 @@ COMMIT_ITEMS = 1_000
 # Embedding takes time in step with the text, so this keeps a commit to seconds.
 COMMIT_CHARACTERS = 200_000
 _BAD_NAMED = 1_000
+_UNREAD_NAMED = 1_000
 
 
 class Staged:
@@ -39,6 +43,7 @@ class Staged:
         self._batch_count = self._size = self._repeats = 0
         self._has_entities = self._is_cut_off = self.has_own_vectors = False
         self._reasons, self._bad = Counter[str](), list[str]()
+        self._unread, self._folders = Counter[str](), list[str]()
 
     def write(self, run: Run, world: Path) -> Imported:
         to, entities = (
@@ -49,9 +54,14 @@ class Staged:
         done, entities_before = 0, run(entities)
         if self._has_entities:
             to.declare(entity for batch in self._batches() for record in batch for entity in record.entities)
+        notes, conversations = Notes(to), Conversations(to)
         for place, batch in enumerate(self._batches()):
             try:
-                to.store(self._settled(to, batch) if place in changed else batch)
+                prepared = [conversations.prepare(notes.prepare(record)) for record in batch]
+                to.store(self._settled(to, prepared) if place in changed else prepared)
+                # What is replaced ends only once its successor is stored, so an interruption loses nothing.
+                notes.settle(is_last=place == self._batch_count - 1)
+                conversations.settle()
             except Error as error:
                 if not done:
                     raise
@@ -59,12 +69,25 @@ class Staged:
                     f"{batch[0].place}: {error} The {done:,} items before it are stored; import again for the rest."
                 ) from error
             self._progress("storing", done := done + sum(record.size for record in batch), self._size)
+        notes.finish(self._folders)
         reasons, duplicates = self._reasons + Counter(erased=to.erased), to.duplicates + self._repeats
         new_entities = run(entities) - entities_before
-        return Imported(to.added, duplicates, reasons.total(), dict(reasons), self._bad, new_entities, self._is_cut_off)
+        return Imported(
+            to.added,
+            duplicates,
+            reasons.total(),
+            dict(reasons),
+            self._bad,
+            new_entities,
+            self._is_cut_off,
+            to.ended,
+            dict(self._unread),
+        )
 
     def _passes(self, to: Destination, batch: list[Record]) -> bool:
         """Whether no key is stored with other content. Raises if one is, and that is a mistake not to be skipped."""
+        # A note's paragraphs are yet to get their keys.
+        batch = [record for record in batch if record.note is None]
         if to.rejection(batch) is None:
             return True
         for record in () if self._skip_bad else batch:
@@ -80,7 +103,9 @@ class Staged:
             elif record.changed is Changed.MISTAKE:
                 self._skip(Rejected(f"{record.place}: {error}"))
             elif record.changed is Changed.NEW_VERSION:
-                settled.append(replace(record, events=list(map(versioned, record.events))))
+                events = [versioned(event) for event in record.events if not to.has_version(event, record.inside)]
+                settled.append(replace(record, events=events))
+                self._repeats += record.size - len(events)
             else:
                 alone = (replace(record, events=[event]) for event in record.events)
                 settled += (fresh := [each for each in alone if to.rejection([each]) is None])
@@ -94,9 +119,9 @@ class Staged:
         if len(self._bad) < _BAD_NAMED:
             self._bad.append(str(error))
 
-    def _read(self, file: IO[bytes], settings: Settings) -> None:
+    def _read(self, file: IO[bytes] | Folder, settings: Settings) -> None:
         batch: list[Record] = []
-        total, count, characters = file.seek(0, os.SEEK_END), 0, 0
+        total, count, characters = 0 if isinstance(file, Folder) else file.seek(0, os.SEEK_END), 0, 0
         with closing(Identities()) as identities:
             for record in read_records(file, settings, self._progress):
                 size = record.size
@@ -110,14 +135,20 @@ class Staged:
                 self._reasons.update(record.skipped)
                 self._is_cut_off |= record.is_cut_off
                 self._repeats += size - record.size
-                if record.size or record.entities:
+                for name, times in record.unread.items():
+                    self._unread[name if name in self._unread or len(self._unread) < _UNREAD_NAMED else "…"] += times
+                record.unread.clear()
+                if record.folder is not None:
+                    self._folders.append(record.folder)
+                if record.size or record.entities or record.note or record.abandoned:
                     batch.append(record)
                     count += record.size + len(record.entities)
                     characters += sum(len(event.text) for event in record.events)
                     characters += sum(len(str(literal_of(fact))) for fact in record.facts)
                 if count >= COMMIT_ITEMS or characters >= COMMIT_CHARACTERS:
                     self._keep(batch)
-                    self._progress("checking", file.tell(), total)
+                    if not isinstance(file, Folder):
+                        self._progress("checking", file.tell(), total)
                     batch, count, characters = [], 0, 0
         if batch:
             self._keep(batch)
@@ -137,7 +168,9 @@ class Staged:
 
 
 @contextmanager
-def stage(file: IO[bytes], settings: Settings | None = None, progress: OnProgress | None = None) -> Iterator[Staged]:
+def stage(
+    file: IO[bytes] | Folder, settings: Settings | None = None, progress: OnProgress | None = None
+) -> Iterator[Staged]:
     """Read every record, and raise on the first bad one. No store is needed yet."""
     settings = settings or Settings()
     with ExitStack() as stack:

@@ -5,15 +5,23 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
 from typing import IO, Any, TextIO
 
+from msgspec.structs import replace
+
 from worlddb import limits
-from worlddb.importers import chatgpt, chats, claude, facts, mcp_memory, mem0, sharegpt
+from worlddb.importers import chatgpt, chats, claude, facts, mcp_memory, mem0, training, transcripts
+from worlddb.importers.fields import bare
+from worlddb.importers.folders import note_at, read_folder
+from worlddb.importers.front_matter import has_front_matter
 from worlddb.importers.headers import apparent_columns, find_header, fold
 from worlddb.importers.json_text import json_values
 from worlddb.importers.lines import NOT_TEXT
 from worlddb.importers.prose import read_prose
-from worlddb.importers.records import TITLE, Record, Settings, attempt
+from worlddb.importers.records import TITLE, Note, Record, Settings, attempt
 from worlddb.importers.tables import read_table
 from worlddb.importers.vectors import read_vectors
 from worlddb.requests import OnProgress
@@ -30,26 +38,37 @@ _JSON = re.compile(
 )
 # Under a title, JSON must look like ours to read, or it is an example in someone's notes.
 _OUR_JSON = re.compile(
-    r'"(?:content|role|messages|mapping|chat_messages|conversations|memory|entityType|relationType)"\s*:', re.IGNORECASE
+    r'"(?:content|role|messages|mapping|chat_messages|conversations|memory|entityType|relationType|payload|chosen'
+    r'|instruction|completion)"\s*:',
+    re.IGNORECASE,
 )
-# A record has the first format of which it has any of these fields.
+# A record has the first format of which it has any of these fields, in whatever case and with whatever underscores.
 _READERS: list[tuple[set[str], Callable[[Any, Settings], Record]]] = [
-    ({"messages", "content"}, chats.read_chat),
-    ({"mapping", "current_node"}, chatgpt.read_chatgpt),
-    ({"chat_messages"}, claude.read_claude),
-    ({"conversations"}, sharegpt.read_sharegpt),
-    ({"memory", "user_id"}, mem0.read_mem0),
+    ({"messages"}, training.read_example),
+    ({"content"}, chats.read_chat),
+    ({"mapping", "currentnode"}, chatgpt.read_chatgpt),
+    ({"chatmessages"}, claude.read_claude),
+    (
+        {"conversations", "conversation", "chosen", "preferredoutput", "instruction", "completion"},
+        training.read_example,
+    ),
+    ({"prompt", "question"}, training.read_example),
+    ({"memory", "userid"}, mem0.read_mem0),
     ({"relationship"}, mem0.read_mem0_relation),
     ({"entitytype", "observations"}, mcp_memory.read_entity),
     ({"relationtype"}, mcp_memory.read_relation),
     ({"predicate"}, facts.read_fact),
 ]
 # All that an empty conversation of ChatGPT's may be known by.
-_CHATGPT = {"title", "create_time", "update_time", "conversation_id", "id"}
+_CHATGPT = {"title", "createtime", "updatetime", "conversationid", "id"}
 
 
-def read_records(file: IO[bytes], settings: Settings, progress: OnProgress) -> Iterator[Record]:
-    """The file must be able to seek."""
+def read_records(file: IO[bytes] | Path, settings: Settings, progress: OnProgress) -> Iterator[Record]:
+    """A file must be able to seek, and a path is a folder's."""
+    if isinstance(file, Path):
+        if replace(settings, skip_bad=False, date_order=None, defaults={}) != Settings():
+            raise InvalidInput("A folder is read as notes and transcripts. To give those options, name one file.")
+        return read_folder(file, partial(_read_member, settings=settings), progress)
     file.seek(0)
     opening = file.read(16)
     file.seek(0)
@@ -63,7 +82,31 @@ def read_records(file: IO[bytes], settings: Settings, progress: OnProgress) -> I
     if settings.topics or settings.rate or settings.pose_topic is not None:
         raise InvalidInput("--topic, --pose-topic and --rate are for MCAP, which this file is not. Leave them out.")
     is_archive = opening.startswith((b"PK\x03\x04", b"PK\x05\x06"))
-    return _read_archive(file, settings) if is_archive else _read_file(file, settings)
+    return _read_archive(file, settings) if is_archive else _read_file(file, settings, _note_of(file))
+
+
+def _note_of(file: IO[bytes]) -> Note | None:
+    """The copy of a pipe is open for writing, and its name means nothing."""
+    if not isinstance(name := getattr(file, "name", None), str) or file.writable():
+        return None
+    path = Path(name).resolve()
+    return note_at(path, path.parent)
+
+
+def _read_member(binary: IO[bytes], note: Note | None, settings: Settings) -> Iterator[Record]:
+    """A note in a folder is text, whatever it looks like."""
+    file = io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape")
+    opening = file.read(_OPENING_CHARACTERS)
+    file.seek(0)
+    if "\0" in opening[:16]:
+        yield Record("Line 1", problem=NOT_TEXT)
+    elif note is not None:
+        yield from read_prose(file, opening, settings, note)
+    elif read := transcripts.reader_of(next(_values(file, opening, 0), (0, None))[1]):
+        yield from read(partial(_values, file, opening, 0), settings)
+    else:
+        yield Record(skipped={"files that are no transcripts (.jsonl)": 1})
+    file.detach()
 
 
 def _read_mcap(file: IO[bytes], settings: Settings, progress: OnProgress) -> Iterator[Record]:
@@ -98,39 +141,48 @@ def _read_archive(file: IO[bytes], settings: Settings) -> Iterator[Record]:
         raise InvalidInput(f"The archive cannot be read ({error}). Download it again, or unpack it.") from None
 
 
-def _read_file(binary: IO[bytes], settings: Settings) -> Iterator[Record]:
+def _read_file(binary: IO[bytes], settings: Settings, note: Note | None = None) -> Iterator[Record]:
     file = io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape")
     try:
         opening = file.read(_OPENING_CHARACTERS)
         file.seek(0)
-        yield from _reader(file, opening, settings)
+        yield from _reader(file, opening, settings, note)
     finally:
         # The caller closes the file.
         if not binary.closed:
             file.detach()
 
 
-def _reader(file: TextIO, opening: str, settings: Settings) -> Iterator[Record]:
+def _reader(file: TextIO, opening: str, settings: Settings, note: Note | None) -> Iterator[Record]:
     lines = io.StringIO(opening).readlines()
-    kind = settings.format or ("table" if settings.columns else None)
+    kind = settings.format or ("table" if settings.columns or settings.predicate else None)
     if "\0" in opening[:16]:
         raise InvalidInput(NOT_TEXT)
+    if settings.predicate and kind != "table":
+        raise InvalidInput("--predicate is for a table. Leave it out, or leave out --format.")
+    if kind is None and has_front_matter(opening):
+        return read_prose(file, opening, settings, note)
     if kind is None and opening.lstrip().startswith("```") and _OUR_JSON.search(opening):
         raise InvalidInput("This is JSON inside a Markdown fence. Remove the lines of ```, or give --format text.")
     first = _start_of_json(lines) if kind in (None, "json") else None
     is_plainly_json = first is not None and lines[first].lstrip()[0] in "[{"
-    if kind in (None, "table") and not is_plainly_json and (header := find_header(lines, settings.columns)):
+    if (
+        kind in (None, "table")
+        and not is_plainly_json
+        and (header := find_header(lines, settings.columns, settings.predicate))
+    ):
         return read_vectors(read_table(file, header, settings))
     if kind == "json" or first is not None:
         return mem0.with_relations_at_home(_read_json(file, lines, first or 0, settings))
     if kind == "text" or not ((found := apparent_columns(lines)) or kind):
-        return read_prose(file, settings)
+        return read_prose(file, opening, settings, note)
     if found and (absent := {*map(fold, filter(None, settings.columns.values()))} - {*map(fold, found)}):
         raise InvalidInput(f"The table has no column {min(absent)!r}. Its columns are {', '.join(found)[:300]}.")
     raise InvalidInput(
         (f"This table's columns are {', '.join(found)[:300]}. " if found else "No header was found. ")
         + "Facts need subject, predicate and value, and messages need content. Say which is which with "
-        "--column subject=NAME and so on, or by number if there is no header. If it is no table, give --format text."
+        "--column subject=NAME and so on, or by number if there is no header. With a subject alone, each other "
+        "column is a predicate, or the one that --predicate names. If it is no table, give --format text."
     )
 
 
@@ -146,11 +198,26 @@ def _start_of_json(lines: list[str]) -> int | None:
     return None
 
 
+def _values(file: TextIO, opening: str, first: int) -> Iterator[tuple[int, Any]]:
+    file.seek(0)
+    for _ in range(first):
+        file.readline()
+    return json_values(file, opening, first + 1)
+
+
 def _read_json(file: TextIO, lines: list[str], first: int, settings: Settings) -> Iterator[Record]:
-    yield Record(skipped={TITLE: sum(bool(file.readline().strip()) for _ in range(first))})
+    yield Record(skipped={TITLE: sum(bool(line.strip()) for line in lines[:first])})
+    from_start = partial(_values, file, "".join(lines[first:]), first)
+    opening = [*islice(values := from_start(), 1)]
+    if opening and (read_transcript := transcripts.reader_of(opening[0][1])):
+        yield from read_transcript(from_start, settings)
+        return
     earlier = 0
-    for count, (line, value) in enumerate(json_values(file, "".join(lines[first:]), first + 1), 1):
-        fields = {name.strip().lower(): each for name, each in value.items()} if isinstance(value, dict) else {}
+    for count, (line, value) in enumerate(chain(opening, values), 1):
+        fields = {bare(name): each for name, each in value.items()} if isinstance(value, dict) else {}
+        if count == 1 and mcp_memory.is_marker(fields):
+            yield Record(skipped={TITLE: 1})
+            continue
         is_empty_chat = "title" in fields and (fields.keys() <= _CHATGPT or fields.keys() >= _CHATGPT - {"id"})
         otherwise = chatgpt.read_chatgpt if is_empty_chat else chats.read_chat
         read = next((read for signs, read in _READERS if not signs.isdisjoint(fields)), otherwise)

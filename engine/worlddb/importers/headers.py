@@ -37,12 +37,17 @@ class Header(NamedTuple):
     names: list[str]
     fields: tuple[str, ...]
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether each column that fills no field is a predicate."""
+        return self.fields == FACT_FIELDS and "value" not in self.names
+
 
 def fold(name: str) -> str:
     return "_".join(name.replace("-", " ").lower().split())
 
 
-def find_header(lines: list[str], columns: dict[str, str]) -> Header | None:
+def find_header(lines: list[str], columns: dict[str, str], predicate: str | None = None) -> Header | None:
     """With columns given by number, the table has no header."""
     is_numbered = any(columns.values()) and all(name.isdecimal() for name in columns.values() if name)
     for place, line in enumerate(lines[:_HEADER_LINES]):
@@ -54,7 +59,7 @@ def find_header(lines: list[str], columns: dict[str, str]) -> Header | None:
             following = next(filter(str.strip, lines[place + 1 :]), "")
             # Notes may hold a list of words, or a table among their paragraphs.
             is_in_notes = titles and not columns and (line.startswith("|") or len(_cells(following, separator)) < 2)
-            if len(names) > 1 and not is_in_notes and (header := _mapped(names, columns)):
+            if len(names) > 1 and not is_in_notes and (header := _mapped(names, columns, predicate)):
                 return Header(separator, place + (not is_numbered), titles, names, *header)
     return None
 
@@ -80,12 +85,27 @@ def _cells(line: str, separator: str) -> list[str]:
     return []
 
 
-def _mapped(names: list[str], columns: dict[str, str]) -> tuple[list[str], tuple[str, ...]] | None:
+def _mapped(
+    names: list[str], columns: dict[str, str], predicate: str | None
+) -> tuple[list[str], tuple[str, ...]] | None:
     field_of = {fold(name): field for field, name in columns.items() if name}
     if not field_of.keys() <= set(names):
         return None
     names = [field_of.get(name) or (f"other_{name}" if name in columns else name) for name in names]
-    if {*FACT_FIELDS[:3]} <= {*names}:
+    if predicate is not None:
+        if "predicate" in names:
+            raise InvalidInput(
+                "The table has a column of predicates. Leave out --predicate, or give --column predicate=."
+            )
+        names = names if "value" in names else ["value" if name == fold(predicate) else name for name in names]
+        if not {"subject", "value"} <= {*names}:
+            return None
+    is_wide = (
+        bool(columns.get("subject"))
+        and {*names}.isdisjoint(("predicate", "value", "content"))
+        and not any(map(str.isdecimal, field_of))
+    )
+    if predicate is not None or {*FACT_FIELDS[:3]} <= {*names} or (is_wide and {*names} - {*FACT_FIELDS}):
         fields: tuple[str, ...] = FACT_FIELDS
     elif "content" in names and {*names} & {*MESSAGE_FIELDS[1:], *field_of.values()}:
         fields = MESSAGE_FIELDS

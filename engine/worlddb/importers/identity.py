@@ -36,8 +36,11 @@ class Identities:
         events = []
         self._last_turn = None if record.is_conversation else self._last_turn
         for event in record.events:
-            content = _content_digest(event)
-            if event.key is not None:
+            content = content_digest(_essence(event, record))
+            if record.note is not None:
+                # The key by which an import with no file's name would have stored it. The note gives it its own.
+                events.append(replace(event, key=self._made_key(content)))
+            elif event.key is not None:
                 if self._is_new(event.key, event.part[0], content, record):
                     events.append(event)
             elif event.at is not None:
@@ -87,10 +90,17 @@ class Identities:
 
 def versioned(event: Event) -> Event:
     """The event under a key of its own, since its source's id now names other content."""
-    return replace(event, key=f"{event.key}@{_content_digest(event).hex()}")
+    return replace(event, key=f"{event.key}@{content_digest(event).hex()}")
 
 
-def _content_digest(event: Event) -> bytes:
+def _essence(event: Event, record: Record) -> Event:
+    if not record.incidental:
+        return event
+    metadata = {name: value for name, value in event.metadata.items() if name not in record.incidental}
+    return replace(event, metadata=metadata, at=None if record.note else event.at)
+
+
+def content_digest(event: Event) -> bytes:
     """Stored keys are made from this. If it changes, a file imported before is imported twice."""
     at = event.at and tuple(event.at)
     return _digest([event.text, event.type, event.speaker, event.role, at, event.session, event.metadata, event.part])

@@ -1,11 +1,13 @@
 """A memory or a relation, as Mem0's `get_all` returns it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from worlddb.importers.dates import read_time
+from worlddb.importers.fields import beside, counted, kept, others
 from worlddb.importers.records import Changed, Record, Settings, of_messages, shaped
 from worlddb.inputs.facts import as_claim, as_entity_name
 from worlddb.inputs.scopes import SCOPES, scope_paths
@@ -30,13 +32,16 @@ class _Memory(Struct):
 class _Relation(Struct):
     source: str
     relationship: str
-    target: str
+    target: str | None = None
+    destination: str | None = None
 
 
 def read_mem0(value: object, settings: Settings) -> Record:
     memory = shaped(value, _Memory, "Mem0")
     scopes = {name: str(each) for name in SCOPES if (each := getattr(memory, name)) not in (None, "")}
-    kept = {name: each for name in ("categories", "created_at") if (each := getattr(memory, name))}
+    unread = Counter[str]()
+    rest = kept(others(value, _Memory), unread)
+    own = {name: each for name in ("categories", "created_at") if (each := getattr(memory, name))}
     message = {
         "content": memory.memory or "",
         "role": memory.role or None,
@@ -44,18 +49,20 @@ def read_mem0(value: object, settings: Settings) -> Record:
         # After an update, `created_at` is older than the text.
         "at": read_time(memory.updated_at or memory.created_at or None, "Its time", settings.date_order),
         "key": None if memory.id is None else str(memory.id),
-        "metadata": (memory.metadata or {}) | kept | scopes,
+        "metadata": beside(rest, beside(memory.metadata or {}, own | scopes)),
     }
     record = of_messages(message, settings)
     record.inside, *record.placed = scope_paths((), scopes)
-    record.changed = Changed.NEW_VERSION
+    record.changed, record.unread = Changed.NEW_VERSION, unread
     return record
 
 
 def read_mem0_relation(value: object, settings: Settings) -> Record:
     edge = shaped(value, _Relation, "Mem0")
-    row = {"subject": edge.source, "predicate": edge.relationship, "value": as_entity_name(edge.target, "target")}
-    return Record(relations=[as_claim(row | {"metadata": settings.defaults.get("metadata")})])
+    target = as_entity_name(edge.target or edge.destination, "target")
+    row = {"subject": edge.source, "predicate": edge.relationship, "value": target}
+    relation = as_claim(row | {"metadata": settings.defaults.get("metadata")})
+    return Record(relations=[relation], unread=counted(others(value, _Relation)))
 
 
 def with_relations_at_home(records: Iterable[Record]) -> Iterator[Record]:

@@ -1,18 +1,21 @@
 """What a format is given, and what it hands to the driver."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
+from worlddb.importers.fields import bare
 from worlddb.inputs.messages import read_items
 from worlddb.requests import Claim, Event, Path
 from worlddb.results import Entity
 from worlddb_ledger import InvalidInput
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Struct)
 
 NO_TEXT = "system prompts, thinking or empty"
 TITLE = "title lines"
@@ -31,6 +34,22 @@ class Settings(Struct, frozen=True):
     topics: tuple[str, ...] = ()
     pose_topic: str | None = None
     rate: float | None = None
+    # For a table that has no column for it.
+    predicate: str | None = None
+
+
+class Note(NamedTuple):
+    """A note is known by its whole `path`. `file` is the part of that inside the folder that is imported."""
+
+    path: str
+    file: str
+
+
+class Abandoned(NamedTuple):
+    """The keys of a session's messages that were edited away. An earlier import may have stored them."""
+
+    session: str
+    keys: set[str]
 
 
 class NeedsOption(InvalidInput):
@@ -67,6 +86,16 @@ class Record(Struct):
     problem: str | None = None
     # Whether the file stops short after it.
     is_cut_off: bool = False
+    # The fields that were neither used nor kept.
+    unread: Counter[str] = field(default_factory=Counter)
+    # Names in the metadata that do not tell one message from another.
+    incidental: set[str] = set()
+    # Whether it is a conversation whose session is yet to be chosen.
+    is_unnamed: bool = False
+    abandoned: Abandoned | None = None
+    note: Note | None = None
+    # A folder that was read to its end, so that the notes which it lacks were deleted.
+    folder: str | None = None
 
     @property
     def size(self) -> int:
@@ -104,11 +133,24 @@ def folded(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def shaped(value: object, shape: type[T], source: str) -> T:
-    """Fields that the shape lacks are passed over, since exports gain new ones."""
+    """Names may be in snake or camel case. The caller accounts for the `others`, which the shape lacks."""
+    if isinstance(value, dict):
+        names, fields = _names_of(shape), dict[str, Any]()
+        for given, each in folded(value).items():
+            if (name := names.get(bare(given))) and each is not None and fields.get(name) not in (None, each):
+                raise InvalidInput(f"The field {name!r} is given twice, in two spellings. Keep one.")
+            if name and fields.get(name) is None:
+                fields[name] = each
+        value = fields
     try:
-        return msgspec.convert(folded(value) if isinstance(value, dict) else value, shape)
+        return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidInput(f"This is not as {source} writes it: {error}. Correct or remove it.") from None
+
+
+@cache
+def _names_of(shape: type[Struct]) -> dict[str, str]:
+    return {bare(name): name for name in shape.__struct_encode_fields__}
 
 
 def literal_of(fact: Claim) -> object:

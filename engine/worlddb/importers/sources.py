@@ -7,12 +7,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 from worlddb.importers.formats import FORMATS
 from worlddb.importers.headers import FACT_FIELDS, MESSAGE_FIELDS, fold
 from worlddb.importers.records import Settings
 from worlddb.inputs.messages import read_items
+from worlddb.inputs.values import as_optional_name
 from worlddb.upkeep.exports.reading import is_header
 from worlddb_ledger import InvalidInput, Unavailable
 
@@ -29,6 +30,7 @@ def as_settings(
     topics: str | Iterable[str] | None = None,
     pose_topic: str | None = None,
     rate: float | None = None,
+    predicate: str | None = None,
 ) -> Settings:
     """Checked first, so that a bad option is not blamed on the file's first line."""
     read_items([], **defaults)
@@ -49,7 +51,18 @@ def as_settings(
         raise InvalidInput(f"pose_topic is {pose_topic!r}. Give one topic's name, such as '/odom'.")
     if rate is not None and (isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate < math.inf):
         raise InvalidInput(f"The rate is {rate!r}. Give a positive number of messages a second, such as 1 or 0.1.")
-    return Settings(format, bool(skip_bad), mapped, order, inclusive_end, given, _as_topics(topics), pose_topic, rate)
+    return Settings(
+        format,
+        bool(skip_bad),
+        mapped,
+        order,
+        inclusive_end,
+        given,
+        _as_topics(topics),
+        pose_topic,
+        rate,
+        as_optional_name(predicate, "predicate"),
+    )
 
 
 def _as_topics(topics: object) -> tuple[str, ...]:
@@ -62,8 +75,11 @@ def _as_topics(topics: object) -> tuple[str, ...]:
 
 
 @contextmanager
-def open_source(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
-    """Yield a file that has a name and can seek. A pipe is copied to one."""
+def open_source(source: Path | IO[bytes]) -> Iterator[IO[bytes] | Path]:
+    """Yield a folder's path, or a file that has a name and can seek. A pipe is copied to one."""
+    if isinstance(source, Path) and source.is_dir():
+        yield source.resolve()
+        return
     with ExitStack() as stack:
         try:
             file = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
@@ -76,7 +92,9 @@ def open_source(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
         yield file
 
 
-def is_export(file: IO[bytes], settings: Settings) -> bool:
+def is_export(file: IO[bytes] | Path, settings: Settings) -> TypeGuard[IO[bytes]]:
+    if isinstance(file, Path):
+        return False
     file.seek(0)
     if not is_header(file.read(_HEADER_BYTES).removeprefix(codecs.BOM_UTF8).strip().partition(b"\n")[0]):
         return False

@@ -1,19 +1,39 @@
 """Writes checked records to a world."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from worlddb.importers.records import Record, literal_of
-from worlddb.requests import Add, AssertFacts, ChangeLinks, CheckKeys, Claim, End, EnsureEntity, Path, Request
-from worlddb.results import Entity, Receipt
+from worlddb.inputs.values import show_path
+from worlddb.requests import (
+    Add,
+    AssertFacts,
+    ChangeLinks,
+    CheckKeys,
+    Claim,
+    Count,
+    End,
+    EnsureEntity,
+    Event,
+    Filter,
+    GetByKey,
+    List,
+    Path,
+    Request,
+    Retire,
+)
+from worlddb.results import Entity, Node, Page, Receipt
 from worlddb.text.names import fold_name
-from worlddb_ledger import InvalidInput, NotFound, Rejected
+from worlddb_ledger import InvalidInput, Moment, NotFound, Rejected
 
 Run = Callable[[Request], Any]
+
+_PAGE = 1_000
 
 
 class Destination:
@@ -21,7 +41,56 @@ class Destination:
         self._run, self._world = run, world
         # The file's own entities, by their exact names, since it may tell "Apple" from "apple".
         self._entities: dict[str, Entity] = {}
-        self.added = self.duplicates = self.erased = 0
+        self.added = self.duplicates = self.erased = self.ended = 0
+
+    def count(self, **wanted: Any) -> int:
+        found: int = self._run(Count(Filter(self._world, **wanted)))
+        return found
+
+    def nodes(self, inside: Path = (), **wanted: Any) -> Iterator[Node]:
+        """Those whose home is the very world, and not one inside it."""
+        request = List(Filter(self._world + inside, **wanted), _PAGE)
+        while True:
+            page: Page = self._run(request)
+            yield from (node for node in page.nodes if node.world == show_path(self._world + inside))
+            if page.cursor is None:
+                return
+            request = replace(request, cursor=page.cursor)
+
+    def by_key(self, key: str, inside: Path = ()) -> Node | None:
+        with suppress(NotFound):
+            node: Node = self._run(GetByKey(Filter(self._world + inside), key))
+            return node
+        return None
+
+    def has_key(self, key: str) -> bool:
+        """Or had, until it was erased."""
+        try:
+            self._run(GetByKey(Filter(self._world), key))
+        except NotFound as error:
+            return str(error).endswith("is erased.")
+        return True
+
+    def has_version(self, event: Event, inside: Path) -> bool:
+        """Whether its key was stored with this text and date, whatever the metadata."""
+        if event.at is None:
+            stored = [node] if (node := self.by_key(event.key or "", inside)) else []
+        else:
+            stored = [*self.nodes(inside, since=event.at, until=Moment(event.at.us + 1), include_superseded=True)]
+        return any(node.text == event.text and f"{node.key}@".startswith(f"{event.key}@") for node in stored)
+
+    def end(self, nodes: list[tuple[Node, str | None]]) -> None:
+        """Have each node superseded by the one with that key, or else retired."""
+        triples: list[tuple[End, str, End]] = []
+        for node, key in nodes:
+            if heir := self.by_key(key) if key else None:
+                triples.append((heir.id, "supersedes", node.id))
+            # A successor with a date to come would leave it holding until then.
+            if heir is None or (heir.at and heir.at > datetime.now(UTC)):
+                self._run(Retire(self._world, node.id))
+        for start in range(0, len(triples), _PAGE):
+            self._run(ChangeLinks(self._world, triples[start : start + _PAGE]))
+        self.ended += len(nodes)
 
     def rejection(self, batch: list[Record]) -> Rejected | None:
         """What storing the records would raise, if a key of theirs is stored with other content."""

@@ -15,6 +15,8 @@ from worlddb.importers.records import TITLE, Record, Settings, attempt
 from worlddb_ledger import InvalidInput
 
 _DATE = re.compile(r"\d{4}(?:-\d\d){0,2}|\d\d?[/.]\d\d?[/.]\d{4}")
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
+_NO_VALUE = "rows with no value"
 
 
 def read_table(file: TextIO, header: Header, settings: Settings) -> Iterator[Record]:
@@ -36,8 +38,8 @@ def read_table(file: TextIO, header: Header, settings: Settings) -> Iterator[Rec
                 raise InvalidInput(f"Line {line}: {fault}") from None
             yield Record(f"Line {line}", problem=fault)
         else:
-            # Joined files repeat their header, and Markdown rules it off.
-            if any(cell.strip("-:") for cell in cells) and [*map(fold, cells)] != header.spelt:
+            # Joined files repeat their header, and Markdown rules it off or fences it.
+            if any(cell.strip("-:`") for cell in cells) and [*map(fold, cells)] != header.spelt:
                 yield attempt(f"Line {line}", _read_row, cells, header, settings)
 
 
@@ -52,6 +54,14 @@ def _read_row(cells: list[str], header: Header, settings: Settings) -> Record:
     rest = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
     row: dict[str, Any] = {field: rest.pop(field, None) for field in header.fields}
     is_fact = header.fields == FACT_FIELDS
+    if (header.is_wide or settings.predicate) and _TOTAL.fullmatch(row["subject"] or "") and not row["valid_from"]:
+        return Record(skipped={"rows of totals": 1})
+    if header.is_wide:
+        return _read_wide(row, rest, settings)
+    if settings.predicate is not None:
+        row["predicate"] = settings.predicate
+        if row["value"] is None:
+            return Record(skipped={_NO_VALUE: 1})
     # Empty cells at a row's end are often left out. So, by mistake, are others, and then a date slides into the value.
     has_slid = _DATE.fullmatch(row["value"] or "") if is_fact else row["content"] is None
     if has_slid and any(header.names[len(cells) :]):
@@ -59,3 +69,11 @@ def _read_row(cells: list[str], header: Header, settings: Settings) -> Record:
             f"It has {len(cells)} cells, and the header has {len(header.names)}. Add the missing ones, even empty."
         )
     return (read_fact if is_fact else read_chat)(row | {"metadata": rest}, settings)
+
+
+def _read_wide(row: dict[str, Any], cells: dict[str, str], settings: Settings) -> Record:
+    own = (
+        {"predicate": name, "value": cell, "key": row["key"] and f"{row['key']}/{name}"} for name, cell in cells.items()
+    )
+    facts = [fact for each in own for fact in read_fact(row | each, settings).facts]
+    return Record(facts=facts, skipped={_NO_VALUE: not facts})

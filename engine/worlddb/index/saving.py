@@ -24,7 +24,7 @@ MANIFEST = "MANIFEST"
 # There while a purge changes files in place. It goes with the other unnamed files, once the manifest is written.
 _PURGING = "PURGING"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (9, ANALYZER_VERSION, EXTRACTION_VERSION)
+_VERSION = (10, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 
 class _Manifest(msgspec.Struct, frozen=True):

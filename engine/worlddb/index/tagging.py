@@ -2,9 +2,10 @@
 
 from functools import lru_cache
 
+from worlddb import limits
 from worlddb.index.tags import Tag
 from worlddb.index.traits import Likeness, likeness_of, voice_of
-from worlddb.text.names import name_key
+from worlddb.text.names import fold_name, name_key
 from worlddb.text.words import terms
 from worlddb_ledger import MEMORIES, Content, FactEntry, Kind, Reader, Stored, Worlds, entity_in
 
@@ -35,12 +36,24 @@ class Tagger:
         return tags
 
 
+def name_in(fact: Content) -> str | None:
+    """The fact's value, if it is text that an entity could be named by."""
+    form, value = fact.value or (None, None)
+    return value if form == "plain" and isinstance(value, str) and len(value) <= limits.NAME_CHARACTERS else None
+
+
+def value_tag(home: int | None, name: str) -> int:
+    return Tag.VALUE.named(f"{home} {fold_name(name)}")
+
+
 def _structure_tags(reader: Reader, stored: Stored, content: Content) -> set[int]:
     entry = stored.entry
     tags: set[int] = set()
     if isinstance(entry, FactEntry):
         named = (reader.node(entry.timeline).entry.about, entity_in(stored.value_key))
         tags.update([Tag.TIMELINE.of(entry.timeline), *(Tag.ABOUT.of(each) for each in named if each is not None)])
+        if name := name_in(content):
+            tags.add(value_tag(entry.home, name))
     elif entry.kind is Kind.TIMELINE:
         tags.update([Tag.TIMELINE_OF.of(entry.about or 0), Tag.PREDICATE.named(content.text)])
     elif entry.kind in (Kind.ENTITY, Kind.ALIAS):

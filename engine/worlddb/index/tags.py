@@ -32,6 +32,7 @@ class Tag(IntEnum):
     MENTION = 21  # nodes, by their speaker and each name in their text
     SPEAKER = 22
     ROLE = 23
+    VALUE = 24  # facts, by their world and a value that could be a name
 
     def of(self, number: int) -> int:
         """Exact, not hashed: no choice of text can make a node a member of another world."""

@@ -13,8 +13,8 @@ from worlddb_ledger import InvalidInput
 OWN_FIELDS = frozenset(["content", "speaker", "role", "at", "session", "key", "metadata", "type"])
 UNSTORED_ROLES = ("system", "developer")
 
-_CHAT_FIELDS = OWN_FIELDS | {"name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio"}
-_BOOKKEEPING = frozenset(
+CHAT_FIELDS = OWN_FIELDS | {"name", "tool_calls", "tool_call_id", "function_call", "refusal", "audio"}
+BOOKKEEPING = frozenset(
     {"id", "status", "annotations", "parsed", "phase", "model", "usage", "stop_reason", "stop_sequence", "container"}
     | {"cache_control", "reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "weight"}
     | {"provider_specific_fields", "additional_kwargs", "response_metadata", "usage_metadata", "invalid_tool_calls"}
@@ -81,7 +81,7 @@ def _without_gaps(fields: Fields) -> Fields:
     content = fields.get("content")
     is_column = isinstance(content, list | tuple) and len(content) > 1 and all(isinstance(c, str) for c in content)
     if (is_column and fields.keys() <= OWN_FIELDS - {"role", "type"}) or any(
-        is_array(value) for name, value in fields.items() if name in _CHAT_FIELDS
+        is_array(value) for name, value in fields.items() if name in CHAT_FIELDS
     ):
         raise InvalidInput("This dict holds columns. Pass a list with a dict for each row, or a data frame.")
     return {name: None if is_missing(value) else value for name, value in fields.items()}
@@ -136,7 +136,7 @@ def _langchain_role(fields: Fields) -> str | None:
 def _check_names(fields: Fields, *, lenient: bool) -> None:
     """Refuse unknown fields. The libraries add fields with each release, so theirs are checked only for slips."""
     for name in fields:
-        if name in _CHAT_FIELDS or (name in _BOOKKEEPING and (lenient or "role" in fields)):
+        if name in CHAT_FIELDS or (name in BOOKKEEPING and (lenient or "role" in fields)):
             continue
         spelling = str(name)[:80].lower()
         close = get_close_matches(spelling, OWN_FIELDS, n=1, cutoff=0.8 if lenient else 0.7)

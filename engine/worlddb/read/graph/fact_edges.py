@@ -7,26 +7,63 @@ from itertools import islice, takewhile
 
 from pyroaring import BitMap
 
+from worlddb.index.tagging import name_in, value_tag
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
+from worlddb.read.facts.identities import identities_named, identity_of, names_of
 from worlddb.read.facts.repeats import facts_in
-from worlddb_ledger import FOREVER, STARTS, TIME_BIAS, FactEntry, Family, Timeline, entity_in, pack, pack_time, unpack
+from worlddb.read.select.selection import Reading
+from worlddb_ledger import (
+    FOREVER,
+    STARTS,
+    TIME_BIAS,
+    FactEntry,
+    Family,
+    Kind,
+    Timeline,
+    entity_in,
+    pack,
+    pack_time,
+    unpack,
+)
 
 
 def entities_of(authority: Authority, node: int) -> list[int]:
-    """A fact's subject, and its value if that is an entity."""
+    """A fact's subject, and its value if that is an entity or names one."""
     ledger = authority.reading.snapshot.ledger
     stored = ledger.node(node)
     if not isinstance(stored.entry, FactEntry):
         return []
-    named = (ledger.node(stored.entry.timeline).entry.about, entity_in(stored.value_key))
-    return [entity for entity in named if entity is not None]
+    value = entity_in(stored.value_key)
+    if stored.body is not None and (name := name_in(stored.content())):
+        value = _entity_named(authority.reading, name, stored.entry.home)
+    return [entity for entity in (ledger.node(stored.entry.timeline).entry.about, value) if entity is not None]
+
+
+def facts_of(reading: Reading, entity: int) -> BitMap:
+    """The reverse of `entities_of`, whether the facts hold or not."""
+    ledger, view = reading.snapshot.ledger, reading.view
+    facts, stored = view.tagged(Tag.ABOUT.of(entity)), ledger.node(entity)
+    if stored.entry.kind is Kind.ENTITY and stored.body is not None:
+        for name in names_of(reading, entity):
+            naming = view.tagged(value_tag(stored.entry.home, name))
+            if naming and _entity_named(reading, name, stored.entry.home) in identity_of(reading, entity):
+                facts = facts | naming
+    return reading.known_only(facts & reading.scope.members)
+
+
+def _entity_named(reading: Reading, name: str, home: int | None) -> int | None:
+    """In the fact's own world, so that one user's text never leads to another's entity. Namesakes lead nowhere."""
+    ledger = reading.snapshot.ledger
+    own = ([each for each in same if ledger.node(each).entry.home == home] for same in identities_named(reading, name))
+    found = [entities[0] for entities in own if entities]
+    return found[0] if len(found) == 1 else None
 
 
 def facts_about(authority: Authority, entity: int) -> Iterator[int]:
     """Newest first. A timeline's past is dropped in one step, so its length costs little."""
     reading = authority.reading
-    facts = reading.known_only(reading.view.tagged(Tag.ABOUT.of(entity)) & reading.scope.members)
+    facts = BitMap(facts_of(reading, entity))
     while facts:
         fact = facts.max()
         facts.remove(fact)

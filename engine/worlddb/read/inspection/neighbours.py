@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from pyroaring import BitMap
 
-from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import Identity, identity_of
-from worlddb.read.graph.fact_edges import entities_of
+from worlddb.read.graph.fact_edges import entities_of, facts_of
 from worlddb.read.inspection.standing import standing_of
 from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.select.selection import Reading
@@ -30,8 +29,7 @@ class _Edge(NamedTuple):
 def neighbours_of(reading: Reading, entity: int, request: InspectNeighbours) -> dict[str, Any]:
     """Newest first. A fact between two entities is one step, under its predicate."""
     authority, identity = Authority(reading), identity_of(reading, entity)
-    facts = BitMap.union(BitMap(), *(reading.view.tagged(Tag.ABOUT.of(each)) for each in identity))
-    facts = reading.known_only(facts & reading.scope.members) - reading.withdrawn.retracted
+    facts = BitMap.union(BitMap(), *(facts_of(reading, each) for each in identity)) - reading.withdrawn.retracted
     before = reading.known.node_count if request.cursor is None else locate(reading, request.cursor)
     linked = dict(islice(_linked(reading, identity, before), request.limit + 1))
     end = facts.range_cardinality(0, before)

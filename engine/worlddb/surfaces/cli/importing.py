@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from worlddb.api.database import Database
 from worlddb.importers.driver import Staged, stage
+from worlddb.importers.folders import holds_notes
 from worlddb.importers.records import Settings
 from worlddb.importers.sources import as_settings, is_export, open_source
 from worlddb.inputs.values import as_path
@@ -31,18 +32,21 @@ if TYPE_CHECKING:
 # Below this, the indexes need no merging.
 _LARGE_IMPORT = 10_000
 _BAD_SHOWN = 10
+_UNREAD_SHOWN = 12
 
 
 def import_file(
     store: options.Store,
     file: Annotated[
-        str,
-        Argument(metavar="FILE", help="The file, a folder of Parquet, or - for standard input.", show_default=False),
+        str, Argument(metavar="FILE", help="A file, a folder, or - for standard input.", show_default=False)
     ],
     world: options.WorldName = "",
     skip_bad: Annotated[bool, Option("--skip-bad", help="Go on past bad records, and list them.")] = False,
     columns: Annotated[
         list[str] | None, Option("--column", metavar="FIELD=NAME", help="A table's column for a field. Repeat it.")
+    ] = None,
+    predicate: Annotated[
+        str | None, Option("--predicate", metavar="NAME", help="The predicate of all a table's rows, or its column.")
     ] = None,
     date_order: Annotated[str | None, Option("--date-order", metavar="dmy|mdy", help="How to read 03/04/2026.")] = None,
     inclusive_end: Annotated[
@@ -68,7 +72,7 @@ def import_file(
     embedder: options.Embedder = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Import chats, memories, a table, text, MCAP or an export. A bad file adds nothing, nor does a second import."""
+    """Import chats, memories, a table, notes, MCAP or an export. A bad file adds nothing, nor does a second import."""
     defaults = message_keywords(speaker, at, session, metadata, node_type)
     mapped = dict(map(_as_pair, columns or ()))
     path = as_path(world)
@@ -77,15 +81,14 @@ def import_file(
 
     def read(columns: dict[str, str] | None) -> Settings:
         return as_settings(
-            format, skip_bad, columns, date_order, inclusive_end, defaults, topics or None, pose_topic, rate
+            format, skip_bad, columns, date_order, inclusive_end, defaults, topics or None, pose_topic, rate, predicate
         )
 
     with progress_bar() as bar, ExitStack() as stack:
-        report, name = _reporter(bar), Path(file)
-        if not (name.is_dir() and is_parquet(name)):
-            source = stack.enter_context(open_source(sys.stdin.buffer if file == "-" else name))
-            name = Path(source.name)
-        if is_parquet(name):
+        report = _reporter(bar)
+        source = stack.enter_context(open_source(sys.stdin.buffer if file == "-" else Path(file)))
+        name = source if isinstance(source, Path) else Path(source.name)
+        if is_parquet(name) and not holds_notes(name):
             with needing_arrow():
                 from worlddb.tables.calls import CheckedParquet
             imported = _write(store, CheckedParquet(name, mapped, read(None), report), path, embedder, report)
@@ -153,11 +156,16 @@ def _show(imported: Imported) -> None:
         added += f" and {imported.entities:,} {'entity' if imported.entities == 1 else 'entities'}"
     line = Text.assemble((f"{added}.", "bold green" if imported.added else "bold"))
     console().print(line + (f" {imported.duplicates:,} already stored." if imported.duplicates else ""))
+    if imported.superseded:
+        console().print(f"Superseded {imported.superseded:,} from an earlier import.")
     for reason, count in imported.reasons.items():
         console().print(label(f"Skipped {count:,}: {reason}."))
     for fault in imported.bad[:_BAD_SHOWN]:
         console().print(label(f"  {fault}"))
     if len(imported.bad) > _BAD_SHOWN:
         hint(f"--json lists {len(imported.bad):,} of the bad records.")
+    if names := sorted(imported.unread, key=lambda name: -imported.unread[name]):
+        more = f", and {len(names) - _UNREAD_SHOWN:,} more that --json lists" if names[_UNREAD_SHOWN:] else ""
+        console().print(label(f"Fields not kept: {', '.join(names[:_UNREAD_SHOWN])}{more}."))
     if imported.cut_off:
         console().print("The recording is cut off, or is still being written. It was read as far as it goes.")

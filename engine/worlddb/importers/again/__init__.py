@@ -1,0 +1,1 @@
+"""Compares what a file says now with what an earlier import stored."""
