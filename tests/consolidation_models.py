@@ -2,7 +2,10 @@
 
 import os
 import re
+import sys
 from pathlib import Path
+
+import numpy as np
 
 import worlddb
 
@@ -10,12 +13,20 @@ WORLDS, SESSIONS = 6, 5
 
 
 def fill(path):
+    """The vectors are wide enough for most of it to be sealed."""
+    draw = np.random.default_rng(0)
     with worlddb.open(path, embedder=None, sync=False, extractor=first_extractor) as db:
         db.world("").define("keeps", single=True)
         for world in range(WORLDS):
             for day in range(SESSIONS):
                 turns = [f"I keep pot {world}.{day}.", *(f"Note {n} of day {day} in world {world}." for n in range(3))]
-                said = db.world(f"w{world}").add(turns, speaker="Nia", session=f"s{day}", at=f"2026-01-{day + 1:02}")
+                said = db.world(f"w{world}").add(
+                    turns,
+                    speaker="Nia",
+                    session=f"s{day}",
+                    at=f"2026-01-{day + 1:02}",
+                    vectors={"wide": draw.random((4, 2560))},
+                )
                 db.world(f"w{world}").link_many([(said.ids[n], "causes", said.ids[n + 1]) for n in range(3)])
 
 
@@ -30,6 +41,7 @@ def content_of(path):
                 node.world,
                 node.text,
                 str(node.at),
+                [row[:8].tolist() for row in root.get(node.id, vectors=True).vectors.values()],
                 sorted((e.type, root.get(e.target).text) for e in root.edges(node.id)),
             )
             for node in nodes
@@ -48,6 +60,7 @@ def second_extractor(turns, context, facts, predicates):
 
 def summarizer(sources):
     _die_if_due()
+    print(sources[0].text, file=sys.stderr, flush=True)
     return " / ".join(node.text[:30] for node in sources)
 
 

@@ -1,28 +1,38 @@
 """Measures consolidation on labelled sets, as `worlddb eval` reads them: its cost, and what its summaries hold.
 
 The first set is stored once and ten times over, with vectors from the cache of `worlddb eval`. It needs Linux.
+With --ray, it measures only how much of a run on a local cluster falls to the process that commits.
 """
 
 import argparse
 import json
 import multiprocessing
+import os
 import re
+import runpy
+import secrets
+import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 import worlddb
 from worlddb.models.embedders import DEFAULT_MODEL
+from worlddb.models.summarizers import ExtractiveSummarizer
 from worlddb.surfaces.evaluation.cached import CachedEmbedder
 from worlddb.surfaces.evaluation.sets import read_set
 from worlddb.text.passages import split_passages
 
 PAUSE_S = 0.002
+CLUSTER = Path(__file__).parents[1] / "tests" / "ray_cluster.py"
 
 
 def messages_of(history):
@@ -59,13 +69,17 @@ def fresh(function, *arguments):
         return process.submit(function, *arguments).result()
 
 
-def measure_cost(loaded, copies, path):
-    total = copies * sum(len(rows) for _, rows, _ in loaded)
+def fill(loaded, copies, path):
     with worlddb.open(path, embedder=None) as db:
         for copy in range(copies):
             for name, rows, vectors in loaded:
                 db.world((f"{name} {copy}",)).add(rows, vectors=vectors)
         db.optimize()
+    return copies * sum(len(rows) for _, rows, _ in loaded)
+
+
+def measure_cost(loaded, copies, path):
+    total = fill(loaded, copies, path)
     seconds, peak, summaries = fresh(consolidate, path)
     print(f"{total:,} messages: {seconds:.1f} s, {total / seconds:,.0f} a second, {peak >> 20} MiB, {summaries:,} made")
     for way, add in (("in new worlds", add_worlds), ("in every world", add_everywhere)):
@@ -73,6 +87,61 @@ def measure_cost(loaded, copies, path):
             add(db, loaded, copies)
         more_s, *_ = fresh(consolidate, path)
         print(f"  after 1% more, {way}: {more_s:.2f} s, {more_s / seconds:.1%} of that", flush=True)
+
+
+@contextmanager
+def local_cluster():
+    os.environ.update(
+        runpy.run_path(CLUSTER)["LOOPBACK_ONLY"], RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex()
+    )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        command, pipe = [sys.executable, CLUSTER, folder], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+            yield process.stdout.readline().strip()
+
+
+def workers_cpu():
+    """The seconds that WorldDB's actors on this machine have taken."""
+    ticks = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cmdline").read_bytes().startswith(b"ray::_Actor"):
+                ticks += sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def timed_run(path, address, is_again):
+    """Return the CPU seconds of this process, those of the workers once the first world is done, and the wall's."""
+    marks, summarizer = [], ExtractiveSummarizer()
+    summarizer.name = "another"
+
+    def mark(_, done, total):
+        if not marks or done == total:
+            marks.append(workers_cpu())
+
+    if address:
+        import ray
+
+        ray.init(address, log_to_driver=False, logging_level="ERROR")
+    with worlddb.open(path) as db:
+        start_cpu, start = time.process_time(), time.perf_counter()
+        db.consolidate(ray=address, summarizer=summarizer if is_again else None, progress=mark)
+        return time.process_time() - start_cpu, marks[-1] - marks[0], time.perf_counter() - start
+
+
+def measure_share(loaded, copies, folder):
+    print(f"{fill(loaded, copies, folder / 'here'):,} messages", flush=True)
+    shutil.copytree(folder / "here", folder / "there")
+    with local_cluster() as address:
+        for name, is_again in (("first run", False), ("another summariser", True)):
+            alone_s, _, alone_wall_s = fresh(timed_run, folder / "here", None, is_again)
+            own_s, workers_s, wall_s = fresh(timed_run, folder / "there", address, is_again)
+            print(
+                f"  {name}: {alone_s:.1f} s of CPU without Ray, in {alone_wall_s:.1f} s. "
+                f"With it, {own_s:.2f} s here and {workers_s:.1f} s in workers, in {wall_s:.1f} s: "
+                f"a share of {own_s / (own_s + workers_s):.1%}",
+                flush=True,
+            )
 
 
 def add_worlds(db, loaded, copies):
@@ -140,9 +209,22 @@ def measure_evidence(folder, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, nargs="+")
-    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--cache", type=Path)
+    parser.add_argument("--ray", action="store_true", help="needs no cache, since its vectors are random")
     parser.add_argument("--copies", type=int, nargs="*", default=[1, 10], help="none measures only what summaries hold")
     options = parser.parse_args()
+    if options.ray:
+        draw, histories = (
+            np.random.default_rng(0),
+            [(each.name, messages_of(each)) for each in read_set(options.sets[0])],
+        )
+        loaded = [(name, rows, draw.standard_normal((len(rows), 384), np.float32)) for name, rows in histories]
+        for copies in options.copies:
+            with tempfile.TemporaryDirectory() as path:
+                measure_share(loaded, copies, Path(path))
+        return
+    if options.copies and options.cache is None:
+        parser.error("--cache is needed, unless --ray is given")
     for folder in options.sets:
         with tempfile.TemporaryDirectory() as path:
             measure_evidence(folder, path)

@@ -74,6 +74,7 @@ from worlddb_ledger.replaying import Shipped, check_continues, replay, ship
 from worlddb_ledger.rocks.families import Family, Row, Source
 from worlddb_ledger.rocks.storage import Storage
 from worlddb_ledger.rocks.tuning import Buffers
+from worlddb_ledger.segments.parcels import OutOfReach, Parcel
 from worlddb_ledger.segments.purging import purge_ledger
 from worlddb_ledger.segments.vectors import SealedVectors
 from worlddb_ledger.segments.writing import stretches
@@ -192,7 +193,9 @@ __all__ = [
     "Moment",
     "NodeEntry",
     "NotFound",
+    "OutOfReach",
     "OutcomeUnknown",
+    "Parcel",
     "Period",
     "Place",
     "Progress",

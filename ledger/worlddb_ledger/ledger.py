@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from pyroaring import BitMap
+
 from worlddb_ledger.errors import Error, OutcomeUnknown, Unavailable
 from worlddb_ledger.folder import Folder
 from worlddb_ledger.log.draft import Draft
@@ -23,6 +25,7 @@ from worlddb_ledger.rocks.tuning import Buffers
 from worlddb_ledger.segments import sealing
 from worlddb_ledger.segments.layers import Layers
 from worlddb_ledger.segments.manifest import Manifest
+from worlddb_ledger.segments.parcels import Parcel, files_with
 from worlddb_ledger.state.tables import pack
 from worlddb_ledger.system.files import sync_logs, sync_path
 
@@ -107,6 +110,15 @@ class Ledger(Reader):
             if number in fresh:
                 sealed.trust(number)
         return [found[number] if row is None else next(known) for number, row in zip(numbers, rows, strict=True)]
+
+    def parcel(self, numbers: BitMap, tip: Tip, *, names_files: bool) -> Parcel:
+        """For nodes that were not erased at `tip`. One that has been since goes as its stub, never by its file."""
+        manifest = self._layers.manifest
+        files = tuple(files_with(manifest.nodes, numbers)) if names_files and self._written.erased == tip.erased else ()
+        rest = numbers[sum(len(own) for _, _, own in files) :] if files else numbers
+        found = zip(rest, self.source.get_many(Family.NODES, list(map(pack, rest))), strict=True)
+        rows = {number: row or encode(self.node(number)) for number, row in found}
+        return Parcel(rows, str(manifest.folder.absolute()), files)
 
     def transact(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Run `build` alone and commit what it drafts. Return once that, and all that it read, is durable."""

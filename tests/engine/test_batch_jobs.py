@@ -46,14 +46,19 @@ def fuse(environment):
 
 
 @pytest.fixture(scope="module")
-def cluster(environment):
+def ray_folder():
     # A short path, since Ray keeps Unix sockets there.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        command, pipe = [sys.executable, TESTS / "ray_cluster.py", folder], subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, text=True) as process:
-            address = process.stdout.readline().strip()
-            assert address.startswith("127.0.0.1:")
-            yield address
+        yield Path(folder)
+
+
+@pytest.fixture(scope="module")
+def cluster(environment, ray_folder):
+    command, pipe = [sys.executable, TESTS / "ray_cluster.py", ray_folder], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, text=True) as process:
+        address = process.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield address
 
 
 @pytest.fixture(scope="module")
@@ -113,10 +118,15 @@ def test_a_run_that_is_killed_resumes_to_the_same_content(environment, store, un
     assert models.content_of(store) == unbroken
 
 
-def test_a_cluster_gives_the_same_content_though_a_worker_is_killed(environment, store, unbroken, cluster, fuse):
+def test_a_cluster_gives_the_same_content_though_a_worker_is_killed(
+    environment, store, unbroken, cluster, fuse, ray_folder
+):
     fuse.write_text("20")
     assert finish(start(environment, store, *AGAIN, "--ray", cluster))["extracted"] == 4 * EXTRACTIONS
     assert models.content_of(store) == unbroken
+    # The summariser printed this, and Ray keeps files of what workers print.
+    logs = list(ray_folder.glob("session_latest/logs/worker-*"))
+    assert logs and not any(b"I keep pot" in file.read_bytes() for file in logs)
 
 
 def test_and_though_its_driver_is_killed(environment, store, unbroken, cluster, fuse):

@@ -89,12 +89,20 @@ class Mentions:
         segments, unread = list(state.segments), nodes - state.read
         for first in range(0, len(unread), _CHUNK_NODES):
             segments.append(segment := read_mentions(reader, chunk := unread[first : first + _CHUNK_NODES]))
-            with self._changing:
-                old, read, saved = self._state
-                if not read.intersect(chunk):
-                    unsaved = map(merged, small_groups([*old[len(saved.segments) :], segment]))
-                    self._state = _State((*old[: len(saved.segments)], *unsaved), read | chunk, saved)
+            self._add(segment, chunk)
         return segments
+
+    def take(self, tags: dict[int, set[int]]) -> None:
+        """For nodes whose `tags_of` another process has found."""
+        if nodes := BitMap(tags):
+            self._add(_segment_of(nodes, [(tag, number) for number in nodes for tag in tags[number]]), nodes)
+
+    def _add(self, segment: Segment, nodes: BitMap) -> None:
+        with self._changing:
+            old, read, saved = self._state
+            if not read.intersect(nodes):
+                unsaved = map(merged, small_groups([*old[len(saved.segments) :], segment]))
+                self._state = _State((*old[: len(saved.segments)], *unsaved), read | nodes, saved)
 
     def save(self, folder: Path, node_count: int, erased: BitMap, purged: BitMap) -> SavedMentions:
         """Keep only the first `node_count` nodes. Nothing of the `erased` is written, and the `purged` are removed."""
@@ -121,8 +129,12 @@ def read_mentions(reader: Reader, nodes: BitMap) -> Segment:
         (tag, number)
         for number, stored in zip(nodes, sharing_gil(reader.each_node(nodes)), strict=True)
         if stored.entry.kind in _WRITTEN and stored.body is not None
-        for tag in _tags_of(stored.content())
+        for tag in tags_of(stored.content())
     ]
+    return _segment_of(nodes, pairs)
+
+
+def _segment_of(nodes: BitMap, pairs: list[tuple[int, int]]) -> Segment:
     tags, docs = np.array(pairs, np.uint64).reshape(-1, 2).T
     return Segment.of_tags(nodes.min(), nodes.max() + 1, Table.of(tags, docs.astype(np.uint32)))
 
@@ -136,7 +148,7 @@ def month_tags(days: DateRange) -> Iterator[int]:
     return map(Tag.MONTH.of, range(12 * first.year + first.month, 12 * last.year + last.month + 1))
 
 
-def _tags_of(content: Content) -> set[int]:
+def tags_of(content: Content) -> set[int]:
     tags = set(map(_name_tag, mentions(content.text)))
     for mentioned in date_ranges(content.text, content.at)[:_DATES_MAX]:
         tags.add(Tag.DATED.of(0))

@@ -132,6 +132,16 @@ def hash_ahead(texts: Sequence[str]) -> list[Hashed]:
     return [_ahead.setdefault(text, Hashed(_hash_text(text))) for text in sharing_gil(texts)]
 
 
+def hash_for_later(text: str) -> bytes:
+    """For another process to give to `take_hashed`."""
+    return _hash_text(text)
+
+
+def take_hashed(text: str, packed: bytes) -> Hashed:
+    """As `hash_ahead`, with the work done elsewhere."""
+    return _ahead.setdefault(text, Hashed(packed))
+
+
 def count_terms_compiled(texts: Sequence[str]) -> TermCounts:
     from worlddb_kernels.compiled import tokens
 

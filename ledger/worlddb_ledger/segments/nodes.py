@@ -69,13 +69,15 @@ class _Run(NamedTuple):
 class SealedNodes:
     """Never changes. An erased node has an empty row or none, and the stub that is left lies in RocksDB."""
 
-    def __init__(self, folder: Path, files: Sequence[NodeFile] = (), earlier: "SealedNodes | None" = None) -> None:
+    def __init__(
+        self, folder: Path, files: Sequence[NodeFile] = (), earlier: "SealedNodes | None" = None, first: int = 0
+    ) -> None:
         self._folder, self.files = folder, tuple(files)
         mapped = earlier._by_file if earlier else {}
         self._by_file: dict[NodeFile, list[_Run]] = {file: mapped.get(file) or self._map(file) for file in files}
         self._runs = [run for runs in self._by_file.values() for run in runs]
         self._firsts = [run.first for run in self._runs]
-        self.count = 0
+        self.count = first
         for file in files:
             if file.first != self.count:
                 raise damaged(file.file, "does not follow on from the one before")
@@ -92,6 +94,13 @@ class SealedNodes:
         if crc32(row, number) != checksum:
             raise damaged(run.file, f"does not hold node {number} as it was written")
         return row or None
+
+    def file_of(self, number: int) -> NodeFile:
+        return self.files[bisect_right(self.files, number, key=lambda file: file.first) - 1]
+
+    def last_entry(self, file: NodeFile) -> bytes:
+        """It has the checksum of the file's last row, and so tells apart two files that were appended to apart."""
+        return self._by_file[file][-1].table[-_ENTRY_BYTES:].tobytes()
 
     def trusted_rows(self, numbers: Iterable[int]) -> list[memoryview | None]:
         """Those that `trust` has been called for since their file was mapped. They are not checked again."""

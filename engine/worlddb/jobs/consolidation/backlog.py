@@ -25,6 +25,7 @@ from worlddb_ledger import (
 )
 
 _CHUNK_NODES = 65_536
+_ENDINGS = (EndEntry, RetractEntry, EraseEntry)
 
 
 @dataclass
@@ -48,7 +49,7 @@ def read_backlog(store: Store, view: View, after: int, passed_over: Container[in
                     news.linked[Link(entry.type)].add(entry.source)
                 elif entry.type == Link.MERGED:
                     changed |= view.tagged(Tag.ABOUT.of(entry.source)) | view.tagged(Tag.ABOUT.of(entry.target))
-            elif isinstance(entry, EndEntry | RetractEntry | EraseEntry):
+            elif isinstance(entry, _ENDINGS):
                 changed.add(entry.node)
     news.touched |= changed
     if after:

@@ -1,7 +1,9 @@
 """`consolidate`: the passes in order, and their report."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 from msgspec import Struct
 from pyroaring import BitMap
@@ -15,7 +17,7 @@ from worlddb.jobs.consolidation.merge_proposals import propose_merges
 from worlddb.jobs.consolidation.run import Run
 from worlddb.jobs.consolidation.summaries import Summaries, Waiting
 from worlddb.read.composed.composition import compose_again
-from worlddb_ledger import Cursor, Erased, Kind, Place, Task, read_cursor, write_cursor
+from worlddb_ledger import Cursor, Erased, Kind, Place, Task, callers, read_cursor, write_cursor
 
 # The second round reads what was written during the first, and so lets the cursor pass it.
 _ROUNDS = 3
@@ -120,8 +122,20 @@ def _each_world(run: Run, step: str, groups: dict[int, BitMap], work: Callable[[
             while worlds or running:
                 while worlds and len(running) < run.workers.lanes:
                     running.add(threads.submit(work_on, worlds.pop()))
-                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                with _idle():
+                    finished, running = wait(running, return_when=FIRST_COMPLETED)
                 run.progress(step, done := done + sum(future.result() for future in finished), total)
         except BaseException:
             run.stop.set()
             raise
+
+
+@contextmanager
+def _idle() -> Iterator[None]:
+    """Or the threads that work for this call would keep pausing for it."""
+    own = callers & {threading.get_ident()}
+    callers.difference_update(own)
+    try:
+        yield
+    finally:
+        callers.update(own)

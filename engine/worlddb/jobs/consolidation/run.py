@@ -1,21 +1,19 @@
 """One run of consolidation: its settings, its counts, and its one way to commit."""
 
 import logging
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from worlddb.core.store import Store
-from worlddb.jobs.consolidation.workers import Workers
+from worlddb.jobs.consolidation.workers import OUTAGES, Workers
 from worlddb.jobs.scheduler import Stopped
 from worlddb.requests import OnProgress
 from worlddb_ledger import Draft, Unavailable
 
 _log = logging.getLogger("worlddb")
-
-# After this many in a row a model is left alone, so that a service that is down does not hold up a long job.
-OUTAGES = 3
 
 
 class _Discarded(Exception):
@@ -40,6 +38,9 @@ class Run:
     error: str | None = None
     # The commits of summaries that this run has followed to the top, which a later round need not read.
     finished: set[int] = field(default_factory=set)
+    # What a remote worker last took for one summary, and whether all have found the store's files so far.
+    summary_s: float = math.inf
+    shares_disk: bool = True
     _counting: threading.Lock = field(default_factory=threading.Lock)
 
     def check(self) -> None:

@@ -2,33 +2,40 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
+
+from pyroaring import BitMap
 
 from worlddb.core.store import Store
-from worlddb.jobs.consolidation.workers import Attachment
+from worlddb.jobs.consolidation.batches import Job, Written
+from worlddb.jobs.consolidation.pooling import pool
 from worlddb.read.facts.authority import Authority
 from worlddb.requests import Path
-from worlddb.write.graph.programs import link
+from worlddb.text.words import Hashed, take_hashed
 from worlddb.write.items import Item, embed
 from worlddb.write.writer import Expected, Outcome, Write, Writer
-from worlddb_ledger import Content, Draft, EndEntry, Kind, Link, Moment, NodeEntry, sharing_gil
+from worlddb_ledger import (
+    LIGHT,
+    Content,
+    Draft,
+    EdgeEntry,
+    EndEntry,
+    Kind,
+    Link,
+    Moment,
+    NodeEntry,
+    Tip,
+    pack_each,
+    sharing_gil,
+)
 
 _ALWAYS = Moment.of(datetime.min)
 
 
-class Job(NamedTuple):
-    """One summary to write in `home`, in place of those that it `replaces`."""
-
-    level: int
-    home: int
-    of_facts: bool
-    sources: list[int]
-    replaces: list[int]
-
-
 def withdraw(draft: Draft, summaries: Iterable[int]) -> int:
     """Retire them at every valid time. They were true, so what cites one keeps its support. Return how many stood."""
-    standing = [each for each in summaries if draft.node(each).body is not None and not draft.is_retracted(each)]
+    standing = [
+        each for each in sharing_gil(summaries) if draft.node(each).body is not None and not draft.is_retracted(each)
+    ]
     standing = [each for each in standing if next(draft.retirements(each), None) != _ALWAYS]
     for summary in standing:
         draft.record(EndEntry(summary, _ALWAYS.us))
@@ -36,54 +43,72 @@ def withdraw(draft: Draft, summaries: Iterable[int]) -> int:
 
 
 class StoreSummaries(Write):
-    def __init__(self, store: Store, world: Path, author: str) -> None:
+    def __init__(self, store: Store, world: Path, planned: Tip) -> None:
+        """No source was erased at `planned`."""
         super().__init__(store, world)
-        self._author = author
+        self._planned = planned
+        self._hashed: list[Hashed] = []
+        # For each job's item: the number of a space, and the pooled vector there.
+        self._pooled: dict[Item, list[tuple[int, bytes]]] = {}
+        self._mentions: dict[Item, set[int]] = {}
+        # Of the summaries that were stored, by their numbers.
+        self.mentions: dict[int, set[int]] = {}
         self.jobs: list[tuple[Job, Item]] = []
         self.dropped: list[Job] = []
-        self.stored: list[Job] = []
+        self.lost: list[Job] = []
         self.withdrawn = 0
 
-    def add(self, job: Job, text: str, attachment: Attachment | None) -> None:
-        ledger, home = self.store.ledger, self.store.ledger.node(job.home)
-        latest = max(ledger.nodes(job.sources), key=lambda stored: (stored.entry.at is not None, stored.entry.at or 0))
-        if latest.body is None or home.body is None:
-            self.dropped.append(job)
-            return
-        at = None if latest.entry.at is None else latest.content().at or Moment(latest.entry.at)
-        session = home.content().text if home.entry.kind is Kind.SESSION else None
-        about = {"level": job.level, "of": "facts" if job.of_facts else "events" if job.level == 1 else "summaries"}
-        item = Item(
-            Content("summary", text, at=at, session=session, metadata=about | {"by": self._author}, implied=True)
-        )
-        if attachment is not None:
-            item.attachment, item.dimensions = attachment
+    def add(self, job: Job, written: Written) -> None:
+        item = Item(written.body.content or Content("", ""), written.body)
+        if written.attachment is not None:
+            item.attachment, item.dimensions = written.attachment
             item.embedded_by = self.begun_with
+        if written.mentions is not None:
+            self._mentions[item] = written.mentions
+        self._hashed.append(take_hashed(item.content.text, written.terms))
         self.jobs.append((job, item))
 
     def drop_changed(self, authority: Authority) -> None:
         """Just before the commit. What changes later still makes the summary stale, for every read."""
-        kept = [each for each in self.jobs if all(map(authority.stands_as_source, each[0].sources))]
-        self.dropped += [each[0] for each in self.jobs if each not in kept]
-        self.jobs = kept
+        reading, jobs, self.jobs = authority.reading, self.jobs, []
+        for job, item in jobs:
+            sources = BitMap(job.sources)
+            stand = sources <= reading.scope.members and not sources.intersect(reading.withdrawn.hidden)
+            if all(map(authority.holds, sources)) if job.of_facts else stand:
+                self.jobs.append((job, item))
+            else:
+                self.dropped.append(job)
 
     def prepare(self) -> None:
-        embed(self.store, [item for _, item in self.jobs])
+        embed(self.store, items := [item for _, item in self.jobs])
+        self._pooled = {item: [] for item in items}
+        for space, places, vectors in pool(self.store, [job.sources for job, _ in self.jobs]):
+            having = [items[place] for place in places]
+            for item, packed in zip(
+                having, pack_each([len(each.content.text) for each in having], vectors), strict=True
+            ):
+                self._pooled[item].append((space, packed))
 
     def expect(self, expected: Expected) -> list[str]:
         return []
 
     def apply(self, writer: Writer) -> Outcome:
-        draft, self.stored, self.withdrawn = writer.draft, [], 0
-        for job, item in self.jobs:
-            # Only this check is under the lock, since erased text must never come back.
-            if any(stored.body is None for stored in draft.nodes(job.sources)):
-                continue
-            self.withdrawn += withdraw(draft, job.replaces)
+        draft, self.lost, self.mentions = writer.draft, [], {}
+        # Only this check is under the lock, since erased text must never come back.
+        if draft.erased != self._planned.erased:
+            self.lost = [
+                job for job, _ in self.jobs if not all(each.body for each in draft.nodes([job.home, *job.sources]))
+            ]
+        kept = [(job, item) for job, item in self.jobs if job not in self.lost]
+        self.withdrawn = withdraw(draft, [old for job, _ in kept for old in job.replaces])
+        for job, item in sharing_gil(kept, 4):
             at = item.content.at
             summary = item.store(writer, NodeEntry(item.body.id, Kind.SUMMARY, job.home, at.us if at else None))
-            writer.graph.look_ahead((summary, Link.DERIVED_FROM, source) for source in job.sources)
-            for source in sharing_gil(job.sources):
-                link(writer, summary, Link.DERIVED_FROM, source)
-            self.stored.append(job)
+            if item in self._mentions:
+                self.mentions[summary] = self._mentions[item]
+            for space, packed in self._pooled[item]:
+                draft.attach_vectors(space, summary, packed)
+            # Nothing leads to a new node, so the handler's search for a cycle is spared.
+            for source in sharing_gil(job.sources, LIGHT):
+                draft.record(EdgeEntry(summary, Link.DERIVED_FROM, source))
         return []

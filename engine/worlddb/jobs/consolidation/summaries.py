@@ -1,17 +1,19 @@
 """Summarises one world, level by level: first its sessions, loose events and facts, and then those summaries."""
 
 import time
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, count, islice
 from typing import NamedTuple
 
-from msgspec.structs import replace
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
+from worlddb.inputs.values import show_path
 from worlddb.jobs.consolidation.backlog import by_home
+from worlddb.jobs.consolidation.batches import Job, Order, Written
 from worlddb.jobs.consolidation.run import Run
-from worlddb.jobs.consolidation.storing import Job, StoreSummaries, withdraw
+from worlddb.jobs.consolidation.storing import StoreSummaries, withdraw
 from worlddb.models.objects import name_of
 from worlddb.read.facts.authority import Authority
 from worlddb.read.nodes import node_fields
@@ -19,17 +21,19 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb.results import Node, NodeStatus
 from worlddb.write.commit import commit
-from worlddb_ledger import FactEntry, Kind, Link, Place, sharing_gil
+from worlddb_ledger import Draft, FactEntry, Kind, Link, OutOfReach, Place, StoreCorrupt, sharing_gil
 
 SOURCES_MAX = 64
 
 _WORK = "Summarizing"
-_SOURCE_CHARACTERS = 4000
 # New summaries stand beside the one above them until taking them in would reread no more than this many for each.
 _REREAD_MAX = 8
+_TOUCHED_A_SUMMARY = 4
 _RETRY_US = 600_000_000
 # A commit waits for this many summaries, or this long. It is the most that a crash has written twice.
-_JOBS_A_COMMIT, _COMMIT_S = 32, 2.0
+_JOBS_A_COMMIT, _COMMIT_S = 64, 2.0
+# A remote worker is given about this much work in one call.
+_CALL_S = 0.5
 
 
 class Waiting(NamedTuple):
@@ -99,8 +103,13 @@ class Summaries:
         if level > 1 and len(self._standing(self._level(level - 1))) < 2:
             loose = BitMap()
         homes = by_home(self._reading.view, loose) if level == 1 else {self._world.number: loose}
+        is_any_good = len(above) > len(stale)
         for home, nodes in sorted(homes.items()):
-            if nodes and (last := self._with_room(home, 0 if of_facts else level, above, stale, len(nodes))):
+            if (
+                nodes
+                and is_any_good
+                and (last := self._with_room(home, 0 if of_facts else level, above, stale, len(nodes)))
+            ):
                 if level > 1 and not stale and len(last[1]) > len(nodes) * _REREAD_MAX:
                     return
                 if self._is_good(last[0]):
@@ -124,14 +133,15 @@ class Summaries:
     def _uncovered(self, touched: BitMap, above: BitMap) -> tuple[dict[int, BitMap], BitMap]:
         """Return the stale summaries of the nodes, each with its sources, and all that then has no summary."""
         graph, covered, stale = self._reading.graph, BitMap(), dict[int, BitMap]()
-        loose = touched.copy()
-        for node in sharing_gil(touched if above else ()):
-            if node not in covered:
-                for summary in (each for each in graph.sources(node, Link.DERIVED_FROM) if each in above):
-                    covered |= (sources := BitMap(graph.targets(summary, Link.DERIVED_FROM)))
-                    if not self._is_good(summary):
-                        stale[summary] = sources
-        return stale, BitMap.union(loose - covered, *stale.values())
+        # Where most was touched, it is less work to go through the summaries than to look for them.
+        loose = (node for node in sharing_gil(touched) if node not in covered)
+        found = (each for node in loose for each in graph.sources(node, Link.DERIVED_FROM) if each in above)
+        for summary in sharing_gil(above) if _TOUCHED_A_SUMMARY * len(above) <= len(touched) else found:
+            if (sources := BitMap(graph.targets(summary, Link.DERIVED_FROM))).intersect(touched):
+                covered |= sources
+                if not self._is_good(summary):
+                    stale[summary] = sources
+        return stale, BitMap.union(touched - covered, *stale.values())
 
     def _is_good(self, summary: int) -> bool:
         if self._run.summarizes_again and self._store.ledger.node(summary).content().metadata["by"] != self._author:
@@ -160,48 +170,79 @@ class Summaries:
     def _write(self, jobs: list[Job]) -> None:
         run, write, since = self._run, self._new_write(), time.monotonic()
         if unreplaced := [old for job in jobs if not job.sources for old in job.replaces]:
-            run.count("summaries_withdrawn", run.commit(lambda draft: withdraw(draft, unreplaced)))
-        for job, outcome in run.workers.map("summarize", self._slices(job for job in jobs if job.sources)):
-            if isinstance(outcome, Exception):
+            run.count("summaries_withdrawn", run.commit(partial(self._withdraw, unreplaced)))
+        for job, outcome in self._outcomes(job for job in jobs if job.sources):
+            if outcome is None:
+                self.waiting.append(Waiting(BitMap(job.sources), 0))
+            elif isinstance(outcome, StoreCorrupt):
+                raise outcome
+            elif isinstance(outcome, Exception):
                 run.note_failure(_WORK, outcome)
                 self._put_off(job)
-                continue
-            run.outages[_WORK] = 0
-            write.add(job, *outcome)
-            if len(write.jobs) >= _JOBS_A_COMMIT or time.monotonic() > since + _COMMIT_S:
-                self._commit(write)
-                write, since = self._new_write(), time.monotonic()
+            else:
+                run.outages[_WORK] = 0
+                write.add(job, outcome)
+                if len(write.jobs) >= _JOBS_A_COMMIT or time.monotonic() > since + _COMMIT_S:
+                    self._commit(write)
+                    write, since = self._new_write(), time.monotonic()
         self._commit(write)
 
-    def _slices(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, list[Node]]]:
-        for job in jobs:
-            self._run.check()
-            if self._run.is_down(_WORK):
-                self._put_off(job)
+    def _withdraw(self, summaries: list[int], draft: Draft) -> int:
+        if withdrawn := withdraw(draft, summaries):
+            self.commits.append(draft.tx)
+        return withdrawn
+
+    def _outcomes(self, jobs: Iterator[Job]) -> Iterator[tuple[Job, Written | Exception | None]]:
+        run = self._run
+        for batch, reply in run.workers.map("summarize", self._orders(jobs)):
+            if isinstance(reply, OutOfReach):
+                run.shares_disk = False
+                ((_, reply),) = run.workers.map("summarize", [(batch, self._order(batch))])
+            outcomes, seconds = ([reply] * len(batch), _CALL_S * len(batch)) if isinstance(reply, Exception) else reply
+            run.summary_s = seconds / len(batch) or run.summary_s
+            yield from zip(batch, outcomes, strict=True)
+
+    def _orders(self, jobs: Iterator[Job]) -> Iterator[tuple[list[Job], Order]]:
+        """A slow model gets one job at a time, so that it is never shown what was erased a while ago."""
+        run = self._run
+        for first in jobs:
+            run.check()
+            if run.is_down(_WORK):
+                self._put_off(first)
                 continue
-            found = self._store.ledger.nodes(job.sources)
-            if any(stored.body is None for stored in found):
-                self.waiting.append(Waiting(BitMap(job.sources), 0))
-            else:
-                store, holds = self._store, NodeStatus.HOLDS
-                nodes = (Node(*node_fields(store.worlds, store.ledger, each, holds)) for each in sharing_gil(found))
-                yield job, [replace(node, text=node.text[:_SOURCE_CHARACTERS]) for node in nodes]
+            more = min(int(_CALL_S / run.summary_s), _JOBS_A_COMMIT - 1) if run.workers.are_remote else 0
+            yield (batch := [first, *islice(jobs, more)]), self._order(batch)
+
+    def _order(self, jobs: list[Job]) -> Order:
+        run, worlds, ledger = self._run, self._store.worlds, self._store.ledger
+        numbers = BitMap(chain((job.home for job in jobs), *(job.sources for job in jobs)))
+        parcel = ledger.parcel(numbers, self._reading.view.tip, names_files=run.workers.are_remote and run.shares_disk)
+        of_facts = [source for job in jobs if job.of_facts for source in job.sources]
+        facts = {
+            number: Node(*node_fields(worlds, ledger, stored, NodeStatus.HOLDS)).fact
+            for number, stored in sharing_gil(zip(of_facts, ledger.each_node(of_facts), strict=True))
+            if stored.body is not None
+        }
+        return Order(show_path(self._world.path), jobs, parcel, facts, run.workers.are_remote)
 
     def _put_off(self, job: Job) -> None:
         self._run.count("summaries_failed", 1)
         self.waiting.append(Waiting(BitMap(job.sources), self._store.ledger.clock_us() + _RETRY_US))
 
     def _new_write(self) -> StoreSummaries:
-        return StoreSummaries(self._store, self._world.path, self._author)
+        return StoreSummaries(self._store, self._world.path, self._reading.view.tip)
 
     def _commit(self, write: StoreSummaries) -> None:
         if write.jobs:
             self._run.check()
             write.drop_changed(Authority(Reading(self._store.snapshot(), Filter(self._world.path))))
+            write.prepare()
             tx = commit(self._store, [write]).tx
-            self.commits += [tx] if write.stored else []
-        dropped = [*write.dropped, *(job for job, _ in write.jobs if job not in write.stored)]
+            if write.mentions:
+                self._store.view().mentions.take(write.mentions)
+            self.commits += [tx] if len(write.jobs) > len(write.lost) else []
+        dropped = [*write.dropped, *write.lost]
         self.waiting += (Waiting(BitMap(job.sources), 0) for job in dropped)
-        self._run.count("summaries", len(write.stored))
+        self._run.count("summaries", len(write.jobs) - len(write.lost))
         self._run.count("summaries_withdrawn", write.withdrawn)
         self._run.count("proposals_dropped", len(dropped))

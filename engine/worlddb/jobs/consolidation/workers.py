@@ -1,26 +1,29 @@
 """The slow part of consolidation, as pure functions of a slice of history, and the way to run them in this process."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from worlddb import limits
+from worlddb.index.mentions import tags_of
 from worlddb.inputs.values import as_text
+from worlddb.jobs.consolidation.batches import Attachment, Job, Order, Written, content_of, sources_of
 from worlddb.models.embedders import Embedder, make_embedder, pinned
 from worlddb.models.endpoint import Unusable
 from worlddb.models.extractors import Extractor
 from worlddb.models.files import UNPINNED, Pin
 from worlddb.models.summarizers import Summarizer
-from worlddb.results import Node
+from worlddb.text.words import hash_for_later
 from worlddb.write.items import attachments
-from worlddb_ledger import InvalidInput, Unavailable
+from worlddb_ledger import Body, InvalidInput, Stored, Unavailable
 
 T = TypeVar("T")
 
 PROPOSALS = 500
 
-# Packed vectors, and their dimensions.
-Attachment = tuple[bytes, int]
+# After this many in a row a model is left alone, so that a service that is down does not hold up a long job.
+OUTAGES = 3
 
 
 class Models(NamedTuple):
@@ -35,7 +38,7 @@ class Models(NamedTuple):
 
 
 class Worker:
-    """It never sees the store, so it may run anywhere, and twice."""
+    """It writes nothing, so it may run anywhere, and twice."""
 
     def __init__(self, models: Models) -> None:
         self._models = models
@@ -63,11 +66,27 @@ class Worker:
             raise InvalidInput(f"The extractor made over {PROPOSALS} proposals in one call. Have it make fewer.")
         return proposed
 
-    def summarize(self, sources: list[Node]) -> tuple[str, Attachment | None]:
-        text = as_text(self._models.summarizer(sources), "What the summarizer returns", limits.TEXT_CHARACTERS)
+    def summarize(self, order: Order) -> tuple[list[Written | Exception | None], float]:
+        """Return each job's outcome, and the seconds that they took. A job that has lost a source has None."""
+        start, nodes = time.monotonic(), order.parcel.open()
+        outcomes: list[Written | Exception | None] = []
+        for job in order.jobs:
+            is_down = sum(isinstance(each, Unavailable) for each in outcomes[-OUTAGES:]) == OUTAGES
+            outcomes.append(outcomes[-1] if is_down else self.do("_summary", (order, job, nodes)))
+        return outcomes, time.monotonic() - start
+
+    def _summary(self, argument: tuple[Order, Job, dict[int, Stored]]) -> Written | None:
+        (order, job, nodes), summarizer = argument, self._models.summarizer
+        if any(nodes[number].body is None for number in (job.home, *job.sources)):
+            return None
+        reply = summarizer(sources_of(order, job, nodes))
+        text = as_text(reply, "What the summarizer returns", limits.TEXT_CHARACTERS)
         if not text.strip():
             raise InvalidInput("The summarizer returned no text. It must return a summary.")
-        return text, None if self._models.embedder is None else self.embed([text])[0]
+        attachment = None if self._models.embedder is None else self.embed([text])[0]
+        content = content_of(job, nodes, text, summarizer)
+        mentions = tags_of(content) if order.finds_mentions else None
+        return Written(Body.of(content), attachment, hash_for_later(text), mentions)
 
     def embed(self, texts: list[str]) -> list[Attachment]:
         if self._embedder is None and self._models.embedder is not None:
@@ -83,13 +102,15 @@ class Workers(Protocol):
     models: Models
     # How many worlds are worth working on at once.
     lanes: int
+    # Whether they are other processes, so that each call has a cost.
+    are_remote: bool
 
     def map(self, task: str, jobs: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
         """For each label and argument, yield in order that label and what `Worker.do` gave. Few are read ahead."""
 
 
 class LocalWorkers:
-    lanes = 1
+    lanes, are_remote = 1, False
 
     def __init__(self, models: Models) -> None:
         self.models, self._worker = models, Worker(models)

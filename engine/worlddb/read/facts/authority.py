@@ -164,10 +164,6 @@ class Authority:
             return node in self.held(timeline)
         return self._stands(node) and (node not in self._summaries or self.covered_by(node) is not None)
 
-    def stands_as_source(self, node: int) -> bool:
-        """As `holds`, without looking beneath a summary."""
-        return self._stands(node) if node in self._summaries else self.holds(node)
-
     def covered_by(self, summary: int) -> BitMap | None:
         """Return all that lies beneath one of consolidation's summaries, or None if any of it no longer holds."""
         covered = self._covered(summary)
