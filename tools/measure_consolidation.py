@@ -30,6 +30,7 @@ from worlddb.models.summarizers import ExtractiveSummarizer
 from worlddb.surfaces.evaluation.cached import CachedEmbedder
 from worlddb.surfaces.evaluation.sets import read_set
 from worlddb.text.passages import split_passages
+from worlddb.upkeep import consolidating
 
 PAUSE_S = 0.002
 CLUSTER = Path(__file__).parents[1] / "tests" / "ray_cluster.py"
@@ -111,22 +112,28 @@ def workers_cpu():
 
 
 def timed_run(path, address, is_again):
-    """Return the CPU seconds of this process, those of the workers once the first world is done, and the wall's."""
-    marks, summarizer = [], ExtractiveSummarizer()
+    """Return the CPU seconds of this process and of the workers, and the wall's. Ray's own start is left out."""
+    marks, summarizer, passes = [], ExtractiveSummarizer(), consolidating.run_passes
     summarizer.name = "another"
 
-    def mark(_, done, total):
-        if not marks or done == total:
-            marks.append(workers_cpu())
+    def mark():
+        marks.append((time.process_time(), workers_cpu(), time.perf_counter()))
 
-    if address:
-        import ray
+    def timed_passes(run):
+        # Until every worker has started.
+        before = -1
+        while (now := workers_cpu()) > before + 0.05:
+            before = now
+            time.sleep(1)
+        mark()
+        report = passes(run)
+        mark()
+        return report
 
-        ray.init(address, log_to_driver=False, logging_level="ERROR")
+    consolidating.run_passes = timed_passes
     with worlddb.open(path) as db:
-        start_cpu, start = time.process_time(), time.perf_counter()
-        db.consolidate(ray=address, summarizer=summarizer if is_again else None, progress=mark)
-        return time.process_time() - start_cpu, marks[-1] - marks[0], time.perf_counter() - start
+        db.consolidate(ray=address, summarizer=summarizer if is_again else None)
+    return np.subtract(marks[1], marks[0]).tolist()
 
 
 def measure_share(loaded, copies, folder):

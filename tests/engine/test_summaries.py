@@ -8,7 +8,7 @@ import pytest
 import worlddb
 from stores import HashedWords
 from worlddb.index.cache import Caches
-from worlddb.jobs.consolidation import summaries
+from worlddb.jobs.consolidation import summaries, writing
 from worlddb.models.summarizers import ExtractiveSummarizer
 from worlddb.read.facts import authority
 from worlddb.read.select.selection import Reading
@@ -312,8 +312,9 @@ def test_small_additions_stand_beside_a_wide_summary_until_there_are_enough(db, 
 
 
 def test_a_run_that_is_cut_short_does_not_forget_those_that_stood_beside(db, nia, monkeypatch):
-    for name, value in (("SOURCES_MAX", 8), ("_REREAD_MAX", 2), ("_JOBS_A_COMMIT", 1)):
+    for name, value in (("SOURCES_MAX", 8), ("_REREAD_MAX", 2)):
         monkeypatch.setattr(summaries, name, value)
+    monkeypatch.setattr(writing, "_JOBS_A_COMMIT", 1)
     first, *_ = [chat(nia, f"early {number}", 3) for number in range(13)]
     db.consolidate()
     chat(nia, "late 1", 5), chat(nia, "late 2", 5)

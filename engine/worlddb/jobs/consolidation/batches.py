@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from worlddb.inputs.values import show_path
 from worlddb.models.objects import name_of
+from worlddb.requests import Path
 from worlddb.results import Fact, Node, NodeStatus
 from worlddb_ledger import Body, Content, Kind, Moment, Parcel, Stored, sharing_gil
 
@@ -16,6 +18,7 @@ Attachment = tuple[bytes, int]
 class Job(NamedTuple):
     """One summary to write in `home`, in place of those that it `replaces`."""
 
+    world: Path
     level: int
     home: int
     of_facts: bool
@@ -24,9 +27,8 @@ class Job(NamedTuple):
 
 
 class Order(NamedTuple):
-    """Jobs of one world. The parcel has their sources and their homes."""
+    """The parcel has the jobs' sources and their homes."""
 
-    world: str | tuple[str, ...]
     jobs: list[Job]
     parcel: Parcel
     # A fact's value may be an entity, which only the store can look up.
@@ -43,7 +45,8 @@ class Written(NamedTuple):
 
 
 def sources_of(order: Order, job: Job, nodes: Mapping[int, Stored]) -> list[Node]:
-    return [_node(nodes[number], order.world, order.facts.get(number)) for number in sharing_gil(job.sources)]
+    world = show_path(job.world)
+    return [_node(nodes[number], world, order.facts.get(number)) for number in sharing_gil(job.sources)]
 
 
 def content_of(job: Job, nodes: Mapping[int, Stored], text: str, summarizer: object) -> Content:

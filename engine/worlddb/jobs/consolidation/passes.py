@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import chain
 
 from msgspec import Struct
 from pyroaring import BitMap
@@ -16,11 +17,14 @@ from worlddb.jobs.consolidation.inference import infer
 from worlddb.jobs.consolidation.merge_proposals import propose_merges
 from worlddb.jobs.consolidation.run import Run
 from worlddb.jobs.consolidation.summaries import Summaries, Waiting
+from worlddb.jobs.consolidation.writing import Writing
 from worlddb.read.composed.composition import compose_again
 from worlddb_ledger import Cursor, Erased, Kind, Place, Task, callers, read_cursor, write_cursor
 
 # The second round reads what was written during the first, and so lets the cursor pass it.
 _ROUNDS = 3
+# On a cluster this many worlds share each call and each commit, whose fixed costs fall to this process.
+_WORLDS_TOGETHER = 16
 
 
 class Consolidation(Struct, frozen=True, kw_only=True):
@@ -65,7 +69,8 @@ def _extract(run: Run) -> None:
     if run.is_dry:
         run.count("extracted", len(events))
     else:
-        _each_world(run, "extracting", by_world(run.store, view, events), lambda _, own: Extraction(run, True).run(own))
+        groups = by_world(run.store, view, events)
+        _each_world(run, "extracting", groups, lambda worlds: Extraction(run, True).run(worlds[0][1]), 1)
 
 
 def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
@@ -83,19 +88,22 @@ def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
         infer(run, stated, changed)
     digested = store.ledger.tip(cursor.tx).node_count
 
-    def digest_world(world: Place, touched: BitMap) -> None:
-        summaries = Summaries(run, world, digested)
+    def digest_worlds(worlds: list[tuple[Place, BitMap]]) -> None:
+        writing = Writing(run)
+        planners = [Summaries(run, world, digested) for world, _ in worlds]
         try:
-            sweep(run, world, touched & view.tagged(Tag.KIND.of(Kind.FACT)))
-            summaries.update(touched)
-            run.finished.update(summaries.commits)
+            for world, touched in worlds:
+                sweep(run, world, touched & view.tagged(Tag.KIND.of(Kind.FACT)))
+            writing.write([planner.levels(touched) for planner, (_, touched) in zip(planners, worlds, strict=True)])
+            run.finished.update(writing.commits)
         except Erased:
             if not store.erased_since(view.tip):
                 raise
-            waiting.append(Waiting(touched, 0))
-        waiting.extend(summaries.waiting)
+            waiting.extend(Waiting(touched, 0) for _, touched in worlds)
+        waiting.extend(chain(writing.waiting, *(planner.waiting for planner in planners)))
 
-    _each_world(run, "summarizing", by_world(store, view, news.touched), digest_world)
+    together = _WORLDS_TOGETHER if run.workers.are_remote else 1
+    _each_world(run, "summarizing", by_world(store, view, news.touched), digest_worlds, together)
     run.count("merges_proposed", propose_merges(store, view, cursor.tx, run.commit))
     nodes = BitMap().union(*(each.nodes for each in waiting))
     return Cursor(
@@ -103,21 +111,25 @@ def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
     )
 
 
-def _each_world(run: Run, step: str, groups: dict[int, BitMap], work: Callable[[Place, BitMap], None]) -> None:
+def _each_world(
+    run: Run, step: str, groups: dict[int, BitMap], work: Callable[[list[tuple[Place, BitMap]]], None], together: int
+) -> None:
     """With a cluster, several worlds are under way at once. Their threads mostly wait, and take turns to commit."""
     store, done, total = run.store, 0, sum(map(len, groups.values()))
+    numbers, size = list(groups), max(1, min(together, len(groups) // run.workers.lanes))
+    parts = [numbers[first : first + size] for first in range(0, len(numbers), size)]
 
-    def work_on(world: int) -> int:
+    def work_on(worlds: list[int]) -> int:
         run.check()
-        work(store.worlds.at(store.ledger, world), groups[world])
-        return len(groups[world])
+        work([(store.worlds.at(store.ledger, world), groups[world]) for world in worlds])
+        return sum(len(groups[world]) for world in worlds)
 
     if run.workers.lanes == 1:
-        for world in groups:
-            run.progress(step, done := done + work_on(world), total)
+        for part in parts:
+            run.progress(step, done := done + work_on(part), total)
         return
     with ThreadPoolExecutor(run.workers.lanes, "worlddb-consolidate") as threads:
-        worlds, running = list(groups)[::-1], set[Future[int]]()
+        worlds, running = parts[::-1], set[Future[int]]()
         try:
             while worlds or running:
                 while worlds and len(running) < run.workers.lanes:

@@ -9,7 +9,8 @@ from worlddb.core.store import Store
 from worlddb.jobs.consolidation.batches import Job, Written
 from worlddb.jobs.consolidation.pooling import pool
 from worlddb.read.facts.authority import Authority
-from worlddb.requests import Path
+from worlddb.read.select.selection import Reading
+from worlddb.requests import Filter
 from worlddb.text.words import Hashed, take_hashed
 from worlddb.write.items import Item, embed
 from worlddb.write.writer import Expected, Outcome, Write, Writer
@@ -43,9 +44,9 @@ def withdraw(draft: Draft, summaries: Iterable[int]) -> int:
 
 
 class StoreSummaries(Write):
-    def __init__(self, store: Store, world: Path, planned: Tip) -> None:
-        """No source was erased at `planned`."""
-        super().__init__(store, world)
+    def __init__(self, store: Store, planned: Tip) -> None:
+        """No source was erased at `planned`. Each job names its own home."""
+        super().__init__(store, ())
         self._planned = planned
         self._hashed: list[Hashed] = []
         # For each job's item: the number of a space, and the pooled vector there.
@@ -68,10 +69,12 @@ class StoreSummaries(Write):
         self._hashed.append(take_hashed(item.content.text, written.terms))
         self.jobs.append((job, item))
 
-    def drop_changed(self, authority: Authority) -> None:
+    def drop_changed(self) -> None:
         """Just before the commit. What changes later still makes the summary stale, for every read."""
-        reading, jobs, self.jobs = authority.reading, self.jobs, []
+        snapshot, jobs, self.jobs = self.store.snapshot(), self.jobs, []
+        authorities = {world: Authority(Reading(snapshot, Filter(world))) for world in {job.world for job, _ in jobs}}
         for job, item in jobs:
+            reading = (authority := authorities[job.world]).reading
             sources = BitMap(job.sources)
             stand = sources <= reading.scope.members and not sources.intersect(reading.withdrawn.hidden)
             if all(map(authority.holds, sources)) if job.of_facts else stand:
