@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import groupby
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
@@ -24,6 +25,7 @@ from worlddb.surfaces.cli import app
 from worlddb.surfaces.explorer import alone
 from worlddb.surfaces.explorer.calls import CALLS
 from worlddb.surfaces.http.tokens import issue_token
+from worlddb.upkeep import settling
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
 AS_TEXT = r"<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
@@ -84,7 +86,10 @@ def browser():
         pytest.skip("The explorer's tests need Chromium: apt-get install chromium, or set WORLDDB_TEST_BROWSER.")
     assert program, f"WORLDDB_TEST_BROWSER names no program: {name}"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+        if "firefox" in program:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+        else:
+            yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +118,12 @@ def page(site, tab):
 
 
 def visit(page, view, world, **options):
-    page.goto(f"{page.origin}/ui/#/{view}?{urlencode({'world': world, **options})}")
+    address = f"#/{view}?{urlencode({'world': world, **options})}"
+    # Firefox's driver would wait for ever for a load that a new fragment does not bring.
+    if page.url.startswith(f"{page.origin}/ui/#"):
+        page.evaluate("address => { location.hash = address }", address)
+    else:
+        page.goto(f"{page.origin}/ui/{address}")
     settle(page)
 
 
@@ -146,6 +156,8 @@ def test_the_tree_has_counts_and_hashes_and_pages(page, site):
     press(page, "Older memories")
     expect(page.locator(".memory")).to_have_count(nia.count())
     page.get_by_label("With what no longer holds").check()
+    expect(page.locator(".memory")).to_have_count(30)
+    press(page, "Older memories")
     expect(page.locator(".memory", has_text="Tarnwick")).to_contain_text("does not hold")
 
     page.get_by_label("Path").fill("many/28")
@@ -207,6 +219,7 @@ def test_a_citation_leads_to_its_turn_and_back(page):
     settle(page)
     press(page, "Earlier turns")
     expect(page.locator(".turn")).to_have_count(21)
+    expect(page.locator(".turn .text")).to_contain_text([f"number {each}." for each in range(12)])
     tops = [page.locator(".turn", has_text=f"number {each}.").bounding_box()["y"] for each in (0, 5, 11, 13, 20)]
     assert tops == sorted(tops)
     page.go_back()
@@ -215,16 +228,22 @@ def test_a_citation_leads_to_its_turn_and_back(page):
 
 def test_refusals_errors_and_empty_worlds_say_why(page):
     visit(page, "ask", "acme/nia", question="What is Nia's blood type?")
-    expect(page.locator("main")).to_contain_text(re.compile("NO_EVIDENCE.*The gaterefused"))
+    shown = page.locator("main > .columns")
+    expect(shown).to_contain_text(re.compile("Nothing in this world supports an answer.*A plain search.*Nia"))
+    assert not re.search(r"score|\btx\b|lane|NO_EVIDENCE", page.locator("main").inner_text())
+    expect(page.locator(".why")).to_contain_text("The gaterefused")
     visit(page, "ask", "acme/disputed", question="Where does Teo live?")
-    expect(page.locator("main")).to_contain_text(re.compile("UNRESOLVED_CONFLICT.*Velmar.*Selk"))
+    expect(page.locator("main")).to_contain_text(re.compile("The facts disagree.*Velmar.*Selk"))
     visit(page, "ask", "acme", question="key", valid_at="soon")
     expect(page.get_by_role("alert")).to_contain_text("valid_at")
     visit(page, "memory", "acme", id="0" * 64)
     expect(page.get_by_role("alert")).to_contain_text("There is no node")
-    for view, words in [("worlds", "Nothing is stored"), ("graph", "no entities"), ("review", "No open conflicts")]:
-        visit(page, view, "nowhere")
+    for view, words in [("graph", "no entities"), ("review", "No open conflicts")]:
+        visit(page, view, "many/3")
         expect(page.locator("main")).to_contain_text(words)
+    for view in ("worlds", "review"):
+        visit(page, view, "nowhere")
+        expect(page.locator("main")).to_contain_text("No such world")
 
 
 def test_the_timeline_answers_on_both_axes(page, site):
@@ -279,10 +298,14 @@ def test_buttons_settle_a_conflict_and_a_proposal(page, site):
     expect(page.locator(".merge")).to_contain_text("Merged")
     press(page, "Look again")
     expect(page.locator(".empty strong")).to_have_text(["No open conflicts", "No merge proposals"])
-    page.locator("summary").press("Enter")
+    page.get_by_text("Accepted merges").press("Enter")
     press(page, "Undo the merge")
     expect(page.locator(".merge")).to_contain_text("Parted")
     assert len(world.merges("UNDONE")) == 1
+    press(page, "Look again")
+    page.get_by_text("Undone merges").press("Enter")
+    press(page, re.compile("^Merge$"))
+    expect(page.locator(".merge")).to_contain_text("Merged")
 
 
 def test_two_events_that_contradict_are_listed_and_settled(page, site):
@@ -301,11 +324,170 @@ def test_two_events_that_contradict_are_listed_and_settled(page, site):
     assert [node.id for node in world.list().nodes] == [shut]
 
 
+def dispute(site, name):
+    rows = [("Teo", "Velmar"), ("Teo", "Selk"), ("Orla Venn", "Selk"), ("Orla V.", "Selk")]
+    facts = [{"subject": who, "predicate": "lives_in", "value": town, "valid_from": "2024"} for who, town in rows]
+    world = site.db.world(name)
+    world.define("lives_in", single=True)
+    return world, world.assert_facts(facts).ids
+
+
+def test_a_double_click_is_one_press(page, site):
+    world, _ = dispute(site, "doubled")
+    visit(page, "review", "doubled")
+    page.get_by_role("button", name="Retract").first.dblclick()
+    expect(page.get_by_role("button", name="Confirm")).to_be_visible()
+    assert world.state("Teo", "lives_in").reason == "UNRESOLVED_CONFLICT"
+    page.wait_for_timeout(600)
+    page.get_by_role("button", name="Merge", exact=True).dblclick(delay=120)
+    expect(page.locator(".merge")).to_contain_text("Merged")
+    assert len(world.merges("ACCEPTED")) == 1
+
+
+def test_a_conflict_that_was_settled_elsewhere_is_not_settled_again(page, site):
+    world, (velmar, *_) = dispute(site, "stale")
+    visit(page, "review", "stale")
+    side = page.locator(".option", has_text="Selk")
+    press(side, "Retract")
+    tx = world.retract(velmar).tx
+    press(side, "Confirm")
+    expect(page.get_by_role("alert")).to_contain_text("Already settled")
+    assert (world.state("Teo", "lives_in").values, site.db.head().tx) == (["Selk"], tx)
+    expect(page.locator("main")).to_contain_text("No open conflicts")
+
+
+def test_a_write_between_the_check_and_the_commit_is_seen(db, monkeypatch):
+    world, (velmar, selk, *_) = dispute(SimpleNamespace(db=db), "raced")
+    prepare, others = settling.SettleConflict.prepare, [velmar]
+
+    def overtaken(write):
+        prepare(write)
+        world.retract(others.pop())
+
+    monkeypatch.setattr(settling.SettleConflict, "prepare", overtaken)
+    with pytest.raises(worlddb.Rejected, match="Already settled"):
+        db._executor.run(settling.Settle(("raced",), selk, True))
+    assert world.state("Teo", "lives_in").values == ["Selk"]
+
+
+def test_a_view_follows_the_head_and_recovers_by_itself(page, site):
+    visit(page, "ledger", "")
+    page.route("**/v1/**", lambda route: route.abort())
+    expect(page.get_by_role("note")).to_contain_text("does not answer")
+    site.db.world("later").add("A late write.")
+    page.unroute("**/v1/**")
+    expect(page.locator(".root")).to_have_text(site.db.head().root)
+    expect(page.get_by_role("note")).to_be_hidden()
+
+
+def test_a_list_is_by_date_has_filters_and_keeps_the_readers_place(page, site):
+    outer = site.db.world("dated")
+    outer.add([{"content": f"Row {n}", "speaker": "AB"[n % 2]} for n in range(70)], at="2025-05-01")
+    outer.world("older").add("From long ago", at="2020-01-01")
+    visit(page, "worlds", "dated")
+    for _ in range(2):
+        count = page.locator(".memory").nth(29).wait_for() or page.locator(".memory").count()
+        press(page, "Older memories")
+        page.locator(".memory").nth(count).wait_for()
+    expect(page.locator(".memory").last).to_contain_text("From long ago")
+    page.locator(".memory", has_text=re.compile("Row 3$")).click()
+    expect(page.locator(".turn[aria-current]")).to_contain_text("Row 3")
+    page.go_back()
+    expect(page.locator(":focus")).to_have_text(re.compile("Row 3$"))
+    expect(page.locator(":focus")).to_be_in_viewport()
+    page.get_by_label("This world only").check()
+    page.get_by_text("Filters").click()
+    page.get_by_label("Before").fill("2021")
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_contain_text("No memory here passes these filters")
+    page.get_by_label("This world only").uncheck()
+    expect(page.locator(".memory")).to_have_count(1)
+
+
+def test_a_turn_is_corrected_in_its_place_and_erased(page, site):
+    world = site.db.world("edited")
+    ids = world.add(["First", "Secnod", "Third"], session="s").ids
+    visit(page, "memory", "edited", id=world.amend(ids[1], "Scond").ids[0])
+    page.get_by_text("Correct it").press("Enter")
+    page.get_by_label("The right wording").fill("Second 2")
+    press(page, "Save the correction")
+    expect(page.locator(".turn .text")).to_have_text(["First", "Second 2", "Third"])
+    page.locator("a.turn").first.press("Enter")
+    expect(page.locator(".turn[aria-current]")).to_contain_text("First")
+    expect(page.locator(".turn .text")).to_have_text(["First", "Second 2", "Third"])
+    press(page, "Erase")
+    assert world.count() == 3
+    press(page, "Confirm")
+    expect(page.get_by_role("status")).to_contain_text("Erased 1 memory")
+    assert world.count() == 2
+
+
+def test_evidence_at_the_end_of_a_long_turn_is_shown_and_marked(page, site):
+    site.db.world("long").add("We talked about the weather again. " * 90 + "The kiln stands on the sixth floor.")
+    visit(page, "ask", "long", question="Which floor is the kiln on?")
+    expect(page.locator(".pack mark")).to_have_text("The kiln stands on the sixth floor.")
+    press(page.locator(".pack"), "kiln")
+    expect(page.locator(".turn mark")).to_have_text("The kiln stands on the sixth floor.")
+    expect(page.locator(".turn mark")).to_be_in_viewport()
+
+
+def test_each_line_of_the_graph_has_its_standing_and_its_direction(page, site):
+    world = site.db.world("pairs-drawn")
+    ann, bo = world.entity("Ann"), world.entity("Bo")
+    world.assert_fact(ann, "manages", bo, valid_from="2020", valid_to="2021")
+    world.assert_fact(bo, "manages", ann, valid_from="2021")
+    world.link(world.entity("Zed").id, "same_as", ann.id)
+    visit(page, "graph", "pairs-drawn", id=ann.id)
+    titles = ["manages from Bo: holds", "manages to Bo: does not hold", "same_as from Zed: proposed"]
+    assert sorted(page.locator(".step title").all_text_contents()) == titles
+    dashes = page.locator(".step .edge").evaluate_all("all => all.map(each => getComputedStyle(each).strokeDasharray)")
+    assert len(set(dashes)) == 3
+
+
+def test_part_of_a_name_and_times_as_the_page_writes_them(page, site):
+    site.db.world("typed").assert_fact("Fannie Oak", "plays", "oboe", valid_from="2020-03-01T10:00+02:00")
+    visit(page, "timeline", "typed", name="Fann")
+    press(page, "Fannie Oak")
+    expect(page.locator(".plot")).to_contain_text("2024")
+    typed = {
+        "2020-03-01 09:59 +02:00": "NO_EVIDENCE",
+        "2020-03-01 08:00 UTC": "oboe",
+        "2019": "NO_EVIDENCE",
+        "now": "oboe",
+    }
+    page.get_by_label("Known at", exact=True).fill("now")
+    for time, said in typed.items():
+        page.get_by_label("True at", exact=True).fill(time)
+        page.keyboard.press("Enter")
+        expect(page.locator(".verdict")).to_contain_text(said)
+
+
+def test_the_ledger_fits_a_phone(page):
+    size = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 700})
+    try:
+        visit(page, "ledger", "")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator(".commits ul li > :nth-child(3)").first.bounding_box()["width"] > 250
+    finally:
+        page.set_viewport_size(size)
+
+
+def test_a_profile_and_the_operators_view(page):
+    visit(page, "profile", "acme/nia", subject="Nia")
+    expect(page.locator(".pack")).to_contain_text("Ostrel")
+    visit(page, "server", "")
+    expect(page.locator("tr", has_text="purge")).to_contain_text("waiting for")
+    expect(page.locator("tr", has_text="acme")).to_contain_text("kB")
+
+
 def test_the_ledger_shows_commits_and_verifies(page, site):
     head = site.db.head()
     visit(page, "ledger", "")
     expect(page.locator(".root")).to_have_text(head.root)
-    press(page, "Earlier commits")
+    for shown in range(15, head.tx, 15):
+        expect(page.locator(".commits > li")).to_have_count(shown)
+        press(page, "Earlier commits")
     expect(page.locator(".commits > li")).to_have_count(head.tx)
     expect(page.locator(".commits > li").last).to_contain_text("24 events in all")
     press(page, "Verify")
@@ -328,6 +510,7 @@ def test_markup_and_escapes_stay_text_in_every_view(page, site):
     page.get_by_label("Question").fill("beacon")
     page.keyboard.press("Enter")
     shows_text(".lane")
+    page.get_by_text("How this was decided").press("Enter")
     page.locator(".lane a").first.press("Enter")
     shows_text(".turn .text")
     press(page, "Timeline")
@@ -339,6 +522,7 @@ def test_markup_and_escapes_stay_text_in_every_view(page, site):
     press(page, "Review")
     shows_text(".options")
     shows_text(".pair")
+    site.db.world(ODD_WORLD).add(MARKUP)
     press(page, "Ledger")
     shows_text(".commits")
     assert "TrustedHTML" in page.evaluate("try { document.body.innerHTML = 'x' } catch (error) { error.message }")
@@ -357,17 +541,22 @@ def test_a_token_sees_only_what_it_may(page, site):
     assert kept == [[site.reader], 0, ""] and site.reader not in page.url
     visit(page, "review", "acme/disputed")
     expect(page.get_by_role("button", name="Keep apart")).to_be_disabled()
-    expect(page.locator(".notice")).to_contain_text("This token can only read")
+    expect(page.locator("main .notice")).to_contain_text("This token can only read")
     visit(page, "ledger", "acme")
     expect(page.locator("main")).to_contain_text("use a token for the root world")
     visit(page, "worlds", "many")
     expect(page.get_by_role("alert")).to_contain_text("reaches only the world 'acme'")
+    press(page, "Go to the top")
+    expect(page.locator("h1")).to_have_text("acme")
 
 
 def test_the_pages_own_calls_are_confined_and_unlisted(site):
     foreign = site.db.world(ODD_WORLD).entity("Twin").id
-    body, bearer = {"id": foreign, "ids": [foreign], "predicate": "p"}, {"authorization": f"Bearer {site.reader}"}
-    by_id = ["nodes", "subject", "point", "beliefs", "neighbours"]
+    body, bearer = (
+        {"id": foreign, "ids": [foreign], "predicate": "p", "query": "a"},
+        {"authorization": f"Bearer {site.reader}"},
+    )
+    by_id = ["nodes", "subject", "point", "beliefs", "neighbours", "turns"]
     for name in CALLS:
         assert send(site.url, f"/ui/api/{name}", body)[0] == 401
         assert send(site.url, f"/ui/api/{name}", body | {"world": ["odd"]}, **bearer)[0] == 403
@@ -384,7 +573,7 @@ def test_ui_only_reads_a_store_that_another_process_holds(page, db, path):
         page.goto(page.origin)
         expect(page.locator("h1")).to_have_text("disputed")
         press(page, "Review")
-        expect(page.locator(".notice")).to_contain_text("Another process has this store open")
+        expect(page.locator("main .notice")).to_contain_text("Another process has this store open")
         expect(page.get_by_role("button", name="Retract").first).to_be_disabled()
         assert send(page.origin, "/v1/store/verify", {})[1]["ok"]
 
@@ -399,12 +588,12 @@ def test_ui_writes_to_a_free_store_and_through_its_server(db, path):
         for client, verb in [(guest, "reject_merge"), (owner, "accept_merge"), (guest, "undo_merge")]:
             assert client.post("/ui/api/about", json={}).json()["read_only"] is None
             assert client.post(f"/v1/{verb}", json={"id": merge.id}).status_code == 200
-        body = {"world": ["acme", "disputed"], "id": teo.id, "ids": [teo.id], "predicate": "lives_in"}
-        for name in CALLS:
+        body = {"world": ["acme", "disputed"], "id": teo.id, "ids": [teo.id], "predicate": "lives_in", "query": "e"}
+        for name in CALLS.keys() - {"settle"}:
             direct, relayed = (client.post(f"/ui/api/{name}", json=body) for client in (owner, guest))
             assert (direct.status_code, direct.json()) == (200, relayed.json())
         (conflict,) = guest.post("/ui/api/conflicts", json=body).json()["conflicts"]
-        assert guest.post("/v1/retire", json={"id": conflict["sides"][0]["node"]["id"]}).status_code == 200
+        assert guest.post("/ui/api/settle", json={"id": conflict["sides"][0]["node"]["id"]}).status_code == 200
         assert owner.post("/ui/api/conflicts", json=body).json()["conflicts"] == []
         assert owner.post("/v1/erase_all", json={}).status_code == 404
 
@@ -564,7 +753,8 @@ def test_the_graph_pages_through_facts_and_edges_newest_first(db, monkeypatch):
     page, found = {"cursor": None}, []
     while page["cursor"] or not found:
         page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id, 3, page["cursor"]))
-        found += [(step["node"].id, set(step["label"].split(", "))) for step in page["steps"]]
+        by_node = groupby(page["steps"], lambda step: step["node"].id)
+        found += [(node, {step["label"] for step in steps}) for node, steps in by_node]
     assert found == expected[::-1] and (page["count"], page["is_count_whole"]) == (len(expected), True)
     monkeypatch.setattr(neighbours, "_COUNTED_EDGES", 2)
     page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id))

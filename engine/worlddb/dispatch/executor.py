@@ -142,8 +142,8 @@ class LocalExecutor:
                 # More than once, since a follower may take up other damaged files from the owner in between.
                 if (rebuilds := rebuilds + 1) > 3:
                     raise StoreCorrupt("The projections are damaged after each rebuild. Check the disk.") from damage
-                _log.warning("Rebuilding the projections from the ledger. %s", damage)
-                store.index.rebuild(view)
+                if store.index.rebuild(view):
+                    _log.warning("The projections were rebuilt from the ledger. %s", damage)
         raise Unavailable("What this call read was erased during each attempt. Try again when the erasing ends.")
 
 

@@ -199,15 +199,16 @@ class Index:
                 self.view = replace(self.view, spaces=self.view.spaces.with_ann(source.record.name, ann))
             self.save()
 
-    def rebuild(self, damaged: View | None = None, start: View | None = None) -> None:
-        """Project the ledger afresh, beside the view in use. Given the `damaged` view, do so only once for it."""
+    def rebuild(self, damaged: View | None = None, start: View | None = None) -> bool:
+        """Project the ledger afresh, beside the view in use. Return False if `damaged` has been replaced already."""
         with self._saving:
             if self._ledger.read_only:
                 # A purge changes files in place, and then their checksums.
                 self.follow()
             if damaged is not None and damaged.bitmaps is not self.view.bitmaps:
-                return
+                return False
             self.replace(start or View(generation=self.view.generation), self._ledger.durable, lambda _, use: use())
+            return True
 
     def replace(self, view: View, target: Tip, switch: Callable[[View, Callable[[], None]], None]) -> None:
         """Extend `view` to `target` beside the view in use. `switch` gets it, and the call that puts it in use."""

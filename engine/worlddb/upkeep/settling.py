@@ -34,7 +34,7 @@ class SettleConflict(Write):
         number = locate(reading, self._id)
         rivals, parts = authority.contradictions(number), list[int]()
         if (timeline := authority.timeline_of(number)) is not None:
-            parts = timeline.parts
+            parts = list(timeline.parts)
             if timeline.single and len(authority.holding(timeline)) > 1:
                 rivals += authority.held(timeline)
             parts = [*parts, *(part for each in rivals if (own := authority.timeline_of(each)) for part in own.parts)]

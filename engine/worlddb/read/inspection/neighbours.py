@@ -39,8 +39,10 @@ def neighbours_of(reading: Reading, entity: int, request: InspectNeighbours) -> 
         if number in facts:
             steps.append(_through_fact(authority, identity, number))
         else:
-            labels = ", ".join(dict.fromkeys(edge.name for edge in linked[number]))
-            steps.append(_step(authority, number, number, labels, linked[number][0].outgoing))
+            for _, name, outgoing in dict.fromkeys(linked[number]):
+                # An accepted merge makes the two one entity, so this one still waits.
+                proposed = {"standing": "proposed"} if name == "same_as" else {}
+                steps.append(_step(authority, number, number, name, outgoing) | proposed)
     counted = BitMap(dict(islice(_linked(reading, identity, reading.known.node_count), _COUNTED_EDGES + 1)))
     return {
         "steps": steps,

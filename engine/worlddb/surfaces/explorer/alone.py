@@ -21,9 +21,10 @@ from worlddb.surfaces.http.routes import Routes
 from worlddb.surfaces.http.verbs import ROUTES
 from worlddb_ledger import StoreLocked
 
-# The public routes that the page calls. The others, `erase` among them, are not served.
+# The public routes that the page calls. The others, `erase_all` among them, are not served.
 _VERBS = (
-    "list count search recall retire retract accept_merge reject_merge undo_merge store/head store/stats store/verify"
+    "list count search recall profile amend erase accept_merge reject_merge undo_merge "
+    "store/head store/stats store/verify store/tenants"
 )
 _HELD = "Another process has this store open, and runs no server. Close it there and start worlddb ui again."
 

@@ -4,15 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from worlddb import requests
+from worlddb import limits, requests
 from worlddb.api.arguments import as_filter
 from worlddb.api.database import Database
 from worlddb.inputs.values import as_path
+from worlddb.read.inspection import browsing
+from worlddb.remote.access import Access
 from worlddb.remote.checking import checked
 from worlddb.results import MergeStatus
 from worlddb.surfaces.http.bodies import read_body
 from worlddb.surfaces.http.routes import Caller
+from worlddb.surfaces.http.verbs import ROUTES
+from worlddb.upkeep.settling import Settle
 
 _WORLDS, _MERGES = 25, 10
 
@@ -35,6 +40,9 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
     known_at: int | str | None = None
     tx: int | None = None
     status: MergeStatus = MergeStatus.PENDING
+    query: str = ""
+    retracts: bool = False
+    newest_first: bool = False
 
     def filter(self) -> requests.Filter:
         return as_filter(as_path(self.world), None, self.valid_at, self.known_at)
@@ -69,9 +77,24 @@ def _sending(build: Callable[[_Body], requests.Request]) -> Callable[[Caller, _B
     return lambda caller, body: caller.run(checked(build(body)))
 
 
+def own_memories(caller: Caller, data: bytes) -> bytes:
+    """As the route `list`, without the worlds inside."""
+
+    def send(request: requests.Request, access: Access, once: bytes) -> Any:
+        assert isinstance(request, requests.List)
+        inner = Database(caller).world(request.filter.world).worlds(limit=limits.BATCH_ITEMS)
+        return caller.run(replace(request, filter=replace(request.filter, outside=tuple(inner))))
+
+    return next(each for each in ROUTES if each.path == "/v1/list").answer(caller._replace(send=send), data)
+
+
 CALLS: dict[str, Callable[[Caller, _Body], Any]] = {
     "worlds": _worlds,
     "hash": lambda caller, body: Database(caller).world(body.world).hash,
+    "exists": _sending(lambda body: browsing.InspectWorld(body.filter())),
+    "names": _sending(lambda body: browsing.InspectNames(body.filter(), body.query)),
+    "turns": _sending(lambda body: browsing.InspectTurns(body.filter(), body.id, body.newest_first)),
+    "settle": _sending(lambda body: Settle(body.world, body.id, body.retracts)),
     "merges": _merges,
     "nodes": _sending(lambda body: requests.InspectNodes(body.filter(), body.ids)),
     "subject": _sending(lambda body: requests.InspectSubject(body.filter(), body.id)),

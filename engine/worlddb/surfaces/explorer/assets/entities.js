@@ -3,7 +3,7 @@
 import { address, go, worldOf } from "./address.js";
 import { html } from "./dom.js";
 import { badge, card, empty, form, heading, paged } from "./parts.js";
-import { call } from "./server.js";
+import { call, inspect } from "./server.js";
 
 export async function chooser({ view, world, options }, title, about) {
   const query = options.name?.trim();
@@ -13,7 +13,13 @@ export async function chooser({ view, world, options }, title, about) {
     return html("li", html("a", { href }, html("bdi", node.text), html("small", home)));
   };
   const load = async (cursor) => {
-    if (query) return { items: (await call("search", { world, query, type: "entity", k: 30 })).map(row) };
+    if (query) {
+      const found = await Promise.all([
+        inspect("names", { world, query }),
+        call("search", { world, query, type: "entity", k: 30 }),
+      ]);
+      return { items: [...new Map(found.flat().map((node) => [node.id, node])).values()].map(row) };
+    }
     const page = await call("list", { world, type: "entity", limit: 60, cursor });
     return { items: page.nodes.map(row), cursor: page.cursor };
   };

@@ -34,8 +34,19 @@ export const REASONS = {
   OVER_BUDGET: "The evidence does not fit the budget of tokens.",
 };
 
+// What was typed, as the store takes it. The page's own way of writing a time is understood, and so is "now".
+export function moment(typed) {
+  const text = typed?.trim() ?? "";
+  if (text.toLowerCase() === "now") return new Date().toISOString();
+  return text.replace(/ *UTC$/i, "Z").replace(/(?<=:\d\d) (?=[+-]\d)/, "").replace(/(?<=-\d\d) (?=\d\d:)/, "T") || null;
+}
+
 // As on the command line, digits are a tx.
-export const knownAt = (text) => (/^\d{1,15}$/.test(text) ? Number(text) : text || null);
+export function knownAt(typed) {
+  const text = typed?.trim().replace(/^tx (?=[\d,]+$)/i, "") ?? "";
+  if (/^\d[\d,]{0,18}$/.test(text)) return Number(text.replaceAll(",", ""));
+  return text.toLowerCase() === "now" ? null : moment(text);
+}
 
 // In milliseconds. The store takes a time with no zone as UTC, and a browser would take it as local.
 export const instant = (text) => Date.parse(/[T ]\d\d:[\d:.]+$/.test(text) ? `${text.replace(" ", "T")}Z` : text);

@@ -3,6 +3,7 @@
 import { address, worldOf } from "./address.js";
 import { fill, html } from "./dom.js";
 import * as format from "./format.js";
+import { remember, remembered } from "./place.js";
 
 export function heading(title, about, ...actions) {
   return html("header.heading", html("div", html("h1", title), about && html("p", about)), actions);
@@ -45,13 +46,17 @@ export function later(element, loading) {
   return element;
 }
 
-// `load(cursor)` gives `{items, cursor}`. Each page is added to the list, after a click on the button.
-export async function paged(list, label, load, whenEmpty) {
+// `load(cursor)` gives `{items, cursor}`. Each page is added to the list, after a click on the button, and is there
+// again when the reader comes back. A list that runs backward grows at its start.
+export async function paged(list, label, load, whenEmpty, { key = label, isBackward = false } = {}) {
   const foot = html("div.more");
+  let pages = 0;
   const add = async (cursor) => {
     const page = await load(cursor);
-    list.append(...page.items);
+    if (isBackward) list.prepend(...page.items.toReversed());
+    else list.append(...page.items);
     fill(foot, page.cursor != null && html("button", { type: "button", onclick: () => more(page.cursor) }, label));
+    pages += 1;
     return page;
   };
   const more = async (cursor) => {
@@ -59,18 +64,26 @@ export async function paged(list, label, load, whenEmpty) {
     button.disabled = true;
     try {
       const { items } = await add(cursor);
+      if (list.isConnected) remember({ pages: { ...remembered().pages, [key]: pages } });
       (items[0]?.querySelector("a, button") ?? foot.firstChild)?.focus();
     } catch (error) {
       button.disabled = false;
       fill(foot, button, failure(error));
     }
   };
-  const first = await add(null);
-  return first.items.length || first.cursor != null ? [list, foot] : whenEmpty;
+  const wanted = remembered().pages?.[key] ?? 1;
+  let { cursor } = await add(null);
+  while (pages < wanted && cursor != null) ({ cursor } = await add(cursor));
+  if (!list.firstChild && cursor == null) return whenEmpty;
+  return isBackward ? [foot, list] : [list, foot];
 }
 
-export function linkTo(world, node) {
-  return address(node.type === "entity" ? "graph" : "memory", world, { id: node.id });
+export function linkTo(world, node, more) {
+  return address(node.type === "entity" ? "graph" : "memory", world, { id: node.id, ...more });
+}
+
+export function marked(text, start, end) {
+  return end > start ? [text.slice(0, start), html("mark", text.slice(start, end)), text.slice(end)] : text;
 }
 
 // Who, when and where. The world is named only if it is not the one in view.
@@ -86,11 +99,11 @@ export function byline(world, node) {
   );
 }
 
-export function memoryRow(world, node, { before, after, text = node.text } = {}) {
+export function memoryRow(world, node, { before, after, text = format.cut(node.text, 600), link } = {}) {
   const line = byline(world, node);
   line.append(...[after].flat().filter(Boolean));
-  const body = html("div", line, html("p.text", { dir: "auto" }, format.cut(text, 600)));
-  return html("li", html("a.memory", { href: linkTo(world, node) }, before, body));
+  const body = html("div", line, html("p.text", { dir: "auto" }, text));
+  return html("li", html("a.memory", { href: linkTo(world, node, link) }, before, body));
 }
 
 export const standingBadge = (standing) => standing !== "holds" && badge(standing, "warn");

@@ -2,8 +2,9 @@
 
 import { address, go } from "../address.js";
 import { html } from "../dom.js";
+import { filterFields, filtersOf, isFiltered } from "../filters.js";
 import * as format from "../format.js";
-import { badge, card, empty, facts, failure, field, form, heading, linkTo, memoryRow } from "../parts.js";
+import { badge, card, empty, facts, failure, field, form, heading, later, linkTo, marked, memoryRow } from "../parts.js";
 import { call, inspect } from "../server.js";
 
 const SHOWN_BY_LANE = 3;
@@ -27,35 +28,57 @@ export async function ask({ world, options }) {
     box(world, options),
   ];
   if (!options.question?.trim()) {
-    return [top, card(null, empty("Ask this world something", "You will see the pack, and why it is what it is."))];
+    return [top, card(null, empty("Ask this world something", "You will see the evidence, and how it was chosen."))];
   }
-  let recall;
+  let recall, asked;
   try {
+    const times = { valid_at: format.moment(options.valid_at), known_at: format.knownAt(options.known_at) };
+    asked = { world, ...times, ...filtersOf(options) };
     recall = await call("recall", {
-      world,
+      ...asked,
       question: options.question,
       max_tokens: Number(options.max_tokens ?? 2000),
       strictness: Number(options.strictness ?? 0.5),
-      valid_at: options.valid_at,
-      known_at: format.knownAt(options.known_at),
     });
   } catch (error) {
     if (error.status !== 400) throw error;
     return [top, failure(error)];
   }
   const { trace } = recall;
-  const wanted = Object.values(trace.lanes)
+  const wanted = Object.values(trace.lanes ?? {})
     .flatMap((found) => found.slice(0, SHOWN_BY_LANE))
     .map(({ id }) => id);
   const found = await inspect("nodes", { world, ids: [...new Set([...wanted, ...(trace.ambiguous ?? [])])] });
   const nodes = new Map(found.map(({ node }) => [node.id, node]));
-  const why = html("div", gate(recall), lanes(world, recall, nodes));
-  return [top, html("div.columns", html("div", pack(world, recall, nodes)), why)];
+  const answer = pack(world, recall, nodes, options.question);
+  const why = trace.lanes && html("div.columns", gate(recall), lanes(world, recall, nodes));
+  return [
+    top,
+    recall.reason ? html("div.columns", answer, nearest({ ...asked, query: options.question })) : answer,
+    why && html("details.why", html("summary", "How this was decided"), why),
+  ];
+}
+
+export async function profile({ world, options }) {
+  const name = html("input", { name: "subject", value: options.subject, "aria-label": "Name" });
+  name.placeholder = "A name, or nothing for this world's user";
+  const top = [
+    heading("Profile", "What matters most about someone, with its evidence."),
+    form("bar", (given) => go(address("profile", world, given)), name, html("button.primary", "Show")),
+  ];
+  return [top, pack(world, await call("profile", { world, subject: options.subject?.trim() || null }), new Map(), "")];
+}
+
+function nearest(body) {
+  const rows = (hits) =>
+    hits.length ? html("ul.rows", hits.map((hit) => memoryRow(body.world, hit))) : html("p.note", "Nothing.");
+  const note = html("p.note", "These are the nearest memories. They may not answer the question.");
+  return card("A plain search", note, later(html("div"), call("search", { ...body, k: 5 }).then(rows)));
 }
 
 function box(world, options) {
   const input = (name, more) => html("input", { name, value: options[name], autocomplete: "off", ...more });
-  const isSet = ["max_tokens", "strictness", "valid_at", "known_at"].some((name) => name in options);
+  const isSet = ["max_tokens", "strictness", "valid_at", "known_at"].some((name) => name in options) || isFiltered(options);
   const question = { placeholder: "What would you like to recall?", "aria-label": "Question", required: true };
   return form(
     "question",
@@ -70,25 +93,41 @@ function box(world, options) {
         field("Budget in tokens", input("max_tokens", { type: "number", min: 1, placeholder: "2000" })),
         field("Strictness", input("strictness", { type: "number", min: 0, max: 1, step: "any", placeholder: "0.5" })),
         field("True at", input("valid_at", { placeholder: "now, or 2025-03-15" })),
-        field("Known at", input("known_at", { placeholder: "now, a time or a tx" })),
+        field("Known at", input("known_at", { placeholder: "now, a time or a commit" })),
+        filterFields(options),
       ),
     ),
   );
 }
 
-function withCuts({ text, quote }) {
+// The quote with its cuts shown and its most telling sentence marked, and where that lies in the whole text.
+function quoted({ text, quote }, question) {
+  const words = question.toLowerCase().match(/[\p{L}\p{N}]{3,}/gu) ?? [];
+  const weight = ({ segment }) => words.reduce((sum, word) => sum + word.length * segment.toLowerCase().includes(word), 0);
+  const sentences = [...new Intl.Segmenter(undefined, { granularity: "sentence" }).segment(quote)];
+  const isPart = sentences.length > 1 || (sentences.length > 0 && quote.trim() !== text.trim());
+  const best = isPart && sentences.reduce((one, other) => (weight(other) > weight(one) ? other : one));
+  const { index = 0, segment = "" } = best && weight(best) ? best : {};
   const [whole, shown] = [text.trim(), quote.trim()];
   const isStart = whole.startsWith(shown);
   const isEnd = isStart ? whole === shown : whole.endsWith(shown);
-  return `${isStart ? "" : "… "}${quote}${isEnd ? "" : " …"}`;
+  const passage = segment.trimEnd() || (whole === shown ? "" : shown);
+  const from = passage ? text.indexOf(passage) : -1;
+  return {
+    text: [!isStart && "… ", marked(quote, index, index + segment.trimEnd().length), !isEnd && " …"],
+    link: from < 0 ? null : { from, to: from + passage.length },
+  };
 }
 
-function pack(world, recall, nodes) {
+function pack(world, recall, nodes, question) {
+  const unmatched =
+    recall.unmatched.length > 0 && html("p.note", "The evidence does not mention ", html("bdi", recall.unmatched.join(", ")), ".");
   if (recall.reason) {
-    const sides = [...recall.conflicts, ...(recall.trace.ambiguous ?? []).map((id) => nodes.get(id))];
+    const sides = [...recall.conflicts, ...(recall.trace.ambiguous ?? []).flatMap((id) => nodes.get(id) ?? [])];
     return card(
-      ["Refused", badge(recall.reason, "warn")],
-      html("p.verdict", format.REASONS[recall.reason]),
+      "No answer",
+      html("p.verdict", { title: recall.reason }, format.REASONS[recall.reason]),
+      unmatched,
       sides.length > 0 &&
         html(
           "ul.rows",
@@ -99,24 +138,21 @@ function pack(world, recall, nodes) {
     );
   }
   const row = (node) => {
-    const by = Object.keys(recall.trace.lanes).filter((lane) =>
-      recall.trace.lanes[lane].some(({ id }) => id === node.id),
-    );
-    const marks = html(
-      "span.marks",
-      by.map((lane) => html(`span.dot.${lane}`, { title: `Among the best by ${lane}` })),
-    );
-    const after = [node.outdated && badge("outdated", "warn"), marks];
-    return memoryRow(world, node, { before: html("span.citation", node.citation), after, text: withCuts(node) });
+    const after = [
+      node.outdated && badge("outdated", "warn"),
+      node.followed_by && badge(`followed by ${node.followed_by}, which may replace it`, "warn"),
+      node.repeats > 1 && badge(`said ${format.number(node.repeats)} times`),
+    ];
+    return memoryRow(world, node, { before: html("span.citation", node.citation), after, ...quoted(node, question) });
   };
   const size = [
     format.counted(recall.tokens, "token"),
     recall.omitted > 0 && `, ${format.number(recall.omitted)} left out`,
   ];
   return card(
-    ["The pack", badge(recall.status, "good"), html("small", size)],
+    ["The evidence", html("small", size)],
     html("ol.rows.pack", recall.evidence.map(row)),
-    recall.unmatched.length > 0 && html("p.note", `Not mentioned: ${recall.unmatched.join(", ")}`),
+    unmatched,
     html("details", html("summary", "As a model would read it"), html("pre", recall.text)),
   );
 }

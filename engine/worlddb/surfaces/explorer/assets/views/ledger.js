@@ -7,6 +7,8 @@ import { badge, card, empty, failure, hash, heading, linkTo, paged } from "../pa
 import { call, inspect } from "../server.js";
 
 const PLURALS = { entity: "entities", summary: "summaries" };
+// It outlasts the drawing of the view, which each new commit brings.
+let lastReport = () => null;
 
 export async function ledger({ store }) {
   const about = "Every write is a commit, and the head is a Merkle root over them all.";
@@ -29,13 +31,12 @@ export async function ledger({ store }) {
     paged(html("ol.commits"), "Earlier commits", load, empty("Nothing has been written yet")),
   ]);
   const figure = (label, value) => html("div.card", html("span", label), html("b", value));
-  const report = html("div", { "aria-live": "polite" });
-  top.append(report);
+  top.append(html("div.report", { "aria-live": "polite" }, lastReport()));
   return [
     heading(
       "Ledger",
       about,
-      html("button.primary", { type: "button", onclick: (event) => verify(event.target, report) }, "Verify"),
+      html("button.primary", { type: "button", onclick: (event) => verify(event.target, top.lastChild, head.tx) }, "Verify"),
     ),
     html(
       "div.figures",
@@ -49,20 +50,18 @@ export async function ledger({ store }) {
   ];
 }
 
-async function verify(button, report) {
+async function verify(button, report, tx) {
   if (button.ariaDisabled) return;
   button.ariaDisabled = "true";
   fill(report, html("p.outcome", "Checking the whole store against its log. A large one takes minutes."));
   try {
     const { ok, problems } = await call("store/verify");
-    const said = ok
-      ? [badge("verified", "good"), "The store agrees with its log."]
-      : [badge("damaged", "bad"), "Verify found:"];
-    fill(
-      report,
-      html("p.outcome", said),
-      problems.map((message) => failure({ message })),
-    );
+    const said = () =>
+      ok
+        ? [badge("verified", "good"), `The store agrees with its log, up to commit ${format.number(tx)}.`]
+        : [badge("damaged", "bad"), "Verify found:"];
+    lastReport = () => [html("p.outcome", said()), problems.map((message) => failure({ message }))];
+    fill(report, lastReport());
   } catch (error) {
     fill(report, failure(error));
   }

@@ -1,17 +1,17 @@
 // One memory: its place in its conversation, its sources, and all that is stored about it.
 
-import { address, isInside, worldOf } from "../address.js";
-import { html } from "../dom.js";
+import { action } from "../actions.js";
+import { address, go, worldOf } from "../address.js";
+import { fill, html } from "../dom.js";
 import * as format from "../format.js";
-import { byline, card, facts, heading, memoryRow, paged, standingBadge } from "../parts.js";
+import { byline, card, facts, heading, marked, memoryRow, paged, standingBadge } from "../parts.js";
 import { call, inspect } from "../server.js";
 
-const TURNS = 8;
-
-export async function memory({ world, options }) {
+export async function memory(at) {
+  const { world, options } = at;
   const [{ node, standing, sources }] = await inspect("nodes", { world, ids: [options.id ?? ""] });
   const isTurn = node.type === "event" && (node.session ?? node.speaker ?? node.role) !== null;
-  const chosen = turn(world, node, true);
+  const chosen = turn(world, node, marked(node.text, Number(options.from), Number(options.to)));
   const predicate = node.fact?.predicate;
   const details = facts({
     Type: [node.type, standingBadge(standing)],
@@ -44,37 +44,56 @@ export async function memory({ world, options }) {
             ),
           ),
       ),
-      html("div.pinned", card("Details", details)),
+      html("div.pinned", card("Details", details), changing(at, node, standing)),
     ),
   ];
 }
 
-async function conversation(world, node, chosen) {
-  // A node that was placed here has a home that the token may not reach.
-  const home = isInside(worldOf(node), world) ? worldOf(node) : world;
-  const side = (name, label, newest_first) => {
-    const load = async (cursor) => {
-      const body = { world: home, type: "event", session: node.session, limit: TURNS, newest_first };
-      const page = await call("list", { ...body, cursor: cursor ?? node.id });
-      // Worlds inside may have a session of the same name.
-      const own = page.nodes.filter(
-        (each) => String(each.world) === String(node.world) && each.session === node.session,
-      );
-      return { items: own.map((each) => turn(world, each, false)), cursor: page.cursor };
-    };
-    return paged(html("ol.turns"), label, load).then((content) => html(`div.${name}`, content));
+function changing(at, { id, type, text, fact }, standing) {
+  const { world } = at;
+  const item = html("div");
+  // A number, a date or an entity would become text.
+  const wording = type === "event" ? text : typeof fact?.value === "string" ? fact.value : null;
+  const box = html("textarea", { "aria-label": "The right wording", rows: 5, dir: "auto" });
+  box.value = wording ?? "";
+  const amend = { label: "Save the correction", write: () => call("amend", { world, id, text: box.value }) };
+  const erase = { label: "Erase", confirm: "erase for good", write: () => call("erase", { world, ids: [id] }) };
+  const erased = ({ erased }) => {
+    const back = html("a.button", { href: address("worlds", world) }, "Back to the world");
+    const said = html("p.outcome", { role: "status", tabindex: -1 }, `Erased ${format.memories(erased)}.`, back);
+    fill(item.closest("main"), card(null, said));
+    said.focus();
   };
-  const [before, after] = await Promise.all([
-    side("before", "Earlier turns", true),
-    side("after", "Later turns", false),
-  ]);
+  const save = action(at, item, amend, ({ ids }) => go(address("memory", world, { id: ids[0] })));
+  return card(
+    "Change it",
+    fill(
+      item,
+      wording !== null && standing === "holds" && html("details.editor", html("summary", "Correct it"), box, save),
+      html("p.note", "Erasing destroys it at every time, with its earlier wordings and what was made from it alone."),
+      action(at, item, erase, erased),
+    ),
+  );
+}
+
+async function conversation(world, node, chosen) {
+  const side = (label, newest_first) => {
+    const load = async (cursor) => {
+      const page = await inspect("turns", { world, id: cursor ?? node.id, newest_first });
+      return { items: page.nodes.map((each) => turn(world, each)), cursor: page.cursor };
+    };
+    return paged(html("ol.turns"), label, load, null, { isBackward: newest_first });
+  };
+  const [before, after] = await Promise.all([side("Earlier turns", true), side("Later turns", false)]);
   return [before, html("ol.turns", chosen), after];
 }
 
-function turn(world, node, isChosen) {
+// The chosen turn comes with its whole text.
+function turn(world, node, whole) {
+  const isChosen = whole !== undefined;
   const content = [
     byline(worldOf(node), { ...node, session: null }),
-    html("p.text", { dir: "auto" }, isChosen ? node.text : format.cut(node.text, 1200)),
+    html("p.text", { dir: "auto" }, whole ?? format.cut(node.text, 1200)),
   ];
   const attributes = isChosen
     ? { "aria-current": "true", "data-focus": true, tabindex: -1 }

@@ -1,21 +1,29 @@
 // What waits for a decision: memories in conflict, and proposals that two entities are one.
 
+import { action } from "../actions.js";
 import { address, go } from "../address.js";
 import { fill, html } from "../dom.js";
 import * as format from "../format.js";
-import { badge, byline, card, empty, failure, heading, later, linkTo, memoryRow, paged } from "../parts.js";
+import { badge, byline, card, empty, heading, later, linkTo, memoryRow, paged } from "../parts.js";
 import { call, inspect } from "../server.js";
 
 // How long one click looks for conflicts, before it says how far it got.
 const PATIENCE_MS = 1000;
+const DECIDED = { ACCEPTED: "Accepted merges", UNDONE: "Undone merges", REJECTED: "Pairs kept apart" };
 
 export function review(at) {
+  // Loaded when it is opened, since finding them reads every proposal.
+  const decided = (status) => {
+    const list = html("div");
+    const ontoggle = (event) => event.target.open && later(list, merges(at, status));
+    return html("details", { ontoggle }, html("summary", DECIDED[status]), list);
+  };
   return [
     heading("Review", "Each decision is a new commit. What was believed before stays in the ledger."),
     at.store.read_only &&
       html("p.notice", { id: "read-only" }, html("b", "Nothing can be settled here. "), at.store.read_only),
     card("Conflicts", later(html("div"), conflicts(at))),
-    card("Merge proposals", later(html("div"), merges(at, "PENDING")), accepted(at)),
+    card("Merge proposals", later(html("div"), merges(at, "PENDING")), Object.keys(DECIDED).map(decided)),
   ];
 }
 
@@ -40,10 +48,12 @@ function conflict(at, { sides, count, is_edge }) {
   const { world } = at;
   const item = html("li");
   const side = ({ node, sources }) => {
-    const ending = (label, verb, past) =>
-      action(at, item, { label, verb, id: node.id, isFinal: true }, (tx) =>
-        outcome(tx, [past, " ", html("bdi", format.cut(node.text, 200))]),
+    const ending = (label, verb, past) => {
+      const write = () => inspect("settle", { world, id: node.id, retracts: verb === "retract" });
+      return action(at, item, { label, confirm: `${verb} for good`, write }, ({ tx }) =>
+        replacing(item, outcome(tx, [past, " ", html("bdi", format.cut(node.text, 200))])),
       );
+    };
     const claim = is_edge ? node.text : format.value(node.fact.value);
     return html(
       "div.option",
@@ -76,13 +86,6 @@ function conflict(at, { sides, count, is_edge }) {
   );
 }
 
-// Loaded when it is opened, since finding them reads every proposal.
-function accepted(at) {
-  const list = html("div");
-  const ontoggle = (event) => event.target.open && later(list, merges(at, "ACCEPTED"));
-  return html("details", { ontoggle }, html("summary", "Accepted merges"), list);
-}
-
 function merges(at, status) {
   const load = async (cursor) => {
     const page = await inspect("merges", { world: at.world, status, cursor });
@@ -91,8 +94,8 @@ function merges(at, status) {
   const nothing =
     status === "PENDING"
       ? empty("No merge proposals", "Names that are alike show up here.")
-      : html("p.note", "No entities are merged here.");
-  return paged(html("ul.cases"), status === "PENDING" ? "More proposals" : "More merges", load, nothing);
+      : html("p.note", "There are none here.");
+  return paged(html("ul.cases"), status === "PENDING" ? "More proposals" : "More merges", load, nothing, { key: status });
 }
 
 function proposal(at, { id, source, target, tier, score, status }) {
@@ -102,18 +105,18 @@ function proposal(at, { id, source, target, tier, score, status }) {
     entity.kind && badge(entity.kind),
   ];
   const decide = (label, verb, past, next) =>
-    action(at, item, { label, verb, id }, (tx) =>
-      outcome(tx, [past, " ", html("bdi", source.name), " and ", html("bdi", target.name)], next?.()),
+    action(at, item, { label, write: () => call(verb, { world: at.world, id }) }, ({ tx }) =>
+      replacing(item, outcome(tx, [past, " ", html("bdi", source.name), " and ", html("bdi", target.name)], next?.())),
     );
   const merge = (label) => decide(label, "accept_merge", "Merged", undo);
   const undo = () => decide("Undo the merge", "undo_merge", "Parted", () => merge("Merge again"));
   const apart = () => decide("Keep apart", "reject_merge", "Kept apart", () => merge("Merge after all"));
-  const isPending = status === "PENDING";
-  const relation = html("span", isPending ? "may be" : "is");
+  const relation = html("span", { PENDING: "may be", ACCEPTED: "is" }[status] ?? "is not");
+  const choices = { PENDING: () => [merge("Merge"), apart()], ACCEPTED: undo }[status] ?? (() => merge("Merge"));
   return fill(
     item,
     html("div.pair", name(source), relation, name(target), badge(`${tier} ${score.toFixed(2)}`)),
-    html("div.actions", isPending ? [merge("Merge"), apart()] : undo()),
+    html("div.actions", choices()),
   );
 }
 
@@ -124,32 +127,4 @@ function outcome(tx, done, next) {
   return html("p.outcome", { role: "status", tabindex: -1 }, said, html("span.actions", next, again));
 }
 
-// A button that writes, and then puts `after(tx)` in the item's place. What cannot be undone takes a second click.
-function action({ world, store }, item, { label, verb, id, isFinal }, after) {
-  const onclick = async () => {
-    if (isFinal && !button.classList.contains("danger")) {
-      fill(button, `Confirm: ${verb} for good`).classList.add("danger");
-      return;
-    }
-    const buttons = item.querySelectorAll("button");
-    for (const each of buttons) each.disabled = true;
-    try {
-      const { tx } = await call(verb, { world, id });
-      fill(item, after(tx)).firstChild.focus();
-    } catch (error) {
-      for (const each of buttons) each.disabled = false;
-      item.querySelector(".failure")?.remove();
-      item.append(failure(error));
-      button.focus();
-    }
-  };
-  const onblur = () => fill(button, label).classList.remove("danger");
-  const onkeydown = (event) => {
-    if (event.key === "Escape") onblur();
-    // A key that is held down must not give the second click too.
-    if (event.repeat && event.key === "Enter") event.preventDefault();
-  };
-  const state = store.read_only && { disabled: true, "aria-describedby": "read-only", title: store.read_only };
-  const button = html("button", { type: "button", onclick, onblur, onkeydown, ...state }, label);
-  return button;
-}
+const replacing = (item, content) => fill(item, content).firstChild.focus();

@@ -101,7 +101,8 @@ function extent(beliefs, until) {
   const length = last - first || 300 * DAY;
   if (until) return [first - 0.04 * length, Math.max(format.instant(until), first + 1000)];
   // The present is shown, unless it would squeeze all that happened into a corner.
-  const reach = Date.now() < last + 3 * length ? Math.max(last + 0.15 * length, Date.now()) : last + 0.25 * length;
+  const isNear = last === first || Date.now() < last + 3 * length;
+  const reach = isNear ? Math.max(last + 0.15 * length, Date.now()) : last + 0.25 * length;
   return [first - 0.04 * (reach - first), reach + 0.03 * (reach - first)];
 }
 

@@ -42,7 +42,7 @@ function crossing({ world, options }, page, beliefs, pages) {
     valid.value = validAt ?? valid.value;
     known.value = knownAt ?? known.value;
     history.replaceState(
-      null,
+      history.state,
       "",
       address("timeline", world, { ...page, valid_at: valid.value, known_at: known.value }),
     );
@@ -74,7 +74,7 @@ function crossing({ world, options }, page, beliefs, pages) {
   let wanted, listedPlace;
 
   function update() {
-    const [validAt, knownAt] = [valid.value.trim() || new Date().toISOString(), format.knownAt(known.value.trim())];
+    const [validAt, knownAt] = [format.moment(valid.value.trim() || "now"), format.knownAt(known.value)];
     const isKnown = ({ tx, recorded_at }) =>
       knownAt === null ||
       (typeof knownAt === "number" ? tx <= knownAt : Date.parse(recorded_at) <= format.instant(knownAt));

@@ -51,7 +51,7 @@ function branch(at, path, { count, is_leaf }) {
     toggle.setAttribute("aria-expanded", wanted);
     inside.hidden = !wanted;
     if (!wanted || inside.ariaBusy || inside.firstChild) return null;
-    const loading = paged(html("ul"), "More worlds", load);
+    const loading = paged(html("ul"), "More worlds", load, null, { key: address("worlds", path) });
     later(inside, loading);
     return loading;
   };

@@ -2,6 +2,7 @@
 
 import { address, go, split } from "../address.js";
 import { fill, html } from "../dom.js";
+import { filterFields, filtersOf, isFiltered } from "../filters.js";
 import * as format from "../format.js";
 import { card, empty, form, heading, later, memoryRow, paged, standingBadge } from "../parts.js";
 import { call, inspect } from "../server.js";
@@ -31,22 +32,23 @@ function memories({ world, options }) {
   const onchange = () => {
     const given = Object.fromEntries(new FormData(filter));
     history.replaceState(null, "", address("worlds", world, given));
+    for (const each of filter.querySelectorAll("input:not([type=checkbox])")) each.defaultValue = each.value;
     fill(shown, later(html("div"), listed(world, given)));
   };
+  const check = (name, label) =>
+    html("label", html("input", { type: "checkbox", name, checked: name in options, "data-keep": name }), label);
   const filter = html(
     "form.filter",
-    { onchange },
+    { onchange, onsubmit: (event) => event.preventDefault() },
     html(
       "select",
       { name: "type", "aria-label": "Type" },
       html("option", { value: "" }, "Every type"),
       [...choices].map((each) => html("option", { selected: each === options.type }, each)),
     ),
-    html(
-      "label",
-      html("input", { type: "checkbox", name: "all", checked: "all" in options }),
-      "With what no longer holds",
-    ),
+    check("own", "This world only"),
+    check("all", "With what no longer holds"),
+    html("details", { open: isFiltered(options) }, html("summary", "Filters"), html("div.fields", filterFields(options))),
   );
   return card("Latest memories", filter, shown);
 }
@@ -54,13 +56,15 @@ function memories({ world, options }) {
 function listed(world, options) {
   const [type, all] = [options.type || null, "all" in options];
   const load = async (cursor) => {
-    const page = await call("list", { world, type, include_superseded: all, newest_first: true, limit: 30, cursor });
+    const order = { order_by: "at", newest_first: true, limit: 30, cursor };
+    const body = { world, type, include_superseded: all, ...filtersOf(options), ...order };
+    const page = await ("own" in options ? inspect("own-memories", body) : call("list", body));
     const found = all && (await inspect("nodes", { world, ids: page.nodes.map((node) => node.id) }));
     const row = (node, place) => memoryRow(world, node, { after: all && standingBadge(found[place].standing) });
     return { items: page.nodes.map(row), cursor: page.cursor };
   };
-  const nothing = type
-    ? empty(`No memory here is of the type ${type}`)
+  const nothing = type || isFiltered(options) || "own" in options
+    ? empty("No memory here passes these filters")
     : empty("Nothing is stored here", "Bring a history in with ", html("code", "worlddb import"), ".");
   return paged(html("ul.rows"), "Older memories", load, nothing);
 }

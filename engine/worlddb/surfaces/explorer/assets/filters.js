@@ -1,0 +1,31 @@
+// The filters that lists and questions share, as fields of a form and as a call's arguments.
+
+import { html } from "./dom.js";
+import * as format from "./format.js";
+import { field } from "./parts.js";
+
+const FIELDS = {
+  since: ["From", "2025-03"],
+  until: ["Before", "2025-04-15"],
+  speaker: ["Speaker"],
+  role: ["Role", "user"],
+  session: ["Session"],
+  where: ["Metadata", '{"room": "hall"}'],
+};
+
+export const isFiltered = (options) => Object.keys(FIELDS).some((name) => options[name]);
+
+export const filterFields = (options) =>
+  Object.entries(FIELDS).map(([name, [label, placeholder]]) =>
+    field(label, html("input", { name, value: options[name], placeholder, autocomplete: "off" })),
+  );
+
+export function filtersOf({ since, until, speaker, role, session, where }) {
+  const given = { since: format.moment(since), until: format.moment(until), speaker, role, session };
+  try {
+    given.where = where && JSON.parse(where);
+  } catch {
+    throw Object.assign(new Error(`Metadata must be JSON, such as ${FIELDS.where[1]}.`), { status: 400 });
+  }
+  return Object.fromEntries(Object.entries(given).filter(([, value]) => value));
+}
