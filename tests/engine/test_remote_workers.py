@@ -2,12 +2,15 @@
 
 import pickle
 import shutil
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import worlddb
 from worlddb.index.mentions import read_mentions
+from worlddb.jobs.consolidation import cluster
 from worlddb.jobs.consolidation.workers import LocalWorkers
 from worlddb.upkeep import consolidating
 
@@ -18,7 +21,10 @@ class Remote(LocalWorkers):
     def map(self, task, jobs):
         for label, order in jobs:
             order = pickle.loads(pickle.dumps(self.on_the_way(order)))
-            yield label, pickle.loads(pickle.dumps(self._worker.do(task, order)))
+            yield (
+                label,
+                order if isinstance(order, Exception) else pickle.loads(pickle.dumps(self._worker.do(task, order))),
+            )
 
 
 def fill(db, word="kiln"):
@@ -31,12 +37,12 @@ def fill(db, word="kiln"):
     return ids
 
 
-def run(db, monkeypatch, on_the_way):
+def run(db, monkeypatch, on_the_way, failures=0):
     orders = []
     with monkeypatch.context() as patch:
         patch.setattr(Remote, "on_the_way", lambda _, order: orders.append(order) or on_the_way(order), raising=False)
         patch.setattr(consolidating, "LocalWorkers", Remote)
-        assert not db.consolidate().summaries_failed
+        assert db.consolidate().summaries_failed == failures
     return orders
 
 
@@ -102,3 +108,37 @@ def test_what_is_erased_while_an_order_travels_is_in_no_summary(db, monkeypatch,
     assert [f"kiln {n} " in texts for n in (0, 1, 5, 6)] == [False, True, False, True]
     assert not any(b"kiln 5 " in pickle.dumps(each) or each.parcel.files for each in orders[1:2])
     assert db.verify().problems == []
+
+
+def test_worlds_that_share_a_batch_stay_apart_though_one_is_erased_and_one_kills_its_worker(db, monkeypatch):
+    for name in "abcde":
+        for session in "xy":
+            db.world(name).add(f"{name}{session}.", session=session)
+
+    def troubled(order):
+        if len(order.jobs) > 1 and db.world("b").count():
+            db.world("b").erase_all()
+        return worlddb.Unavailable("It died.") if any(b'"cx."' in row for row in order.parcel.rows.values()) else order
+
+    # The erasure sets off a second round, which tries it again.
+    orders = run(db, monkeypatch, troubled, failures=2)
+    assert any(len({job.world for job in order.jobs}) == 5 for order in orders)
+    found = sorted((node.world, node.text) for node in db.world("").list(type="summary").nodes)
+    whole = [(name, text) for name in "ade" for text in (f"{name}x.", f"{name}x.\n{name}y.", f"{name}y.")]
+    assert found == sorted([*whole, ("c", "cy.")])
+
+
+def test_ray_is_handed_no_text_that_it_could_spill():
+    carried = []
+
+    def echo(_, wrapped):
+        carried.append(wrapped)
+        (future := Future()).set_result(wrapped)
+        return SimpleNamespace(future=lambda: future)
+
+    workers = cluster.RayWorkers(None, [SimpleNamespace(do=SimpleNamespace(remote=echo))], cluster._Cipher(bytes(32)))
+    assert list(workers.map("embed", [(1, ["zinc code"]), (2, ["zinc code"])])) == [
+        (1, ["zinc code"]),
+        (2, ["zinc code"]),
+    ]
+    assert len(set(carried)) == 3 and b"zinc code" not in b"".join(carried)

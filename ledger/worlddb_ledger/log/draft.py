@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from worlddb_ledger.log.batches import Batch
-from worlddb_ledger.log.entries import PLACES, Cause, Change, EraseEntry, FactEntry, NodeEntry
+from worlddb_ledger.log.entries import PLACES, Cause, Change, EdgeEntry, EraseEntry, FactEntry, NodeEntry
 from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.reader import Reader, vector_key
 from worlddb_ledger.log.records import Body, Content, Stored, Tip, encode
@@ -95,6 +95,13 @@ class Draft(Reader):
         self.entries.append(msgspec.Raw(encode(change)))
         for prefix, suffix, value in tables.change_rows(change, self.tx, self.timeline_ended_by(change)):
             self.overlay.put_listed(prefix, suffix, value)
+
+    def link_new(self, source: int, link: int, targets: Sequence[int]) -> None:
+        """`record` an edge to each of distinct nodes, from one that has no edges yet."""
+        edges = [EdgeEntry(source, link, target) for target in targets]
+        self._changes += edges
+        self.entries += map(msgspec.Raw, map(encode, edges))
+        self.overlay.put_new_listed(tables.EDGE_PREFIX_BYTES, tables.edge_keys(edges, self.tx), b"\1")
 
     def erase(self, number: int, cause: Cause = Cause.TIDIED) -> None:
         """Delete the node's body, and every row that was made from it. Its vectors go with the next purge."""

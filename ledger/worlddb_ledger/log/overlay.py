@@ -30,6 +30,11 @@ class Overlay:
             self._unlisted[key] = len(prefix)
         self._tables[key] = value
 
+    def put_new_listed(self, prefix_length: int, keys: list[bytes], value: bytes) -> None:
+        """`put_listed` for each of many keys that this has not changed yet."""
+        self._unlisted.update(dict.fromkeys(keys, prefix_length))
+        self._tables.update(dict.fromkeys(keys, value))
+
     def get(self, family: Family, key: bytes) -> bytes | None:
         changed = self.changes[family]
         return changed[key] if key in changed else self.base.get(family, key)

@@ -40,6 +40,8 @@ TWO_NUMBERS = struct.Struct(">QQ")
 THREE_NUMBERS = struct.Struct(">QQQ")
 FOUR_NUMBERS = struct.Struct(">QQQQ")
 TIME_BIAS = 2**63
+_EDGE_KEY = struct.Struct(">cQQQQ")
+EDGE_PREFIX_BYTES = 9
 
 # A prefix, a suffix and a value, or None to delete the row.
 ListedRow = tuple[bytes, bytes, bytes | None]
@@ -89,6 +91,13 @@ def listed_node_rows(number: int, stored: Stored) -> Iterator[ListedRow]:
         yield STARTS + pack(entry.timeline), place, value
         if entry.valid_to is not None:
             yield INTERVALS + pack(entry.timeline), bytes([length_class(entry.valid_to - entry.at)]) + place, value
+
+
+def edge_keys(edges: list[EdgeEntry], tx: int) -> list[bytes]:
+    """The keys of `change_rows`, for many edges."""
+    key = _EDGE_KEY.pack
+    outgoing = [key(OUTGOING, edge.source, edge.type, edge.target, tx) for edge in edges]
+    return outgoing + [key(INCOMING, edge.target, edge.type, edge.source, tx) for edge in edges]
 
 
 def change_rows(change: Change, tx: int, timeline: int | None) -> Iterator[ListedRow]:

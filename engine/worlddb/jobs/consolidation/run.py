@@ -38,7 +38,7 @@ class Run:
     error: str | None = None
     # The commits of summaries that this run has followed to the top, which a later round need not read.
     finished: set[int] = field(default_factory=set)
-    # What a remote worker last took for one summary, and whether all have found the store's files so far.
+    # What a worker last took for one summary, and whether all have found the store's files so far.
     summary_s: float = math.inf
     shares_disk: bool = True
     _counting: threading.Lock = field(default_factory=threading.Lock)

@@ -15,10 +15,8 @@ from worlddb.text.words import Hashed, take_hashed
 from worlddb.write.items import Item, embed
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import (
-    LIGHT,
     Content,
     Draft,
-    EdgeEntry,
     EndEntry,
     Kind,
     Link,
@@ -112,6 +110,5 @@ class StoreSummaries(Write):
             for space, packed in self._pooled[item]:
                 draft.attach_vectors(space, summary, packed)
             # Nothing leads to a new node, so the handler's search for a cycle is spared.
-            for source in sharing_gil(job.sources, LIGHT):
-                draft.record(EdgeEntry(summary, Link.DERIVED_FROM, source))
+            draft.link_new(summary, Link.DERIVED_FROM, job.sources)
         return []

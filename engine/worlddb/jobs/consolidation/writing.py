@@ -44,7 +44,8 @@ class Writing:
         run, write, since = self._run, StoreSummaries(self._store, self._planned), time.monotonic()
         if unreplaced := [old for job in jobs if not job.sources for old in job.replaces]:
             run.count("summaries_withdrawn", run.commit(partial(self._withdraw, unreplaced)))
-        for job, outcome in self._outcomes(job for job in jobs if job.sources):
+        most = _JOBS_A_COMMIT if run.workers.are_remote else 1
+        for job, outcome in self._outcomes((job for job in jobs if job.sources), most):
             if outcome is None:
                 self.waiting.append(Waiting(BitMap(job.sources), 0))
             elif isinstance(outcome, StoreCorrupt):
@@ -65,17 +66,23 @@ class Writing:
             self.commits.append(draft.tx)
         return withdrawn
 
-    def _outcomes(self, jobs: Iterator[Job]) -> Iterator[tuple[Job, Written | Exception | None]]:
+    def _outcomes(self, jobs: Iterator[Job], most: int) -> Iterator[tuple[Job, Written | Exception | None]]:
         run = self._run
-        for batch, reply in run.workers.map("summarize", self._orders(jobs)):
+        for batch, reply in run.workers.map("summarize", self._orders(jobs, most)):
             if isinstance(reply, OutOfReach):
                 run.shares_disk = False
-                ((_, reply),) = run.workers.map("summarize", [(batch, self._order(batch))])
-            outcomes, seconds = ([reply] * len(batch), _CALL_S * len(batch)) if isinstance(reply, Exception) else reply
-            run.summary_s = seconds / len(batch) or run.summary_s
-            yield from zip(batch, outcomes, strict=True)
+                yield from self._outcomes(iter(batch), most)
+            elif not isinstance(reply, Exception):
+                outcomes, seconds = reply
+                run.summary_s = seconds / len(batch) or run.summary_s
+                yield from zip(batch, outcomes, strict=True)
+            elif len(batch) > 1:
+                # One at a time, so that a job that kills its worker does not hold back the others.
+                yield from self._outcomes(iter(batch), 1)
+            else:
+                yield batch[0], reply
 
-    def _orders(self, jobs: Iterator[Job]) -> Iterator[tuple[list[Job], Order]]:
+    def _orders(self, jobs: Iterator[Job], most: int) -> Iterator[tuple[list[Job], Order]]:
         """A slow model gets one job at a time, so that it is never shown what was erased a while ago."""
         run = self._run
         for first in jobs:
@@ -83,8 +90,8 @@ class Writing:
             if run.is_down(_WORK):
                 self._put_off(first)
                 continue
-            more = min(int(_CALL_S / run.summary_s), _JOBS_A_COMMIT - 1) if run.workers.are_remote else 0
-            yield (batch := [first, *islice(jobs, more)]), self._order(batch)
+            batch = [first, *islice(jobs, min(int(_CALL_S / run.summary_s), most - 1))]
+            yield batch, self._order(batch)
 
     def _order(self, jobs: list[Job]) -> Order:
         run, worlds, ledger = self._run, self._store.worlds, self._store.ledger
