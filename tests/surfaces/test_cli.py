@@ -75,6 +75,8 @@ def test_a_second_import_adds_nothing(store):
         "bad": [],
         "entities": 0,
         "cut_off": False,
+        "superseded": 0,
+        "unread": {},
     }
 
 

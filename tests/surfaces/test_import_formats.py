@@ -79,7 +79,8 @@ def test_an_archive_is_read_part_by_part_and_within_its_limit(db, tmp_path, monk
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
         for part in range(2):
             archive.writestr(f"export/conversations-00{part}.json", json.dumps([chatgpt() | {"id": f"c{part}"}]))
-    assert world.import_file(path).added == 4
+    report = world.import_file(path)
+    assert (report.added, report.reasons["other files in the archive"]) == (4, 1)
     monkeypatch.setattr(limits, "ARCHIVE_BYTES", 1000)
     with pytest.raises(worlddb.InvalidInput, match="over the limit of 1,000"):
         world.import_file(path)

@@ -94,6 +94,7 @@ def test_a_bag_from_rosbags_gives_events_with_the_pose_of_their_time(db, load, t
     data = next((tmp_path / "bag").glob("*.mcap")).read_bytes()
     imported = load(data)
     assert (imported.added, imported.cut_off) == (3, False)
+    assert imported.unread["/rosout.line"] == 1
     assert imported.reasons == {
         "empty messages": 1,
         "images": 3,

@@ -69,6 +69,9 @@ def read_chatgpt(value: dict[str, Any], settings: Settings) -> Record:
         message = nodes[name]["message"]
         record.unread.update(counted(others(message, _Message), "message."))
         record.unread.update(counted(others(message.get("content"), _Content), "message.content."))
+        parts = (every[name].content or _Content()).parts or ()
+        textless = (each for each in parts if isinstance(each, dict) and _part_text(each) is None)
+        record.unread.update(counted([str(each.get("content_type")) for each in textless], "message.content.parts."))
         record.unread.update(counted(others(message.get("metadata"), _METADATA_USED), "message.metadata."))
     record.changed = Changed.SAME_MESSAGE
     return record

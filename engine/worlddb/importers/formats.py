@@ -129,6 +129,8 @@ def _read_archive(file: IO[bytes], settings: Settings) -> Iterator[Record]:
             # A member yields no more than the size that it states.
             unpacked = sum(each.file_size for each in members)
             limits.check_limit(unpacked, limits.ARCHIVE_BYTES, "Bytes when unpacked", "Import its files one by one.")
+            files = sum(not each.is_dir() for each in archive.infolist())
+            yield Record(skipped={"other files in the archive": files - len(members)})
             for member in sorted(members, key=lambda each: each.filename):
                 with archive.open(member) as inner:
                     try:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _TEXT_FIELDS = ("msg", "message", "text")
 # Beside other fields, these hold such things as an image in base64.
 _SOLE_TEXT_FIELDS = ("data", "value")
 _STAMPS = {"header", "stamp", "timestamp"}
+_UNREAD_NAMED = 100
 _LEVEL_NAMES = ("debug", "info", "warn", "error", "fatal")
 # Foxglove numbers its levels from 1, and ROS 2 by tens.
 _LEVELS: dict[float, str] = {step * rank: name for step in (1, 10) for rank, name in enumerate(_LEVEL_NAMES, 1)}
@@ -37,6 +39,7 @@ class Decoder:
     def __init__(self, channel: Channel, schema: Schema | None) -> None:
         self.topic: str = channel.topic
         self._type: str = schema.name if schema else ""
+        self.unread = Counter[str]()
         self._decode: Callable[[bytes], Any] = json.loads
         # Why none of its messages is read, once that is known.
         self._passed_over = next((kind for kind, name in _BULK.items() if name.search(self._type)), None)
@@ -57,6 +60,7 @@ class Decoder:
         if isinstance(found, Pose) and not all(map(math.isfinite, found.position)):
             return f"poses on {self.topic} that are not finite"
         if found:
+            self.unread.update(f"{self.topic[:80]}.{name[:80]}" for name in _unread(message, found)[:_UNREAD_NAMED])
             return found
         reason = f"messages on {self.topic}, with no text or pose"
         if self._is_typed:
@@ -105,6 +109,15 @@ def _pose_of(message: object, *, is_named_pose: bool) -> Pose | None:
         return None
     frame = _string(message, "frame_id") or _string(_field(message, "header"), "frame_id")
     return Pose(list(map(float, axes)), frame)
+
+
+def _unread(message: object, found: Text | Pose) -> list[str]:
+    used = ("level", "name") if isinstance(found, Text) else ("pose", "position", "x", "y", "z", "frame_id", "header")
+    names = [name for name in _names(message) if name not in used]
+    if isinstance(found, Text):
+        return [name for name in names if _field(message, name) not in (found.content, "", None)]
+    outer = _field(message, "pose")
+    return names + [name for each in (outer, _field(outer, "pose")) for name in _names(each) if name not in used]
 
 
 def _names(message: Any) -> Collection[str]:

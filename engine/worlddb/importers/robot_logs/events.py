@@ -43,7 +43,7 @@ def read_recording(file: IO[bytes], settings: Settings, progress: OnProgress) ->
                 slots[said.topic] = slot
             pose = timeline.latest_pose(pose_topic, said.time_ns) if pose_topic else None
             yield attempt(_place(said.topic, said.time_ns), _as_event, said, pose, settings)
-    yield Record(skipped=scan.skipped, is_cut_off=container.is_cut_off)
+    yield Record(skipped=scan.skipped, is_cut_off=container.is_cut_off, unread=scan.unread)
 
 
 class _Scan:
@@ -55,6 +55,10 @@ class _Scan:
         self._decoders: dict[int, Decoder] = {}
         self._poses = Counter[str]()
         self.skipped = Counter[str]()
+
+    @property
+    def unread(self) -> Counter[str]:
+        return sum((decoder.unread for decoder in self._decoders.values()), Counter[str]())
 
     def run(self, container: Container, progress: OnProgress) -> Iterator[Record]:
         """Yield the bad records."""
