@@ -41,7 +41,7 @@ def measured(call):
     with peak_anonymous_bytes() as peak:
         call()
     seconds, cpu_s = time.perf_counter() - start, time.process_time() - cpu_start
-    return {"s": round(seconds, 2), "cpu_s": round(cpu_s, 2), "peak_mb": round((before + peak[0]) / 1e6)}
+    return {"s": round(seconds, 3), "cpu_s": round(cpu_s, 2), "peak_mb": round((before + peak[0]) / 1e6)}
 
 
 def batches_of(file, columns=None):
@@ -80,9 +80,11 @@ def read_back(out, rows):
         if sum(map(len, batches)) != rows:
             raise SystemExit("Some rows were not read.")
 
-    figures, parquet = {}, pq.ParquetFile(out / "rows.parquet")
+    figures, file = {}, out / "rows.parquet"
     for name, columns in (("", None), (" without vectors", ["key", "content", "topic"])):
-        figures[f"pyarrow{name}"] = measured(lambda columns=columns: drain(parquet.iter_batches(columns=columns)))
+        # pyarrow's time is that of the quicker way: as a stream, or whole.
+        ways = (lambda c=columns: drain(batches_of(file, c)), lambda c=columns: drain([pq.read_table(file, columns=c)]))
+        figures[f"pyarrow{name}"] = min(map(measured, ways), key=lambda figure: figure["s"])
         with worlddb.open(out / "store", embedder=None) as db:
             world = db.world("")
             figures[f"to_arrow{name}"] = measured(lambda w=world, v=not columns: drain(w.to_arrow(vectors=v)))
@@ -111,7 +113,7 @@ def main():
                 print(f"{name}: {json.dumps(figure)}", flush=True)
     print(f"Load, with optimize: {(figures['import_file'] + figures['optimize']) / figures['lancedb']:.2f}x LanceDB's")
     for name in ("", " without vectors"):
-        print(f"to_arrow{name}: {figures[f'to_arrow{name}'] / max(figures[f'pyarrow{name}'], 0.01):.1f}x pyarrow's")
+        print(f"to_arrow{name}: {figures[f'to_arrow{name}'] / figures[f'pyarrow{name}']:.1f}x pyarrow's")
 
 
 if __name__ == "__main__":

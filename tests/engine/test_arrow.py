@@ -152,7 +152,7 @@ def test_a_bad_row_is_named_and_the_mended_table_resumes(db, small_pieces, colum
     def table(sixth):
         return pa.table({"content": list("abcdefgh"), column: [good] * 6 + [sixth, good]})
 
-    with pytest.raises(worlddb.Error, match=f"^Row 6, column '{column}': .*{cause}.* [46] rows are stored"):
+    with pytest.raises(worlddb.Error, match=f"^Row 6, column '{column}': .*{cause}.*stored so far: [46]"):
         world.add_table(table(bad))
     passed = world.add_table(table(bad), skip_bad=True)
     assert (passed.added + passed.duplicates, passed.reasons, passed.bad[0][:5]) == (7, {"bad": 1}, "Row 6")
@@ -286,6 +286,24 @@ def test_an_export_is_read_back(db, tmp_path, small_pieces):
         assert other.verify().ok
 
 
+def test_what_was_withdrawn_does_not_return_with_its_table(db):
+    world, copy = fill(db), db.world("copy")
+    assert copy.add_table(world.to_arrow(vectors=True, include_superseded=True)).skipped == 4
+    assert {node.text for node in world.list().nodes} - {node.text for node in copy.list().nodes} == {
+        "Nia has: unfounded"
+    }
+    assert copy.count() == world.count() - 1
+
+
+def test_a_fact_is_read_back_without_the_edge_that_showed_it_its_source(db, tmp_path):
+    (source,) = db.world("w/a").add("I like tea").ids
+    db.world("w").link(db.world("w/b"), "contains", source)
+    db.world("w/b").assert_fact("Nia", "likes", "tea", sources=[source])
+    db.world("w").export(file := tmp_path / "out.parquet")
+    db.world("copy").import_file(file)
+    assert db.world("copy/b").state("Nia", "likes").values == ["tea"]
+
+
 def test_a_partitioned_folder_is_checked_whole_and_keeps_its_names(path, tmp_path):
     folder = tmp_path / "rows"
     table = pa.table(
@@ -300,7 +318,9 @@ def test_a_partitioned_folder_is_checked_whole_and_keeps_its_names(path, tmp_pat
     assert "z.parquet cannot be read" in run("import", path, folder).output
     assert not path.exists()
     last.unlink()
-    assert json.loads(run("import", path, folder, "--json").stdout)["added"] == 3
+    (folder / "README.md").write_text("About these rows")
+    imported = json.loads(run("import", path, folder, "--json").stdout)
+    assert (imported["added"], imported["reasons"]) == (3, {"files that are not Parquet": 1})
     out = tmp_path / "out.parquet"
     assert run("export", path, out).exit_code == 0
     rows = sorted((r["content"], r["world"], r["metadata"], r["vector"]) for r in pq.read_table(out).to_pylist())

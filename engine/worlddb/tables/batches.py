@@ -15,7 +15,7 @@ from worlddb.importers.storing import Run
 from worlddb.read.select.rows import Judged, Rows
 from worlddb.requests import Filter, ListRows
 from worlddb.results import NodeStatus
-from worlddb.tables.schema import COLUMNS, NOTE, TIME, Details, Note, column_of
+from worlddb.tables.schema import COLUMNS, NOTE, TIME, Details, Note, can_return, column_of
 from worlddb_ledger import Kind, Moment, Value
 
 _PAGE_ROWS = 16_384
@@ -104,16 +104,10 @@ def as_batch(page: Rows, schema: Any, *, for_export: bool = False) -> Any:
     batch = pa.record_batch(
         [_array(each, field.type, count) for each, field in zip(arrays, schema, strict=True)], schema
     )
-    if for_export and (left_out := [each.row for each in judged if not _is_exported(each)]):
+    left_out = [each.row for each in judged if not can_return(each.kind is Kind.FACT, each.status, each.is_supported)]
+    if for_export and left_out:
         return batch.filter(~np.isin(np.arange(count), left_out))
     return batch
-
-
-def _is_exported(row: Judged) -> bool:
-    """A fact's past is part of its timeline. Anything else would hold again once it was imported."""
-    if row.kind is Kind.FACT:
-        return row.retracted_at is None and row.is_supported
-    return row.status is NodeStatus.HOLDS
 
 
 def _cells(row: Judged, content: _Content, details: Details) -> dict[str, Any]:
@@ -132,7 +126,7 @@ def _cells(row: Judged, content: _Content, details: Details) -> dict[str, Any]:
         else:
             is_text = isinstance(literal := Value(form, data).literal(), str | date)
             value, form = data if is_text else msgspec.json.encode(data).decode(), _TYPES.get(type(literal), form)
-        details.subject_id, details.is_single = row.subject_id, row.is_single
+        details.subject_id, details.is_single, details.is_supported = row.subject_id, row.is_single, row.is_supported
         details.end_offset_s = content.valid_to.offset_s if content.valid_to else 0
         cells |= {"subject": content.subject, "predicate": content.predicate, "value": value, "value_type": form}
         cells |= {"at": row.start, "valid_from": row.start, "valid_to": row.end, "sources": row.sources}

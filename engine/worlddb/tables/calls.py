@@ -4,6 +4,7 @@ from itertools import chain
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from worlddb import requests
 from worlddb.importers.records import Settings
@@ -42,7 +43,9 @@ class CheckedParquet:
         return self._loader.has_vectors and self._loader.embedder is None
 
     def write(self, run: Run, world: requests.Path) -> Imported:
-        return self._loader.store(run, world, self._files, self._files.rows)
+        imported, others = self._loader.store(run, world, self._files, self._files.rows), self._files.others
+        reasons = imported.reasons | ({"files that are not Parquet": others} if others else {})
+        return replace(imported, skipped=imported.skipped + others, reasons=reasons)
 
 
 def export(run: Run, world: requests.Path, path: Path, progress: OnProgress | None) -> int:

@@ -30,6 +30,8 @@ class BadColumn(InvalidInput):
 def plain(column: Any) -> Any:
     """The same values, in the one layout of their type that every function here knows."""
     kind = column.type
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "pandas.period":
+        raise BadColumn("It holds pandas' periods. Convert it with .dt.to_timestamp() or .astype(str).")
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name not in ("arrow.uuid", "arrow.bool8"):
         return plain(column.storage)
     if types.is_dictionary(kind):
@@ -44,6 +46,13 @@ def plain(column: Any) -> Any:
     if types.is_timestamp(kind) and kind.unit == "ns":
         return pc.floor_temporal(column.cast(pa.timestamp("ns")), unit="microsecond").cast(pa.timestamp("us", kind.tz))
     return column
+
+
+def size_bytes(column: Any) -> int:
+    """About what its values take once each row has its own."""
+    if types.is_dictionary(column.type):
+        return int(len(column) * column.dictionary.nbytes / max(len(column.dictionary), 1))
+    return int((plain(column) if types.is_string_view(column.type) else column).nbytes)
 
 
 def is_text(kind: Any) -> bool:
@@ -124,7 +133,8 @@ def moments(column: Any, date_order: str | None) -> list[Moment | None]:
         column = column.cast(pa.timestamp("us"))
     if not types.is_timestamp(column.type):
         return each(
-            column, lambda cell: as_moment(read_time(str(cell), "It", date_order), "It") if cell != "" else None
+            column,
+            lambda cell: as_moment(read_time(str(cell), "The time", date_order), "The time") if cell != "" else None,
         )
     column = column.cast(pa.timestamp("us", column.type.tz))
     times = column.cast(pa.int64()).fill_null(0).to_numpy()

@@ -14,23 +14,24 @@ def is_named_parquet(path: Path) -> bool:
 
 
 def is_parquet(path: Path) -> bool:
-    """A file by its first bytes, and a folder if it holds any such file by name."""
+    """A file by its first bytes, and a folder if at least half of its files are so named."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
                 return file.read(5) == b"PAR1\x15"
-        return path.is_dir() and bool(parquet_files(path))
+        return path.is_dir() and 0 < len((found := files_in(path))[0]) >= found[1]
     return False
 
 
-def parquet_files(folder: Path) -> list[Path]:
-    """Spark and its like begin the names of their own files and unfinished work with a dot or an underscore."""
-    named = (each for each in folder.rglob("*") if is_named_parquet(each) and each.is_file())
-    return sorted(
+def files_in(folder: Path) -> tuple[list[Path], int]:
+    """Its Parquet files, and how many others it has. Spark's own files and unfinished work begin with . or _."""
+    files = [
         each
-        for each in named
-        if not any(part[0] in "._" and "=" not in part for part in each.relative_to(folder).parts)
-    )
+        for each in sorted(folder.rglob("*"))
+        if each.is_file() and not any(part[0] in "._" and "=" not in part for part in each.relative_to(folder).parts)
+    ]
+    named = list(filter(is_named_parquet, files))
+    return named, len(files) - len(named)
 
 
 @contextmanager

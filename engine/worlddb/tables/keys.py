@@ -6,7 +6,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from worlddb.requests import EnsureEntity
+from worlddb.requests import Claim, Event, Put
 from worlddb.tables.rows import Parsed
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
@@ -21,7 +21,7 @@ class Keys:
 
     def fill(self, parsed: Parsed) -> None:
         items = parsed.items
-        rows = [row for row, item in enumerate(items) if item and not isinstance(item, EnsureEntity) and not item.key]
+        rows = [row for row, item in enumerate(items) if isinstance(item, (Event, Claim, Put)) and not item.key]
         if not rows:
             return
         # Stored keys are made from this. If it changes, a table that was added before is added twice.

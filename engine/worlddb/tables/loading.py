@@ -10,16 +10,15 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from worlddb.importers.records import NO_TEXT, Settings
+from worlddb.importers.records import Settings
 from worlddb.importers.storing import Run
-from worlddb.inputs.values import as_name, as_path
+from worlddb.inputs.values import as_path
 from worlddb.read.select.rows import Rows
 from worlddb.requests import (
     AddGroups,
     CheckKeys,
     Claim,
     Count,
-    Define,
     DefineSpace,
     EnsureEntity,
     Event,
@@ -31,12 +30,13 @@ from worlddb.requests import (
     Put,
     Request,
 )
-from worlddb.results import Entity, Imported, Receipt
+from worlddb.results import Imported, Receipt
 from worlddb.tables import cells
 from worlddb.tables.keys import Keys
 from worlddb.tables.layout import Layout, find_layout
+from worlddb.tables.links import Links
 from worlddb.tables.rows import BadCell, Columns, Parsed
-from worlddb.tables.schema import NOTE, Details, Note
+from worlddb.tables.schema import NOTE, Note
 from worlddb_ledger import DEFAULT, Error, InvalidInput, NotFound, Rejected
 
 COMMIT_ROWS = 8_192
@@ -72,23 +72,20 @@ class Loader:
         self._keys, self._reasons, self._bad = Keys(), Counter[str](), list[str]()
         self._added = self._duplicates = 0
         self._lengths: dict[str, int] = {}
-        # For rows from `to_arrow`: what their ids have become here. Only those that a fact cites are kept.
-        self._cited: set[str] | None = None
-        self._ids: dict[str | None, str] = {}
-        self._entities: dict[str | None, Entity] = {}
-        self._single: set[tuple[Path, str]] = set()
+        self._links = Links()
         # Whether any row brings a vector for the default space, and the model that the table says made those.
         self.has_vectors = False
         self.embedder: str | None = None
 
     def check(self, pieces: Iterable[Piece], total: int) -> None:
         """Raise on the first row that no store would take."""
-        done, self._cited = 0, set()
+        done, cited = 0, set[str]()
+        self._links.cited = cited
         for piece, layout in self._cut(pieces):
             for _, parsed in self._parsed(piece, layout, is_final=False):
                 self.has_vectors |= DEFAULT in parsed.vectors and bool(parsed.vectors[DEFAULT][1].any())
                 if layout.is_own:
-                    self._cited.update(id for item in parsed.items if isinstance(item, Claim) for id in item.sources)
+                    cited.update(id for item in parsed.items if isinstance(item, Claim) for id in item.sources)
             self.embedder = _note_of(piece.batch.schema).embedder
             self._progress("checking", done := done + len(piece.batch), total)
 
@@ -114,7 +111,7 @@ class Loader:
             if not (stored := self._added + self._duplicates):
                 raise
             kind = InvalidInput if isinstance(error, InvalidInput) else type(error)
-            raise kind(f"{error} {stored:,} rows are stored; run it again for the rest.") from error
+            raise kind(f"{error} Rows stored so far: {stored:,}. Run it again for the rest.") from error
         reasons = dict(+self._reasons)
         return Imported(self._added, self._duplicates, self._reasons.total(), reasons, self._bad, run(count) - before)
 
@@ -171,7 +168,7 @@ class Loader:
 
     def _store(self, piece: Piece, parsed: Parsed) -> None:
         items = parsed.items
-        self._reasons[NO_TEXT] += items.count(None)
+        self._reasons.update([item for item in items if type(item) is str])
         events, claims = ([row for row, item in enumerate(items) if type(item) is kind] for kind in (Event, Claim))
         self._commit(piece, parsed, events)
         if not parsed.ids:
@@ -185,7 +182,7 @@ class Loader:
             if not ids.isdisjoint(getattr(items[row], "sources", ())):
                 self._commit(piece, parsed, waiting)
                 waiting, ids = [], set()
-            items[row] = self._relinked(parsed, row, parsed.details[row])
+            items[row] = self._links.relinked(self._run, self._path(parsed.worlds[row]), parsed, row)
             waiting.append(row)
             ids.add(parsed.ids[row])
         return self._commit(piece, parsed, waiting)
@@ -211,7 +208,7 @@ class Loader:
                 fault, column = "The vector" + fault[row_of.end() :], self._layout.spaces.get(row_of[1] or DEFAULT)
             self._skip(type(error)(f"{place}, column {column!r}: {fault}" if column else f"{place}: {fault}"))
         else:
-            self._note_ids(parsed, order, receipt.ids)
+            self._links.note(parsed, order, receipt.ids)
 
     def _grouped(self, parsed: Parsed, rows: list[int]) -> tuple[list[int], list[Group]]:
         """A group is one world's consecutive rows that have vectors in the same spaces."""
@@ -255,41 +252,15 @@ class Loader:
             return True
         return False
 
-    def _note_ids(self, parsed: Parsed, rows: list[int], stored: list[str]) -> None:
-        if parsed.ids and len(rows) == len(stored):
-            pairs = zip(map(parsed.ids.__getitem__, rows), stored, strict=True)
-            self._ids |= {old: new for old, new in pairs if self._cited is None or old in self._cited}
-
     def _restore(self, parsed: Parsed, row: int, request: EnsureEntity | Put) -> None:
         if isinstance(request, Put):
-            return self._note_ids(parsed, [row], self._counted(request, 1).ids)
-        entity = self._entities[parsed.ids[row]] = self._run(request)
-        return self._note_ids(parsed, [row], [entity.id])
-
-    def _relinked(self, parsed: Parsed, row: int, details: Details) -> Claim:
-        """With the entities and sources that this store has for those that it names. It loses those that it lacks."""
-        claim: Any = parsed.items[row]
-        world, value = self._path(parsed.worlds[row]), claim.value
-        if details.is_single and (world, claim.predicate) not in self._single:
-            self._single.add((world, claim.predicate))
-            self._run(Define(world, claim.predicate, True))
-        if details.value_id is not None:
-            value = self._entities.get(details.value_id) or self._run(EnsureEntity(world, as_name(value.data, "value")))
-        subject = self._entities.get(details.subject_id) if details.subject_id else None
-        return Claim(
-            Entity(subject.id, claim.subject, subject.kind) if subject else claim.subject,
-            claim.predicate,
-            value,
-            claim.valid_from,
-            claim.valid_to,
-            [self._ids[source] for source in claim.sources if source in self._ids],
-            claim.key,
-            claim.metadata,
-        )
+            self._links.note(parsed, [row], self._counted(request, 1).ids)
+        else:
+            self._links.note_entity(parsed, row, self._run(request))
 
 
 def _within_bytes(piece: Piece, before: int | None = None) -> Iterator[Piece]:
-    size = sum(cells.plain(column).nbytes for column in piece.batch.columns)
+    size = sum(map(cells.size_bytes, piece.batch.columns))
     # Some layouts count a buffer that all their rows share, which no cut makes smaller.
     if size <= _COMMIT_BYTES or len(piece.batch) == 1 or size == before:
         yield piece

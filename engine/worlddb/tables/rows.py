@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 
 from worlddb import limits
 from worlddb.importers.facts import read_fact
-from worlddb.importers.records import NeedsOption, Settings
+from worlddb.importers.records import NO_TEXT, NeedsOption, Settings
 from worlddb.inputs.chat import UNSTORED_ROLES, as_role
 from worlddb.inputs.facts import as_claim
 from worlddb.inputs.messages import read_items
 from worlddb.inputs.values import as_id, as_json, as_metadata, as_name, as_path, as_text
 from worlddb.requests import Claim, EnsureEntity, Event, Path, Put, Vectors
+from worlddb.results import NodeStatus
 from worlddb.tables import cells
 from worlddb.tables.layout import Layout
-from worlddb.tables.schema import Details
+from worlddb.tables.schema import Details, can_return
 from worlddb_ledger import InvalidInput, Moment
 
 T = TypeVar("T")
@@ -34,8 +35,9 @@ _VALUES: dict[str | None, Callable[[str], Any]] = {
     **dict.fromkeys(["boolean", "integer", "float", "json"], msgspec.json.decode),
 }
 
-# None for a row that has nothing to store.
-Item = Event | Claim | EnsureEntity | Put | None
+WITHDRAWN = "retracted, ended or without sources"
+# Text says why a row has nothing to store.
+Item = Event | Claim | EnsureEntity | Put | str
 
 
 class Parsed(NamedTuple):
@@ -79,7 +81,8 @@ class Columns:
 
     def _read(self, column: str, read: Callable[[Any], T]) -> T:
         try:
-            return read(cells.plain(self._batch.column(column)))
+            (given := self._batch.column(column)).validate(full=True)
+            return read(cells.plain(given))
         except (InvalidInput, pa.ArrowException, ValueError, OverflowError, KeyError, TypeError) as error:
             raise BadCell(column, error) from None
 
@@ -122,7 +125,7 @@ class Columns:
         if not has_vector.all() or not set(roles).isdisjoint(UNSTORED_ROLES):
             for row, (text, role) in enumerate(zip(texts, roles, strict=True)):
                 if role in UNSTORED_ROLES or not (text.strip() or has_vector[row] or kinds[row] == "document"):
-                    items[row] = None
+                    items[row] = NO_TEXT
         return items
 
     def _type(self, cell: Any) -> str | None:
@@ -162,7 +165,11 @@ class Columns:
         values = self._field("value", lambda column: column.to_pylist())
         forms, sources = self._field("value_type", cells.names), self._sources()
         starts, ends = (self._field(end, partial(cells.moments, date_order=None)) for end in ("valid_from", "valid_to"))
+        statuses = self._field("status", cells.names, NodeStatus.HOLDS)
         for row, (event, more, form) in enumerate(zip(items, details, forms, strict=True)):
+            if not can_return(form not in (None, "json"), statuses[row], more.is_supported):
+                items[row] = WITHDRAWN
+                continue
             if not isinstance(event, Event) or (more is _NO_DETAILS and form is None and event.type != "entity"):
                 continue
             try:

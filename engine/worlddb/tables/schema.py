@@ -3,6 +3,7 @@
 import pyarrow as pa
 from msgspec import Struct
 
+from worlddb.results import NodeStatus
 from worlddb_ledger import DEFAULT, SpaceRecord
 
 TIME = pa.timestamp("us", "UTC")
@@ -37,9 +38,17 @@ class Details(Struct, omit_defaults=True):
     subject_id: str | None = None
     value_id: str | None = None
     is_single: bool = False
+    is_supported: bool = True
     end_offset_s: int = 0
     # Whether a document's text only stands for its value.
     is_apart: bool = False
+
+
+def can_return(is_fact: bool, status: str, is_supported: bool) -> bool:
+    """Whether an import may store such a row. A fact has its period, but anything else would hold again."""
+    if is_fact:
+        return is_supported and status not in (NodeStatus.RETRACTED, NodeStatus.AMENDED)
+    return status == NodeStatus.HOLDS
 
 
 def column_of(space: str) -> str:

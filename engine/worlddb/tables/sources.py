@@ -1,8 +1,9 @@
 """Where batches come from: any library's Arrow stream, or Parquet files."""
 
 import re
-from collections.abc import Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,14 +11,14 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from worlddb.tables.finding import parquet_files
+from worlddb.tables.finding import files_in
 from worlddb.tables.loading import COMMIT_ROWS, Piece
 from worlddb_ledger import InvalidInput
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")
 # Otherwise a whole row group is read at once, and many writers make one of a million rows.
-_BUFFER_BYTES = 1 << 20
+_BUFFER_BYTES, _BATCH_BYTES = 1 << 20, 8 << 20
 
 
 def stream_of(table: Any) -> tuple[Iterator[Piece], int | None]:
@@ -45,9 +46,8 @@ class ParquetFiles:
     """A file, or all under a folder. Each is read by its own schema, with a column for each `name=value` folder."""
 
     def __init__(self, path: Path) -> None:
-        self._files = (
-            {file: file.relative_to(path) for file in parquet_files(path)} if path.is_dir() else {path: Path()}
-        )
+        files, self.others = files_in(path) if path.is_dir() else ([path], 0)
+        self._files = {file: file.relative_to(path) for file in files}
         self._partitions = {file: _partition_of(inside) for file, inside in self._files.items()}
         pairs = [pair for each in self._partitions.values() for pair in each.items()]
         # 007 is text, and so then is 12 beside it.
@@ -58,16 +58,26 @@ class ParquetFiles:
                 self.rows += parquet.metadata.num_rows
 
     def __iter__(self) -> Iterator[Piece]:
+        """Decoding takes no GIL, so a thread reads each batch while the one before is stored."""
+        with closing(self._pieces()) as pieces, ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, pieces, None)
+            while (piece := coming.result()) is not None:
+                coming = reader.submit(next, pieces, None)
+                yield piece
+
+    def _pieces(self) -> Generator[Piece]:
         for file, inside in self._files.items():
             first = 0
             with self._opened(file) as parquet:
-                for batch in parquet.iter_batches(COMMIT_ROWS, use_threads=False):
+                for batch in parquet.iter_batches(_batch_rows(parquet.metadata), use_threads=False):
                     for name, value in self._partitions[file].items():
                         if name not in batch.schema.names:
                             cell = value if value is None or name in self._textual else int(value)
                             batch = batch.append_column(name, pa.repeat(cell, len(batch)))
                     yield Piece(batch, first, inside.as_posix() if inside.name else "")
                     first += len(batch)
+                if first != parquet.metadata.num_rows:
+                    raise ValueError(f"it has {first:,} rows, and its footer says {parquet.metadata.num_rows:,}")
 
     @contextmanager
     def _opened(self, file: Path) -> Iterator[Any]:
@@ -78,6 +88,12 @@ class ParquetFiles:
             pq.ParquetFile(file, **options) as parquet,
         ):
             yield parquet
+
+
+def _batch_rows(metadata: Any) -> int:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes = max((each.total_byte_size // each.num_rows for each in groups if each.num_rows), default=0)
+    return int(max(1, min(COMMIT_ROWS, _BATCH_BYTES // max(row_bytes, 1))))
 
 
 def _partition_of(inside: Path) -> dict[str, str | None]:
