@@ -25,6 +25,7 @@ from worlddb_ledger.rocks.tuning import Buffers
 from worlddb_ledger.segments import sealing
 from worlddb_ledger.segments.layers import Layers
 from worlddb_ledger.segments.manifest import Manifest
+from worlddb_ledger.segments.nodes import SealedNodes
 from worlddb_ledger.segments.parcels import Parcel, files_with
 from worlddb_ledger.state.tables import pack
 from worlddb_ledger.system.files import sync_logs, sync_path
@@ -33,6 +34,9 @@ T = TypeVar("T")
 
 # Clocks are stepped by less than this in ordinary service.
 _CLOCK_JUMP_US = 1_000_000
+
+# From this many, nodes that follow one another are read as one stretch.
+_SCAN_NODES = 128
 
 
 class Ledger(Reader):
@@ -96,6 +100,8 @@ class Ledger(Reader):
         if self._written.erased != tip.erased:
             return [each.checked() for each in self.nodes(numbers)]
         sealed = self._layers.manifest.nodes
+        if len(numbers) >= _SCAN_NODES and (stretch := _stretch_of(sealed, numbers)) is not None:
+            return stretch
         rows = sealed.trusted_rows(numbers)
         if all(rows):
             return decode_nodes(rows)
@@ -338,3 +344,15 @@ def _next_tip(draft: Draft, subtrees: list[bytes]) -> Tip:
 
 def _outcome_unknown(cause: object) -> OutcomeUnknown:
     return OutcomeUnknown(f"The write may or may not be stored: retry it with the same key. {cause}")
+
+
+def _stretch_of(sealed: SealedNodes, numbers: Sequence[int]) -> list[Stored] | None:
+    span = range(numbers[0], numbers[0] + len(numbers))
+    if list(span) != numbers or (found := sealed.stretch(span)) is None:
+        return None
+    nodes = decode_nodes(found[0])
+    if not found[1]:
+        for stored in nodes:
+            stored.json()
+        sealed.trust(span.start, len(span))
+    return nodes

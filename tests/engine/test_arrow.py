@@ -202,6 +202,28 @@ def test_facts_come_from_columns_and_leave_with_both_time_axes(db):
         world.add_table(table.set_column(2, "value", pa.array([1, None, 3])), columns={"subject": "who"})
 
 
+def test_a_columns_name_may_be_the_predicate(db, tmp_path):
+    table = pa.table({"symbol": ["A", "B"], "day": [date(2020, 1, 1)] * 2, "price": [1.5, None], "sector": ["x", "y"]})
+    pq.write_table(table, file := tmp_path / "prices.parquet")
+    columns = {"subject": "symbol", "valid_from": "day"}
+    db.world("one").import_file(file, predicate="price", columns=columns)
+    db.world("all").add_table(table, columns=columns)
+    assert [(n.fact.value, n.metadata) for n in db.world("one").facts().nodes] == [(1.5, {"sector": "x"})]
+    assert [n.text for n in db.world("all").facts().nodes] == ["A price: 1.5", "A sector: x", "B sector: y"]
+
+
+def test_a_scan_of_sealed_rows_gives_them_all_and_finds_damage(path):
+    texts = [f"row {n:04}" for n in range(1500)]
+    with worlddb.open(path, embedder=None, sync=False) as db:
+        db.world("").add_table(pa.table({"content": texts}))
+        for _ in range(2):
+            assert db.world("").to_arrow().read_all()["content"].to_pylist() == texts
+    (file,) = path.glob("ledger/segments/*.nodes")
+    file.write_bytes(file.read_bytes().replace(b"row 0700", b"row 0701"))
+    with pytest.raises(worlddb.StoreCorrupt), worlddb.open(path, embedder=None) as db:
+        db.world("").to_arrow()
+
+
 def fill(db):
     world = db.world("w")
     world.add_table(messages())

@@ -29,6 +29,18 @@ class Layout(NamedTuple):
     has_facts: bool
     # Whether `to_arrow` made the table. Its rows may then be of any kind.
     is_own: bool
+    # That of every row, if no column has it.
+    predicate: str | None = None
+    # Whether each column of `metadata` holds the values of a predicate instead.
+    is_wide: bool = False
+
+    def readings(self) -> list["Layout"]:
+        """A wide table is read once for each predicate."""
+        if not self.is_wide:
+            return [self]
+        return [
+            self._replace(fields=self.fields | {"value": name}, metadata=[], predicate=name) for name in self.metadata
+        ]
 
 
 def as_columns(columns: object) -> dict[str, str]:
@@ -47,7 +59,7 @@ def as_columns(columns: object) -> dict[str, str]:
     return mapped
 
 
-def find_layout(schema: Any, columns: dict[str, str], has_predicate: bool = False) -> Layout:
+def find_layout(schema: Any, columns: dict[str, str], predicate: str | None = None) -> Layout:
     names = [name for name in schema.names if not _INDEX.fullmatch(name)]
     listed = ", ".join(names)[:300]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -75,7 +87,12 @@ def find_layout(schema: Any, columns: dict[str, str], has_predicate: bool = Fals
         if field not in columns and space_of(field) and (field == "vector" or is_numbers(schema.field(name).type)):
             found.setdefault(field, name)
 
-    has_facts = {"subject", "value"} <= found.keys() and (has_predicate or "predicate" in found)
+    if predicate is not None and "value" not in found and (column := column_named(predicate, free)):
+        found["value"] = column
+    if predicate is not None and ("predicate" in found or not {"subject", "value"} <= found.keys()):
+        raise InvalidInput(f"--predicate is for a table with a subject, a value and no predicate. This has {listed}.")
+    is_wide = bool(columns.get("subject")) and not {"predicate", "value"} & found.keys()
+    has_facts = is_wide or predicate is not None or {"subject", "predicate", "value"} <= found.keys()
     spaces = {space: column for field, column in found.items() if (space := space_of(field))}
     usable = COLUMNS if is_own else (*_SHARED, *(_OF_FACTS if has_facts else _OF_MESSAGES))
     if stray := [field for field, name in columns.items() if name and field not in usable and not space_of(field)]:
@@ -97,4 +114,4 @@ def find_layout(schema: Any, columns: dict[str, str], has_predicate: bool = Fals
             f"This table's columns are {listed}. Messages need content or a vector, and facts need subject, predicate "
             "and value. Say which is which with columns={'content': NAME} or --column content=NAME, and so on."
         )
-    return Layout(fields, spaces, rest, has_facts, is_own)
+    return Layout(fields, spaces, rest, has_facts, is_own, predicate, is_wide)

@@ -82,7 +82,7 @@ class Loader:
         done, cited = 0, set[str]()
         self._links.cited = cited
         for piece, layout in self._cut(pieces):
-            for _, parsed in self._parsed(piece, layout, is_final=False):
+            for _, parsed in self._read(piece, layout, is_final=False):
                 self.has_vectors |= DEFAULT in parsed.vectors and bool(parsed.vectors[DEFAULT][1].any())
                 if layout.is_own:
                     cited.update(id for item in parsed.items if isinstance(item, Claim) for id in item.sources)
@@ -102,7 +102,7 @@ class Loader:
                 self._layout = layout
                 if not done:
                     self._define_spaces(_note_of(piece.batch.schema), layout)
-                for part, parsed in self._parsed(piece, layout, is_final=True):
+                for part, parsed in self._read(piece, layout, is_final=True):
                     self._keys.fill(parsed)
                     self._store(part, parsed)
                 done += len(piece.batch)
@@ -120,7 +120,7 @@ class Loader:
         for piece in pieces:
             if schema is None or not schema.equals(piece.batch.schema, check_metadata=True):
                 schema = piece.batch.schema
-                layout = find_layout(schema, self._columns, bool(getattr(self._settings, "predicate", None)))
+                layout = find_layout(schema, self._columns, self._settings.predicate)
                 if embedder is not None and _note_of(schema).embedder not in (None, embedder):
                     # Another model's vectors mean nothing to this one, which embeds the texts instead.
                     layout = layout._replace(spaces={k: v for k, v in layout.spaces.items() if k != DEFAULT})
@@ -129,6 +129,9 @@ class Loader:
             for start in range(0, len(piece.batch), most):
                 for part in _within_bytes(Piece(piece.batch.slice(start, most), piece.first + start, piece.file)):
                     yield part, layout
+
+    def _read(self, piece: Piece, layout: Layout, is_final: bool) -> Iterator[tuple[Piece, Parsed]]:
+        return (each for reading in layout.readings() for each in self._parsed(piece, reading, is_final))
 
     def _parsed(self, piece: Piece, layout: Layout, is_final: bool) -> Iterator[tuple[Piece, Parsed]]:
         try:

@@ -133,10 +133,12 @@ class Columns:
             raise InvalidInput(f"The type {cell!r} is reserved. To keep the column as metadata, give type no column.")
         return cells.name(cell)
 
-    def _claims(self, keys: list[str | None], metadata: list[dict[str, Any]]) -> Iterator[Claim]:
+    def _claims(self, keys: list[str | None], metadata: list[dict[str, Any]]) -> Iterator[Item]:
+        if self._layout.is_wide:
+            keys = [key and f"{key}/{self._layout.predicate}" for key in keys]
         columns = {
             "subject": self._field("subject", cells.names),
-            "predicate": self._field("predicate", cells.names, getattr(self._settings, "predicate", None)),
+            "predicate": self._field("predicate", cells.names, self._layout.predicate),
             "value": self._field("value", cells.literals),
             "valid_from": self._field("valid_from", partial(cells.each, read=_spelt)),
             "valid_to": self._field("valid_to", partial(cells.each, read=_spelt)),
@@ -145,6 +147,9 @@ class Columns:
         }
         for sources, *row in zip(self._sources(), *columns.values(), strict=True):
             fields = dict(zip(columns, row, strict=True))
+            if self._layout.predicate is not None and fields["value"] is None:
+                yield "rows with no value"
+                continue
             try:
                 (claim,) = read_fact(fields, self._settings).facts
             except InvalidInput as error:

@@ -117,10 +117,25 @@ class SealedNodes:
             found.append(None)
         return found
 
-    def trust(self, number: int) -> None:
+    def stretch(self, numbers: range) -> tuple[list[bytes], bool] | None:
+        """`row` for each, and whether all are trusted. None unless they lie side by side in one run, and are sound."""
+        if numbers.stop > self.count:
+            return None
+        run = self._runs[bisect_right(self._firsts, numbers.start) - 1]
+        start, stop = numbers.start - run.first, numbers.stop - run.first
+        if run.numbers is not None or stop > len(run.trusted):
+            return None
+        table = np.frombuffer(run.table, _ENTRY)[start : stop + 1]
+        data, ends = run.rows[table["end"][0] : table["end"][-1]].tobytes(), (table["end"] - table["end"][0]).tolist()
+        rows, is_trusted = list(map(data.__getitem__, map(slice, ends, ends[1:]))), all(run.trusted[start:stop])
+        is_sound = is_trusted or list(map(crc32, rows, numbers)) == table["checksum"][1:].tolist()
+        return (rows, is_trusted) if is_sound and all(rows) else None
+
+    def trust(self, number: int, count: int = 1) -> None:
+        """More than one must be a `stretch`."""
         run = self._runs[bisect_right(self._firsts, number) - 1]
         if (place := run.place_of(number)) is not None:
-            run.trusted[place] = 1
+            run.trusted[place : place + count] = b"\1" * count
 
     def appended(self, rows: Sequence[bytes]) -> "SealedNodes":
         files, done = list(self.files), 0

@@ -1,6 +1,7 @@
 """What `list` gives, a page at a time and as columns of bytes, for `to_arrow` to make a batch from."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -26,6 +27,7 @@ from worlddb_ledger import (
     FactEntry,
     InvalidInput,
     Kind,
+    NodeEntry,
     SpaceRecord,
     Stored,
     entity_in,
@@ -91,7 +93,9 @@ def list_rows(snapshot: Snapshot, request: ListRows) -> Rows:
     ahead = to_ordinals(nodes[first : first + request.limit] if first < len(nodes) else BitMap())
     judged_kinds = BitMap.union(*(view.tagged(Tag.KIND.of(kind)) for kind in (Kind.FACT, Kind.ENTITY, Kind.DOCUMENT)))
     doubtful = (judged_kinds | view.tagged(Tag.SUMMARY.of(0)) | reading.withdrawn.hidden) & BitMap(ahead)
-    numbers, stored, texts, size, done = list[int](), list[Stored](), list[bytes](), 0, 0
+    numbers, entries, times, texts = list[int](), list[NodeEntry](), list[int](), list[bytes]()
+    # Only these are kept whole. Thousands alive at once would set off collections of garbage.
+    to_judge, size, done = list[tuple[int, int, Stored]](), 0, 0
     while done < len(ahead) and size < _PAGE_BYTES:
         some = ahead[done : done + _AT_ONCE].tolist()
         done += len(some)
@@ -99,16 +103,18 @@ def list_rows(snapshot: Snapshot, request: ListRows) -> Rows:
             stale = authority.stale(BitMap(some) & doubtful)
             some = [number for number in some if number not in stale]
         found = ledger.standing(some, view.tip)
+        if doubtful:
+            to_judge += [each for each in zip(count(len(numbers)), some, found) if each[1] in doubtful]
         numbers += some
-        stored += found
+        entries += [each.entry for each in found]
+        times += [each.recorded_at for each in found]
         texts += (own := list(map(Stored.trusted_json, found)))
         size += sum(map(len, own)) + row_bytes * len(some)
 
-    homes, places = np.unique(np.array([each.entry.home or 0 for each in stored], np.int64), return_inverse=True)
+    homes, places = np.unique(np.array([each.home or 0 for each in entries], np.int64), return_inverse=True)
     paths, depth = snapshot.worlds.paths(ledger, set(homes.tolist())), len(wanted.world)
     ordinals = np.array(numbers, np.uint32)
     pooled = {each.name: _pooled(view.spaces.by_name.get(each.name), each, ordinals) for each in spaces}
-    rows = np.flatnonzero(np.isin(ordinals, to_ordinals(doubtful))).tolist()
     return Rows(
         reading.known.tx,
         reading.time,
@@ -116,10 +122,10 @@ def list_rows(snapshot: Snapshot, request: ListRows) -> Rows:
         None if reading.world is None else len(nodes),
         snapshot.embedding.record.name,
         spaces,
-        b"".join([each.entry.id for each in stored]),
+        b"".join([each.id for each in entries]),
         b"[%b]" % b",".join(texts),
-        msgspec.json.encode(list(_judge(authority, [(row, numbers[row], stored[row]) for row in rows]))),
-        np.array([each.recorded_at for each in stored], "<i8").tobytes(),
+        msgspec.json.encode(list(_judge(authority, to_judge))),
+        np.array(times, "<i8").tobytes(),
         places.astype("<i8").tobytes(),
         [path[depth:] if (path := paths[home])[:depth] == wanted.world else () for home in homes.tolist()],
         {name: vectors for name, (vectors, _) in pooled.items()},
