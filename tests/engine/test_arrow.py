@@ -308,6 +308,24 @@ def test_an_export_is_read_back(db, tmp_path, small_pieces):
         assert other.verify().ok
 
 
+def test_a_models_vectors_are_read_back_only_by_that_model(embedded, tmp_path):
+    world, file = embedded.world(""), tmp_path / "out.parquet"
+    world.add(["I adopted a cat", "The boiler broke. " * 200])
+    with pytest.raises(worlddb.InvalidInput, match="inside the store"):
+        world.export(tmp_path / "embedded.wdb/ledger/out.parquet")
+    means = world.to_arrow(vectors=True).read_all()["vector"].to_pylist()
+    assert means[1] == pytest.approx(np.mean(shown(world)[1][7]["default"], axis=0), abs=1e-6)
+    world.export(file)
+    table = pq.read_table(file)
+    negated = table.set_column(table.num_columns - 1, "vector", pa.array([[-x for x in means[0]], None]))
+    pq.write_table(negated.replace_schema_metadata({"worlddb": '{"embedder": "another"}'}), tmp_path / "other.parquet")
+    with worlddb.open(tmp_path / "copy.wdb", sync=False) as copy:
+        for name in ("out", "other"):
+            copy.world(name).import_file(tmp_path / f"{name}.parquet")
+            for ours, theirs in zip(shown(copy.world(name)), shown(world), strict=True):
+                assert np.allclose(ours[7]["default"], theirs[7]["default"], atol=0.02)
+
+
 def test_what_was_withdrawn_does_not_return_with_its_table(db):
     world, copy = fill(db), db.world("copy")
     assert copy.add_table(world.to_arrow(vectors=True, include_superseded=True)).skipped == 4

@@ -101,7 +101,7 @@ class Loader:
             for piece, layout in self._cut(pieces, target.embedder):
                 self._layout = layout
                 if not done:
-                    self._define_spaces(_note_of(piece.batch.schema), layout)
+                    self._define_spaces(_note_of(piece.batch.schema), layout, target.embedder is not None)
                 for part, parsed in self._read(piece, layout, is_final=True):
                     self._keys.fill(parsed)
                     self._store(part, parsed)
@@ -163,10 +163,10 @@ class Loader:
             self._reasons["bad"] += 1
             self._bad += [str(error)][: _BAD_NAMED - len(self._bad)]
 
-    def _define_spaces(self, note: Note, layout: Layout) -> None:
+    def _define_spaces(self, note: Note, layout: Layout, has_model: bool) -> None:
         for space in note.spaces:
-            is_new = space.name in layout.spaces and space.name not in self._lengths
-            if is_new and (space.metric, space.dtype) != ("cosine", "float32"):
+            is_settled = space.name in self._lengths or (has_model and space.name == DEFAULT)
+            if space.name in layout.spaces and not is_settled and (space.metric, space.dtype) != ("cosine", "float32"):
                 self._run(DefineSpace(space.name, space.metric, space.dtype, space.dimensions))
 
     def _store(self, piece: Piece, parsed: Parsed) -> None:

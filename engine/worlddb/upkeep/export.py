@@ -1,7 +1,6 @@
 """`export`: writes a world and all inside it, as of one commit, to a file that appears whole."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -54,6 +53,8 @@ def writing_to(path: Path) -> Iterator[BinaryIO]:
         if path.exists() and not path.is_file():
             raise InvalidInput(f"{path} is not a plain file. Name the file to write, such as world.jsonl.")
         path = path.resolve()
+        if any((each / "FORMAT").is_file() and (each / "ledger").is_dir() for each in path.parents):
+            raise InvalidInput(f"{path} is inside the store. Choose a file outside it.")
         if not path.parent.is_dir():
             raise InvalidInput(f"There is no folder {path.parent}. Create it, or choose another file.")
         with replacing(path) as file:
@@ -63,10 +64,7 @@ def writing_to(path: Path) -> Iterator[BinaryIO]:
 
 
 def export(store: Store, request: Export) -> int:
-    path = Path(request.file)
-    if Path(os.path.realpath(path)).is_relative_to(store.ledger.folder.path.resolve()) and not path.is_dir():
-        raise InvalidInput(f"{path} is inside the store. Choose a file outside it.")
-    with writing_to(path) as file:
+    with writing_to(Path(request.file)) as file:
         footer = _write_whole(store, request, file)
     if footer.edges_left_out:
         _log.warning("Edges that lead out of the world are not in the export: %d.", footer.edges_left_out)
