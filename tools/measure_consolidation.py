@@ -92,6 +92,8 @@ def measure_cost(loaded, copies, path):
 
 @contextmanager
 def local_cluster():
+    # Or on a busy machine the workers would get hardly any time.
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (Ray's own spelling)
     os.environ.update(
         runpy.run_path(CLUSTER)["LOOPBACK_ONLY"], RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex()
     )
