@@ -9,6 +9,7 @@ import multiprocessing
 import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from peers.data import BATCH, DIMENSIONS, GROUPS, read_sentences, vector_source
 from peers.measuring import anonymous_bytes, peak_anonymous_bytes
 
 ROW_GROUP = 100_000
+SUFFIXES = ("", " without vectors")
 
 
 def write_rows(file, rows, histories):
@@ -72,23 +74,28 @@ def load_worlddb(out, rows):
     return figures
 
 
-def read_back(out, rows):
+def drain(batches, rows):
+    if sum(map(len, batches)) != rows:
+        raise SystemExit("Some rows were not read.")
+
+
+def read_parquet(out, rows, suffix):
+    """By the quicker way: as a stream, or whole."""
+    # pyarrow loads pandas on first use, off the clock here as in `read_store`.
+    pa.array([1])
+    file, columns = out / "rows.parquet", ["key", "content", "topic"] if suffix else None
+    ways = (lambda: drain(batches_of(file, columns), rows), lambda: drain([pq.read_table(file, columns=columns)], rows))
+    return {f"pyarrow{suffix}": min(map(measured, ways), key=lambda figure: figure["s"])}
+
+
+def read_store(out, rows, suffix):
     """The store has just been opened, so each row is checked against its id as it is read."""
     import worlddb
 
-    def drain(batches):
-        if sum(map(len, batches)) != rows:
-            raise SystemExit("Some rows were not read.")
-
-    figures, file = {}, out / "rows.parquet"
-    for name, columns in (("", None), (" without vectors", ["key", "content", "topic"])):
-        # pyarrow's time is that of the quicker way: as a stream, or whole.
-        ways = (lambda c=columns: drain(batches_of(file, c)), lambda c=columns: drain([pq.read_table(file, columns=c)]))
-        figures[f"pyarrow{name}"] = min(map(measured, ways), key=lambda figure: figure["s"])
-        with worlddb.open(out / "store", embedder=None) as db:
-            world = db.world("")
-            figures[f"to_arrow{name}"] = measured(lambda w=world, v=not columns: drain(w.to_arrow(vectors=v)))
-    return figures
+    with worlddb.open(out / "store", embedder=None) as db:
+        # This loads the modules.
+        db.world("none").to_arrow().read_all()
+        return {f"to_arrow{suffix}": measured(lambda: drain(db.world("").to_arrow(vectors=not suffix), rows))}
 
 
 def main():
@@ -106,13 +113,14 @@ def main():
         (out / "rows.new").rename(out / "rows.parquet")
     for name in ("lancedb", "small", "store"):
         shutil.rmtree(out / name, ignore_errors=True)
-    for step in (load_lancedb, load_worlddb, read_back):
+    reads = [partial(read, suffix=suffix) for suffix in SUFFIXES for read in (read_parquet, read_store)]
+    for step in (load_lancedb, load_worlddb, *reads):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             for name, figure in pool.submit(step, out, options.rows).result().items():
                 figures[name] = figure["s"]
                 print(f"{name}: {json.dumps(figure)}", flush=True)
     print(f"Load, with optimize: {(figures['import_file'] + figures['optimize']) / figures['lancedb']:.2f}x LanceDB's")
-    for name in ("", " without vectors"):
+    for name in SUFFIXES:
         print(f"to_arrow{name}: {figures[f'to_arrow{name}'] / figures[f'pyarrow{name}']:.1f}x pyarrow's")
 
 
