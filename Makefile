@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -rfEs --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-torch test-llm lint
+.PHONY: demo test test-long test-all test-torch test-llm lint site
 
 demo: $(VENV)/.runtime
 	@$(BIN)/worlddb demo
@@ -12,7 +13,12 @@ demo: $(VENV)/.runtime
 # The explorer's tests need chromium on the PATH, or a browser named by WORLDDB_TEST_BROWSER. With neither they are skipped.
 # So is the test of backups in S3, without SeaweedFS's weed on the PATH or named by WORLDDB_TEST_WEED.
 test: $(VENV)/.development
-	$(BIN)/python -m pytest -rfEs --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not long and not torch and not llm'
+
+test-long: $(VENV)/.development
+	$(PYTEST) -m 'long and not torch and not llm'
+
+test-all: test test-long
 
 # Several GB, unless torch is installed already.
 test-torch: $(VENV)/.development
@@ -28,6 +34,9 @@ lint: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: $(VENV)/.development
+	$(BIN)/mkdocs build
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

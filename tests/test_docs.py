@@ -29,7 +29,8 @@ from worlddb import limits
 from worlddb.surfaces.cli import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n*```text\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
 FENCED = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
@@ -128,8 +129,8 @@ def test_relative_links_lead_somewhere(page):
     assert list(broken_links(page)) == []
 
 
-def test_the_readme_links_to_every_page():
-    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= set(links(PAGES[0]))
+def test_the_manuals_first_page_links_to_every_other():
+    assert {page.name for page in MANUAL} - set(links(ROOT / "docs" / "index.md")) == {"index.md"}
 
 
 def test_the_limits_page_states_every_limit():

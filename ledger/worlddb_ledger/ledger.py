@@ -55,6 +55,8 @@ class Ledger(Reader):
         self._sync = sync
         # Taken in this order.
         self._writing, self._syncing = threading.Lock(), threading.Lock()
+        # Held by the last writer to have come, until it has written.
+        self._last_turn = threading.Lock()
         # Held by the thread that syncs. Each sync has its own, so those it covers do not queue behind the next.
         self._round = threading.Lock()
         # Rises when a write or a sync fails. A commit of an earlier epoch may have been lost.
@@ -128,14 +130,17 @@ class Ledger(Reader):
 
     def transact(self, build: Callable[[Draft], T]) -> tuple[T, Tip]:
         """Run `build` alone and commit what it drafts. Return once that, and all that it read, is durable."""
-        with self._writing:
-            self._make_ready()
-            epoch = self._open_epoch
-            draft = Draft(self._layers, self._written, self.clock_us())
-            result = build(draft)
-            if draft.entries:
-                self._write(draft)
-            tip = self._written
+        # Writers go in the order that they came, or one that loads in a loop could take the lock again and again.
+        with (turn := threading.Lock()):
+            earlier, self._last_turn = self._last_turn, turn
+            with earlier, self._writing:
+                self._make_ready()
+                epoch = self._open_epoch
+                draft = Draft(self._layers, self._written, self.clock_us())
+                result = build(draft)
+                if draft.entries:
+                    self._write(draft)
+                tip = self._written
         self._await_durable(tip, epoch)
         return result, tip
 

@@ -1,13 +1,12 @@
 """Batches of searches across worlds, bulk loads beside other tenants, and the small profile."""
 
 import threading
-import time
 
 import numpy as np
 import pytest
 
 import worlddb
-from stores import HashedWords, in_threads, texts
+from stores import HashedWords, in_threads, texts, wait_until
 from worlddb import InvalidInput
 from worlddb.read import search
 
@@ -45,25 +44,22 @@ def test_a_bad_search_in_a_batch_is_invalid_input(db, row):
 
 
 def test_one_write_waits_for_a_commit_and_not_for_another_tenants_backlog(db):
-    """Counted in commits, not in time: of a hundred that the import has to make, few pass each waiting write."""
-    loading, passed = threading.Event(), []
-    loading.set()
+    """The load's commit is held until the write waits, and the load then goes on at once."""
+    ledger, turns = db._executor._store.ledger, []
+
+    def load_first(draft):
+        turns.append(ledger._last_turn)
+        wait_until(lambda: ledger._last_turn is not turns[-1])
 
     def work(role):
-        if role == 0:
-            try:
-                for first in range(0, 100_000, 1000):
-                    db.world("big").add([f"row {n}" for n in range(first, first + 1000)])
-            finally:
-                loading.clear()
-        while loading.is_set():
-            before = db.head().tx
-            passed.append(db.world("small").add("mine").tx - before - 1)
-            time.sleep(0.02)
+        if role:
+            wait_until(lambda: len(turns) > lap)
+            return db.world("small").add("mine").tx
+        ledger.transact(load_first)
+        return ledger.transact(lambda draft: draft.previous.tx)[0]
 
-    in_threads(2, work)
-    assert passed and np.median(passed) <= 2 and max(passed) <= 20
-    assert (db.world("big").count(), db.world("small").count()) == (100_000, len(passed))
+    for lap in range(20):
+        assert in_threads(2, work) == [lap + 1, lap + 1]
 
 
 def test_a_slow_embedding_of_a_large_import_holds_up_no_other_tenant(path):
