@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from blake3 import blake3
 
@@ -32,7 +32,7 @@ _TRANSACTION_IDLE_S = 600
 _GATHERED_K, _GATHERED_CHARACTERS = 100, 2000
 
 
-class WholeTransaction(requests.Request, frozen=True):
+class WholeTransaction(NamedTuple):
     """It has come in one call. `fill` makes its writes, given the way to add one."""
 
     fill: Callable[[Callable[[requests.Request], Any]], None]
@@ -60,7 +60,7 @@ class Gateway:
         if batches:
             executor.gather()
 
-    def run(self, request: requests.Request, access: Access, once: bytes = b"") -> Any:
+    def run(self, request: requests.Request | WholeTransaction, access: Access, once: bytes = b"") -> Any:
         """For a request that the public methods built in this process."""
         if isinstance(request, WholeTransaction):
             return self._commit_whole(request, access, once)

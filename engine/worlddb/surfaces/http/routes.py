@@ -20,7 +20,7 @@ from worlddb import limits, requests
 from worlddb.dispatch.executor import Batch
 from worlddb.remote import wire
 from worlddb.remote.access import Access, Forbidden
-from worlddb.remote.gateway import as_error
+from worlddb.remote.gateway import WholeTransaction, as_error
 from worlddb.surfaces.http.door import Door, Headers, Refused
 from worlddb.surfaces.http.turns import Batched, Turns
 from worlddb_ledger import Error, InvalidInput, NotFound, Unavailable
@@ -37,7 +37,7 @@ _REFUSAL_PAUSE_S = 0.1
 # A reply's bytes, the name of what was asked, and its error.
 Answer = tuple[bytes, str, Error | None]
 # Runs a request as far as the access allows, once for each name.
-Run = Callable[[requests.Request, Access, bytes], Any]
+Run = Callable[[Any, Access, bytes], Any]
 # It reads the body itself, and its reply may be a stream.
 Streaming = Callable[[Request, Access], Awaitable[Response]]
 
@@ -53,7 +53,7 @@ class Caller(NamedTuple):
     access: Access
     once: bytes
 
-    def run(self, request: requests.Request) -> Any:
+    def run(self, request: requests.Request | WholeTransaction) -> Any:
         return self.send(request, self.access, self.once)
 
     def batch(self) -> Batch:
