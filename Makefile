@@ -23,11 +23,11 @@ test-all: test test-long
 # Several GB, unless torch is installed already.
 test-torch: $(VENV)/.development
 	$(INSTALL) --editable '.[torch]'
-	$(BIN)/python -m pytest -m torch tests/engine/test_torch.py
+	$(BIN)/python -m pytest -m torch tests/engine/models/test_torch.py
 
 # Needs llama.cpp's llama-server on the PATH, or named by WORLDDB_TEST_LLAMA_SERVER. It downloads a model of 724 MB.
 test-llm: $(VENV)/.development
-	$(BIN)/python -m pytest -m llm tests/engine/test_real_llm.py
+	$(BIN)/python -m pytest -m llm tests/engine/models/test_real_llm.py
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

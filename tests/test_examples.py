@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 FOLDER = Path(__file__).parent.parent / "examples"
 SHOWN = {
     "agent_loop.py": ["spare key is under the blue pot", "I don't know"],

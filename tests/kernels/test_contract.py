@@ -4,6 +4,8 @@ import pytest
 
 from kernel_contract import CASES
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("check", CASES)
 def test_contract(any_kernels, check):

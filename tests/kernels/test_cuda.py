@@ -21,6 +21,8 @@ from worlddb_kernels.cuda.known_answer import check_known_answer
 from worlddb_kernels.cuda.owners import Owners
 from worlddb_kernels.scopes import FixedScope, rows_of
 
+pytestmark = pytest.mark.long
+
 TOOLS = Path(__file__).parents[2] / "tools"
 RANDOM = np.random.default_rng(0)
 VECTORS, QUERIES = noise(RANDOM, 30_000, 50), noise(RANDOM, 600, 50)

@@ -11,6 +11,8 @@ from worlddb_kernels import Codebook, Nearest, Packed, Route
 from worlddb_kernels.lists import assign, train_centres
 from worlddb_kernels.routes import Centres, mask_of
 
+pytestmark = pytest.mark.long
+
 ROWS, QUERIES = 6000, 50
 
 

@@ -13,6 +13,8 @@ import worlddb
 from stores import every_node, python_command, run_python, texts
 from worlddb_ledger.rocks.storage import Storage
 
+pytestmark = pytest.mark.long
+
 WRITER = """
     import itertools, os, sys, threading, worlddb
     db = worlddb.open(sys.argv[1], embedder=None, sync=int(sys.argv[2]) % 2 == 0)

@@ -1,0 +1,773 @@
+"""The explorer, driven in headless Chromium, and the reads that only it makes."""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import groupby
+from types import SimpleNamespace
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from starlette.testclient import TestClient
+from typer.testing import CliRunner
+
+import worlddb
+from servers import COMMAND, send, serving
+from worlddb import requests
+from worlddb.read.inspection import beliefs, conflicts, leads, neighbours, point
+from worlddb.surfaces.cli import app
+from worlddb.surfaces.explorer import alone
+from worlddb.surfaces.explorer.calls import CALLS
+from worlddb.surfaces.http.tokens import issue_token
+from worlddb.upkeep import settling
+
+pytestmark = pytest.mark.long
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
+AS_TEXT = r"<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
+QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+ODD_WORLD = ("odd", f"a/b%2F&#{MARKUP}")
+
+
+def fill(db):
+    nia = db.world("acme/nia")
+    turns = [{"speaker": "Nia", "content": f"Remark number {number}."} for number in range(24)]
+    turns[12] = {"speaker": "Nia", "content": "The spare key is under the blue flowerpot."}
+    said = nia.add(turns, session="chat", at="2025-01-12")
+    db.world("acme").define("lives_in", single=True)
+    moved = nia.assert_fact("Nia", "lives_in", "Ostrel", valid_from="2024-06-01", sources=said.ids[:1])
+    nia.assert_fact("Nia", "lives_in", "Tarnwick", valid_from="2023-01-10")
+    nia.assert_fact("Nia", "owns", nia.entity("Juniper", kind="cat"))
+    nia.assert_facts({"subject": "Juniper", "predicate": "weighed", "value": 2**60 + grams} for grams in range(20))
+    for world in ("acme/disputed", "acme/settled"):
+        db.world(world).assert_facts(
+            {"subject": name, "predicate": "lives_in", "value": town, "valid_from": "2024"}
+            for name, town in [("Teo", "Velmar"), ("Teo", "Selk"), ("Orla Venn", "Selk"), ("Orla V.", "Selk")]
+        )
+    with db.transaction() as tx:
+        for number in range(30):
+            tx.world(f"many/{number}").add(f"Pallet {number}")
+    odd = db.world(ODD_WORLD)
+    said = odd.add(f"Beacon {MARKUP}", speaker=MARKUP, session=MARKUP, key=MARKUP, metadata={MARKUP: MARKUP})
+    entity = odd.entity(MARKUP, kind=MARKUP)
+    odd.define(MARKUP, single=True)
+    for value in (MARKUP, "plain"):
+        odd.assert_fact(entity, MARKUP, value, valid_from="2024", sources=said.ids)
+    odd.link(odd.entity("Twin").id, "same_as", entity.id)
+    return moved.tx
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("explorer")
+    store, file = folder / "store.wdb", folder / "tokens"
+    with worlddb.open(store, embedder=None, sync=False) as db:
+        moved = fill(db)
+    tokens = {"root": issue_token(file, "", True), "reader": issue_token(file, "acme", False)}
+    with (
+        serving("serve", store, "--tokens", file) as server,
+        worlddb.connect(server.url, token=tokens["root"]) as db,
+        ThreadPoolExecutor() as aside,
+    ):
+        # The server loads its kernels while the browser starts.
+        aside.submit(db.world().recall, "key")
+        yield SimpleNamespace(url=server.url, store=store, db=db, moved=moved, **tokens)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    name = os.environ.get("WORLDDB_TEST_BROWSER")
+    program = shutil.which(name or "chromium")
+    if not name and not program:
+        pytest.skip("The explorer's tests need Chromium: apt-get install chromium, or set WORLDDB_TEST_BROWSER.")
+    assert program, f"WORLDDB_TEST_BROWSER names no program: {name}"
+    with sync_playwright() as playwright:
+        if "firefox" in program:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+        else:
+            yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    tab = browser.new_page()
+    tab.set_default_timeout(20_000)
+    expect.set_options(timeout=20_000)
+    tab.faults = []
+    tab.on("pageerror", lambda error: tab.faults.append(str(error)))
+    tab.on("dialog", lambda dialog: (tab.faults.append(dialog.message), dialog.dismiss()))
+    tab.on("console", lambda line: "Failed to load resource" in line.text or tab.faults.append(line.text))
+    tab.on("request", lambda sent: sent.url.startswith(f"{tab.origin}/") or tab.faults.append(sent.url))
+    return tab
+
+
+@pytest.fixture
+def page(site, tab):
+    """Signed in for the root. Every test also checks that no script failed, and that nothing came from elsewhere."""
+    tab.origin = site.url
+    if not tab.url.startswith(site.url) or tab.evaluate("Object.values(sessionStorage)") != [site.root]:
+        tab.goto(f"{site.url}/ui/icon.svg")
+        tab.evaluate("token => sessionStorage.setItem('worlddb-token', token)", site.root)
+    tab.faults.clear()
+    yield tab
+    assert tab.faults == []
+
+
+def visit(page, view, world, **options):
+    address = f"#/{view}?{urlencode({'world': world, **options})}"
+    # Firefox's driver would wait for ever for a load that a new fragment does not bring.
+    if page.url.startswith(f"{page.origin}/ui/#"):
+        page.evaluate("address => { location.hash = address }", address)
+    else:
+        page.goto(f"{page.origin}/ui/{address}")
+    settle(page)
+
+
+def press(within, name):
+    """By the keyboard."""
+    within.get_by_role("link", name=name).or_(within.get_by_role("button", name=name)).first.press("Enter")
+    settle(getattr(within, "page", within))
+
+
+def settle(page):
+    """A view takes the focus when it is shown, so keys must wait for that."""
+    page.evaluate("new Promise(done => setTimeout(done))")
+    page.locator("main:not([aria-busy])").wait_for()
+
+
+@contextmanager
+def exploring(store, *flags):
+    with subprocess.Popen([*COMMAND, "ui", store, "--port", "0", "--json", *flags], stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())["url"].removesuffix("/ui/")
+        finally:
+            process.terminate()
+
+
+def test_the_tree_has_counts_and_hashes_and_pages(page, site):
+    visit(page, "worlds", "acme/nia")
+    nia, row = site.db.world("acme/nia"), page.locator(".branch:has([aria-current])")
+    expect(row).to_have_text(f"nia{nia.count()}{nia.hash[:12]}")
+    expect(page.locator(".memory")).to_have_count(30)
+    press(page, "Older memories")
+    expect(page.locator(".memory")).to_have_count(nia.count())
+    page.get_by_label("With what no longer holds").check()
+    expect(page.locator(".memory")).to_have_count(30)
+    press(page, "Older memories")
+    expect(page.locator(".memory", has_text="Tarnwick")).to_contain_text("does not hold")
+
+    page.get_by_label("Path").fill("many/28")
+    page.keyboard.press("Enter")
+    expect(row).to_contain_text("28")
+    press(page, "More worlds")
+    expect(page.locator(".branch a", has_text=re.compile(r"^\d+$"))).to_have_count(30)
+
+
+def test_the_tree_and_the_menu_work_by_keys(page):
+    def focus_after(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.locator(":focus")
+
+    visit(page, "worlds", "")
+    expect(page.locator(".branch a")).to_contain_text(["root", "acme"])
+    page.locator(".branch a").first.focus()
+    expect(focus_after("ArrowDown", "ArrowRight")).to_have_text("acme")
+    expect(page.locator(".branch a")).to_contain_text(["acme", "nia"])
+    expect(focus_after("ArrowRight", "ArrowDown", "Enter")).to_have_attribute("aria-current", "true")
+    expect(page.locator("h1")).to_have_text("disputed")
+    expect(focus_after("ArrowLeft", "ArrowLeft", "ArrowDown")).to_have_text("many")
+    expect(focus_after("2")).to_have_accessible_name("Question")
+    expect(focus_after("5")).to_have_value("5")
+    focus_after("Escape", "5")
+    expect(page.locator("h1")).to_have_text("Review")
+
+
+def test_a_slow_hash_holds_up_nothing_and_is_asked_for_once(page):
+    visit(page, "ledger", "")
+    page.reload()
+    held = []
+    page.route("**/api/hash", lambda route: held.append(route))
+    try:
+        for world in ("acme", "many/28", "acme/nia"):
+            visit(page, "worlds", world)
+            expect(page.locator(".branch [aria-current]")).to_have_text(world.split("/")[-1])
+        expect(page.locator("main")).to_contain_text("hashing")
+        assert len(held) == 1
+    finally:
+        # This lets the held call go on.
+        page.unroute("**/api/hash")
+    expect(page.locator(".branch:has([aria-current]) .hash")).to_be_visible()
+    expect(page.locator("main")).not_to_contain_text("hashing")
+
+
+def test_a_citation_leads_to_its_turn_and_back(page):
+    visit(page, "worlds", "acme/nia")
+    expect(page.locator("h1")).to_have_text("nia")
+    page.keyboard.press("/")
+    expect(page.get_by_label("Question")).to_be_focused()
+    page.keyboard.type("Where is the spare key?\n")
+    expect(page.locator(".card", has_text="The gate")).to_contain_text("passed")
+    expect(page.locator(".lane", has_text="words")).to_contain_text("flowerpot")
+    press(page.locator(".pack"), "flowerpot")
+    expect(page.locator(".turn[aria-current]")).to_contain_text("blue flowerpot")
+    page.reload()
+    settle(page)
+    press(page, "Earlier turns")
+    expect(page.locator(".turn")).to_have_count(21)
+    expect(page.locator(".turn .text")).to_contain_text([f"number {each}." for each in range(12)])
+    tops = [page.locator(".turn", has_text=f"number {each}.").bounding_box()["y"] for each in (0, 5, 11, 13, 20)]
+    assert tops == sorted(tops)
+    page.go_back()
+    expect(page.get_by_label("Question")).to_have_value("Where is the spare key?")
+
+
+def test_refusals_errors_and_empty_worlds_say_why(page):
+    visit(page, "ask", "acme/nia", question="What is Nia's blood type?")
+    shown = page.locator("main > .columns")
+    expect(shown).to_contain_text(re.compile("Nothing in this world supports an answer.*A plain search.*Nia"))
+    assert not re.search(r"score|\btx\b|lane|NO_EVIDENCE", page.locator("main").inner_text())
+    expect(page.locator(".why")).to_contain_text("The gaterefused")
+    visit(page, "ask", "acme/disputed", question="Where does Teo live?")
+    expect(page.locator("main")).to_contain_text(re.compile("The facts disagree.*Velmar.*Selk"))
+    visit(page, "ask", "acme", question="key", valid_at="soon")
+    expect(page.get_by_role("alert")).to_contain_text("valid_at")
+    visit(page, "memory", "acme", id="0" * 64)
+    expect(page.get_by_role("alert")).to_contain_text("There is no node")
+    for view, words in [("graph", "no entities"), ("review", "No open conflicts")]:
+        visit(page, view, "many/3")
+        expect(page.locator("main")).to_contain_text(words)
+    for view in ("worlds", "review"):
+        visit(page, view, "nowhere")
+        expect(page.locator("main")).to_contain_text("No such world")
+
+
+def test_the_timeline_answers_on_both_axes(page, site):
+    visit(page, "timeline", "acme/nia", name="nia")
+    press(page, re.compile("^Nia$"))
+    verdict = page.locator(".verdict")
+    expect(page.locator(".period > text")).to_have_text(["Ostrel", "Tarnwick", "Ostrel"])
+    expect(verdict).to_contain_text("Ostrel")
+    page.get_by_label("True at", exact=True).fill("2024-03")
+    page.keyboard.press("Enter")
+    expect(verdict).to_contain_text("Tarnwick")
+    page.get_by_label("Known at, slider").press("ArrowLeft")
+    expect(verdict).to_contain_text("NO_EVIDENCE")
+    page.reload()
+    expect(page.locator(".chosen .tx")).to_have_text(f"from tx {site.moved}")
+    expect(verdict).to_contain_text("NO_EVIDENCE")
+    page.locator(".period", has_text="Tarnwick").click()
+    expect(verdict).to_contain_text("Tarnwick")
+    page.locator("summary").press("Enter")
+    press(page.locator(".periods"), "Ostrel")
+    expect(verdict).to_contain_text("Ostrel")
+
+
+def test_the_graph_leads_to_neighbours_and_pages(page, site):
+    visit(page, "graph", "acme/nia", id=site.db.world("acme/nia").entity("Nia").id)
+    expect(page.locator("a.node")).to_have_count(3)
+    expect(page.locator("a.node.ended")).to_contain_text("Tarnwick")
+    page.locator("a.node.entity").press("Enter")
+    expect(page.locator("a.node")).to_have_count(16)
+    expect(page.locator(".graph")).to_contain_text(str(2**60 + 19))
+    press(page, "Older")
+    expect(page.locator("a.node")).to_have_count(5)
+    expect(page.locator("a.node.entity")).to_contain_text("Nia")
+
+
+def test_buttons_settle_a_conflict_and_a_proposal(page, site):
+    world = site.db.world("acme/settled")
+    visit(page, "review", "acme/settled")
+    side = page.locator(".option", has_text="Velmar")
+    press(side, "Retract")
+    assert world.state("Teo", "lives_in").reason == "UNRESOLVED_CONFLICT"
+    press(side, "Confirm")
+    expect(page.get_by_role("status")).to_contain_text("Retracted")
+    assert world.state("Teo", "lives_in").values == ["Selk"]
+    press(page, "Merge")
+    expect(page.get_by_role("status")).to_have_count(2)
+    assert [merge.source.name for merge in world.merges("ACCEPTED")] == ["Orla V."]
+    press(page, "Undo the merge")
+    expect(page.locator(".merge")).to_contain_text("Parted")
+    assert world.merges("ACCEPTED") == []
+    press(page, "Merge again")
+    expect(page.locator(".merge")).to_contain_text("Merged")
+    press(page, "Look again")
+    expect(page.locator(".empty strong")).to_have_text(["No open conflicts", "No merge proposals"])
+    page.get_by_text("Accepted merges").press("Enter")
+    press(page, "Undo the merge")
+    expect(page.locator(".merge")).to_contain_text("Parted")
+    assert len(world.merges("UNDONE")) == 1
+    press(page, "Look again")
+    page.get_by_text("Undone merges").press("Enter")
+    press(page, re.compile("^Merge$"))
+    expect(page.locator(".merge")).to_contain_text("Merged")
+
+
+def test_two_events_that_contradict_are_listed_and_settled(page, site):
+    world = site.db.world("gate")
+    opened, shut = world.add(["The gate is open.", "The gate is shut."]).ids
+    world.link(shut, "contradicts", opened)
+    visit(page, "review", "gate")
+    expect(page.locator(".claim")).to_have_text(["The gate is shut.", "The gate is open."])
+    side = page.locator(".option", has_text="is open")
+    press(side, "Retire")
+    page.keyboard.press("Escape")
+    press(side, "Retire")
+    press(side, "Confirm")
+    press(page, "Look again")
+    expect(page.locator("main")).to_contain_text("No open conflicts")
+    assert [node.id for node in world.list().nodes] == [shut]
+
+
+def dispute(site, name):
+    rows = [("Teo", "Velmar"), ("Teo", "Selk"), ("Orla Venn", "Selk"), ("Orla V.", "Selk")]
+    facts = [{"subject": who, "predicate": "lives_in", "value": town, "valid_from": "2024"} for who, town in rows]
+    world = site.db.world(name)
+    world.define("lives_in", single=True)
+    return world, world.assert_facts(facts).ids
+
+
+def test_a_double_click_is_one_press(page, site):
+    world, _ = dispute(site, "doubled")
+    visit(page, "review", "doubled")
+    page.get_by_role("button", name="Retract").first.dblclick()
+    expect(page.get_by_role("button", name="Confirm")).to_be_visible()
+    assert world.state("Teo", "lives_in").reason == "UNRESOLVED_CONFLICT"
+    page.wait_for_timeout(600)
+    page.get_by_role("button", name="Merge", exact=True).dblclick(delay=120)
+    expect(page.locator(".merge")).to_contain_text("Merged")
+    assert len(world.merges("ACCEPTED")) == 1
+
+
+def test_a_conflict_that_was_settled_elsewhere_is_not_settled_again(page, site):
+    world, (velmar, *_) = dispute(site, "stale")
+    visit(page, "review", "stale")
+    side = page.locator(".option", has_text="Selk")
+    press(side, "Retract")
+    tx = world.retract(velmar).tx
+    press(side, "Confirm")
+    expect(page.get_by_role("alert")).to_contain_text("Already settled")
+    assert (world.state("Teo", "lives_in").values, site.db.head().tx) == (["Selk"], tx)
+    expect(page.locator("main")).to_contain_text("No open conflicts")
+
+
+def test_a_write_between_the_check_and_the_commit_is_seen(db, monkeypatch):
+    world, (velmar, selk, *_) = dispute(SimpleNamespace(db=db), "raced")
+    prepare, others = settling.SettleConflict.prepare, [velmar]
+
+    def overtaken(write):
+        prepare(write)
+        world.retract(others.pop())
+
+    monkeypatch.setattr(settling.SettleConflict, "prepare", overtaken)
+    with pytest.raises(worlddb.Rejected, match="Already settled"):
+        db._executor.run(settling.Settle(("raced",), selk, True))
+    assert world.state("Teo", "lives_in").values == ["Selk"]
+
+
+def test_a_view_follows_the_head_and_recovers_by_itself(page, site):
+    visit(page, "ledger", "")
+    page.route("**/v1/**", lambda route: route.abort())
+    expect(page.get_by_role("note")).to_contain_text("does not answer")
+    site.db.world("later").add("A late write.")
+    page.unroute("**/v1/**")
+    expect(page.locator(".root")).to_have_text(site.db.head().root)
+    expect(page.get_by_role("note")).to_be_hidden()
+
+
+def test_a_list_is_by_date_has_filters_and_keeps_the_readers_place(page, site):
+    outer = site.db.world("dated")
+    outer.add([{"content": f"Row {n}", "speaker": "AB"[n % 2]} for n in range(70)], at="2025-05-01")
+    outer.world("older").add("From long ago", at="2020-01-01")
+    visit(page, "worlds", "dated")
+    for _ in range(2):
+        count = page.locator(".memory").nth(29).wait_for() or page.locator(".memory").count()
+        press(page, "Older memories")
+        page.locator(".memory").nth(count).wait_for()
+    expect(page.locator(".memory").last).to_contain_text("From long ago")
+    page.locator(".memory", has_text=re.compile("Row 3$")).click()
+    expect(page.locator(".turn[aria-current]")).to_contain_text("Row 3")
+    page.go_back()
+    expect(page.locator(":focus")).to_have_text(re.compile("Row 3$"))
+    expect(page.locator(":focus")).to_be_in_viewport()
+    page.get_by_label("This world only").check()
+    page.get_by_text("Filters").click()
+    page.get_by_label("Before").fill("2021")
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_contain_text("No memory here passes these filters")
+    page.get_by_label("This world only").uncheck()
+    expect(page.locator(".memory")).to_have_count(1)
+
+
+def test_a_turn_is_corrected_in_its_place_and_erased(page, site):
+    world = site.db.world("edited")
+    ids = world.add(["First", "Secnod", "Third"], session="s").ids
+    visit(page, "memory", "edited", id=world.amend(ids[1], "Scond").ids[0])
+    page.get_by_text("Correct it").press("Enter")
+    page.get_by_label("The right wording").fill("Second 2")
+    press(page, "Save the correction")
+    expect(page.locator(".turn .text")).to_have_text(["First", "Second 2", "Third"])
+    page.locator("a.turn").first.press("Enter")
+    expect(page.locator(".turn[aria-current]")).to_contain_text("First")
+    expect(page.locator(".turn .text")).to_have_text(["First", "Second 2", "Third"])
+    press(page, "Erase")
+    assert world.count() == 3
+    press(page, "Confirm")
+    expect(page.get_by_role("status")).to_contain_text("Erased 1 memory")
+    assert world.count() == 2
+
+
+def test_evidence_at_the_end_of_a_long_turn_is_shown_and_marked(page, site):
+    site.db.world("long").add("We talked about the weather again. " * 90 + "The kiln stands on the sixth floor.")
+    visit(page, "ask", "long", question="Which floor is the kiln on?")
+    expect(page.locator(".pack mark")).to_have_text("The kiln stands on the sixth floor.")
+    press(page.locator(".pack"), "kiln")
+    expect(page.locator(".turn mark")).to_have_text("The kiln stands on the sixth floor.")
+    expect(page.locator(".turn mark")).to_be_in_viewport()
+
+
+def test_each_line_of_the_graph_has_its_standing_and_its_direction(page, site):
+    world = site.db.world("pairs-drawn")
+    ann, bo = world.entity("Ann"), world.entity("Bo")
+    world.assert_fact(ann, "manages", bo, valid_from="2020", valid_to="2021")
+    world.assert_fact(bo, "manages", ann, valid_from="2021")
+    world.link(world.entity("Zed").id, "same_as", ann.id)
+    visit(page, "graph", "pairs-drawn", id=ann.id)
+    titles = ["manages from Bo: holds", "manages to Bo: does not hold", "same_as from Zed: proposed"]
+    assert sorted(page.locator(".step title").all_text_contents()) == titles
+    dashes = page.locator(".step .edge").evaluate_all("all => all.map(each => getComputedStyle(each).strokeDasharray)")
+    assert len(set(dashes)) == 3
+
+
+def test_part_of_a_name_and_times_as_the_page_writes_them(page, site):
+    site.db.world("typed").assert_fact("Fannie Oak", "plays", "oboe", valid_from="2020-03-01T10:00+02:00")
+    visit(page, "timeline", "typed", name="Fann")
+    press(page, "Fannie Oak")
+    expect(page.locator(".plot")).to_contain_text("2024")
+    typed = {
+        "2020-03-01 09:59 +02:00": "NO_EVIDENCE",
+        "2020-03-01 08:00 UTC": "oboe",
+        "2019": "NO_EVIDENCE",
+        "now": "oboe",
+    }
+    page.get_by_label("Known at", exact=True).fill("now")
+    for time, said in typed.items():
+        page.get_by_label("True at", exact=True).fill(time)
+        page.keyboard.press("Enter")
+        expect(page.locator(".verdict")).to_contain_text(said)
+
+
+def test_the_ledger_fits_a_phone(page):
+    size = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 700})
+    try:
+        visit(page, "ledger", "")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator(".commits ul li > :nth-child(3)").first.bounding_box()["width"] > 250
+    finally:
+        page.set_viewport_size(size)
+
+
+def test_a_profile_and_the_operators_view(page):
+    visit(page, "profile", "acme/nia", subject="Nia")
+    expect(page.locator(".pack")).to_contain_text("Ostrel")
+    visit(page, "server", "")
+    expect(page.locator("tr", has_text="purge")).to_contain_text("waiting for")
+    expect(page.locator("tr", has_text="acme")).to_contain_text("kB")
+
+
+def test_the_ledger_shows_commits_and_verifies(page, site):
+    head = site.db.head()
+    visit(page, "ledger", "")
+    expect(page.locator(".root")).to_have_text(head.root)
+    for shown in range(15, head.tx, 15):
+        expect(page.locator(".commits > li")).to_have_count(shown)
+        press(page, "Earlier commits")
+    expect(page.locator(".commits > li")).to_have_count(head.tx)
+    expect(page.locator(".commits > li").last).to_contain_text("24 events in all")
+    press(page, "Verify")
+    expect(page.locator(".outcome")).to_contain_text("The store agrees with its log")
+
+
+def test_markup_and_escapes_stay_text_in_every_view(page, site):
+    def shows_text(selector):
+        expect(page.locator(selector).first).to_contain_text(AS_TEXT)
+        assert page.locator(".stage img, .stage script").count() == 0
+        assert not re.search("[\x1b\u202e]", page.locator("html").text_content())
+
+    visit(page, "worlds", "odd")
+    press(page.locator(".tree"), "<img")
+    for selector in ("h1", "#path", ".branch [aria-current]", ".rows"):
+        shows_text(selector)
+    page.reload()
+    expect(page.locator(".heading p")).to_contain_text(f"{site.db.world(ODD_WORLD).count()} memories")
+    press(page, "Ask")
+    page.get_by_label("Question").fill("beacon")
+    page.keyboard.press("Enter")
+    shows_text(".lane")
+    page.get_by_text("How this was decided").press("Enter")
+    page.locator(".lane a").first.press("Enter")
+    shows_text(".turn .text")
+    press(page, "Timeline")
+    press(page.locator(".tiles"), "<img")
+    for selector in (".tabs", ".plot", ".answer", "h1"):
+        shows_text(selector)
+    press(page, "Show the graph")
+    shows_text(".graph")
+    press(page, "Review")
+    shows_text(".options")
+    shows_text(".pair")
+    site.db.world(ODD_WORLD).add(MARKUP)
+    press(page, "Ledger")
+    shows_text(".commits")
+    assert "TrustedHTML" in page.evaluate("try { document.body.innerHTML = 'x' } catch (error) { error.message }")
+    page.faults[:] = [fault for fault in page.faults if "TrustedHTML" not in fault]
+
+
+def test_a_token_sees_only_what_it_may(page, site):
+    visit(page, "worlds", "")
+    press(page, "Forget the token")
+    for token, shown in [("wdb_wrong", page.get_by_role("alert")), (site.reader, page.locator("h1"))]:
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(shown).to_be_visible()
+    expect(page.locator(".branch a")).to_have_text(["acme", "nia", "disputed", "settled"])
+    kept = page.evaluate("[Object.values(sessionStorage), localStorage.length, document.cookie]")
+    assert kept == [[site.reader], 0, ""] and site.reader not in page.url
+    visit(page, "review", "acme/disputed")
+    expect(page.get_by_role("button", name="Keep apart")).to_be_disabled()
+    expect(page.locator("main .notice")).to_contain_text("This token can only read")
+    visit(page, "ledger", "acme")
+    expect(page.locator("main")).to_contain_text("use a token for the root world")
+    visit(page, "worlds", "many")
+    expect(page.get_by_role("alert")).to_contain_text("reaches only the world 'acme'")
+    press(page, "Go to the top")
+    expect(page.locator("h1")).to_have_text("acme")
+
+
+def test_the_pages_own_calls_are_confined_and_unlisted(site):
+    foreign = site.db.world(ODD_WORLD).entity("Twin").id
+    body, bearer = (
+        {"id": foreign, "ids": [foreign], "predicate": "p", "query": "a"},
+        {"authorization": f"Bearer {site.reader}"},
+    )
+    by_id = ["nodes", "subject", "point", "beliefs", "neighbours", "turns"]
+    for name in CALLS:
+        assert send(site.url, f"/ui/api/{name}", body)[0] == 401
+        assert send(site.url, f"/ui/api/{name}", body | {"world": ["odd"]}, **bearer)[0] == 403
+    for name in by_id:
+        assert send(site.url, f"/ui/api/{name}", body | {"world": ["acme"]}, **bearer)[0] == 404
+        assert send(site.url, f"/ui/api/{name}", {"world": ["acme"], "ids": ["x"]}, **bearer)[0] == 400
+    assert not [path for path in send(site.url, "/openapi.json")[1]["paths"] if path.startswith("/ui")]
+    assert [send(site.url, path)[0] for path in ("/ui", "/ui/", "/ui/../site.py")] == [307, 200, 404]
+
+
+def test_ui_only_reads_a_store_that_another_process_holds(page, db, path):
+    fill(db)
+    with exploring(path, "--world", "acme/disputed") as page.origin:
+        page.goto(page.origin)
+        expect(page.locator("h1")).to_have_text("disputed")
+        press(page, "Review")
+        expect(page.locator("main .notice")).to_contain_text("Another process has this store open")
+        expect(page.get_by_role("button", name="Retract").first).to_be_disabled()
+        assert send(page.origin, "/v1/store/verify", {})[1]["ok"]
+
+
+def test_ui_writes_to_a_free_store_and_through_its_server(db, path):
+    fill(db)
+    (merge,) = db.world("acme/disputed").merges()
+    teo = db.world("acme/disputed").entity("Teo")
+    db.close()
+    with alone.exploring(path, ()) as first, alone.exploring(path, ()) as second:
+        owner, guest = (TestClient(each, "http://127.0.0.1") for each in (first, second))
+        for client, verb in [(guest, "reject_merge"), (owner, "accept_merge"), (guest, "undo_merge")]:
+            assert client.post("/ui/api/about", json={}).json()["read_only"] is None
+            assert client.post(f"/v1/{verb}", json={"id": merge.id}).status_code == 200
+        body = {"world": ["acme", "disputed"], "id": teo.id, "ids": [teo.id], "predicate": "lives_in", "query": "e"}
+        for name in CALLS.keys() - {"settle"}:
+            direct, relayed = (client.post(f"/ui/api/{name}", json=body) for client in (owner, guest))
+            assert (direct.status_code, direct.json()) == (200, relayed.json())
+        (conflict,) = guest.post("/ui/api/conflicts", json=body).json()["conflicts"]
+        assert guest.post("/ui/api/settle", json={"id": conflict["sides"][0]["node"]["id"]}).status_code == 200
+        assert owner.post("/ui/api/conflicts", json=body).json()["conflicts"] == []
+        assert owner.post("/v1/erase_all", json={}).status_code == 404
+
+
+def test_ui_never_creates_a_store(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for folder in (tmp_path / "missing.wdb", tmp_path):
+        result = CliRunner().invoke(app, ["ui", str(folder), "--port", "0", "--json"])
+        assert json.loads(result.stdout)["error"] == "InvalidInput"
+    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def change_at_random(world, seed):
+    draw, facts, names = random.Random(seed), [], ["Ada", "Bo", "Cy"]
+    world.link(world.entity("Ada").id, "same_as", world.entity("Bo").id)
+    (merge,) = world.merges()
+    for step in range(60):
+        action, year = draw.random(), str(draw.randrange(2000, 2006))
+        if action < 0.6 or not facts:
+            facts += world.assert_fact(draw.choice(names), "at", draw.choice("xyz"), valid_from=year).ids
+        elif action < 0.75:
+            world.retract(facts.pop(draw.randrange(len(facts))))
+        elif action < 0.85:
+            world.retire(draw.choice(facts), at="2007")
+        else:
+            (world.undo_merge if world.merges("ACCEPTED") else world.accept_merge)(merge.id)
+        if step == 20:
+            world.define("at", single=True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_beliefs_are_history_at_every_commit(db, seed, monkeypatch):
+    monkeypatch.setattr(beliefs, "_BELIEFS", 2 + 3 * seed)
+    change_at_random(world := db.world(), seed)
+    ada, found, tx = world.entity("Ada"), [], db.head().tx
+    while tx:
+        page = world._run(requests.InspectBeliefs(requests.Filter((), known_at=tx), ada.id, "at"))
+        found, tx = found + page["beliefs"], page["earlier"]
+    for tx in range(1, db.head().tx + 1):
+        drawn = next((belief["periods"] for belief in found if belief["tx"] <= tx), [])
+        assert drawn == world.history(ada, "at", known_at=tx), tx
+
+
+def test_a_long_timeline_is_drawn_in_windows(db):
+    world = db.world()
+    world.define("at", single=True)
+    world.assert_facts(
+        {"subject": "Ada", "predicate": "at", "value": y, "valid_from": str(y)} for y in range(1900, 1990)
+    )
+    (belief,) = world._run(requests.InspectBeliefs(requests.Filter(()), world.entity("Ada").id, "at"))["beliefs"]
+    assert belief["periods"] == world.history("Ada", "at")[-40:] and belief["since"].year == 1950
+
+
+def test_a_point_where_very_many_facts_hold_is_counted_and_not_judged(db, monkeypatch):
+    monkeypatch.setattr(point, "_JUDGED", 24)
+    world = db.world()
+    ids = world.assert_facts(
+        {"subject": "Ada", "predicate": "read", "value": y, "valid_from": str(y)} for y in range(1900, 1930)
+    ).ids
+    request = requests.InspectSubject(requests.Filter(()), ids[0], "read")
+    many = world._run(request)
+    assert (many["status"], many["count"], [node.id for node in many["nodes"]]) == (None, 30, ids[:-21:-1])
+    world.erase(ids[24:])
+    few = world._run(request)
+    assert (few["values"], few["count"], len(few["nodes"])) == (world.state("Ada", "read").values, 24, 20)
+
+
+def listed_conflicts(world, limit=1):
+    page, found = {"cursor": None}, []
+    while page.get("left") != 0:
+        page = world._run(requests.InspectConflicts(requests.Filter(world._path), limit, page["cursor"]))
+        found += [sorted(side["node"].id for side in each["sides"]) for each in page["conflicts"]]
+    return sorted(found)
+
+
+@pytest.mark.parametrize(("seed", "followed"), [(0, -1), (1, -1), (2, 1000), (3, 1000)])
+def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch, seed, followed):
+    monkeypatch.setattr(conflicts, "_SUSPECTS", 3)
+    monkeypatch.setattr(leads, "_FOLLOWED_NODES", followed)
+    outer, inner, draw = db.world("a"), db.world("a/b"), random.Random(seed)
+    bays, facts, seen = [inner.entity(f"Bay {number}") for number in range(16)], [], 0
+    inner.link_many((bays[number].id, "same_as", bays[number + 1].id) for number in (0, 2, 4))
+    for step in range(100):
+        action, start = draw.random(), draw.choice(["2001", "2002", "2003", "2004", "2900"])
+        if action < 0.8 or not facts:
+            world, end = (outer if draw.random() < 0.1 else inner), draw.choice([None] * 6 + ["2005", "2950"])
+            end = end if end and end > start else None
+            facts += world.assert_fact(draw.choice(bays), "at", draw.choice("xyz"), valid_from=start, valid_to=end).ids
+        elif action < 0.95:
+            draw.choice([outer.retract, lambda id: outer.erase([id])])(facts.pop(draw.randrange(len(facts))))
+        elif pending := inner.merges():
+            inner.accept_merge(pending[0].id)
+        if step == 15:
+            outer.define("at", single=True)
+        for world in (outer, inner) if step % 5 == 0 else ():
+            refused = {tuple(sorted(side.id for side in world.state(bay, "at").conflicts)) for bay in bays} - {()}
+            assert listed_conflicts(world) == sorted(map(list, refused)), step
+            seen += len(refused)
+    assert seen
+
+
+def test_retracting_a_later_start_brings_a_conflict_back(db):
+    world = db.world()
+    world.define("at", single=True)
+    rows = [("x", "2001"), ("y", "2001"), ("z", "2002")]
+    *tied, later = (world.assert_fact("Ada", "at", value, valid_from=start).ids[0] for value, start in rows)
+    assert listed_conflicts(world) == []
+    world.retract(later)
+    assert listed_conflicts(world) == [sorted(tied)]
+
+
+def test_timelines_that_cannot_be_in_conflict_cost_no_page(db, monkeypatch):
+    monkeypatch.setattr(conflicts, "_SUSPECTS", 1)
+    world = db.world()
+    world.define("at", single=True)
+    rows = [("Ada", "at", value, "2001") for value in "xy"]
+    for name in map("Bay {}".format, range(5)):
+        rows += [(name, "at", "x", "2001"), (name, "at", "y", "2001"), (name, "at", "z", "2002")]
+        rows += [(name, "has", value, "2001") for value in "xy"]
+    world.assert_facts({"subject": s, "predicate": p, "value": v, "valid_from": start} for s, p, v, start in rows)
+    page = world._run(requests.InspectConflicts(requests.Filter(())))
+    assert (len(page["conflicts"]), page["cursor"]) == (1, None)
+
+
+def test_a_contradicts_edge_is_listed_once_while_both_ends_hold_in_sight(db):
+    world = db.world("a")
+    one, two, three = world.add(["one", "two", "three"]).ids
+    world.link_many([(one, "contradicts", two), (two, "contradicts", one)])
+    assert listed_conflicts(world) == [sorted([one, two])] and listed_conflicts(db.world("b")) == []
+    (fact,) = world.assert_fact("Ada", "at", "x").ids
+    world.link(three, "contradicts", fact)
+    assert listed_conflicts(world) == sorted([sorted([one, two]), sorted([three, fact])])
+    first = world._run(requests.InspectConflicts(requests.Filter(("a",)), 1))
+    world.unlink(three, "contradicts", fact)
+    assert len(world._run(requests.InspectConflicts(requests.Filter(("a",)), 1, first["cursor"]))["conflicts"]) == 1
+    world.retire(one)
+    assert listed_conflicts(world) == []
+
+
+def test_the_graph_pages_through_facts_and_edges_newest_first(db, monkeypatch):
+    world, draw, expected = db.world("a"), random.Random(0), []
+    hub = world.entity("Hub")
+    for number in range(40):
+        if number % 4 == 0:
+            expected.append((*world.assert_fact(hub, "has", number).ids, {"has"}))
+            continue
+        (note,), names = world.add(f"Note {number}").ids, draw.sample(["refers_to", "implies", "causes"], 2)
+        edges = [draw.choice([(note, name, hub.id), (hub.id, name, note)]) for name in names]
+        world.link_many(edges)
+        for _ in range(draw.randrange(3)):
+            world.unlink(*edges.pop())
+        if edges and number % 7 == 0:
+            world.retract(note)
+        elif edges:
+            expected.append((note, {name for _, name, _ in edges}))
+    db.world().link(*db.world("b").add("Elsewhere").ids, "refers_to", hub.id)
+    page, found = {"cursor": None}, []
+    while page["cursor"] or not found:
+        page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id, 3, page["cursor"]))
+        by_node = groupby(page["steps"], lambda step: step["node"].id)
+        found += [(node, {step["label"] for step in steps}) for node, steps in by_node]
+    assert found == expected[::-1] and (page["count"], page["is_count_whole"]) == (len(expected), True)
+    monkeypatch.setattr(neighbours, "_COUNTED_EDGES", 2)
+    page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id))
+    assert (page["count"], page["is_count_whole"]) == (13, False)
+
+
+def test_merge_proposals_come_in_pages(site):
+    world, bearer = site.db.world("pairs"), {"authorization": f"Bearer {site.root}"}
+    ids = [world.entity(f"Bay {number}").id for number in range(13)]
+    world.link_many((each, "same_as", ids[0]) for each in ids[1:])
+    first = send(site.url, "/ui/api/merges", {"world": ["pairs"]}, **bearer)[1]
+    rest = send(site.url, "/ui/api/merges", {"world": ["pairs"], "cursor": first["cursor"]}, **bearer)[1]
+    assert [merge["id"] for merge in first["merges"] + rest["merges"]] == [merge.id for merge in world.merges()]
+    assert (len(rest["merges"]), rest["cursor"]) == (2, None)
