@@ -70,7 +70,7 @@ def with_many_tenants(db, count):
     async def pass_through():
         for _ in range(100_000):
             door.enter(access := await door.admit(headers))
-            door.leave(access, 200)
+            door.leave(access)
 
     return {
         "tenants() at first, ms": timed_ms(db.tenants),

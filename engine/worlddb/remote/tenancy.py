@@ -37,12 +37,11 @@ class Tenancy:
         self._accounts: dict[bytes, Account] = {}
         self._known: dict[bytes, tuple[rows.TokenRow, Access]] = {}
 
-    def begin(self, listed: Listed | None) -> bool:
-        """Return as `take_file` does."""
+    def begin(self, listed: Listed | None) -> None:
         self._has_begun, self._listed = True, listed
         if isinstance(self._executor, Standby):
             self._executor.watch_server_rows(self._take)
-        return self.take_file(listed)
+        self.take_file(listed)
 
     def take_file(self, listed: Listed | None) -> bool:
         """Return whether the ledger has it now. A standby's does not, until it is promoted."""

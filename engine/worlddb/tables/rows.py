@@ -54,7 +54,7 @@ class Parsed(NamedTuple):
 class BadCell(InvalidInput):
     def __init__(self, column: str, cause: Exception) -> None:
         super().__init__(f"column {column[:80]!r}: {cause}")
-        self.column, self.is_of_one_row = column, not isinstance(cause, cells.BadColumn | NeedsOption)
+        self.is_of_one_row = not isinstance(cause, cells.BadColumn | NeedsOption)
 
 
 class Columns:

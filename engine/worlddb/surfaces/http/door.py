@@ -97,7 +97,7 @@ class Door:
             if size > 0 and account.body_bytes > limits.TENANT_BODY_BYTES:
                 raise _too_many(account, f"has {limits.TENANT_BODY_BYTES:,} bytes in calls under way")
 
-    def leave(self, access: Access, status: int) -> None:
+    def leave(self, access: Access) -> None:
         if (account := access.account) is not None:
             account.under_way -= 1
 

@@ -57,7 +57,7 @@ class Caller(NamedTuple):
         return self.send(request, self.access, self.once)
 
     def batch(self) -> Batch:
-        raise InvalidInput("The JSON routes have no transactions. Use worlddb.connect.")
+        raise InvalidInput("The JSON routes hold no transaction open. Use /v1/transaction, or worlddb.connect.")
 
     def close(self) -> None:
         pass
@@ -118,7 +118,7 @@ class Routes:
         finally:
             self.calls -= 1
             if entered is not None:
-                self.door.leave(entered, status)
+                self.door.leave(entered)
             if self._watcher is not None:
                 self._watcher.note(name, status, time.perf_counter() - start, access)
 
@@ -132,13 +132,13 @@ class Routes:
             raise _large()
 
     async def _call(self, route: _Route, headers: Headers, receive: Receive, access: Access) -> Answer:
-        parts, size, is_cut = list[bytes](), 0, True
+        parts, size, has_more = list[bytes](), 0, True
         try:
-            while is_cut:
+            while has_more:
                 if (message := await receive())["type"] != "http.request":
                     raise Refused(400, InvalidInput("The body was cut short."))
                 parts.append(part := message.get("body", b""))
-                size, is_cut = size + len(part), message.get("more_body", False)
+                size, has_more = size + len(part), message.get("more_body", False)
                 self._body_bytes += len(part)
                 self.door.hold(access, len(part))
                 if size > limits.SERVER_BODY_BYTES:
