@@ -36,7 +36,7 @@ lint: $(VENV)/.development
 	$(BIN)/lint-imports
 
 site: $(VENV)/.development
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

@@ -81,6 +81,7 @@ def package(tmp_path, monkeypatch):
     return package
 
 
+@pytest.mark.long
 def test_a_verb_in_three_files_reaches_every_surface(package, tmp_path, path):
     for name in ("tools/write_reference.py", "docs/api.md", "docs/cli.md"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -261,6 +261,7 @@ def test_changes_start_afresh_with_the_erasures_or_refuse(pruned):
         list(pruned.changes(2))
 
 
+@pytest.mark.long
 def test_numbers_do_not_run_out_on_a_store_that_stays_small(db, rover, path, clock, monkeypatch):
     monkeypatch.setattr(capacity, "NODES_MAX", 400)
     monkeypatch.setattr(renumbering, "NUMBERS_MIN", 100)

@@ -147,7 +147,8 @@ def test_only_the_root_token_backs_up_and_reembeds_and_names_no_place(path, tmp_
             *("--follow", server.url, "--follow-token", tokens["reader"]),
             *("--backup-to", place, "--embedder", DEFAULT_MODEL),
         ) as standby:
-            assert send(standby.url, "/v1/store/backup", {})[0] == 200
+            assert send(standby.url, "/v1/store/backup", {})[0] == 401
+            assert send(standby.url, "/v1/store/backup", {}, authorization=f"Bearer {tokens['root']}")[0] == 200
     from_owner, from_standby = Backups(place).list()
     assert from_owner.head == Backups(place).restore(tmp_path / "restored").head == head
     assert from_standby.sent_bytes < from_standby.size_bytes

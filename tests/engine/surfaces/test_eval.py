@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 from worlddb.surfaces.cli import app
 from worlddb.surfaces.evaluation.sets import read_set
 
+pytestmark = pytest.mark.long
+
 MESSAGES = {"a": "The kiln is hot.", "b": "The gutter leaks.", "c": "The gutter was mended."}
 QUESTIONS = [
     {"history": "h", "question": "Is the kiln hot?", "evidence": ["a", "b"]},

@@ -15,6 +15,8 @@ from worlddb import Backups, InvalidInput, NotFound, StoreCorrupt, Unavailable
 from worlddb.upkeep.backups import catalog, making, places, restoring
 from worlddb_ledger import frozen_reader, rows_to_copy
 
+pytestmark = pytest.mark.long
+
 SECRET, SECRET_VECTOR = "The safe opens with 31-41-59.", np.float32([0.125, 77.5, -3.25, 9.75] * 2)
 KILLED = """
 import os, sys, worlddb

@@ -1,4 +1,4 @@
-"""The built-in edge types' handlers for insert and delete. `link` and `unlink` are the only way to an edge."""
+"""The built-in edge types' handlers for insert and delete."""
 
 from collections.abc import Iterable
 
