@@ -61,7 +61,7 @@ def _shown(messages: list[_Message], last: str | None) -> list[_Message]:
     for name, each in by_id.items():
         # A first message's parent is all zeros. One that names none, or one that the export lacks, follows on.
         parent = each.parent_message_uuid or ""
-        is_first = parent.startswith("00000000-") or parent == (messages[0].parent_message_uuid or "")
+        is_first = parent.startswith("00000000-") or parent == messages[0].parent_message_uuid
         parents[name], previous = parent if parent in by_id else None if is_first else previous, name
     return [by_id[name] for name in last_branch(parents, last)]
 

@@ -14,12 +14,14 @@ from worlddb.requests import Add, AddGroups, CheckKeys, Event, Group, Request, V
 from worlddb_ledger import DEFAULT, InvalidInput
 
 _FIELD = "vector"
+# As R, pandas and databases write a missing value.
+_MISSING = {"", "na", "n/a", "<na>", "nan", "null", "none", "\\n"}
 
 
 def parse_vector(cell: str) -> Vectors | None:
     """As JSON, NumPy, PostgreSQL or a spreadsheet writes one. None for an empty cell."""
     inner = cell.strip().strip("[](){}")
-    if not inner.strip():
+    if inner.strip().lower() in _MISSING:
         return None
     if "..." in inner:
         raise InvalidInput("The vector was cut short with ... when it was written. Save it as a list, or as Parquet.")
@@ -45,7 +47,8 @@ def read_vectors(records: Iterable[Record]) -> Iterator[Record]:
         for place, event in enumerate(record.events):
             if not isinstance(cell := event.metadata.get(_FIELD), str) or length == 0:
                 continue
-            if length is None and not any(mark in cell.lstrip("+-.")[:1] for mark in "[({0123456789"):
+            is_word = not any(mark in cell.lstrip("+-.")[:1] for mark in "[({0123456789")
+            if length is None and is_word and cell.strip().lower() not in _MISSING:
                 length = 0
                 continue
             try:

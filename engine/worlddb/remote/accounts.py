@@ -50,6 +50,8 @@ class Grant:
         """A call may wait long after it was let in, so this is asked again when it runs."""
         if self.is_revoked:
             raise _revoked()
+        if self.is_expired():
+            raise Forbidden("The token has expired. Ask the server's operator for another.")
         if self.account is not None and self.account.row.state != "active":
             raise Forbidden("This tenant is suspended. Ask the server's operator to resume it.")
 

@@ -333,7 +333,7 @@ def test_a_client_that_goes_silent_loses_its_stream(path, monkeypatch):
         await asyncio.wait_for(routes(scope, receive, send_reply), 30)
         return statuses[0]
 
-    monkeypatch.setattr(streams, "_IDLE_S", 0.05)
+    monkeypatch.setattr(streams, "IDLE_S", 0.05)
     with worlddb.open(path, embedder=None) as db:
         db.world().add("a")
         routes = Routes(run := Gateway(db._executor).run, Door())

@@ -150,3 +150,17 @@ def test_the_dockerfile_copies_what_the_packages_link_to():
     assert all(map(Path.exists, copied))
     targets = [path.resolve() for each in copied for path in each.rglob("*") if path.is_symlink()]
     assert [target for target in targets if not any(map(target.is_relative_to, copied))] == []
+
+
+def test_a_tenant_that_is_alone_leaves_threads_for_the_next(monkeypatch):
+    monkeypatch.setattr(turns, "_ALONE_AFTER_S", 0.0)
+    release = threading.Event()
+
+    async def run():
+        own = turns.Turns()
+        slow = [own.run("loud", lambda: release.wait(60)) for _ in range(100)]
+        await asyncio.sleep(0.01)
+        await own.run("quiet", release.set)
+        return await asyncio.gather(*slow)
+
+    assert all(asyncio.run(run()))

@@ -384,6 +384,9 @@ def test_a_csv_files_vector_column_holds_vectors(db, tmp_path):
     file.write_text("content,at,vector\nmalaria,,mosquito")
     db.world("words").import_file(file)
     assert db.world("words").list().nodes[0].metadata == {"vector": "mosquito"}
+    file.write_text('content,at,vector\na,,NA\nb,,"[3,4]"')
+    db.world("gaps").import_file(file)
+    assert [(row[6], row[7].get("default")) for row in shown(db.world("gaps"))] == [({}, None), ({}, [3, 4])]
 
 
 def test_a_token_keeps_to_its_world_and_rights(path, tmp_path, small_pieces):

@@ -33,6 +33,8 @@ _STATUS_OF = {"InvalidInput": 400, "NotFound": 404, "Rejected": 409, "Unavailabl
 _BATCHED_BYTES = 64 << 10
 # So that a client which ignores `Retry-After` cannot keep the event loop busy with refusals.
 _REFUSAL_PAUSE_S = 0.1
+# A client that falls silent would otherwise keep its call's place for ever.
+IDLE_S = 60.0
 
 # A reply's bytes, the name of what was asked, and its error.
 Answer = tuple[bytes, str, Error | None]
@@ -135,7 +137,9 @@ class Routes:
         parts, size, has_more = list[bytes](), 0, True
         try:
             while has_more:
-                if (message := await receive())["type"] != "http.request":
+                async with asyncio.timeout(IDLE_S):
+                    message = await receive()
+                if message["type"] != "http.request":
                     raise Refused(400, InvalidInput("The body was cut short."))
                 parts.append(part := message.get("body", b""))
                 size, has_more = size + len(part), message.get("more_body", False)
@@ -151,6 +155,8 @@ class Routes:
                 answer = await self._turns.run_batched(access.tenant, route.batched, (parts[0], access))
             assert route.answer is not None
             return answer or await self._turns.run(access.tenant, partial(route.answer, headers, parts[0], access))
+        except TimeoutError:
+            raise Refused(400, InvalidInput(f"The body paused for {IDLE_S:.0f} s. Send it again.")) from None
         finally:
             self._body_bytes -= size
             self.door.hold(access, -size)

@@ -22,7 +22,7 @@ from worlddb.remote.access import Access, allowed
 from worlddb.remote.gateway import as_error
 from worlddb.surfaces.http.bodies import OWN_WORLD, arguments_in, body_type, read_body
 from worlddb.surfaces.http.door import Refused
-from worlddb.surfaces.http.routes import JSON, Routes, Run, as_json, status_of
+from worlddb.surfaces.http.routes import IDLE_S, JSON, Routes, Run, as_json, status_of
 from worlddb.upkeep.export import ExportStream
 from worlddb.upkeep.restore import RestoreStream
 from worlddb_ledger import InvalidInput, Unavailable
@@ -32,7 +32,6 @@ EXPORT_BODY = body_type("ExportRequest", [OWN_WORLD])
 
 _PIECE_BYTES = 128 << 10
 # A client that has gone silent would otherwise keep its file, and one of its tenant's streams, for good.
-_IDLE_S = 60.0
 
 
 class _Call(NamedTuple):
@@ -105,12 +104,12 @@ async def _pieces(request: Request, limit: int) -> AsyncIterator[bytes]:
         raise large
     try:
         pieces = request.stream()
-        while piece := await asyncio.wait_for(anext(pieces, b""), _IDLE_S):
+        while piece := await asyncio.wait_for(anext(pieces, b""), IDLE_S):
             if (size := size + len(piece)) > limit:
                 raise large
             yield piece
     except (ClientDisconnect, TimeoutError):
-        raise InvalidInput(f"The body was cut short, or paused for {_IDLE_S:.0f} s. Send it again.") from None
+        raise InvalidInput(f"The body was cut short, or paused for {IDLE_S:.0f} s. Send it again.") from None
 
 
 class _Download(StreamingResponse):
@@ -126,7 +125,7 @@ class _Download(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # uvicorn drops a connection whose reply is left unfinished.
         with self._opened, suppress(TimeoutError):
-            await super().__call__(scope, receive, lambda message: asyncio.wait_for(send(message), _IDLE_S))
+            await super().__call__(scope, receive, lambda message: asyncio.wait_for(send(message), IDLE_S))
 
 
 def _no_room(error: OSError) -> Unavailable:

@@ -18,7 +18,8 @@ T = TypeVar("T")
 # Given the arguments of several calls, it returns a result for each.
 Batched = Callable[[list[Any]], Sequence[Any]]
 
-_THREADS = 64
+# Even a tenant that is alone leaves some, for the next one to come.
+_THREADS, _THREADS_ALONE = 64, 48
 # What has run for longer is no longer waited for. While the process is busy, a call is slow and not waiting.
 _BRIEF_S, _BRIEF_IF_BUSY_S, _BUSY_SHARE = 0.005, 0.1, 0.5
 # While tenants compete, each has one brief call, and this many threads.
@@ -91,7 +92,7 @@ class Turns:
             self._brief_s, self._sampled = _BRIEF_IF_BUSY_S if is_busy else _BRIEF_S, (now, used)
         for owner, queue in [each for each in self._queues.items() if each[1].waiting]:
             while queue.waiting and not (is_shared and _must_wait(queue, now - self._brief_s)):
-                if queue.waiting[0].is_batched and len(batch) >= room:
+                if len(batch) >= room if queue.waiting[0].is_batched else len(queue.running) >= _THREADS_ALONE:
                     break
                 (call := queue.waiting.popleft()).began = now
                 queue.running.append(call)
