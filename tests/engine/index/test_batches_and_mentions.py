@@ -50,8 +50,8 @@ def test_a_live_write_is_indexed_without_reading_its_commit_back(db, monkeypatch
 
 @pytest.fixture
 def texts_read(monkeypatch):
-    read, tags_of = [], mentions._tags_of
-    monkeypatch.setattr(mentions, "_tags_of", lambda content: read.append(content.text) or tags_of(content))
+    read, tags_of = [], mentions.tags_of
+    monkeypatch.setattr(mentions, "tags_of", lambda content: read.append(content.text) or tags_of(content))
     return read
 
 

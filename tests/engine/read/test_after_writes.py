@@ -65,9 +65,9 @@ def test_the_best_by_words_are_the_same_by_either_kernel(db, monkeypatch):
 
 
 def test_a_commit_indexes_itself_only_while_reads_come_between(db, monkeypatch):
-    done, apply, tags_of = [], Projector.apply, mentions._tags_of
+    done, apply, tags_of = [], Projector.apply, mentions.tags_of
     monkeypatch.setattr(Projector, "apply", lambda *arguments: done.append("indexed") or apply(*arguments))
-    monkeypatch.setattr(mentions, "_tags_of", lambda content: done.append("read") or tags_of(content))
+    monkeypatch.setattr(mentions, "tags_of", lambda content: done.append("read") or tags_of(content))
     world = db.world("a")
     for number in range(3):
         world.add(f"Note {number}")
