@@ -88,10 +88,7 @@ def browser():
         pytest.skip("The explorer's tests need Chromium: apt-get install chromium, or set WORLDDB_TEST_BROWSER.")
     assert program, f"WORLDDB_TEST_BROWSER names no program: {name}"
     with sync_playwright() as playwright:
-        if "firefox" in program:
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program)
-        else:
-            yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
 
 
 @pytest.fixture(scope="module")
