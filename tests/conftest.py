@@ -7,6 +7,7 @@ from hypothesis import settings
 import cuda_shim
 import worlddb
 from worlddb.jobs import expiring, pruning, purging
+from worlddb.models import counting
 from worlddb.models.counting import cached_tokenizer, download_tokenizer
 
 # A shared server would otherwise outlast its test by half a minute.
@@ -24,6 +25,15 @@ def _tokenizer():
     """Or what fits a pack would depend on what this machine has downloaded."""
     if not cached_tokenizer():
         download_tokenizer()
+
+
+@pytest.fixture(autouse=True)
+def _process_as_it_was():
+    """A shipped model and a server each change the whole process, and files run in any order."""
+    interval = sys.getswitchinterval()
+    yield
+    sys.setswitchinterval(interval)
+    counting._shipped = None
 
 
 @pytest.fixture
