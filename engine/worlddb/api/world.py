@@ -260,7 +260,8 @@ class World(Addressed):
     ) -> Imported:
         """Store chats, memories, facts, notes, MCAP or an export. A bad file adds nothing, nor does a second import."""
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
-        is_table = is_parquet(table := pathlib.Path(as_file_path(path))) and not holds_notes(table)
+        source = pathlib.Path(as_file_path(path))
+        is_table = is_parquet(source) and not holds_notes(source)
         mapped = None if is_table else columns
         settings = as_settings(
             format, skip_bad, mapped, date_order, inclusive_end, defaults, topics, pose_topic, rate, predicate
@@ -268,8 +269,8 @@ class World(Addressed):
         if is_table:
             with needing_arrow():
                 from worlddb.tables.calls import CheckedParquet
-            return CheckedParquet(table, columns, settings, progress).write(self._run, self._path)
-        with open_source(pathlib.Path(as_file_path(path))) as file:
+            return CheckedParquet(source, columns, settings, progress).write(self._run, self._path)
+        with open_source(source) as file:
             if is_export(file, settings):
                 restored: Imported = self._run(requests.Restore(self._path, as_file_path(file.name), progress))
                 return restored
