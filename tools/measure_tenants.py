@@ -12,7 +12,7 @@ from pathlib import Path
 
 import worlddb
 from worlddb.remote.gateway import Gateway
-from worlddb.surfaces.http.door import Door
+from worlddb.surfaces.http.admission import Admission
 
 
 def prose(characters, draw):
@@ -64,13 +64,13 @@ def with_many_tenants(db, count):
         db.create_tenant(f"t{number}", calls_per_second=10**9)
         secret = db.create_token("app", tenant=f"t{number}").secret
         db.world(f"t{number}").add([f"Note {each}." for each in range(100)])
-    door = Door(Gateway(db._executor).tenancy)
+    admission = Admission(Gateway(db._executor).tenancy)
     headers = {b"host": b"localhost", b"authorization": f"Bearer {secret}".encode()}
 
     async def pass_through():
         for _ in range(100_000):
-            door.enter(access := await door.admit(headers))
-            door.leave(access)
+            admission.enter(access := await admission.admit(headers))
+            admission.leave(access)
 
     return {
         "tenants() at first, ms": timed_ms(db.tenants),

@@ -16,11 +16,11 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from worlddb.importers.again.conversations import Conversations
-from worlddb.importers.again.notes import Notes
 from worlddb.importers.formats import read_records
 from worlddb.importers.identity import Identities, versioned
 from worlddb.importers.records import Changed, Record, Settings, literal_of
+from worlddb.importers.reimport.conversations import Conversations
+from worlddb.importers.reimport.notes import Notes
 from worlddb.importers.sources import needing_room
 from worlddb.importers.storing import Destination, Run
 from worlddb.importers.vectors import has_vector, sending_vectors

@@ -18,16 +18,16 @@ _LOST_CALLS_MAX = 4
 
 class Connection(Protocol):
     def exchange(self, call: bytes) -> bytes:
-        """Raises `OSError` if no whole reply comes, and `Busy` or `TooMany` if the call did not get in."""
+        """Raises `OSError` if no whole reply comes, and `NotSent` or `RateLimited` if the call did not get in."""
 
     def close(self) -> None: ...
 
 
-class Busy(Exception):
-    pass
+class NotSent(Exception):
+    """No connection was made, so the server cannot have run the call."""
 
 
-class TooMany(Exception):
+class RateLimited(Exception):
     """The server has refused the call, and said when to send it again."""
 
     def __init__(self, cause: str, retry_after_s: float) -> None:
@@ -106,7 +106,7 @@ class RemoteExecutor:
                 connection = self._take()
                 reply = connection.exchange(call)
                 break
-            except TooMany as refusal:
+            except RateLimited as refusal:
                 self._idle += [connection] if connection else []
                 if refused_s + refusal.retry_after_s > RETRY_S:
                     cause = f"{self._transport.where} still refuses the call after {refused_s:.0f} s. {refusal.cause}"
@@ -115,9 +115,9 @@ class RemoteExecutor:
                 time.sleep(wait_s := refusal.retry_after_s * (1 + os.urandom(1)[0] / 1024))
                 refused_s += wait_s
                 continue
-            except (OSError, Busy) as error:
+            except (OSError, NotSent) as error:
                 failure = error
-                lost += connection is not None and not isinstance(error, Busy)
+                lost += connection is not None and not isinstance(error, NotSent)
                 # The others went with the same server.
                 self._drop(connection)
             except BaseException:

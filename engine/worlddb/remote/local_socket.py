@@ -26,7 +26,7 @@ def socket_name(store: Path) -> Iterator[str]:
 
 
 @contextmanager
-def taking_turns(store: Path) -> Iterator[None]:
+def startup_lock(store: Path) -> Iterator[None]:
     """Held while a server starts or leaves, so that nobody takes that moment for another owner's lock."""
     descriptor = os.open(store, os.O_RDONLY)
     try:

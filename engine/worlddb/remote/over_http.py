@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from worlddb import limits
 from worlddb.limits import check_limit
 from worlddb.remote import wire
-from worlddb.remote.client import Busy, TooMany
+from worlddb.remote.client import NotSent, RateLimited
 from worlddb_ledger import Error, InvalidInput, Unavailable
 
 ROUTE, MEDIA_TYPE = "/v1/call", "application/vnd.worlddb+msgpack"
@@ -66,11 +66,11 @@ class _Connection:
             response = self._http.handle_request(request)
             body = response.read()
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise Busy(str(error)) from error
+            raise NotSent(str(error)) from error
         except httpx.HTTPError as error:
             raise ConnectionError(type(error).__name__) from error
         if response.status_code == 429:
-            raise _too_many(response.headers, body)
+            raise _rate_limited(response.headers, body)
         if response.headers.get("Content-Type") == MEDIA_TYPE:
             return body
         if response.status_code >= 500:
@@ -81,7 +81,7 @@ class _Connection:
         self._http.close()
 
 
-def _too_many(headers: Mapping[str, str], body: bytes) -> TooMany:
+def _rate_limited(headers: Mapping[str, str], body: bytes) -> RateLimited:
     """A proxy may be the one that refuses."""
     cause, wait = "It has too many calls.", headers.get("Retry-After", "")
     try:
@@ -89,4 +89,4 @@ def _too_many(headers: Mapping[str, str], body: bytes) -> TooMany:
             wire.decode_reply(body)
     except Error as error:
         cause = str(error)
-    return TooMany(cause, max(1.0, float(wait)) if wait.isdecimal() else 1.0)
+    return RateLimited(cause, max(1.0, float(wait)) if wait.isdecimal() else 1.0)

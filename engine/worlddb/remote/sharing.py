@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from worlddb.remote import wire
-from worlddb.remote.local_socket import Frames, taking_turns
+from worlddb.remote.local_socket import Frames, startup_lock
 from worlddb_ledger import InvalidInput, Unavailable, uninterrupted
 
 
@@ -31,7 +31,7 @@ class SharedTransport:
             raise Unavailable(f"Cannot use {self._store}: {error.strerror}. Only its owner can share it.") from None
 
     def _connect_or_start(self) -> Frames:
-        with taking_turns(self._store):
+        with startup_lock(self._store):
             with suppress(FileNotFoundError, ConnectionRefusedError):
                 return Frames.to(self._store)
             self._start()

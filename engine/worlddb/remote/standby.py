@@ -47,7 +47,7 @@ class Standby(LocalExecutor):
         self._primary: RemoteExecutor | None = None
         self._is_readable, self._stopping = threading.Event(), threading.Event()
         # How often it has ceased to be readable.
-        self._spells = 0
+        self._outages = 0
         # Held while the store is changed, and not while the primary is waited for.
         self._changing = threading.RLock()
         self.is_promoted = self._gathers = self._is_shut = False
@@ -98,11 +98,11 @@ class Standby(LocalExecutor):
     def _guarded(self, handler: Callable[[Store, Any], Any], argument: object) -> Any:
         """A call that the store changed under is made again."""
         while True:
-            spells, was_readable = self._spells, self._is_readable.is_set()
+            outages, was_readable = self._outages, self._is_readable.is_set()
             try:
                 return self._inner.use(handler, argument)
             except (InvalidInput, StoreCorrupt) as error:
-                if was_readable and spells == self._spells:
+                if was_readable and outages == self._outages:
                     raise
                 if not self._is_readable.wait(_PATIENCE_S):
                     raise self._unreadable() from error
@@ -117,7 +117,7 @@ class Standby(LocalExecutor):
 
     def _close_to_reads(self) -> None:
         self._is_readable.clear()
-        self._spells += 1
+        self._outages += 1
 
     @property
     def _following(self) -> Following:

@@ -16,7 +16,7 @@ from worlddb.dispatch.executor import LocalExecutor
 from worlddb.remote import wire
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.local_server import LocalServer
-from worlddb.remote.local_socket import FOLDER, taking_turns
+from worlddb.remote.local_socket import FOLDER, startup_lock
 from worlddb.surfaces.model_names import load_models, load_verifier
 from worlddb_ledger import Error, StoreLocked
 
@@ -47,7 +47,7 @@ def main() -> None:
     try:
         server.wait_until_idle(float(os.environ.get("WORLDDB_IDLE_SECONDS") or _IDLE_S))
     finally:
-        with taking_turns(store):
+        with startup_lock(store):
             server.close()
             executor.close()
 

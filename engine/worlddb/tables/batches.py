@@ -15,7 +15,7 @@ from worlddb.importers.storing import Run
 from worlddb.read.select.rows import Judged, Rows
 from worlddb.requests import Filter, ListRows
 from worlddb.results import NodeStatus
-from worlddb.tables.schema import COLUMNS, NOTE, TIME, Details, Note, can_return, column_of
+from worlddb.tables.schema import COLUMNS, TIME, VECTOR_INFO, Details, VectorInfo, can_return, column_of
 from worlddb_ledger import Kind, Moment, Value
 
 _PAGE_ROWS = 16_384
@@ -61,7 +61,9 @@ def pages_of(run: Run, wanted: Filter, with_vectors: bool) -> Iterator[Rows]:
 
 def schema_of(page: Rows) -> Any:
     vectors = [(column_of(space.name), pa.list_(pa.float32(), space.dimensions)) for space in page.spaces]
-    return pa.schema([*COLUMNS.items(), *vectors], {NOTE: msgspec.json.encode(Note(page.embedder, page.spaces))})
+    return pa.schema(
+        [*COLUMNS.items(), *vectors], {VECTOR_INFO: msgspec.json.encode(VectorInfo(page.embedder, page.spaces))}
+    )
 
 
 def as_batch(page: Rows, schema: Any, *, for_export: bool = False) -> Any:

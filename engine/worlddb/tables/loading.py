@@ -36,7 +36,7 @@ from worlddb.tables.keys import Keys
 from worlddb.tables.layout import Layout, find_layout
 from worlddb.tables.links import Links
 from worlddb.tables.rows import BadCell, Columns, Parsed
-from worlddb.tables.schema import NOTE, Note
+from worlddb.tables.schema import VECTOR_INFO, VectorInfo
 from worlddb_ledger import DEFAULT, Error, InvalidInput, NotFound, Rejected
 
 COMMIT_ROWS = 8_192
@@ -86,7 +86,7 @@ class Loader:
                 self.has_vectors |= DEFAULT in parsed.vectors and bool(parsed.vectors[DEFAULT][1].any())
                 if layout.is_own:
                     cited.update(id for item in parsed.items if isinstance(item, Claim) for id in item.sources)
-            self.embedder = _note_of(piece.batch.schema).embedder
+            self.embedder = _vector_info(piece.batch.schema).embedder
             self._progress("checking", done := done + len(piece.batch), total)
 
     def store(self, run: Run, world: Path, pieces: Iterable[Piece], total: int | None) -> Imported:
@@ -101,7 +101,7 @@ class Loader:
             for piece, layout in self._cut(pieces, target.embedder):
                 self._layout = layout
                 if not done:
-                    self._define_spaces(_note_of(piece.batch.schema), layout, target.embedder is not None)
+                    self._define_spaces(_vector_info(piece.batch.schema), layout, target.embedder is not None)
                 for part, parsed in self._read(piece, layout, is_final=True):
                     self._keys.fill(parsed)
                     self._store(part, parsed)
@@ -121,7 +121,7 @@ class Loader:
             if schema is None or not schema.equals(piece.batch.schema, check_metadata=True):
                 schema = piece.batch.schema
                 layout = find_layout(schema, self._columns, self._settings.predicate)
-                if embedder is not None and _note_of(schema).embedder not in (None, embedder):
+                if embedder is not None and _vector_info(schema).embedder not in (None, embedder):
                     # Another model's vectors mean nothing to this one, which embeds the texts instead.
                     layout = layout._replace(spaces={k: v for k, v in layout.spaces.items() if k != DEFAULT})
             given = piece.batch.column(layout.spaces[DEFAULT]) if DEFAULT in layout.spaces else None
@@ -163,8 +163,8 @@ class Loader:
             self._reasons["bad"] += 1
             self._bad += [str(error)][: _BAD_NAMED - len(self._bad)]
 
-    def _define_spaces(self, note: Note, layout: Layout, has_model: bool) -> None:
-        for space in note.spaces:
+    def _define_spaces(self, info: VectorInfo, layout: Layout, has_model: bool) -> None:
+        for space in info.spaces:
             is_settled = space.name in self._lengths or (has_model and space.name == DEFAULT)
             if space.name in layout.spaces and not is_settled and (space.metric, space.dtype) != ("cosine", "float32"):
                 self._run(DefineSpace(space.name, space.metric, space.dtype, space.dimensions))
@@ -272,8 +272,8 @@ def _within_bytes(piece: Piece, before: int | None = None) -> Iterator[Piece]:
             yield from _within_bytes(half, size)
 
 
-def _note_of(schema: Any) -> Note:
+def _vector_info(schema: Any) -> VectorInfo:
     try:
-        return msgspec.json.decode((schema.metadata or {}).get(NOTE, b"{}"), type=Note)
+        return msgspec.json.decode((schema.metadata or {}).get(VECTOR_INFO, b"{}"), type=VectorInfo)
     except msgspec.DecodeError as error:
         raise InvalidInput(f"The table's note on its vectors is damaged ({error}). Export it again.") from None

@@ -17,11 +17,11 @@ COLUMNS = {
     **dict.fromkeys(["recorded_at", "retracted_at"], TIME),
     **dict.fromkeys(["status", "details"], pa.string()),
 }
-# The key of the `Note` in a schema's metadata.
-NOTE = b"worlddb"
+# The key of the `VectorInfo` in a schema's metadata.
+VECTOR_INFO = b"worlddb"
 
 
-class Note(Struct, frozen=True):
+class VectorInfo(Struct, frozen=True):
     """What the vectors of a table mean."""
 
     embedder: str | None = None

@@ -27,7 +27,7 @@ from worlddb import limits
 from worlddb.remote.access import Access
 from worlddb.remote.gateway import Gateway
 from worlddb.surfaces.http import streams
-from worlddb.surfaces.http.door import Door
+from worlddb.surfaces.http.admission import Admission
 from worlddb.surfaces.http.routes import Caller, Routes, as_json
 from worlddb.surfaces.http.searches import PATH, answer_together
 from worlddb.surfaces.http.tokens import issue_token
@@ -336,7 +336,7 @@ def test_a_client_that_goes_silent_loses_its_stream(path, monkeypatch):
     monkeypatch.setattr(streams, "IDLE_S", 0.05)
     with worlddb.open(path, embedder=None) as db:
         db.world().add("a")
-        routes = Routes(run := Gateway(db._executor).run, Door())
+        routes = Routes(run := Gateway(db._executor).run, Admission())
         streams.mount(routes, run)
         assert asyncio.run(call("export", "application/json", {"type": "http.request"}, [])) == 200
         assert asyncio.run(call("import", BYTES, {"type": "http.request", "body": b"{", "more_body": True}, [])) == 400

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import worlddb
 from servers import command, send, serving
 from stores import in_threads, wait_until
-from worlddb.surfaces.http import turns
+from worlddb.surfaces.http import scheduler
 from worlddb.surfaces.http.logs import JsonLines
 
 pytestmark = pytest.mark.long
@@ -88,7 +88,7 @@ def test_a_call_counts_from_its_start_and_cannot_hold_up_the_stop(tmp_path, path
 
 
 def test_a_tenant_that_floods_gets_no_more_turns_than_another(monkeypatch):
-    monkeypatch.setattr(turns, "_BRIEF_S", 60.0)
+    monkeypatch.setattr(scheduler, "_BRIEF_S", 60.0)
     batches = []
 
     def work(names):
@@ -96,7 +96,7 @@ def test_a_tenant_that_floods_gets_no_more_turns_than_another(monkeypatch):
         return names
 
     async def flood():
-        own = turns.Turns()
+        own = scheduler.FairScheduler()
         calls = [own.run_batched(name, work, name) for name in ["loud"] * 50 + ["quiet"]]
         return await asyncio.gather(*calls)
 
@@ -108,13 +108,13 @@ def test_slow_calls_hold_up_neither_their_own_tenant_nor_the_threads_of_another(
     release, started = threading.Event(), []
 
     async def run():
-        own = turns.Turns()
+        own = scheduler.FairScheduler()
         await own.run("quiet", lambda: None)
         slow = [own.run("loud", lambda: started.append(1) or release.wait(60)) for _ in range(100)]
-        while len(started) < turns._THREADS_EACH:
+        while len(started) < scheduler._THREADS_EACH:
             await asyncio.sleep(0.005)
         assert await own.run("quiet", lambda: "done") == "done"
-        assert len(started) == turns._THREADS_EACH
+        assert len(started) == scheduler._THREADS_EACH
         release.set()
         return await asyncio.gather(*slow)
 
@@ -153,11 +153,11 @@ def test_the_dockerfile_copies_what_the_packages_link_to():
 
 
 def test_a_tenant_that_is_alone_leaves_threads_for_the_next(monkeypatch):
-    monkeypatch.setattr(turns, "_ALONE_AFTER_S", 0.0)
+    monkeypatch.setattr(scheduler, "_ALONE_AFTER_S", 0.0)
     release = threading.Event()
 
     async def run():
-        own = turns.Turns()
+        own = scheduler.FairScheduler()
         slow = [own.run("loud", lambda: release.wait(60)) for _ in range(100)]
         await asyncio.sleep(0.01)
         await own.run("quiet", release.set)

@@ -18,7 +18,7 @@ from worlddb import limits
 from worlddb.index import project
 from worlddb.remote import client
 from worlddb.remote.gateway import Gateway, writing_as
-from worlddb.surfaces.http.door import Door, Refused
+from worlddb.surfaces.http.admission import Admission, Refused
 from worlddb.surfaces.http.tokens import issue_token
 from worlddb.upkeep.tenants import deleting, rows
 from worlddb.upkeep.tenants.messages import DeleteTenant
@@ -355,10 +355,10 @@ def test_a_read_does_not_wait_while_a_long_text_is_indexed_though_others_write(d
 
 def test_one_tenant_cannot_fill_the_room_for_bodies(db):
     db.create_tenant("acme")
-    access, door = access_of(db, db.create_token("app", tenant="acme").secret), Door()
-    door.hold(access, limits.TENANT_BODY_BYTES)
+    access, admission = access_of(db, db.create_token("app", tenant="acme").secret), Admission()
+    admission.hold(access, limits.TENANT_BODY_BYTES)
     with pytest.raises(Refused) as refusal:
-        door.hold(access, 1)
-    door.hold(access, -2)
-    door.hold(access, 1)
+        admission.hold(access, 1)
+    admission.hold(access, -2)
+    admission.hold(access, 1)
     assert refusal.value.status == 429

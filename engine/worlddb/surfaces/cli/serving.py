@@ -82,8 +82,8 @@ def serve(
     if world:
         raise InvalidInput("serve offers every world. To confine a client, give it one of worlddb token --world.")
     _require("server", "starlette", "prometheus_client", "uvicorn")
+    from worlddb.surfaces.http.admission import Admission, is_loopback
     from worlddb.surfaces.http.app import Server
-    from worlddb.surfaces.http.door import Door, is_loopback
     from worlddb.surfaces.http.logs import log_as_json
     from worlddb.surfaces.http.running import Tls, configure
 
@@ -111,10 +111,10 @@ def serve(
         opening = partial(Standby, opening, HttpTransport(follow, follow_token))
     with _listen(host, port) as listener, closing(opening()) as executor:
         gateway = Gateway(executor, batches=batching, backup_to=backup_to)
-        door = Door(gateway.tenancy, known, always_asks=is_guarded or not is_loopback(host))
+        admission = Admission(gateway.tenancy, known, always_asks=is_guarded or not is_loopback(host))
         if not (is_guarded or is_loopback(host) or gateway.tenancy.table.needs_tokens):
             raise unguarded
-        server = Server(gateway, door)
+        server = Server(gateway, admission)
         with closing(LocalServer(folder, gateway, may_leave=False)):
             _run(server.app, listener, "", as_json, tls, shutdown_seconds, server.stop)
 

@@ -16,7 +16,7 @@ from worlddb.remote.local_server import LocalServer
 from worlddb.remote.sharing import SharedTransport, is_served
 from worlddb.surfaces.explorer.calls import Setting
 from worlddb.surfaces.explorer.site import mount
-from worlddb.surfaces.http.door import Door
+from worlddb.surfaces.http.admission import Admission
 from worlddb.surfaces.http.routes import Routes
 from worlddb.surfaces.http.verbs import ROUTES
 from worlddb_ledger import StoreLocked
@@ -33,7 +33,7 @@ _HELD = "Another process has this store open, and runs no server. Close it there
 def exploring(folder: Path, start: requests.Path) -> Iterator[Routes]:
     with ExitStack() as opened:
         executor, read_only = _open(folder, opened)
-        routes = Routes(lambda request, access, _: executor.run(allowed(request, access)), Door(None))
+        routes = Routes(lambda request, access, _: executor.run(allowed(request, access)), Admission(None))
         for route in ROUTES:
             if route.path.removeprefix("/v1/") in _VERBS.split():
                 routes.add_json(route.path, route.answer)

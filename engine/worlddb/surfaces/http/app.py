@@ -19,7 +19,7 @@ from worlddb.remote.over_http import MEDIA_TYPE, ROUTE
 from worlddb.surfaces.explorer.calls import Setting
 from worlddb.surfaces.explorer.site import mount
 from worlddb.surfaces.http import description, searches, streams
-from worlddb.surfaces.http.door import Door, Refused
+from worlddb.surfaces.http.admission import Admission, Refused
 from worlddb.surfaces.http.metrics import Metrics
 from worlddb.surfaces.http.routes import JSON, Caller, Routes, as_json
 from worlddb.surfaces.http.running import settle_heap
@@ -32,10 +32,10 @@ _WARMING_AGAIN_S = 10.0
 
 
 class Server:
-    def __init__(self, gateway: Gateway, door: Door) -> None:
+    def __init__(self, gateway: Gateway, admission: Admission) -> None:
         self._gateway, self._metrics = gateway, Metrics(gateway, lambda: self.app.calls)
         self._stopping, self._readiness = threading.Event(), "starting"
-        self.app: Routes = Routes(gateway.run, door, self._metrics)
+        self.app: Routes = Routes(gateway.run, admission, self._metrics)
         routes, pages = self.app, self.app.pages
         described, page = msgspec.json.encode(description.openapi()), description.page()
         routes.add(ROUTE, MEDIA_TYPE, lambda _, body, access: gateway.answer(body, access))
@@ -55,7 +55,7 @@ class Server:
 
     def stop(self) -> None:
         self._stopping.set()
-        self.app.door.close()
+        self.app.admission.close()
 
     def _warm_up(self) -> None:
         """Load the model and the kernels, which would otherwise hold up the first callers for seconds."""
@@ -94,7 +94,7 @@ class Server:
 
     async def _show_metrics(self, request: Request) -> Response:
         try:
-            if (await self.app.door.admit(dict(request.scope["headers"]))).world:
+            if (await self.app.admission.admit(dict(request.scope["headers"]))).world:
                 raise Refused(403, Forbidden("Metrics are about the whole store. Use a token for the root world."))
         except Refused as refusal:
             return Response(as_json(refusal.error), refusal.status, media_type=JSON)

@@ -21,8 +21,8 @@ from worlddb.dispatch.executor import Batch
 from worlddb.remote import wire
 from worlddb.remote.access import Access, Forbidden
 from worlddb.remote.gateway import WholeTransaction, as_error
-from worlddb.surfaces.http.door import Door, Headers, Refused
-from worlddb.surfaces.http.turns import Batched, Turns
+from worlddb.surfaces.http.admission import Admission, Headers, Refused
+from worlddb.surfaces.http.scheduler import Batched, FairScheduler
 from worlddb_ledger import Error, InvalidInput, NotFound, Unavailable
 
 T = TypeVar("T")
@@ -76,9 +76,9 @@ class _Route(NamedTuple):
 class Routes:
     """The ASGI application."""
 
-    def __init__(self, run: Run, door: Door, watcher: Watcher | None = None) -> None:
-        self._run, self.door, self._watcher = run, door, watcher
-        self._turns, self._routes = Turns(), dict[str, _Route]()
+    def __init__(self, run: Run, admission: Admission, watcher: Watcher | None = None) -> None:
+        self._run, self.admission, self._watcher = run, admission, watcher
+        self._scheduler, self._routes = FairScheduler(), dict[str, _Route]()
         self.calls = self._body_bytes = 0
         self.pages = Starlette(exception_handlers={404: self._no_route, 405: self._no_route})
 
@@ -89,11 +89,11 @@ class Routes:
         self._routes[path] = _Route(kind, answer)
 
     def add_streaming(self, path: str, kind: str, streaming: Streaming) -> None:
-        """`kind` is the type of its request. It does its work through `in_turn`, and may raise `Refused`."""
+        """`kind` is the type of its request. It does its work through `schedule`, and may raise `Refused`."""
         self._routes[path] = _Route(kind, streaming=streaming)
 
-    def in_turn(self, access: Access, work: Callable[[], T]) -> Awaitable[T]:
-        return self._turns.run(access.tenant, work)
+    def schedule(self, access: Access, work: Callable[[], T]) -> Awaitable[T]:
+        return self._scheduler.run(access.tenant, work)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] != "POST" or (route := self._routes.get(scope["path"])) is None:
@@ -103,9 +103,9 @@ class Routes:
         access = entered = None
         self.calls += 1
         try:
-            access = await self.door.admit(headers)
+            access = await self.admission.admit(headers)
             self._check(headers, route)
-            self.door.enter(access)
+            self.admission.enter(access)
             entered = access
             if route.streaming is not None:
                 response = await route.streaming(Request(scope, receive), access)
@@ -120,7 +120,7 @@ class Routes:
         finally:
             self.calls -= 1
             if entered is not None:
-                self.door.leave(entered)
+                self.admission.leave(entered)
             if self._watcher is not None:
                 self._watcher.note(name, status, time.perf_counter() - start, access)
 
@@ -144,7 +144,7 @@ class Routes:
                 parts.append(part := message.get("body", b""))
                 size, has_more = size + len(part), message.get("more_body", False)
                 self._body_bytes += len(part)
-                self.door.hold(access, len(part))
+                self.admission.hold(access, len(part))
                 if size > limits.SERVER_BODY_BYTES:
                     raise _large()
                 if self._body_bytes > limits.SERVER_BUFFERED_BYTES:
@@ -152,14 +152,14 @@ class Routes:
             parts[:] = [b"".join(parts)]
             answer: Answer | None = None
             if route.batched is not None and size <= _BATCHED_BYTES:
-                answer = await self._turns.run_batched(access.tenant, route.batched, (parts[0], access))
+                answer = await self._scheduler.run_batched(access.tenant, route.batched, (parts[0], access))
             assert route.answer is not None
-            return answer or await self._turns.run(access.tenant, partial(route.answer, headers, parts[0], access))
+            return answer or await self._scheduler.run(access.tenant, partial(route.answer, headers, parts[0], access))
         except TimeoutError:
             raise Refused(400, InvalidInput(f"The body paused for {IDLE_S:.0f} s. Send it again.")) from None
         finally:
             self._body_bytes -= size
-            self.door.hold(access, -size)
+            self.admission.hold(access, -size)
 
     async def _refuse(self, send: Send, route: _Route, refusal: Refused) -> None:
         more = [(b"www-authenticate", b"Bearer")] if refusal.status == 401 else []

@@ -20,8 +20,8 @@ from worlddb import limits, requests
 from worlddb.inputs.values import as_path
 from worlddb.remote.access import Access, allowed
 from worlddb.remote.gateway import as_error
+from worlddb.surfaces.http.admission import Refused
 from worlddb.surfaces.http.bodies import OWN_WORLD, arguments_in, body_type, read_body
-from worlddb.surfaces.http.door import Refused
 from worlddb.surfaces.http.routes import IDLE_S, JSON, Routes, Run, as_json, status_of
 from worlddb.upkeep.export import ExportStream
 from worlddb.upkeep.restore import RestoreStream
@@ -69,15 +69,15 @@ class _Streams:
                 self._under_way.append(access.tenant)
                 opened.callback(self._under_way.remove, access.tenant)
                 file = opened.enter_context(tempfile.TemporaryFile())
-                return await handler(_Call(request, access, file, opened, partial(self._in_turn, access)))
+                return await handler(_Call(request, access, file, opened, partial(self._schedule, access)))
         except Refused:
             raise
         except Exception as raised:
             error = _no_room(raised) if isinstance(raised, OSError) else as_error(raised, request.url.path)
             return Response(as_json(error), status_of(error), media_type=JSON)
 
-    def _in_turn(self, access: Access, request: requests.Request) -> Awaitable[object]:
-        return self._routes.in_turn(access, partial(self._run, request, access, b""))
+    def _schedule(self, access: Access, request: requests.Request) -> Awaitable[object]:
+        return self._routes.schedule(access, partial(self._run, request, access, b""))
 
 
 async def _export(call: _Call) -> Response:

@@ -18,7 +18,7 @@ from worlddb_ledger import Error, InvalidInput, Moment
 
 _log = logging.getLogger("worlddb")
 
-_LOOK_EVERY_S, _RETRY_S = 0.05, 1.0
+_POLL_S, _RETRY_S = 0.05, 1.0
 # An editor may empty the file before it writes it.
 _SETTLING_S = 0.01
 
@@ -53,13 +53,13 @@ class TokensFile:
     """It is read again whenever it changes, so deleting a line revokes its token."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self._looking = file, threading.Lock()
+        self._file, self._reloading = file, threading.Lock()
         self._stamp, self.listed = self._stamp_now(), self._read()
         # While the file cannot be read, it lists nothing.
         self.is_broken = self.is_stored = False
 
-    def look(self, tenancy: Tenancy) -> None:
-        with self._looking:
+    def reload(self, tenancy: Tenancy) -> None:
+        with self._reloading:
             while (stamp := self._stamp_now()) != self._stamp:
                 time.sleep(_SETTLING_S)
                 self._stamp, self.is_stored = stamp, False
@@ -71,9 +71,9 @@ class TokensFile:
             self.is_stored = self.is_stored or tenancy.take_file(self.listed)
 
     def watch(self, tenancy: Tenancy, stopping: threading.Event) -> None:
-        while not stopping.wait(_LOOK_EVERY_S):
+        while not stopping.wait(_POLL_S):
             try:
-                self.look(tenancy)
+                self.reload(tenancy)
             except Error as error:
                 if not stopping.wait(_RETRY_S):
                     _log.error("The tokens of %s could not be stored, so new ones do not work: %s", self._file, error)

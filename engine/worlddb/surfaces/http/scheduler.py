@@ -50,7 +50,7 @@ class _Queue:
     running: list[_Call] = field(default_factory=list)
 
 
-class Turns:
+class FairScheduler:
     """Only the event loop's thread calls it."""
 
     def __init__(self) -> None:

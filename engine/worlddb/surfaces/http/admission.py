@@ -27,7 +27,7 @@ Headers = Mapping[bytes, bytes]
 _ANYONE, _OPEN = Access(), Table({}, False)
 # A tenant that has been quiet may make this many seconds' calls at once.
 _BURST_S = 1.0
-_PROMOTION_LOOK_S = 1.0
+_PROMOTION_POLL_S = 1.0
 
 
 class Refused(Exception):
@@ -45,7 +45,7 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-class Door:
+class Admission:
     """The event loop calls it for each request, so it takes no lock and reads no file."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Door:
         """One that `always_asks` wants a token even while the store has none."""
         self._tenancy, self._file, self._always_asks = tenancy, file, always_asks
         self._closing = threading.Event()
-        self._look: asyncio.Future[None] | None = None
+        self._reload: asyncio.Future[None] | None = None
         if tenancy is not None:
             tenancy.begin(file.listed if file else None)
             threading.Thread(target=self._keep_up, args=(tenancy,), name="worlddb-tenants", daemon=True).start()
@@ -69,13 +69,13 @@ class Door:
         except _Unknown:
             if self._file is None or self._tenancy is None:
                 raise
-        # A look that is under way may have begun too early. All who wait share the next.
-        for _ in range(1 if self._look is None or self._look.done() else 2):
-            if self._look is None or self._look.done():
-                self._look = asyncio.get_running_loop().run_in_executor(None, self._file.look, self._tenancy)
+        # A reload that is under way may have begun too early. All who wait share the next.
+        for _ in range(1 if self._reload is None or self._reload.done() else 2):
+            if self._reload is None or self._reload.done():
+                self._reload = asyncio.get_running_loop().run_in_executor(None, self._file.reload, self._tenancy)
             # The thread that watches the file meets the same fault, and logs it.
             with suppress(Error):
-                await asyncio.shield(self._look)
+                await asyncio.shield(self._reload)
         return self._admit(headers)
 
     def enter(self, access: Access) -> None:
@@ -134,7 +134,7 @@ class Door:
                 target=self._file.watch, args=(tenancy, self._closing), name="worlddb-tokens", daemon=True
             ).start()
         while tenancy.is_standby():
-            if self._closing.wait(_PROMOTION_LOOK_S):
+            if self._closing.wait(_PROMOTION_POLL_S):
                 return
         try:
             tenancy.finish_deletions()
