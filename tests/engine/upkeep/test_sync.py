@@ -228,6 +228,19 @@ def test_a_fact_erased_before_it_was_sent_still_ends_the_one_before(a, fleet):
     assert fleet.state("red mug", "is_in").values == []
 
 
+@pytest.mark.parametrize(("others", "place"), [([], "desk"), (["kitchen"], "hall")])
+def test_an_erasure_is_made_before_what_followed_it(a, fleet, others, place):
+    """It takes the mug's name with it, or all trace of the value."""
+    for other in others:
+        saw(a, other, 1)
+    seen, _ = saw(a, "hall", 5)
+    a.sync_to(fleet)
+    a.erase(seen)
+    saw(a, place, 3)
+    a.sync_to(fleet)
+    assert picture(fleet) == picture(a)
+
+
 def test_erasing_a_whole_world_travels(a, b, fleet):
     saw(a, "kitchen", 1), saw(b, "hall", 2), a.world("arm").add("Gripped.")
     a.sync_to(fleet), b.sync_to(fleet)

@@ -118,7 +118,7 @@ class _Receiving:
     def __init__(self, writer: Writer, arrivals: Arrivals) -> None:
         self._writer, self._draft, self._arrivals = writer, writer.draft, arrivals
         self._worlds = writer.store.worlds
-        self._changed = self._refused = 0
+        self._changed = self._erased = self._refused = 0
         # The names of entities and documents that are yet to be related, each with its kind and world.
         self._names: dict[tuple[Kind, int, str], None] = {}
         self._noted = 0
@@ -127,6 +127,9 @@ class _Receiving:
     def apply(self, line: Line) -> None:
         draft = self._draft
         if isinstance(line, Arrival):
+            if self._doomed:
+                # In the sender the erasure came first, and may have freed a name or a value that this node uses.
+                self._settle()
             self._arrivals.take(line)
         elif isinstance(line, Definition):
             self._define(line)
@@ -146,7 +149,13 @@ class _Receiving:
             self._retire(number, line)
 
     def finish(self) -> Synced:
-        draft, erased = self._draft, 0
+        self._settle()
+        stored = (self._draft.node(number) for number in self._arrivals.stored)
+        added = sum(each.body is not None and each.entry.kind in MEMORIES - {Kind.ENTITY} for each in stored)
+        return Synced(added, self._changed, self._erased, self._refused + self._arrivals.skipped)
+
+    def _settle(self) -> None:
+        """Relate the names and make the erasures that have come so far."""
         # First, so that what is erased goes on ending the values of those that it was joined with.
         self._relate()
         self._doomed.update(filter(self._has_lost_its_grounds, self._ungrounded))
@@ -154,14 +163,12 @@ class _Receiving:
             for number in self._doomed:
                 self._note_name(number)
             erasure = _CarriedErasure(self._writer, Cause.ASKED)
-            erased = erasure.run(self._doomed)
+            self._erased += erasure.run(self._doomed)
             for world in self._emptied:
                 if not erasure.standing(Tag.MEMBER.of(world)):
                     erasure.run([*erasure.standing(Tag.STRUCTURE.of(world)), world])
             self._relate()
-        stored = (draft.node(number) for number in self._arrivals.stored)
-        added = sum(each.body is not None and each.entry.kind in MEMORIES - {Kind.ENTITY} for each in stored)
-        return Synced(added, self._changed, erased, self._refused + self._arrivals.skipped)
+        self._doomed, self._ungrounded, self._emptied = BitMap(), BitMap(), BitMap()
 
     def _retire(self, number: int, line: EndLine) -> None:
         at, stored = to_us(line.at), self._draft.node(number)
