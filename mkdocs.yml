@@ -26,45 +26,31 @@ nav:
       - for-batch-jobs.md
   - Concepts:
       - facts.md
-      - entities.md
       - retrieval.md
-      - profiles.md
       - graph.md
-      - spaces.md
-      - extraction.md
       - consolidation.md
       - erasure.md
-      - pruning.md
       - proofs.md
-      - durability.md
   - Reference:
-      - Python API: api.md
-      - cli.md
-      - Data in and out:
-          - importing.md
-          - tables.md
-          - mem0.md
-          - fleet.md
-      - Serving:
+      - Interfaces:
+          - api.md
+          - cli.md
           - server.md
-          - tenants.md
-          - running-a-server.md
-          - standby.md
-          - processes.md
-          - mcp.md
-          - langgraph.md
-          - explorer.md
-      - Looking after a store:
-          - operations.md
+          - integrations.md
+      - Moving data:
+          - importing.md
           - backup.md
-          - verify.md
-      - models.md
-      - gpu.md
-      - tuning.md
-      - limits.md
-      - performance.md
+          - fleet.md
+      - Operating:
+          - operations.md
+          - running-a-server.md
+          - models.md
+          - gpu.md
+          - tuning.md
+      - Numbers:
+          - limits.md
+          - evaluation.md
+          - performance.md
   - Internals:
       - architecture.md
-      - vector-search.md
-      - composed-embeddings.md
       - format.md

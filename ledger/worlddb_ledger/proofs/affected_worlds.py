@@ -1,4 +1,4 @@
-"""Follows the log, and says which worlds each entry affects. docs/proofs.md states the rules."""
+"""Follows the log, and says which worlds each entry affects. docs/format.md states the rules."""
 
 from collections.abc import Iterable
 from functools import lru_cache

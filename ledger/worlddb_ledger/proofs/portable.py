@@ -1,4 +1,4 @@
-"""Portable proofs, and their check, which needs no store. docs/proofs.md fixes the bytes."""
+"""Portable proofs, and their check, which needs no store. docs/format.md fixes the bytes."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal

@@ -372,7 +372,8 @@ def test_every_command_and_flag_is_in_the_manual():
     root = get_command(app)
     for name, command in [("Common flags", root), *root.commands.items()]:
         flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
-        section = sections.get(name) or re.search(rf"(?m)^\| `{name} STORE.*", sections["The other verbs"])[0]
+        section = sections.get(name) or re.search(rf"(?m)^\| `{name}[ `].*", sections["Commands"])[0]
+        section += "".join(sections[title] for title in ("Filter flags", "Model flags") if title.lower() in section)
         documented = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", section + sections["Common flags"]))
         assert flags <= documented, name
 

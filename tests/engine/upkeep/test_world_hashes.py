@@ -34,7 +34,7 @@ def store_of(db):
 
 
 class Plain:
-    """The rules of docs/proofs.md, with nothing cached or indexed."""
+    """The rules of docs/format.md, with nothing cached or indexed."""
 
     def __init__(self, ledger):
         self.ledger, self.nodes, self.edges, self.erased, self.leaves = ledger, [], set(), set(), defaultdict(list)

@@ -1,4 +1,4 @@
-"""The lines of an export. docs/backup.md describes the same."""
+"""The lines of an export. docs/format.md describes the same."""
 
 from datetime import datetime
 from typing import Annotated
