@@ -1,6 +1,6 @@
 """`Query`: builds a graph query step by step, as one plain request."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ Id = str | Node | Entity
 class Query:
     """Each method returns a new query, and nothing is read until `run`. Get one from `World.query`."""
 
-    def __init__(self, run: Callable[[requests.Request], Any], request: requests.RunQuery) -> None:
+    def __init__(self, run: requests.Run, request: requests.RunQuery) -> None:
         self._run, self._request = run, request
 
     def traverse(

@@ -81,13 +81,13 @@ class Addressed:
     """A world or its awaitable twin, as the end of an edge."""
 
     _path: requests.Path
-    _run: Callable[[requests.Request], Any]
+    _run: requests.Run
 
 
 class World(Addressed):
     """A read sees this world and all inside it, and nothing else. Get one from `Database.world`."""
 
-    def __init__(self, run: Callable[[requests.Request], Any], path: requests.Path) -> None:
+    def __init__(self, run: requests.Run, path: requests.Path) -> None:
         self._run, self._path = run, path
 
     def __repr__(self) -> str:

@@ -65,7 +65,7 @@ class _Handler:
             return [locate(reading, as_id(other)) for other in as_batch(others, "What on_query_rewrite returns")]
 
     @contextmanager
-    def _context(self, run: Callable[[requests.Request], Any], world: requests.Path) -> Iterator[Any]:
+    def _context(self, run: requests.Run, world: requests.Path) -> Iterator[Any]:
         is_alive = True
 
         def run_while_alive(request: requests.Request) -> Any:

@@ -22,9 +22,9 @@ from worlddb.importers.records import Changed, Record, Settings, literal_of
 from worlddb.importers.reimport.conversations import Conversations
 from worlddb.importers.reimport.notes import Notes
 from worlddb.importers.sources import needing_room
-from worlddb.importers.storing import Destination, Run
+from worlddb.importers.storing import Destination
 from worlddb.importers.vectors import has_vector, sending_vectors
-from worlddb.requests import Count, Filter, OnProgress, Path
+from worlddb.requests import Count, Filter, OnProgress, Path, Run
 from worlddb.results import Imported
 from worlddb_ledger import Error, InvalidInput, Rejected
 

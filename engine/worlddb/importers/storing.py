@@ -1,6 +1,6 @@
 """Writes checked records to a world."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -26,12 +26,11 @@ from worlddb.requests import (
     Path,
     Request,
     Retire,
+    Run,
 )
 from worlddb.results import Entity, Node, Page, Receipt
 from worlddb.text.names import fold_name
 from worlddb_ledger import InvalidInput, Moment, NotFound, Rejected
-
-Run = Callable[[Request], Any]
 
 _PAGE = 1_000
 

@@ -1,6 +1,6 @@
 """The `vector` column of a text table. Its cells travel in the metadata as bytes, until the events are stored."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from worlddb.importers.records import Record
 from worlddb.inputs.values import as_vectors
-from worlddb.requests import Add, AddGroups, CheckKeys, Event, Group, Request, Vectors
+from worlddb.requests import Add, AddGroups, CheckKeys, Event, Group, Request, Run, Vectors
 from worlddb_ledger import DEFAULT, InvalidInput
 
 _FIELD = "vector"
@@ -66,7 +66,7 @@ def has_vector(event: Event) -> bool:
     return isinstance(event.metadata.get(_FIELD), bytes)
 
 
-def sending_vectors(run: Callable[[Request], Any]) -> Callable[[Request], Any]:
+def sending_vectors(run: Run) -> Run:
     """`run`, for requests whose events may be from `read_vectors`."""
 
     def send(request: Request) -> Any:

@@ -35,7 +35,7 @@ _GATHERED_K, _GATHERED_CHARACTERS = 100, 2000
 class WholeTransaction(NamedTuple):
     """It has come in one call. `fill` makes its writes, given the way to add one."""
 
-    fill: Callable[[Callable[[requests.Request], Any]], None]
+    fill: Callable[[requests.Run], None]
 
 
 @dataclass

@@ -11,9 +11,8 @@ import pyarrow as pa
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from worlddb.importers.storing import Run
 from worlddb.read.select.rows import Judged, Rows
-from worlddb.requests import Filter, ListRows
+from worlddb.requests import Filter, ListRows, Run
 from worlddb.results import NodeStatus
 from worlddb.tables.schema import COLUMNS, TIME, VECTOR_INFO, Details, VectorInfo, can_return, column_of
 from worlddb_ledger import Kind, Moment, Value

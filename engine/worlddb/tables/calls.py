@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from worlddb import requests
 from worlddb.importers.records import Settings
-from worlddb.importers.storing import Run
 from worlddb.inputs.values import show_path
-from worlddb.requests import Filter, OnProgress
+from worlddb.requests import Filter, OnProgress, Run
 from worlddb.results import Imported
 from worlddb.tables.batches import as_batch, pages_of, schema_of
 from worlddb.tables.batches import read_arrow as read_arrow

@@ -4,9 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from worlddb.importers.storing import Run
 from worlddb.inputs.values import as_name
-from worlddb.requests import Claim, Define, EnsureEntity, Path
+from worlddb.requests import Claim, Define, EnsureEntity, Path, Run
 from worlddb.results import Entity
 from worlddb.tables.rows import Parsed
 

@@ -11,7 +11,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from worlddb.importers.records import Settings
-from worlddb.importers.storing import Run
 from worlddb.inputs.values import as_path
 from worlddb.read.select.rows import Rows
 from worlddb.requests import (
@@ -29,6 +28,7 @@ from worlddb.requests import (
     Path,
     Put,
     Request,
+    Run,
 )
 from worlddb.results import Imported, Receipt
 from worlddb.tables import cells

@@ -1,7 +1,6 @@
 """A transaction as a list of writes, in which a later one may cite the ids of an earlier one."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -37,7 +36,7 @@ def run(caller: Caller, arguments: dict[str, Any]) -> Receipt:
     return receipt
 
 
-def _buffer(writes: list[Struct], world: Any, add: Callable[[requests.Request], Any]) -> None:
+def _buffer(writes: list[Struct], world: Any, add: requests.Run) -> None:
     earlier = _Earlier()
     for place, write in enumerate(writes):
         try:
