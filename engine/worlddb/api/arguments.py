@@ -11,7 +11,6 @@ import numpy as np
 
 from worlddb import limits
 from worlddb.inputs.chat import as_role
-from worlddb.inputs.facts import as_batch
 from worlddb.inputs.values import (
     Time,
     as_count,
@@ -19,6 +18,7 @@ from worlddb.inputs.values import (
     as_json,
     as_moment,
     as_name,
+    as_one_or_more,
     as_optional_moment,
     as_optional_name,
     as_text,
@@ -71,8 +71,7 @@ def as_range(since: Time | None, until: Time | None) -> tuple[Moment | None, Mom
 def _as_names(names: Names | None, what: str) -> tuple[str, ...] | None:
     if names is None:
         return None
-    several = as_batch(names, what) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    return tuple(dict.fromkeys(as_name(name, what) for name in several))
+    return tuple(dict.fromkeys(as_name(name, what) for name in as_one_or_more(names, what)))
 
 
 def as_known_at(value: object) -> int | Moment | None:
@@ -148,7 +147,9 @@ def as_strictness(value: object) -> float:
     return float(value)
 
 
-def as_counter(count_tokens: Callable[[str], int]) -> Callable[[str], int]:
+def as_counter(count_tokens: Callable[[str], int] | None) -> Callable[[str], int] | None:
+    if count_tokens is None:
+        return None
     if not callable(count_tokens):
         raise InvalidInput("count_tokens must be a function from a string to its number of tokens.")
     return lambda text: as_count(count_tokens(text), "What count_tokens returns", 2**63, least=0)
@@ -194,7 +195,5 @@ def as_model(model: object) -> object:
     return as_file_path(model) if is_folder else model
 
 
-def as_age(max_age: object) -> int | None:
-    if max_age is not None and (not isinstance(max_age, timedelta) or not timedelta() <= max_age < timedelta(3e6)):
-        raise InvalidInput(f"max_age must be a timedelta from zero to 3,000,000 days, or None, not {max_age!r}.")
-    return None if max_age is None else max_age // timedelta(microseconds=1)
+def as_cursor(cursor: object) -> str | None:
+    return None if cursor is None else as_id(cursor, "A cursor")

@@ -6,13 +6,12 @@ from datetime import timedelta
 from typing import Any, Self, cast, get_args
 
 from worlddb import limits, requests
-from worlddb.api.arguments import as_age, as_cluster, as_destination, as_duration_us, as_head, as_model, check_models
+from worlddb.api.arguments import as_cluster, as_destination, as_duration_us, as_head, as_model, check_models
 from worlddb.api.searches import as_searches
 from worlddb.api.transaction import Transaction
 from worlddb.api.world import World
 from worlddb.dispatch.executor import Executor
-from worlddb.inputs.facts import as_batch
-from worlddb.inputs.values import WorldPath, as_count, as_id, as_name, as_path
+from worlddb.inputs.values import WorldPath, as_batch, as_count, as_id, as_name, as_path
 from worlddb.jobs.consolidation.passes import Consolidation
 from worlddb.models.extractors import Extractor
 from worlddb.models.summarizers import Summarizer
@@ -146,7 +145,7 @@ class Database:
 
     def retain_log(self, max_age: timedelta | None) -> None:
         """Have the store prune the commits that are older than `max_age`. What is not erased stays. None keeps all."""
-        self._executor.run(requests.RetainLog(as_age(max_age)))
+        self._executor.run(requests.RetainLog(as_duration_us(max_age, "max_age", may_be_zero=True)))
 
     def optimize(self) -> None:
         """Expire and purge at once, even after a jump of the clock, and put the projections in their quickest form."""

@@ -8,8 +8,17 @@ from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
 from worlddb.api.arguments import KnownAt, Where, as_filter, as_known_at, as_query, as_range
-from worlddb.inputs.facts import as_batch
-from worlddb.inputs.values import Time, WorldPath, as_count, as_id, as_name, as_one_vector, as_optional_moment, as_path
+from worlddb.inputs.values import (
+    Time,
+    WorldPath,
+    as_batch,
+    as_count,
+    as_id,
+    as_name,
+    as_one_vector,
+    as_optional_moment,
+    as_path,
+)
 from worlddb.results import Entity, Node, Subgraph
 from worlddb_ledger import InvalidInput
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
-from typing import cast
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -12,6 +12,11 @@ from worlddb.inputs.values import as_one_vector, as_path
 from worlddb_ledger import InvalidInput
 
 _SEARCH_FIELDS = {"world", *inspect.signature(World.search).parameters} - {"self"}
+
+
+def search_request(world: requests.Path, arguments: Mapping[str, Any]) -> requests.Search:
+    """The request that `World.search` would make, so that a batch has the very same rules."""
+    return cast(requests.Search, World(lambda request: [request], world).search(**arguments))
 
 
 def as_searches(rows: Iterable[object]) -> list[requests.Search]:
@@ -36,11 +41,9 @@ def _is_alike(row: dict[str, object], earlier: dict[str, object]) -> bool:
 
 
 def _as_search(row: object) -> requests.Search:
-    """The request that `World.search` would make, so that a batch has the very same rules."""
     if not isinstance(row, Mapping) or "world" not in row:
         raise InvalidInput("A search is a dict with a world, and a query or a vector.")
     if unknown := [name for name in row if name not in _SEARCH_FIELDS]:
         raise InvalidInput(f"A search has no field {unknown[0]!r}. Its fields are {', '.join(sorted(_SEARCH_FIELDS))}.")
     arguments = dict(row)
-    world = World(lambda request: [request], as_path(arguments.pop("world")))
-    return cast(requests.Search, world.search(**arguments))
+    return search_request(as_path(arguments.pop("world")), arguments)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, overload
 
-from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from worlddb import limits, requests
@@ -15,8 +14,9 @@ from worlddb.api.arguments import (
     KnownAt,
     Names,
     Where,
-    as_age,
     as_counter,
+    as_cursor,
+    as_duration_us,
     as_file_path,
     as_filter,
     as_order,
@@ -25,20 +25,21 @@ from worlddb.api.arguments import (
     as_strictness,
 )
 from worlddb.api.edge_types import EdgeType
+from worlddb.api.files import export_world, open_import
 from worlddb.api.query import Id, Query, as_direction, as_start
-from worlddb.importers.driver import stage
-from worlddb.importers.folders import holds_notes
-from worlddb.importers.sources import as_settings, is_export, open_source
-from worlddb.inputs.facts import as_batch, as_claim, as_claims, as_entity_name, as_literal, as_subject
+from worlddb.importers.sources import as_settings
+from worlddb.inputs.facts import as_claim, as_claims, as_entity_name, as_literal, as_subject
 from worlddb.inputs.messages import read_items
 from worlddb.inputs.values import (
     Time,
     WorldPath,
+    as_batch,
     as_count,
     as_id,
     as_json,
     as_metadata,
     as_name,
+    as_one_or_more,
     as_one_vector,
     as_optional_moment,
     as_optional_name,
@@ -68,7 +69,7 @@ from worlddb.results import (
     Synced,
     WorldHit,
 )
-from worlddb.tables.finding import is_named_parquet, is_parquet, needing_arrow
+from worlddb.tables.finding import needing_arrow
 from worlddb.upkeep.syncing.driver import Side, sync
 from worlddb_ledger import DEFAULT, InvalidInput, Scalar
 
@@ -205,8 +206,7 @@ class World(Addressed):
 
     def erase(self, ids: str | Iterable[str]) -> Receipt:
         """Destroy the nodes' content at every time, and what was made from them alone. A purge of the bytes follows."""
-        wanted = as_batch(ids, "ids") if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
-        return self._write(requests.Erase(self._path, [as_id(each) for each in wanted]))
+        return self._write(requests.Erase(self._path, [as_id(each) for each in as_one_or_more(ids, "ids")]))
 
     def erase_all(self) -> Receipt:
         """Erase every node whose home is inside this world, and its path."""
@@ -219,16 +219,12 @@ class World(Addressed):
         With `max_bytes` as well, the oldest events go whenever the world's memories take more than that.
         """
         most = None if max_bytes is None else as_count(max_bytes, "max_bytes", 2**62)
-        return self._write(requests.Retain(self._path, as_age(max_age), bool(events), most))
+        age_us = as_duration_us(max_age, "max_age", may_be_zero=True)
+        return self._write(requests.Retain(self._path, age_us, bool(events), most))
 
     def export(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
         """Write this world to JSON Lines, or to Parquet if the name says so, and return how many nodes it holds."""
-        if is_named_parquet(file := pathlib.Path(as_file_path(path))):
-            with needing_arrow():
-                from worlddb.tables.calls import export
-            return export(self._run, self._path, file, progress)
-        count: int = self._run(requests.Export(self._path, as_file_path(path), progress))
-        return count
+        return export_world(self._run, self._path, pathlib.Path(as_file_path(path)), progress)
 
     def sync_to(self, other: Addressed, *, progress: requests.OnProgress | None = None) -> Synced:
         """Send what is new here to a world of another store, local or served. If it is cut short, call it again."""
@@ -260,22 +256,11 @@ class World(Addressed):
     ) -> Imported:
         """Store chats, memories, facts, notes, MCAP or an export. A bad file adds nothing, nor does a second import."""
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
-        source = pathlib.Path(as_file_path(path))
-        is_table = is_parquet(source) and not holds_notes(source)
-        mapped = None if is_table else columns
         settings = as_settings(
-            format, skip_bad, mapped, date_order, inclusive_end, defaults, topics, pose_topic, rate, predicate
+            format, skip_bad, date_order, inclusive_end, defaults, topics, pose_topic, rate, predicate
         )
-        if is_table:
-            with needing_arrow():
-                from worlddb.tables.calls import CheckedParquet
-            return CheckedParquet(source, columns, settings, progress).write(self._run, self._path)
-        with open_source(source) as file:
-            if is_export(file, settings):
-                restored: Imported = self._run(requests.Restore(self._path, as_file_path(file.name), progress))
-                return restored
-            with stage(file, settings, progress) as staged:
-                return staged.write(self._run, self._path)
+        with open_import(pathlib.Path(as_file_path(path)), settings, columns, progress) as checked:
+            return checked.write(self._run, self._path)
 
     def link(self, source: "End", type: str, target: "End") -> Receipt:
         """Add an edge, through its type's handler. Either end of a `contains` edge may be a `World`."""
@@ -335,7 +320,7 @@ class World(Addressed):
         self, entity: str | Entity, *, known_at: KnownAt | None = None, limit: int = 100, cursor: str | None = None
     ) -> Identity:
         """Return all that is one with the entity, and a page of what refers to it, in the order it was stored."""
-        wanted, cursor = as_filter(self._path, known_at=known_at), None if cursor is None else as_id(cursor, "A cursor")
+        wanted, cursor = as_filter(self._path, known_at=known_at), as_cursor(cursor)
         found: Identity = self._run(requests.GetIdentity(wanted, as_subject(entity), as_count(limit, "limit"), cursor))
         return found
 
@@ -415,7 +400,7 @@ class World(Addressed):
             as_filter(self._path, where, valid_at, known_at),
             None if subject is None else as_subject(subject),
             as_count(limit, "limit"),
-            None if cursor is None else as_id(cursor, "A cursor"),
+            as_cursor(cursor),
         )
         page: Page = self._run(request)
         return page
@@ -435,7 +420,7 @@ class World(Addressed):
             as_filter(self._path, where, valid_at, known_at),
             None if subject is None else as_subject(subject),
             as_count(max_tokens, "max_tokens", limits.PACK_TOKENS),
-            None if count_tokens is None else as_counter(count_tokens),
+            as_counter(count_tokens),
         )
         profile: Recall = self._run(request)
         return profile
@@ -461,7 +446,7 @@ class World(Addressed):
             last,
             None if subject is None else as_subject(subject),
             as_count(max_tokens, "max_tokens", limits.PACK_TOKENS),
-            None if count_tokens is None else as_counter(count_tokens),
+            as_counter(count_tokens),
         )
         changes: Recall = self._run(request)
         return changes
@@ -603,7 +588,7 @@ class World(Addressed):
             bool(proofs),
             as_order(False, "context", half_life, rerank),
             as_strictness(strictness),
-            None if count_tokens is None else as_counter(count_tokens),
+            as_counter(count_tokens),
             as_one_vector(vector),
             as_name(space, "space"),
         )
@@ -693,7 +678,7 @@ class World(Addressed):
         wanted = as_filter(
             self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
         )
-        cursor = None if cursor is None else as_id(cursor, "A cursor")
+        cursor = as_cursor(cursor)
         page: Page = self._run(requests.List(wanted, as_count(limit, "limit"), cursor, bool(newest_first), order_by))
         return page
 
@@ -741,26 +726,6 @@ class World(Addressed):
             from worlddb.tables.calls import read_arrow
         return read_arrow(self._run, wanted, bool(vectors))
 
-    def _without(self, inner: tuple[str, ...]) -> "World":
-        """This world, with reads and definitions that leave out the worlds of these names directly inside it."""
-
-        def run(request: Any) -> Any:
-            if hasattr(request, "filter") and request.filter.world == self._path:
-                request = replace(request, filter=replace(request.filter, outside=inner))
-            elif isinstance(request, requests.Define) and request.world == self._path:
-                request = replace(request, outside=inner)
-            return self._run(request)
-
-        return World(run, self._path)
-
-    def _where(self, where: dict[str, Any] | None) -> "World":
-        """This world, with a `state` and a `history` that show only the nodes that pass."""
-
-        def run(request: Any) -> Any:
-            return self._run(replace(request, filter=replace(request.filter, where=where)))
-
-        return World(run, self._path)
-
     def _search(
         self,
         queries: Iterable[object] | None,
@@ -774,17 +739,13 @@ class World(Addressed):
     ) -> builtins.list[builtins.list[Hit]]:
         texts = None if queries is None else [as_query(query, "The query") for query in queries]
         check_limit(len(texts or () if vectors is None else vectors), limits.BATCH_ITEMS, "Queries", "Split the batch.")
-        if lanes is not None:
-            lanes = (
-                tuple(map(str, lanes)) if isinstance(lanes, Iterable) and not isinstance(lanes, str) else (str(lanes),)
-            )
         request = requests.Search(
             wanted,
             texts,
             vectors,
             as_count(k, "k"),
             as_optional_moment(asked_at, "asked_at"),
-            lanes,
+            None if lanes is None else tuple(map(str, as_one_or_more(lanes, "lanes"))),
             order,
             as_name(space, "space"),
         )

@@ -7,8 +7,7 @@ from typing import Any
 from worlddb import requests
 from worlddb.core.store import Store
 from worlddb.index.arrays import Damaged
-from worlddb.inputs.facts import as_batch
-from worlddb.inputs.values import as_id
+from worlddb.inputs.values import as_batch, as_id
 from worlddb.read.graph.edges import list_edges, stored_edges
 from worlddb.read.nodes import get, locate, node_fields
 from worlddb.read.select.selection import Reading

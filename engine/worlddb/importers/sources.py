@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeGuard
+from typing import IO, Any
 
 from worlddb.importers.formats import FORMATS
 from worlddb.importers.headers import FACT_FIELDS, MESSAGE_FIELDS, fold
@@ -23,14 +23,13 @@ _HEADER_BYTES = 2**20
 def as_settings(
     format: str | None,
     skip_bad: bool,
-    columns: Mapping[str, str | int] | None,
     date_order: str | None,
     inclusive_end: bool | None,
     defaults: dict[str, Any],
-    topics: str | Iterable[str] | None = None,
-    pose_topic: str | None = None,
-    rate: float | None = None,
-    predicate: str | None = None,
+    topics: str | Iterable[str] | None,
+    pose_topic: str | None,
+    rate: float | None,
+    predicate: str | None,
 ) -> Settings:
     """Checked first, so that a bad option is not blamed on the file's first line."""
     read_items([], **defaults)
@@ -38,12 +37,6 @@ def as_settings(
         raise InvalidInput(f"The format is {format!r}. Use one of {', '.join(FORMATS)}, or leave it out.")
     if (order := date_order and str(date_order).lower()) not in (None, "dmy", "mdy"):
         raise InvalidInput(f"The date order is {date_order!r}. Use dmy or mdy.")
-    if not isinstance(columns, Mapping | None):
-        raise InvalidInput('columns must be a dict from a field to its column, such as {"subject": "Name"}.')
-    mapped = {fold(str(field)): str(column).strip() for field, column in (columns or {}).items()}
-    fields = dict.fromkeys([*FACT_FIELDS, *MESSAGE_FIELDS])
-    if unknown := [field for field in mapped if field not in fields]:
-        raise InvalidInput(f"There is no field {unknown[0]!r} to give a column. The fields are {', '.join(fields)}.")
     given = {
         name: value for name, value in defaults.items() if value is not None and (name, value) != ("type", "event")
     }
@@ -54,7 +47,7 @@ def as_settings(
     return Settings(
         format,
         bool(skip_bad),
-        mapped,
+        {},
         order,
         inclusive_end,
         given,
@@ -63,6 +56,17 @@ def as_settings(
         rate,
         as_optional_name(predicate, "predicate"),
     )
+
+
+def as_columns(columns: object) -> dict[str, str]:
+    """For a text table."""
+    if not isinstance(columns, Mapping | None):
+        raise InvalidInput('columns must be a dict from a field to its column, such as {"subject": "Name"}.')
+    mapped = {fold(str(field)): str(column).strip() for field, column in (columns or {}).items()}
+    fields = dict.fromkeys([*FACT_FIELDS, *MESSAGE_FIELDS])
+    if unknown := [field for field in mapped if field not in fields]:
+        raise InvalidInput(f"There is no field {unknown[0]!r} to give a column. The fields are {', '.join(fields)}.")
+    return mapped
 
 
 def _as_topics(topics: object) -> tuple[str, ...]:
@@ -92,7 +96,7 @@ def open_source(source: Path | IO[bytes]) -> Iterator[IO[bytes] | Path]:
         yield file
 
 
-def is_export(file: IO[bytes] | Path, settings: Settings) -> TypeGuard[IO[bytes]]:
+def is_export(file: IO[bytes] | Path, settings: Settings) -> bool:
     if isinstance(file, Path):
         return False
     file.seek(0)

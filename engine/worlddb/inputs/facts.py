@@ -1,23 +1,22 @@
 """Checks the parts of a fact."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import date
-from itertools import islice
 
-from worlddb import limits
-from worlddb.inputs.tables import plain_row, plain_rows
+from worlddb.inputs.tables import plain_row
 from worlddb.inputs.values import (
+    as_batch,
     as_id,
     as_json,
     as_metadata,
     as_name,
+    as_one_or_more,
     as_optional_moment,
     as_optional_name,
     as_scalar,
     as_text,
 )
-from worlddb.limits import check_limit
 from worlddb.requests import Claim
 from worlddb.results import Entity
 from worlddb_ledger import InvalidInput, Value
@@ -49,10 +48,7 @@ def as_claim(row: object) -> Claim:
             f"valid_to ({row['valid_to']}) is not after valid_from ({row['valid_from']}). "
             "An interval leaves out its end, so give the first moment at which the fact no longer holds."
         )
-    sources = () if row.get("sources") is None else row["sources"]
-    sources = (
-        as_batch(sources, "sources") if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
-    )
+    sources = [] if row.get("sources") is None else as_one_or_more(row["sources"], "sources")
     return Claim(
         as_subject(row["subject"]),
         as_name(row["predicate"], "predicate"),
@@ -71,14 +67,6 @@ def as_subject(subject: object) -> str | Entity:
 
 def as_entity_name(name: object, what: str) -> str:
     return as_name(name.strip() if isinstance(name, str) else name, what)
-
-
-def as_batch(items: object, what: str) -> list[object]:
-    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping):
-        raise InvalidInput(f"{what} must be a list, not {type(items).__name__}.")
-    batch = list(islice(plain_rows(items), limits.BATCH_ITEMS + 1))
-    check_limit(len(batch), limits.BATCH_ITEMS, f"Items in {what}", "Split them over several calls.")
-    return batch
 
 
 def as_literal(value: object) -> Value:

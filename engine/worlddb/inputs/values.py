@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -154,6 +155,19 @@ def as_count(value: object, what: str, limit: int = limits.RESULTS, least: int =
         raise InvalidInput(f"{what} must be a whole number of at least {least}, not {value!r}.")
     check_limit(int(value), limit, what, "Ask for less.")
     return int(value)
+
+
+def as_batch(items: object, what: str) -> list[object]:
+    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping):
+        raise InvalidInput(f"{what} must be a list, not {type(items).__name__}.")
+    batch = list(islice(plain_rows(items), limits.BATCH_ITEMS + 1))
+    check_limit(len(batch), limits.BATCH_ITEMS, f"Items in {what}", "Split them over several calls.")
+    return batch
+
+
+def as_one_or_more(items: object, what: str) -> list[object]:
+    """A string, or anything else that is no collection, is one item."""
+    return as_batch(items, what) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 
 
 def as_metadata(value: object) -> dict[str, Any]:

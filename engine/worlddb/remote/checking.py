@@ -23,7 +23,7 @@ def checked(given: S) -> S:
 
 
 def _each(rule: Rule) -> Rule:
-    return lambda items, what: type(items)(rule(item, what) for item in facts.as_batch(items, what))
+    return lambda items, what: type(items)(rule(item, what) for item in values.as_batch(items, what))
 
 
 def _part(value: Any, _: str) -> Any:

@@ -1,8 +1,5 @@
 """The explorer's requests."""
 
-
-
-
 from worlddb.requests.base import Filter, Request
 
 

@@ -49,7 +49,7 @@ METHOD = '''
         """Return what the memories weigh."""
         return self._run(Weigh(self._path, grams))
 
-    def _without('''
+    def _search('''
 CLIENT = """
 import asyncio, sys, worlddb
 
@@ -75,7 +75,7 @@ def package(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "engine/worlddb", package)
     (package / "read/weighing.py").write_text(MODULE)
     edit(package / "dispatch/verbs.py", "\n_TABLE = [", ROW)
-    edit(package / "api/world.py", "\n    def _without(", METHOD)
+    edit(package / "api/world.py", "\n    def _search(", METHOD)
     edit(package / "api/world.py", "\n\nclass ", "\nfrom worlddb.read.weighing import Weigh, Weight\n\nclass ")
     monkeypatch.setenv("PYTHONPATH", str(package.parent), prepend=os.pathsep)
     return package

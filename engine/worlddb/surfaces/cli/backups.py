@@ -11,9 +11,8 @@ from typer import Argument, Option
 import worlddb
 from worlddb.api.arguments import as_destination, as_file_path
 from worlddb.surfaces.cli import options
-from worlddb.surfaces.cli.output import console, counted, hint, print_json
+from worlddb.surfaces.cli.output import console, counted, hint, print_json, report, show_head, showing_progress
 from worlddb.surfaces.cli.stores import check_exists, open_to_change
-from worlddb.surfaces.cli.upkeep import report, show_head, showing_progress
 from worlddb.upkeep.backup import backup_unconverted
 from worlddb.upkeep.backups.making import back_up
 from worlddb_ledger import Folder, InvalidInput

@@ -9,9 +9,8 @@ import typer
 from typer import Option
 
 from worlddb.surfaces.cli import options
-from worlddb.surfaces.cli.output import console, hint, print_json
+from worlddb.surfaces.cli.output import console, hint, print_json, showing_progress
 from worlddb.surfaces.cli.stores import open_to_change
-from worlddb.surfaces.cli.upkeep import showing_progress
 from worlddb.surfaces.model_names import FORMS, load_models
 
 
@@ -25,7 +24,7 @@ def consolidate(
     extractor: Annotated[str | None, _model("--extractor", f"Extract again with {FORMS}.")] = None,
     summarizer: Annotated[str | None, _model("--summarizer", "Summarize again: the same, or extractive.")] = None,
     embedder: Annotated[str | None, _model("--embedder", "Embed again with a hub name or a folder.")] = None,
-    base_url: Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")] = None,
+    base_url: options.BaseUrl = None,
     ray: Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Run the models on this Ray cluster.")] = None,
     ray_workers: Annotated[int | None, Option("--ray-workers", metavar="N", help="Left out, one a CPU.")] = None,
     ray_gpus: Annotated[float, Option("--ray-gpus", metavar="N", help="GPUs for each worker, such as 0.5.")] = 0,

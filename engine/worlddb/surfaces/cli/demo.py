@@ -37,7 +37,7 @@ def demo(embedder: options.Embedder = None, as_json: options.AsJson = False) -> 
         open_to_write(Path(folder, "demo.wdb"), embedder) as database,
     ):
         progress.add_task("Remembering (a first run fetches the model and compiles the kernels)", total=None)
-        imported = staged.write(database.world("")._run, ("nia",))
+        imported = staged.write(database._executor.run, ("nia",))
         sessions = database.stats().sessions
         answers = list(_story(database.world("nia")))
     if as_json:

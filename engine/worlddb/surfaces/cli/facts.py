@@ -54,7 +54,7 @@ def assert_fact(
     sources: Annotated[list[str] | None, Option("--source", metavar="ID", help="What says so. Repeatable.")] = None,
     value_type: Annotated[ValueType, Option("--as", help="json reads a number or a boolean.")] = ValueType.TEXT,
     kind: Kind = None,
-    key: Annotated[str | None, Option("--key", metavar="KEY", help="Your name for it; makes a retry safe.")] = None,
+    key: options.Key = None,
     embedder: options.Embedder = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -80,7 +80,7 @@ def state(
     subject: Subject,
     predicate: Predicate,
     world: options.WorldName = "",
-    valid_at: Annotated[str | None, Option("--valid-at", metavar="TIME", help="When. Left out, now.")] = None,
+    valid_at: options.When = None,
     known_at: options.KnownAt = None,
     as_json: options.AsJson = False,
 ) -> None:

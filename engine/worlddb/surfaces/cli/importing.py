@@ -1,33 +1,22 @@
 """The command that imports a file."""
 
 import sys
-from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from rich.progress import Progress
 from rich.text import Text
 from typer import Argument, Option
 
-from worlddb.api.database import Database
-from worlddb.importers.driver import Staged, stage
-from worlddb.importers.folders import holds_notes
-from worlddb.importers.records import Settings
-from worlddb.importers.sources import as_settings, is_export, open_source
+from worlddb.api.files import open_import
+from worlddb.importers.sources import as_settings
 from worlddb.inputs.values import as_path
-from worlddb.requests import OnProgress
 from worlddb.results import Imported
 from worlddb.surfaces.cli import options
-from worlddb.surfaces.cli.output import console, hint, label, print_json, progress_bar
-from worlddb.surfaces.cli.stores import open_to_write
+from worlddb.surfaces.cli.output import console, hint, label, print_json, showing_progress
+from worlddb.surfaces.cli.stores import has_store, open_to_write
 from worlddb.surfaces.cli.writing import message_keywords
-from worlddb.tables.finding import is_parquet, needing_arrow
-from worlddb.upkeep.exports.reading import ExportReader
 from worlddb.upkeep.optimize import FinishIndexes
 from worlddb_ledger import InvalidInput
-
-if TYPE_CHECKING:
-    from worlddb.tables.calls import CheckedParquet
 
 # Below this, the indexes need no merging.
 _LARGE_IMPORT = 10_000
@@ -79,23 +68,18 @@ def import_file(
     if store.is_file() and not Path(file).is_file():
         raise InvalidInput(f"{store} is a file. The order is: import STORE FILE.")
 
-    def read(columns: dict[str, str] | None) -> Settings:
-        return as_settings(
-            format, skip_bad, columns, date_order, inclusive_end, defaults, topics or None, pose_topic, rate, predicate
-        )
-
-    with progress_bar() as bar, ExitStack() as stack:
-        report = _reporter(bar)
-        source = stack.enter_context(open_source(sys.stdin.buffer if file == "-" else Path(file)))
-        name = source if isinstance(source, Path) else Path(source.name)
-        if is_parquet(name) and not holds_notes(name):
-            with needing_arrow():
-                from worlddb.tables.calls import CheckedParquet
-            imported = _write(store, CheckedParquet(name, mapped, read(None), report), path, embedder, report)
-        elif is_export(source, settings := read(mapped)):
-            imported = _restore(store, source, world, embedder, report)
-        else:
-            imported = _write(store, stack.enter_context(stage(source, settings, report)), path, embedder, report)
+    settings = as_settings(
+        format, skip_bad, date_order, inclusive_end, defaults, topics or None, pose_topic, rate, predicate
+    )
+    source = sys.stdin.buffer if file == "-" else Path(file)
+    with showing_progress("Checking") as progress, open_import(source, settings, mapped, progress) as checked:
+        if embedder is None and not has_store(store) and checked.has_own_vectors:
+            embedder = "none"
+        with open_to_write(store, embedder) as database:
+            imported = checked.write(database._executor.run, path)
+            if imported.added >= _LARGE_IMPORT:
+                progress("indexing", 0, 1)
+                database._executor.run(FinishIndexes())
     if imported == Imported(0):
         hint("The file holds no messages or facts that the store lacks.")
     if as_json:
@@ -109,45 +93,6 @@ def _as_pair(column: str) -> tuple[str, str]:
     if not sign:
         raise InvalidInput(f"--column takes FIELD=NAME, such as subject=Person, not {column!r}.")
     return field, name
-
-
-def _reporter(bar: Progress) -> OnProgress:
-    task = bar.add_task("Checking", total=None)
-    return lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
-
-
-def _write(
-    store: Path, checked: "Staged | CheckedParquet", world: tuple[str, ...], embedder: str | None, report: OnProgress
-) -> Imported:
-    # The default model's queries could not be compared with another's vectors.
-    if embedder is None and checked.has_own_vectors and _is_new(store):
-        embedder = "none"
-    with open_to_write(store, embedder) as database:
-        imported = checked.write(database.world("")._run, world)
-        _finish(database, imported, report)
-    return imported
-
-
-def _is_new(store: Path) -> bool:
-    return not (store.is_dir() and any(store.iterdir()))
-
-
-def _restore(store: Path, export: IO[bytes], world: str, embedder: str | None, report: OnProgress) -> Imported:
-    with Path(export.name).open("rb") as file:
-        has_model = ExportReader(file).header.embedder.name is not None
-    # A new store goes without a model if the exported one did. A file never chooses which model is fetched.
-    if embedder is None and not has_model and _is_new(store):
-        embedder = "none"
-    with open_to_write(store, embedder) as database:
-        imported = database.world(world).import_file(export.name, progress=report)
-        _finish(database, imported, report)
-    return imported
-
-
-def _finish(database: Database, imported: Imported, report: OnProgress) -> None:
-    if imported.added >= _LARGE_IMPORT:
-        report("indexing", 0, 1)
-        database._executor.run(FinishIndexes())
 
 
 def _show(imported: Imported) -> None:

@@ -64,6 +64,12 @@ Lanes = Annotated[str | None, _text("--lanes", "LIST", "Any of words,vectors,ent
 Fusion = Annotated[str, Option("--fusion", metavar="NAME", help="context, scores or rank.")]
 Reranker = Annotated[str | None, _text("--reranker", "NAME|FOLDER", "A cross-encoder for the best candidates.")]
 Verifier = Annotated[str | None, _text("--verifier", "MODEL", "An LLM or a function that may refuse a pack.")]
+BaseUrl = Annotated[str | None, _text("--base-url", "URL", "Your own LLM server.")]
+Key = Annotated[str | None, _text("--key", "KEY", "Your name for it; makes a retry safe.")]
+When = Annotated[str | None, _text("--valid-at", "TIME", "When. Left out, now.")]
+Limit = Annotated[int, Option("--limit", metavar="N", help="How many on a page.")]
+Cursor = Annotated[str | None, _text("--cursor", "CURSOR", "Where the last page ended.")]
+MaxTokens = Annotated[int, Option("--max-tokens", metavar="N", help="The budget for the pack.")]
 HalfLife = Annotated[float | None, _text("--half-life", "DAYS", "Prefer what is recent.")]
 Strictness = Annotated[float, Option("--strictness", metavar="0..1", help="How readily to refuse.")]
 

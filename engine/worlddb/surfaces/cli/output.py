@@ -4,7 +4,8 @@ import functools
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -14,6 +15,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from worlddb.requests import OnProgress
+from worlddb.results import Head
 from worlddb_ledger import Error
 
 # Controls that a terminal obeys, and the overrides that reorder the text around them.
@@ -69,3 +72,21 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(1) from None
 
     return run
+
+
+def show_head(head: Head) -> str:
+    return f"{head.tx}:{head.root}"
+
+
+@contextmanager
+def showing_progress(first_step: str = "Opening") -> Iterator[OnProgress]:
+    with progress_bar() as bar:
+        task = bar.add_task(first_step, total=None)
+        yield lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
+
+
+def report(result: object, message: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        console().print(message, style="bold green")

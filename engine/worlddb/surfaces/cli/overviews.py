@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from rich.text import Text
-from typer import Argument, Option
+from typer import Argument
 
 from worlddb.results import Fact, Recall
 from worlddb.surfaces.cli import options, views
@@ -13,18 +13,17 @@ from worlddb.surfaces.cli.stores import open_to_read
 from worlddb.surfaces.cli.timeline import show_value
 
 Subject = Annotated[str | None, Argument(metavar="[SUBJECT]", help="A name or an entity's id.", show_default=False)]
-Budget = Annotated[int, Option("--max-tokens", metavar="N", help="The budget for the pack.")]
 
 
 def facts(
     store: options.Store,
     subject: Subject = None,
     world: options.WorldName = "",
-    valid_at: Annotated[str | None, Option("--valid-at", metavar="TIME", help="When. Left out, now.")] = None,
+    valid_at: options.When = None,
     known_at: options.KnownAt = None,
     where: options.Where = None,
-    limit: Annotated[int, Option("--limit", metavar="N", help="How many on a page.")] = 100,
-    cursor: Annotated[str | None, Option("--cursor", metavar="CURSOR", help="Where the last page ended.")] = None,
+    limit: options.Limit = 100,
+    cursor: options.Cursor = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List the facts that hold, of one subject or of all, a page at a time."""
@@ -47,7 +46,7 @@ def profile(
     store: options.Store,
     subject: Subject = None,
     world: options.WorldName = "",
-    max_tokens: Budget = 1000,
+    max_tokens: options.MaxTokens = 1000,
     valid_at: options.ValidAt = None,
     known_at: options.KnownAt = None,
     where: options.Where = None,
@@ -67,7 +66,7 @@ def changes_since(
     subject: Subject = None,
     world: options.WorldName = "",
     until: options.Until = None,
-    max_tokens: Budget = 1000,
+    max_tokens: options.MaxTokens = 1000,
     known_at: options.KnownAt = None,
     where: options.Where = None,
     as_json: options.AsJson = False,

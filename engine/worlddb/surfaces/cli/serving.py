@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any that is free.")]
 Extractor = Annotated[str | None, Option("--extractor", metavar="MODEL", help="As for consolidate.")]
 Summarizer = Annotated[str | None, Option("--summarizer", metavar="MODEL", help="As for consolidate.")]
-BaseUrl = Annotated[str | None, Option("--base-url", metavar="URL", help="Your own LLM server.")]
 ConsolidateAfter = Annotated[
     float | None, Option("--consolidate-after", metavar="DAYS", min=0, max=1e6, help="In the background.")
 ]
@@ -54,7 +53,7 @@ def serve(
     extractor: Extractor = None,
     summarizer: Summarizer = None,
     verifier: options.Verifier = None,
-    base_url: BaseUrl = None,
+    base_url: options.BaseUrl = None,
     consolidate_after: ConsolidateAfter = None,
     half_life: options.HalfLife = None,
     device: Device = "auto",
@@ -153,7 +152,7 @@ def mcp(
     extractor: Extractor = None,
     summarizer: Summarizer = None,
     verifier: options.Verifier = None,
-    base_url: BaseUrl = None,
+    base_url: options.BaseUrl = None,
     after: ConsolidateAfter = None,
     half_life: options.HalfLife = None,
     device: Device = "auto",

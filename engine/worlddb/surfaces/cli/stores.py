@@ -36,8 +36,12 @@ def open_to_change(store: Path) -> worlddb.Database:
     return worlddb.open(store, shared=_is_served(store))
 
 
+def has_store(folder: Path) -> bool:
+    return folder.is_dir() and any(folder.iterdir())
+
+
 def check_exists(store: Path) -> None:
-    if not store.is_dir() or not any(store.iterdir()):
+    if not has_store(store):
         raise worlddb.InvalidInput(f"There is no store at {store}. Check the path.")
 
 

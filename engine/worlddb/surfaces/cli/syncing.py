@@ -8,9 +8,8 @@ from typer import Argument, Option
 
 import worlddb
 from worlddb.surfaces.cli import options
-from worlddb.surfaces.cli.output import console, counted, hint, print_json
+from worlddb.surfaces.cli.output import console, counted, hint, print_json, showing_progress
 from worlddb.surfaces.cli.stores import check_exists, open_beside, open_to_write
-from worlddb.surfaces.cli.upkeep import showing_progress
 
 _To = Annotated[str | None, Option("--to", metavar="PATH", help="The world there. Left out, the same as --world.")]
 _Token = Annotated[

@@ -1,8 +1,6 @@
-"""The commands on a store as a whole: verify, prove, erase, export, optimize, rebuild and reembed."""
+"""The commands on a store as a whole: verify, prove, erase, migrate, export, optimize, rebuild and reembed."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +9,17 @@ from rich.text import Text
 from typer import Argument, Option
 
 import worlddb
-from worlddb.requests import OnProgress
 from worlddb.surfaces.cli import options
-from worlddb.surfaces.cli.output import console, counted, hint, label, print_json, progress_bar
+from worlddb.surfaces.cli.output import (
+    console,
+    counted,
+    hint,
+    label,
+    print_json,
+    report,
+    show_head,
+    showing_progress,
+)
 from worlddb.surfaces.cli.stores import check_exists, open_to_change
 from worlddb_ledger import InvalidInput
 
@@ -137,21 +143,3 @@ def _confirm(question: str) -> None:
     hint(f"{question} Type yes to go on.")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise InvalidInput("Nothing was erased. To go on without being asked, pass --yes.")
-
-
-def show_head(head: worlddb.Head) -> str:
-    return f"{head.tx}:{head.root}"
-
-
-@contextmanager
-def showing_progress(first_step: str = "Opening") -> Iterator[OnProgress]:
-    with progress_bar() as bar:
-        task = bar.add_task(first_step, total=None)
-        yield lambda step, done, total: bar.update(task, description=step.capitalize(), completed=done, total=total)
-
-
-def report(result: object, message: str, as_json: bool) -> None:
-    if as_json:
-        print_json(result)
-    else:
-        console().print(message, style="bold green")

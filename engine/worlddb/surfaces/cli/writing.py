@@ -23,7 +23,7 @@ def add(
     role: Annotated[str | None, Option("--role", metavar="ROLE", help="user, assistant or tool.")] = None,
     at: options.At = None,
     session: options.Session = None,
-    key: Annotated[str | None, Option("--key", metavar="KEY", help="Your name for it; makes a retry safe.")] = None,
+    key: options.Key = None,
     metadata: options.Metadata = None,
     node_type: options.NodeType = "event",
     embedder: options.Embedder = None,

@@ -5,7 +5,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from worlddb import requests
-from worlddb.api.world import ONE_VECTOR, World
+from worlddb.api.searches import search_request
+from worlddb.api.world import ONE_VECTOR
 from worlddb.inputs.values import as_one_vector, as_path
 from worlddb.remote.access import Access, allowed
 from worlddb.remote.gateway import Gateway, is_small
@@ -14,11 +15,6 @@ from worlddb.surfaces.http.routes import Answer, failure
 from worlddb.surfaces.http.verbs import Route
 
 PATH = "/v1/search"
-
-
-def _keep(request: requests.Request) -> list[requests.Request]:
-    """In place of an executor, so that `World.search` returns the request that it has built."""
-    return [request]
 
 
 class _Reader:
@@ -39,7 +35,7 @@ class _Reader:
             return replace(self._search, filter=replace(self._search.filter, world=world), vectors=vectors)
         arguments = arguments_in(body, own)
         del arguments["world"]
-        self._search, self._rest = World(_keep, world).search(**arguments), rest
+        self._search, self._rest = search_request(world, arguments), rest
         return self._search
 
 

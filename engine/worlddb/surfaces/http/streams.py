@@ -31,7 +31,6 @@ EXPORT, IMPORT, BYTES = "/v1/export", "/v1/import", "application/octet-stream"
 EXPORT_BODY = body_type("ExportRequest", [OWN_WORLD])
 
 _PIECE_BYTES = 128 << 10
-# A client that has gone silent would otherwise keep its file, and one of its tenant's streams, for good.
 
 
 class _Call(NamedTuple):

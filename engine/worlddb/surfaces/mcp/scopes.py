@@ -4,10 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from worlddb.api.database import Database
 from worlddb.api.world import World
 from worlddb.inputs.scopes import SCOPES, scope_paths
-from worlddb.requests import Path
+from worlddb.requests import Define, Path
 from worlddb.results import Node, Receipt
 from worlddb_ledger import InvalidInput, NotFound
 
@@ -34,7 +36,7 @@ class Scoped(NamedTuple):
 
     def _apart(self, world: World) -> World:
         """With no scope, what was written with one is out of sight, and out of a definition's reach."""
-        return world if self.given else world._without(_KINDS)
+        return world if self.given else _narrowed(world, outside=_KINDS)
 
     @property
     def owner(self) -> World:
@@ -53,7 +55,7 @@ class Scoped(NamedTuple):
     @property
     def timelines(self) -> World:
         """For `state` and `history`. A timeline is the first scope's, and the others choose among its facts."""
-        return self.world._where(self.where)
+        return _narrowed(self.world, where=self.where)
 
     def find(self, id: str) -> Node:
         """The memory with that id, or start of one, if it is in all the scopes given."""
@@ -99,3 +101,16 @@ class Scoped(NamedTuple):
                 change(tx.world(self.root), [node.id for node in nodes])
             count += len(nodes)
         return count
+
+
+def _narrowed(world: World, **fields: Any) -> World:
+    """The same world, whose reads get these fields of `Filter`. Its definitions keep to `outside` too."""
+
+    def run(request: Any) -> Any:
+        if hasattr(request, "filter") and request.filter.world == world._path:
+            request = replace(request, filter=replace(request.filter, **fields))
+        elif isinstance(request, Define) and request.world == world._path:
+            request = replace(request, outside=fields.get("outside", ()))
+        return world._run(request)
+
+    return World(run, world._path)
