@@ -42,7 +42,7 @@ from worlddb_ledger.log.journal import Bookmark, Settings
 from worlddb_ledger.log.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
 from worlddb_ledger.log.moments import BEGINNING, FOREVER, Moment
 from worlddb_ledger.log.numbering import Renumbered
-from worlddb_ledger.log.reader import PURGED, Reader, vector_key
+from worlddb_ledger.log.reader import Reader, vector_key
 from worlddb_ledger.log.records import (
     ENTRY,
     MARK_BYTES,
@@ -60,6 +60,7 @@ from worlddb_ledger.log.records import (
     make_mark,
     nonces,
 )
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.log.values import Scalar, Value, entity_in, entity_key
 from worlddb_ledger.migrations import check_sound, write_aside
 from worlddb_ledger.opening import open_ledger
@@ -81,7 +82,6 @@ from worlddb_ledger.segments.writing import stretches
 from worlddb_ledger.series import Series, copy_series, series_of
 from worlddb_ledger.state import periods, tables
 from worlddb_ledger.state.containment import containers
-from worlddb_ledger.state.cursor import Cursor, read_cursor, write_cursor
 from worlddb_ledger.state.definitions import is_single, own_definition
 from worlddb_ledger.state.draft_graph import DraftGraph
 from worlddb_ledger.state.graph import ABOUT, LINKS, Graph, closure
@@ -130,6 +130,7 @@ from worlddb_ledger.state.vectors import (
 from worlddb_ledger.state.worlds import ROOT, Place, Worlds
 from worlddb_ledger.system.files import folder_bytes, replacing, sync_logs, sync_path
 from worlddb_ledger.system.gil import LIGHT, callers, sharing_gil, yield_gil
+from worlddb_ledger.system.progress import OnProgress, no_progress
 from worlddb_ledger.system.threads import Seats, start_thread, uninterrupted
 
 __all__ = [
@@ -152,7 +153,6 @@ __all__ = [
     "OUTGOING",
     "PLACES",
     "PROOF_VERSION",
-    "PURGED",
     "REGISTERED_LINKS",
     "ROOT",
     "SPAN_BYTES",
@@ -168,7 +168,6 @@ __all__ = [
     "Change",
     "Commit",
     "Content",
-    "Cursor",
     "Draft",
     "DraftGraph",
     "Dtype",
@@ -193,6 +192,7 @@ __all__ = [
     "Moment",
     "NodeEntry",
     "NotFound",
+    "OnProgress",
     "OutOfReach",
     "OutcomeUnknown",
     "Parcel",
@@ -209,6 +209,7 @@ __all__ = [
     "SealedVectors",
     "Seats",
     "Series",
+    "Setting",
     "Settings",
     "Shipped",
     "Source",
@@ -257,6 +258,7 @@ __all__ = [
     "kind_of",
     "make_mark",
     "named",
+    "no_progress",
     "nodes_named",
     "nonces",
     "open_ledger",
@@ -272,7 +274,6 @@ __all__ = [
     "read_attachments",
     "read_batches",
     "read_columns",
-    "read_cursor",
     "read_embedder",
     "read_generation",
     "read_rows",
@@ -301,7 +302,6 @@ __all__ = [
     "unused_space",
     "vector_key",
     "write_aside",
-    "write_cursor",
     "write_embedder",
     "write_space",
     "write_spare",

@@ -11,11 +11,11 @@ from pyroaring import BitMap
 
 from worlddb_ledger.errors import StoreCorrupt
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.log.draft import UNPURGED, Draft
-from worlddb_ledger.log.reader import PURGED, Reader, vector_key
+from worlddb_ledger.log.draft import Draft
+from worlddb_ledger.log.reader import Reader, vector_key
 from worlddb_ledger.log.records import Tip
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.rocks.families import Family, Row
-from worlddb_ledger.segments import manifest
 from worlddb_ledger.segments.sealing import is_stub
 from worlddb_ledger.state.tables import pack
 from worlddb_ledger.state.vectors import spaces_of
@@ -24,8 +24,8 @@ from worlddb_ledger.system.gil import LIGHT, sharing_gil
 # rocksdict holds the GIL for a whole batch. What is sealed does not pass through it.
 _BATCH_BYTES, _SEALED_BATCH_BYTES = 256 << 10, 8 << 20
 _RUN_NODES = 256
-# The copy has segments of its own, and nothing to purge. Format 1 noted the vectors of an unfinished commit.
-_NOT_COPIED = (manifest.PREFIX, UNPURGED, b"vectors ahead", PURGED.encode())
+# The copy has segments of its own, and nothing to purge.
+_NOT_COPIED = (Setting.SEGMENT, Setting.UNPURGED, Setting.PURGED, Setting.VECTORS_AHEAD)
 
 
 def copy_ledger(source: Reader, target: Ledger, on_copied: Callable[[int], object] = lambda _: None) -> None:
@@ -50,7 +50,7 @@ def copy_rows(
                 on_copied(done := done + size)
                 batch, size = {}, 0
         target.maintain(partial(_put, family, batch, tip.node_count), sync=False)
-    target.maintain(lambda draft: draft.set_setting(PURGED, pack(tip.erased)))
+    target.maintain(lambda draft: draft.set_setting(Setting.PURGED, pack(tip.erased)))
     target.seal()
     target.storage.flush()
 
@@ -68,7 +68,7 @@ def rows_to_copy(source: Reader) -> Iterator[tuple[Family, Iterable[Row]]]:
 
 
 def setting_rows(source: Reader, start: bytes = b"") -> Iterator[Row]:
-    return (row for row in source.source.scan(Family.SETTINGS, b"", start) if not row[0].startswith(_NOT_COPIED))
+    return (row for row in source.settings_under(b"", start) if not row[0].startswith(_NOT_COPIED))
 
 
 def stubs_of(source: Reader) -> BitMap:

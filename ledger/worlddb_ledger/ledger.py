@@ -195,8 +195,8 @@ class Ledger(Reader):
         """It may hold nodes and vectors of commits that are not durable yet."""
         return self._layers.current()
 
-    def reopen(self, *, quietly: bool = False) -> None:
-        with self._writing, suppress(*[Unavailable] if quietly else []):
+    def reopen(self) -> None:
+        with self._writing:
             self._recover()
 
     def follow(self) -> None:
@@ -265,7 +265,7 @@ class Ledger(Reader):
         self._peaks, self._written, self._is_tip_in_doubt = peaks, tip, False
 
     def _note_settings(self, draft: Draft, tx: int) -> None:
-        if self._journal is not None and (changes := draft.overlay.changes[Family.SETTINGS]):
+        if self._journal is not None and (changes := draft.changed_settings):
             self._journal.note(tx, changes)
 
     def _write_segments(self, draft: Draft) -> None:
@@ -285,7 +285,7 @@ class Ledger(Reader):
                 stored.drop_the_rest()
             raise translate(str(error)) from error
         if manifest is not stored:
-            draft.overlay.changes[Family.SETTINGS].update(manifest.rows_since(stored))
+            draft.changed_settings.update(manifest.rows_since(stored))
             self._layers.manifest = manifest
 
     def _drop_unnamed(self) -> None:

@@ -16,9 +16,10 @@ from worlddb_ledger.folder import Folder
 from worlddb_ledger.ledger import Ledger
 from worlddb_ledger.log.frozen import frozen_reader
 from worlddb_ledger.log.reader import Reader
-from worlddb_ledger.proofs.log_audit import LogAudit, OnProgress
+from worlddb_ledger.proofs.log_audit import LogAudit
 from worlddb_ledger.pruning.renumbering import copy_renumbered
 from worlddb_ledger.system.files import folder_bytes, sync_path
+from worlddb_ledger.system.progress import OnProgress, no_progress
 
 _SPARE_BYTES = 16 << 20
 
@@ -92,7 +93,7 @@ def write_aside(folder: Folder, copy: Callable[[Ledger], None], check: Callable[
         raise
 
 
-def check_sound(copy: Reader, progress: OnProgress = lambda *_: None) -> None:
+def check_sound(copy: Reader, progress: OnProgress = no_progress) -> None:
     if problem := next(LogAudit(copy, lambda *_: iter(())).run(progress), None):
         raise Unavailable(f"The copy is not sound. {problem}")
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.folder import FORMAT_VERSION, Folder
 from worlddb_ledger.ledger import Ledger
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.migrations import migrate, renumber
-from worlddb_ledger.proofs.log_audit import OnProgress
 from worlddb_ledger.pruning.renumbering import is_due
 from worlddb_ledger.rocks.tuning import Buffers
+from worlddb_ledger.system.progress import OnProgress, no_progress
 
 
 def open_ledger(
@@ -25,7 +26,7 @@ def open_ledger(
         folder = Folder(path, read_only=read_only)
         try:
             if rewrite := migrate if folder.version < FORMAT_VERSION else rewrite:
-                rewrite(folder, progress or (lambda *_: None))
+                rewrite(folder, progress or no_progress)
         except BaseException as error:
             folder.close()
             if isinstance(error, OSError) and error.errno is not None:
@@ -36,7 +37,7 @@ def open_ledger(
 
     ledger = opened(None)
     # A standby must keep its primary's numbers.
-    if read_only or not is_due(ledger) or ledger.setting("standby") is not None:
+    if read_only or not is_due(ledger) or ledger.setting(Setting.STANDBY) is not None:
         return ledger
     ledger.close()
     return opened(renumber)

@@ -14,16 +14,16 @@ from pyroaring import BitMap
 
 from worlddb_ledger.copying import copy_rows, node_rows, setting_rows, stubs_of, vector_rows
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.log import checkpoint, numbering
 from worlddb_ledger.log.draft import Draft
 from worlddb_ledger.log.reader import Reader, vector_key
 from worlddb_ledger.log.records import Tip, encode
-from worlddb_ledger.proofs.log_audit import OnProgress
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.proofs.table_audit import derive_rows
 from worlddb_ledger.rocks.families import Family, Row
 from worlddb_ledger.segments.layers import Layers
 from worlddb_ledger.state.tables import pack
 from worlddb_ledger.state.vectors import spaces_of
+from worlddb_ledger.system.progress import OnProgress
 
 _CHECKPOINT_TABLES = (b"C", b"K", b"P")
 _BATCH_ROWS = 4096
@@ -75,9 +75,9 @@ class _Spans:
     def __init__(self, source: Reader) -> None:
         self._source, self._layers = source, cast(Layers, source.source)
         self._stubs, self._forgotten = stubs_of(source), source.forgotten()
-        self._numberings = _digest(list(self._layers.scan(Family.SETTINGS, numbering.SETTING)))
+        self._numberings = _digest(list(self._layers.scan(Family.SETTINGS, Setting.NUMBERING)))
         # It is new with each step of pruning, which changes nothing past the horizon.
-        self._pruning, self._horizon = self._layers.get(Family.SETTINGS, checkpoint.SETTING), source.horizon().tx
+        self._pruning, self._horizon = self._layers.get(Family.SETTINGS, Setting.HORIZON), source.horizon().tx
 
     def scan(self, family: Family, start: bytes, end: bytes) -> Iterator[Row]:
         return takewhile(lambda row: row[0] < end, self._layers.scan(family, b"", start))

@@ -5,10 +5,7 @@ import time
 from pyroaring import BitMap
 
 from worlddb.results import StandbyStatus
-from worlddb_ledger import Family, Reader
-
-# There only in a standby. It holds `awaited`.
-SETTING = b"standby"
+from worlddb_ledger import Reader, Setting
 
 
 class Following:
@@ -23,7 +20,7 @@ class Following:
 
     @classmethod
     def read(cls, reader: Reader) -> "Following | None":
-        row = reader.source.get(Family.SETTINGS, SETTING)
+        row = reader.setting(Setting.STANDBY)
         return None if row is None else cls(BitMap.deserialize(row))
 
     def status(self, tx: int) -> StandbyStatus:

@@ -5,9 +5,8 @@ import threading
 from collections.abc import Iterable, Sequence
 from itertools import compress
 
-from worlddb_ledger import BEGINNING, Draft, Family, Ledger, pack
+from worlddb_ledger import BEGINNING, Draft, Family, Ledger, Setting, pack
 
-_PREFIX = b"use "
 _ROW = struct.Struct(">Qq")
 _UNSAVED_MAX = 65_536
 
@@ -29,13 +28,13 @@ class Usage:
 
     def of(self, nodes: Sequence[int]) -> list[tuple[int, int]]:
         """Each node's count of uses, and the time of its last."""
-        rows = self._ledger.source.get_many(Family.SETTINGS, [_PREFIX + pack(node) for node in nodes])
+        rows = self._ledger.source.get_many(Family.SETTINGS, [Setting.USE + pack(node) for node in nodes])
         return [_joined(row, self._unsaved.get(node)) for node, row in zip(nodes, rows, strict=True)]
 
     def forget(self, draft: Draft, nodes: Iterable[int]) -> None:
-        keys = [_PREFIX + pack(node) for node in nodes]
+        keys = [Setting.USE + pack(node) for node in nodes]
         stored = compress(keys, draft.source.get_many(Family.SETTINGS, keys))
-        draft.overlay.changes[Family.SETTINGS].update(dict.fromkeys(stored))
+        draft.changed_settings.update(dict.fromkeys(stored))
 
     def save(self) -> None:
         with self._lock:
@@ -43,8 +42,8 @@ class Usage:
 
         def store(draft: Draft) -> None:
             for node, more in unsaved.items():
-                earlier = draft.source.get(Family.SETTINGS, key := _PREFIX + pack(node))
-                draft.overlay.changes[Family.SETTINGS][key] = _ROW.pack(*_joined(earlier, more))
+                earlier = draft.setting(key := Setting.USE + pack(node))
+                draft.changed_settings[key] = _ROW.pack(*_joined(earlier, more))
 
         if unsaved:
             self._ledger.maintain(store)

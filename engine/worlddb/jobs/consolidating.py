@@ -4,11 +4,12 @@ import time
 from functools import partial
 
 from worlddb.core.store import Store
+from worlddb.jobs.consolidation.cursor import Cursor, read_cursor
 from worlddb.jobs.consolidation.passes import run_passes
 from worlddb.jobs.consolidation.run import Run
 from worlddb.jobs.consolidation.workers import LocalWorkers, Models
 from worlddb.jobs.scheduler import Steps, Wait, Work
-from worlddb_ledger import Cursor, Task, read_cursor
+from worlddb_ledger import Task
 
 _PAUSE_LEAST_S, _PAUSE_MOST_S = 1.0, 60.0
 # A model that fails on an event is likely to again, and each try may cost money.

@@ -1,17 +1,12 @@
 """Decides when nothing may expire by itself: after a forward jump of the clock, and in an untouched backup."""
 
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from worlddb_ledger import Draft, Ledger, callers
-
-# A setting that `backup` gives its copy, so that looking into an old backup erases nothing from it.
-UNWRITTEN_BACKUP = "unwritten backup"
-_JUMP, _READING = "clock jump", "clock reading"
+from worlddb_ledger import Draft, Ledger, Setting, callers
 
 _PAUSE_S = 0.05
 _DAY_US = 86_400_000_000
@@ -22,9 +17,7 @@ _CLOSED_MOST_US = 30 * _DAY_US
 
 
 def _steady_us() -> int:
-    """Counts on while the machine sleeps, which `time.monotonic` does only on Windows."""
-    if sys.platform == "win32":
-        return time.monotonic_ns() // 1000
+    """Counts on while the machine sleeps, which `time.monotonic` does not."""
     return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) // 1000
 
 
@@ -32,7 +25,7 @@ class Holds:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._observing = ledger, threading.Lock()
         self._pauses: list[None] = []
-        self._was_backup = bool(ledger.setting(UNWRITTEN_BACKUP))
+        self._was_backup = bool(ledger.setting(Setting.UNWRITTEN_BACKUP))
         # The jump that this run has seen, and the furthest that the clock has been ahead of the steady one.
         self._jump, self._lead_us = b"", 0
         if not ledger.read_only:
@@ -43,11 +36,11 @@ class Holds:
 
     def reason(self) -> str | None:
         """Why retention and TTLs wait, if they do."""
-        if self._ledger.setting(UNWRITTEN_BACKUP):
+        if self._ledger.setting(Setting.UNWRITTEN_BACKUP):
             return "This is a backup that has not been written to. Nothing expires until a write or optimize."
         if not self._ledger.read_only:
             self._observe(self._ledger.clock_us())
-        if jump := self._jump or self._ledger.setting(_JUMP):
+        if jump := self._jump or self._ledger.setting(Setting.CLOCK_JUMP):
             return f"{jump.decode()}. Check the clock, and call optimize: nothing expires until then."
         return None
 
@@ -68,19 +61,19 @@ class Holds:
         """Part of each commit, so that no crash leaves a reading of a wrong clock without its jump."""
         self._observe(draft.clock_us)
         if self._jump:
-            draft.set_setting(_JUMP, self._jump)
+            draft.set_setting(Setting.CLOCK_JUMP, self._jump)
         # What a job writes does not show that anyone has put the backup to use.
         if self._was_backup and threading.get_ident() in callers:
-            draft.set_setting(UNWRITTEN_BACKUP, b"")
+            draft.set_setting(Setting.UNWRITTEN_BACKUP, b"")
 
     def save(self) -> None:
         """Record a jump that no commit has or, once a day, a reading: time spent idle is not time spent closed."""
         now, last = self._ledger.clock_us(), self._last_reading()
         self._observe(now)
-        if self._ledger.setting(_JUMP):
+        if self._ledger.setting(Setting.CLOCK_JUMP):
             return
         if self._jump:
-            self._ledger.maintain(lambda draft: draft.set_setting(_JUMP, self._jump))
+            self._ledger.maintain(lambda draft: draft.set_setting(Setting.CLOCK_JUMP, self._jump))
         elif last is not None and now - last > _DAY_US:
             self._ledger.maintain(partial(_set_reading, now))
 
@@ -91,8 +84,8 @@ class Holds:
             now = self._ledger.clock_us()
             with self._observing:
                 self._jump, self._lead_us = b"", now - _steady_us()
-            draft.set_setting(_JUMP, b"")
-            draft.set_setting(UNWRITTEN_BACKUP, b"")
+            draft.set_setting(Setting.CLOCK_JUMP, b"")
+            draft.set_setting(Setting.UNWRITTEN_BACKUP, b"")
             _set_reading(now, draft)
 
         self._ledger.maintain(clear)
@@ -106,10 +99,10 @@ class Holds:
             self._lead_us = max(self._lead_us, lead_us)
 
     def _last_reading(self) -> int | None:
-        saved = self._ledger.setting(_READING)
+        saved = self._ledger.setting(Setting.CLOCK_READING)
         readings = (self._ledger.durable.clock, None if saved is None else int.from_bytes(saved, signed=True))
         return max((each for each in readings if each is not None), default=None)
 
 
 def _set_reading(clock_us: int, draft: Draft) -> None:
-    draft.set_setting(_READING, clock_us.to_bytes(8, signed=True))
+    draft.set_setting(Setting.CLOCK_READING, clock_us.to_bytes(8, signed=True))

@@ -9,9 +9,8 @@ from worlddb.core.store import Store
 from worlddb.jobs.scheduler import Steps, Wait, Work
 from worlddb.requests import RetainLog
 from worlddb.write.stand_ins import forget_stand_ins
-from worlddb_ledger import Draft, pack, prune_step, unpack
+from worlddb_ledger import Draft, Setting, pack, prune_step, unpack
 
-_RULE = "retain log"
 # Also before the first run, which leaves time to set the clock or to change the rule.
 _EVERY_S = 60.0
 
@@ -19,13 +18,13 @@ _EVERY_S = 60.0
 def retain_log(store: Store, request: RetainLog) -> None:
     store.check_writable()
     rule = b"" if request.max_age_us is None else pack(request.max_age_us)
-    store.ledger.maintain(lambda draft: draft.set_setting(_RULE, rule))
+    store.ledger.maintain(lambda draft: draft.set_setting(Setting.RETAIN_LOG, rule))
     store.prunes = bool(rule)
     store.jobs.notice_change()
 
 
 def prune_regularly(store: Store) -> Steps:
-    store.prunes = bool(store.ledger.setting(_RULE))
+    store.prunes = bool(store.ledger.setting(Setting.RETAIN_LOG))
     while True:
         if not store.prunes:
             yield Wait("a rule for the log", until=lambda: store.prunes)
@@ -67,7 +66,11 @@ def _last_due(store: Store, now_us: int) -> int:
     if store.following is not None:
         last = store.following.horizon_tx
     else:
-        last = ledger.tip_at(now_us - unpack(rule), store.shown.tx).tx if (rule := ledger.setting(_RULE)) else 0
+        last = (
+            ledger.tip_at(now_us - unpack(rule), store.shown.tx).tx
+            if (rule := ledger.setting(Setting.RETAIN_LOG))
+            else 0
+        )
     horizon, purged = ledger.horizon().tx, ledger.purged()
     old = range(horizon + 1, last + 1)
     return horizon + bisect_right(old, purged, key=lambda tx: ledger.tip(tx).erased)

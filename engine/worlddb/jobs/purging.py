@@ -4,7 +4,7 @@ import time
 
 from worlddb.core.store import Store
 from worlddb.jobs.scheduler import Steps, Wait, Work
-from worlddb_ledger import PURGED, pack, purge_ledger
+from worlddb_ledger import Setting, pack, purge_ledger
 
 # One purge serves a whole burst of erasures, but does not wait for ever for its end.
 _QUIET_S, _GATHERING_MOST_S = 3.0, 27.0
@@ -24,7 +24,7 @@ def purge(store: Store) -> None:
         purge_ledger(store.ledger)
         store.index.save(purging=erased)
         store.device.release()
-        store.ledger.maintain(lambda draft: draft.set_setting(PURGED, pack(count)))
+        store.ledger.maintain(lambda draft: draft.set_setting(Setting.PURGED, pack(count)))
 
 
 def purge_after_erasures(store: Store) -> Steps:

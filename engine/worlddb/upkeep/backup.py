@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from worlddb.core.store import Store
-from worlddb.jobs.holds import UNWRITTEN_BACKUP
 from worlddb.requests import Backup
 from worlddb.results import Head
 from worlddb_ledger import (
@@ -18,6 +17,7 @@ from worlddb_ledger import (
     InvalidInput,
     Ledger,
     Reader,
+    Setting,
     StoreCorrupt,
     Unavailable,
     copy_ledger,
@@ -86,7 +86,8 @@ def reader_to_copy(folder: Path, least_tx: int) -> Iterator[Reader]:
 def new_copy(folder: Path) -> Iterator[Ledger]:
     with closing(Ledger(Folder(folder, read_only=False), clock_us=lambda: 0)) as ledger:
         yield ledger
-        ledger.maintain(lambda draft: draft.set_setting(UNWRITTEN_BACKUP, b"1"))
+        # So that looking into an old backup erases nothing from it.
+        ledger.maintain(lambda draft: draft.set_setting(Setting.UNWRITTEN_BACKUP, b"1"))
 
 
 def _copy_ledger(store: Store, copy: Path) -> Head:

@@ -27,6 +27,7 @@ from worlddb_ledger import (
     Spare,
     Tip,
     Unavailable,
+    no_progress,
     read_embedder,
     read_spare,
     write_embedder,
@@ -51,7 +52,7 @@ def reembed(store: Store, request: Reembed) -> None:
         if isinstance(error.__cause__, FileNotFoundError):
             raise InvalidInput(str(error)) from None
         raise
-    reembed_with(store, model, request.progress or (lambda *_: None))
+    reembed_with(store, model, request.progress or no_progress)
 
 
 def is_embedded_by(store: Store, model: Embedder) -> bool:
@@ -101,7 +102,7 @@ def _reembed(store: Store, model: Embedder, progress: OnProgress, workers: Worke
 
     def go_over(view: View, use_view: Callable[[], None]) -> None:
         # Projecting took a while, and writes went on.
-        filling.catch_up(lambda *_: None)
+        filling.catch_up(no_progress)
         store.switch_embedder(filling.embedding, partial(switch, view), use_view)
 
     store.index.replace(View(generation=target.generation), filled, go_over)

@@ -8,22 +8,12 @@ from worlddb.core.store import Store
 from worlddb.index.arrays import to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.index.view import View
+from worlddb.jobs.consolidation.cursor import read_cursor
 from worlddb.models.objects import name_of
 from worlddb.requests import GetHead, GetModels, GetStats
 from worlddb.results import Head, SpaceStats, Stats
 from worlddb.upkeep.standby.messages import read_epochs
-from worlddb_ledger import (
-    FORMAT_VERSION,
-    ROOT,
-    Kind,
-    Moment,
-    Progress,
-    SpaceRecord,
-    Task,
-    folder_bytes,
-    read_cursor,
-    read_spaces,
-)
+from worlddb_ledger import FORMAT_VERSION, ROOT, Kind, Moment, Progress, SpaceRecord, Task, folder_bytes, read_spaces
 
 
 def head(store: Store, request: GetHead) -> Head:

@@ -22,6 +22,7 @@ from worlddb_ledger import (
     Unavailable,
     find_differences,
     frozen_reader,
+    no_progress,
     read_generation,
     repair_tables,
 )
@@ -34,7 +35,7 @@ _REBUILD = " rebuild() repairs this."
 
 def verify(store: Store, request: Verify) -> Report:
     purged = store.index.view.purged
-    report = _report(store, request.since, request.progress or _no_progress)
+    report = _report(store, request.since, request.progress or no_progress)
     if report.ok:
         return report
     with store.purging:
@@ -44,7 +45,7 @@ def verify(store: Store, request: Verify) -> Report:
                 store.index.follow()
             if report.ok or store.index.view.purged == purged:
                 return report
-            purged, report = store.index.view.purged, _report(store, request.since, _no_progress)
+            purged, report = store.index.view.purged, _report(store, request.since, no_progress)
     if report.problems and all(problem.endswith(_REBUILD) for problem in report.problems):
         raise Unavailable("The owner purged during each attempt to verify. Verify in the owner, or verify a backup.")
     return report
@@ -72,7 +73,7 @@ def rebuild(store: Store, request: Rebuild) -> None:
     # A repair would bring back the rows that were pruned meanwhile.
     with store.purging, frozen_reader(store.ledger.folder.ledger) as reader:
         # Rows derived from a damaged node would spread the damage.
-        if problem := next(LogAudit(reader, MarkCheck(reader)).run(_no_progress), None):
+        if problem := next(LogAudit(reader, MarkCheck(reader)).run(no_progress), None):
             raise StoreCorrupt(f"Nothing was rebuilt, since the ledger is damaged: restore a backup. {problem}")
         repair_tables(store.ledger, reader)
     hashes.forget_hashes(store)
@@ -140,7 +141,3 @@ def _guarded(what: str, problems: Iterable[str]) -> Generator[str, None, None]:
         yield f"{what} cannot be read to the end. {error}"
     except Damaged as damage:
         yield f"{what} cannot be read to the end. {damage}"
-
-
-def _no_progress(step: str, done: int, total: int) -> None:
-    pass

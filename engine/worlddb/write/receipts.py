@@ -5,9 +5,8 @@ from itertools import islice
 import msgspec
 
 from worlddb.results import Receipt
-from worlddb_ledger import Draft, Family, decode, encode
+from worlddb_ledger import Draft, Family, Setting, decode, encode
 
-_PREFIX = b"receipt "
 _DAY_US = 86_400_000_000
 # Each write that leaves a receipt deletes more old ones than that.
 _DELETED_AT_ONCE, _DELETING_EVERY = 256, 64
@@ -22,12 +21,12 @@ def earlier_receipt(draft: Draft, once: bytes) -> Receipt | None:
 
 
 def keep_receipt(draft: Draft, once: bytes, receipt: Receipt) -> None:
-    today, settings = _day(draft.recorded_at), draft.overlay.changes[Family.SETTINGS]
+    today, settings = _day(draft.recorded_at), draft.changed_settings
     if not draft.tx % _DELETING_EVERY:
-        for suffix, _ in islice(draft.overlay.base.scan(Family.SETTINGS, _PREFIX), _DELETED_AT_ONCE):
-            if _PREFIX + suffix >= _key(today - 1, b""):
+        for suffix, _ in islice(draft.settings_under(Setting.RECEIPT), _DELETED_AT_ONCE):
+            if Setting.RECEIPT + suffix >= _key(today - 1, b""):
                 break
-            settings[_PREFIX + suffix] = None
+            settings[Setting.RECEIPT + suffix] = None
     settings[_key(today, once)] = encode(receipt)
 
 
@@ -36,4 +35,4 @@ def _day(time_us: int) -> int:
 
 
 def _key(day: int, once: bytes) -> bytes:
-    return _PREFIX + day.to_bytes(4) + once
+    return Setting.RECEIPT + day.to_bytes(4) + once

@@ -12,10 +12,10 @@ from worlddb_ledger.errors import InvalidInput, StoreCorrupt
 from worlddb_ledger.log.moments import Moment
 from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.records import Tip, decode, encode
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.rocks.families import Family, Source
 from worlddb_ledger.state.tables import pack
 
-SETTING = b"horizon"
 _COMMITS, _NODES = b"Kc", b"Kn"
 # A row holds the numbers that share all but this many bits, so a step rewrites little however much is kept.
 _ROW_BITS = 16
@@ -37,15 +37,15 @@ class Checkpoint:
     @classmethod
     def read(cls, source: Source) -> "Checkpoint":
         while True:
-            record = source.get(Family.SETTINGS, SETTING)
+            record = source.get(Family.SETTINGS, Setting.HORIZON)
             found = cls(record, _read_set(source, _COMMITS, BitMap64), _read_set(source, _NODES, BitMap))
-            if record == source.get(Family.SETTINGS, SETTING):
+            if record == source.get(Family.SETTINGS, Setting.HORIZON):
                 return found
 
     @staticmethod
     def write(overlay: Overlay, tip: Tip, commits: BitMap64, nodes: BitMap) -> None:
         """Into a ledger that has none."""
-        overlay.changes[Family.SETTINGS][SETTING] = encode((tip, os.urandom(8)))
+        overlay.changes[Family.SETTINGS][Setting.HORIZON] = encode((tip, os.urandom(8)))
         _write_set(overlay, _COMMITS, commits, commits)
         _write_set(overlay, _NODES, nodes, nodes)
 
@@ -80,7 +80,7 @@ class Checkpoint:
 
     def advanced(self, overlay: Overlay, tip: Tip, commits: Iterable[int], nodes: Iterable[int]) -> "Checkpoint":
         """Draft the checkpoint at `tip`, which lacks those commits and nodes too."""
-        overlay.changes[Family.SETTINGS][SETTING] = record = encode((tip, os.urandom(8)))
+        overlay.changes[Family.SETTINGS][Setting.HORIZON] = record = encode((tip, os.urandom(8)))
         passed, arrived = range(self.tip.tx + 1, tip.tx + 1), range(self.tip.node_count, tip.node_count)
         return Checkpoint(
             record,

@@ -9,13 +9,12 @@ from worlddb_ledger.log.entries import PLACES, Cause, Change, EdgeEntry, EraseEn
 from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.reader import Reader, vector_key
 from worlddb_ledger.log.records import Body, Content, Stored, Tip, encode
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.rocks.families import Family, Source
 from worlddb_ledger.segments.manifest import Manifest
 from worlddb_ledger.state import tables
 from worlddb_ledger.state.tables import pack
 
-# For each erased node whose bytes are still in some file: the keys of the lookup rows that were made from them.
-UNPURGED = b"unpurged "
 # Shared, and never changed: a list for each node would set off full collections of garbage.
 _NO_MARKS: list[bytes] = []
 
@@ -25,6 +24,7 @@ class Draft(Reader):
         self.overlay = Overlay(base)
         super().__init__(self.overlay)
         self._nodes, self._vectors = self.overlay.changes[Family.NODES], self.overlay.changes[Family.VECTORS]
+        self.changed_settings = self.overlay.changes[Family.SETTINGS]
         self.previous = previous
         self.tx = previous.tx + 1
         self.clock_us = clock_us
@@ -118,7 +118,8 @@ class Draft(Reader):
             self.overlay.put_listed(*row)
         telling = [tables.MARK + mark for mark in stored.marks]
         telling += (prefix + suffix for prefix, suffix, _ in tables.listed_node_rows(number, stored))
-        self.overlay.changes[Family.SETTINGS][UNPURGED + pack(number)] = encode(telling)
+        # The purge must rewrite the files that hold these keys, which were made from the content.
+        self.set_setting(Setting.UNPURGED + pack(number), encode(telling))
         self.erased += 1
         self.erased_places += stored.entry.kind in PLACES
 
@@ -136,5 +137,5 @@ class Draft(Reader):
             lambda old: old.changed(old.nodes, {each: own for each, own in old.spaces.items() if each != space})
         )
 
-    def set_setting(self, name: str, value: bytes) -> None:
-        self.overlay.changes[Family.SETTINGS][name.encode()] = value
+    def set_setting(self, key: bytes, value: bytes | None) -> None:
+        self.changed_settings[key] = value

@@ -9,9 +9,6 @@ from pyroaring import BitMap
 from worlddb_ledger.log.entries import REGISTERED_LINKS, EdgeEntry, EndEntry, Entry, FactEntry, NodeEntry
 from worlddb_ledger.log.records import Commit
 
-# Followed by the last commit that has the old numbers. The value is the roaring bitmap of those that were kept.
-SETTING = b"numbering "
-
 
 class Numbering:
     def __init__(self, kept: BitMap) -> None:

@@ -44,11 +44,12 @@ class Overlay:
 
     def scan(self, family: Family, prefix: bytes = b"", start: bytes = b"", reverse: bool = False) -> Iterator[Row]:
         written = self.base.scan(family, prefix, start, reverse)
+        if family is not Family.TABLES:
+            return written
         for key, length in self._unlisted.items():
             insort(self._suffixes.setdefault(key[:length], []), key[length:])
         self._unlisted.clear()
-        suffixes = self._suffixes.get(prefix) if family is Family.TABLES else None
-        if not suffixes:
+        if not (suffixes := self._suffixes.get(prefix)):
             return written
         changed = self.changes[family]
         if reverse:

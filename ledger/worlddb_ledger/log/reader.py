@@ -10,18 +10,17 @@ from msgspec.structs import replace
 from pyroaring import BitMap
 
 from worlddb_ledger.errors import StoreCorrupt
-from worlddb_ledger.log import checkpoint, numbering
+from worlddb_ledger.log import checkpoint
 from worlddb_ledger.log.checkpoint import BeforeHorizon, Checkpoint
 from worlddb_ledger.log.entries import Cause, Change, EndEntry, FactEntry, Progress, Task
 from worlddb_ledger.log.merkle import TREE, peaks_of
 from worlddb_ledger.log.moments import FOREVER, Moment
 from worlddb_ledger.log.numbering import Numbering, Renumbered
 from worlddb_ledger.log.records import BLANK, COMMIT, STORED, TIP, Commit, Stored, Tip, decode
-from worlddb_ledger.rocks.families import Family, Source
+from worlddb_ledger.log.settings import Setting
+from worlddb_ledger.rocks.families import Family, Row, Source
 from worlddb_ledger.state import tables
 from worlddb_ledger.state.tables import pack, unpack
-
-PURGED = "purged"
 
 
 class Reader:
@@ -34,12 +33,16 @@ class Reader:
         """Rises when a world or a session is erased. None if what is read here must not be remembered."""
         return None
 
-    def setting(self, name: str) -> bytes | None:
-        return self.source.get(Family.SETTINGS, name.encode())
+    def setting(self, key: bytes) -> bytes | None:
+        return self.source.get(Family.SETTINGS, key)
+
+    def settings_under(self, prefix: bytes, start: bytes = b"") -> Iterator[Row]:
+        """Each with the rest of its key. A draft's own changes are not among them."""
+        return self.source.scan(Family.SETTINGS, prefix, start)
 
     def purged(self) -> int:
         """How many of the erased nodes have left no bytes in any file."""
-        return unpack(self.setting(PURGED) or b"")
+        return unpack(self.setting(Setting.PURGED) or b"")
 
     def node(self, number: int) -> Stored:
         value = self.source.get(Family.NODES, pack(number))
@@ -121,13 +124,13 @@ class Reader:
 
     def checkpoint(self) -> Checkpoint:
         known = self._checkpoint
-        if known is None or known.record != self.source.get(Family.SETTINGS, checkpoint.SETTING):
+        if known is None or known.record != self.setting(Setting.HORIZON):
             known = self._checkpoint = Checkpoint.read(self.source)
         return known
 
     def horizon(self) -> Tip:
         """The last commit that has been pruned."""
-        return checkpoint.horizon_in(self.source.get(Family.SETTINGS, checkpoint.SETTING))
+        return checkpoint.horizon_in(self.setting(Setting.HORIZON))
 
     def forgotten(self) -> BitMap:
         """The nodes of which pruning has left nothing. Each reads as a blank stub. Never change the bitmap."""
@@ -197,7 +200,7 @@ class Reader:
     @cached_property
     def _numberings(self) -> list[tuple[int, Numbering]]:
         """They change only while the store is closed."""
-        rows = self.source.scan(Family.SETTINGS, numbering.SETTING)
+        rows = self.settings_under(Setting.NUMBERING)
         return [(unpack(last_tx), Numbering(BitMap.deserialize(kept))) for last_tx, kept in rows]
 
     def _blank(self, number: int) -> Stored:

@@ -13,9 +13,8 @@ from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Commit, Content, Stored, Tip
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state.tables import unpack
+from worlddb_ledger.system.progress import OnProgress
 
-# The step under way, how much of it is done, and its whole.
-OnProgress = Callable[[str, int, int], object]
 # Given a node whose body matches its id, says what else is wrong with it.
 NodeCheck = Callable[[Stored, Content], Iterator[str]]
 

@@ -14,9 +14,9 @@ from worlddb_ledger.log.draft import Draft
 from worlddb_ledger.log.entries import Cause, EraseEntry, NodeEntry
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Stored, Tip
-from worlddb_ledger.proofs.log_audit import OnProgress
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state import tables
+from worlddb_ledger.system.progress import OnProgress, no_progress
 
 # The world hashes' rows and the checkpoint's, which no entry gives.
 _NOT_DERIVED = (b"H", b"C", b"K", b"P")
@@ -67,7 +67,7 @@ def repair_tables(ledger: Ledger, earlier: Reader) -> None:
 
     def apply(draft: Draft) -> None:
         nonlocal reached
-        newer.update(key for key, _ in derive_rows(draft, reached, draft.previous.tx, lambda *_: None))
+        newer.update(key for key, _ in derive_rows(draft, reached, draft.previous.tx, no_progress))
         for commit in draft.commits(reached.tx, draft.previous.tx):
             for entry in commit.decode_entries():
                 if isinstance(entry, EraseEntry) and entry.node < start.node_count:
@@ -75,7 +75,7 @@ def repair_tables(ledger: Ledger, earlier: Reader) -> None:
         reached = draft.previous
         draft.overlay.put_rows({key: wanted for key, _, wanted in batch if key not in newer})
 
-    differences = find_differences(earlier, lambda *_: None)
+    differences = find_differences(earlier, no_progress)
     while batch := list(islice(differences, _BATCH_ROWS)):
         ledger.maintain(apply)
 

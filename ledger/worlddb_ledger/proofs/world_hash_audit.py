@@ -1,7 +1,7 @@
 """Checks the saved state of the world hashes by making it again from the log."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import zip_longest
 
@@ -12,6 +12,7 @@ from worlddb_ledger.proofs.world_hashes import CHECKPOINT, PREFIX, STAMP, stampe
 from worlddb_ledger.proofs.world_trees import WorldTrees
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state.tables import unpack
+from worlddb_ledger.system.progress import OnProgress
 
 _STEP = "world hashes"
 _PROGRESS_COMMITS = 256
@@ -34,7 +35,7 @@ class _Scratch:
         return self._run("SELECT key, value FROM rows WHERE value IS NOT NULL ORDER BY key")
 
 
-def find_hash_problem(reader: Reader, progress: Callable[[str, int, int], object]) -> str | None:
+def find_hash_problem(reader: Reader, progress: OnProgress) -> str | None:
     """`reader` must be a snapshot."""
     if (stamp := reader.source.get(Family.TABLES, PREFIX + STAMP)) is None:
         return None

@@ -9,12 +9,13 @@ from pyroaring import BitMap
 
 from worlddb_ledger.copying import copy_rows, rows_to_copy
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.log import checkpoint, numbering
+from worlddb_ledger.log import checkpoint
 from worlddb_ledger.log.entries import FactEntry, Kind, nodes_named
 from worlddb_ledger.log.numbering import Numbering
 from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import COMMIT, STORED, TIP, Stored, Tip, decode, encode
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.log.values import entity_in, entity_key
 from worlddb_ledger.proofs.table_audit import derive_rows
 from worlddb_ledger.proofs.world_hashes import CHECKPOINT
@@ -22,6 +23,7 @@ from worlddb_ledger.pruning.forgetting import NAMED_IN, NOTES
 from worlddb_ledger.rocks.families import Family, Row
 from worlddb_ledger.state.tables import pack, unpack
 from worlddb_ledger.state.worlds import Worlds
+from worlddb_ledger.system.progress import no_progress
 
 # A sixteenth of the numbers, so a store has many chances to be opened before they run out.
 NUMBERS_MIN = 1 << 28
@@ -37,7 +39,7 @@ def copy_renumbered(old: Reader, new: Ledger) -> None:
     copy = _Copy(old)
     copy_rows(((family, copy.rows(family, rows)) for family, rows in rows_to_copy(old)), copy.head(old.last_tip()), new)
     new.maintain(lambda draft: copy.write_checkpoint(draft.overlay))
-    derived = derive_rows(reader := Reader(new.source), Tip(), reader.last_tip().tx, lambda *_: None)
+    derived = derive_rows(reader := Reader(new.source), Tip(), reader.last_tip().tx, no_progress)
     while new.maintain(lambda draft: _put_some(draft.overlay, derived), sync=False):
         pass
     new.storage.flush()
@@ -80,7 +82,7 @@ class _Copy:
         old = self._old.checkpoint()
         horizon, nodes = self.head(old.tip), BitMap(map(self._new.node, old.nodes))
         checkpoint.Checkpoint.write(overlay, horizon, old.commits, nodes)
-        overlay.changes[Family.SETTINGS][numbering.SETTING + pack(self._last_tx)] = self._new.kept.serialize()
+        overlay.changes[Family.SETTINGS][Setting.NUMBERING + pack(self._last_tx)] = self._new.kept.serialize()
 
     def _packed(self, old: bytes) -> bytes:
         return pack(self._new.node(unpack(old)))
@@ -119,16 +121,16 @@ class _Copy:
         return key[:2] + self._packed(key[2:]), value
 
     def _setting(self, key: bytes, value: bytes) -> Row | None:
-        if key.startswith(b"use "):
-            return (key[:4] + self._packed(key[4:]), value) if unpack(key[4:]) in self._left else None
-        if key == b"extracting again":
+        if (node := key.removeprefix(Setting.USE)) != key:
+            return (Setting.USE + self._packed(node), value) if unpack(node) in self._left else None
+        if key == Setting.EXTRACTING_AGAIN:
             name, *counts = msgspec.msgpack.decode(value)
             value = encode([name, *map(self._new.count, counts)])
-        elif key == b"consolidated":
+        elif key == Setting.CONSOLIDATED:
             tx, waiting, due_us = msgspec.msgpack.decode(value)
             nodes = BitMap.deserialize(waiting) & self._left if waiting else ()
             value = encode([tx, BitMap(map(self._new.node, nodes)).serialize(), due_us])
-        elif key == b"spare embedder" and value:
+        elif key == Setting.SPARE_EMBEDDER and value:
             spare = msgspec.msgpack.decode(value)
             value = encode(spare | {"cursor": self._new.count(spare["cursor"])})
         return key, value

@@ -12,15 +12,15 @@ from pathlib import Path
 import msgspec
 
 from worlddb_ledger.log.records import decode, encode
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.rocks.families import Family, Source
 from worlddb_ledger.segments.nodes import NodeFile, SealedNodes
 from worlddb_ledger.segments.vectors import SealedVectors, VectorFile
 from worlddb_ledger.state.tables import pack
 
-PREFIX = b"segment "
 # Random, and new with each change.
-STAMP = PREFIX + b"stamp"
-_NODES, _VECTORS = PREFIX + b"N", PREFIX + b"V"
+STAMP = Setting.SEGMENT + b"stamp"
+_NODES, _VECTORS = Setting.SEGMENT + b"N", Setting.SEGMENT + b"V"
 _NODE_FILE, _VECTOR_FILE = msgspec.msgpack.Decoder(NodeFile), msgspec.msgpack.Decoder(VectorFile)
 
 

@@ -1,5 +1,6 @@
 """Removes what was erased from the ledger's files, and rewrites only the files that held it."""
 
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -10,9 +11,9 @@ from pyroaring import BitMap
 
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.log.draft import UNPURGED, Draft
-from worlddb_ledger.log.reader import PURGED
+from worlddb_ledger.log.draft import Draft
 from worlddb_ledger.log.records import decode
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.rocks.guards import Translation
 from worlddb_ledger.segments.manifest import Manifest
@@ -25,8 +26,6 @@ from worlddb_ledger.system.files import sync_path
 _KEYS = msgspec.msgpack.Decoder(list[bytes])
 # With more rows than this to drop from the lookup tables, all their files are rewritten.
 _RANGES_MAX = 32
-# The only settings that hold text: the names of a server's tenants and tokens.
-_SERVER = b"server "
 # Writers wait for each batch.
 _ROWS_A_BATCH = 2048
 
@@ -36,7 +35,7 @@ def purge_ledger(ledger: Ledger) -> None:
     # Read under the lock, which first settles a write whose outcome was unknown.
     ledger.maintain(lambda _: None)
     erased, keys = BitMap(), set[bytes]()
-    for number, row in ledger.source.scan(Family.SETTINGS, UNPURGED):
+    for number, row in ledger.settings_under(Setting.UNPURGED):
         erased.add(unpack(number))
         if len(keys) <= _RANGES_MAX:
             keys.update(decode(row, _KEYS))
@@ -53,15 +52,16 @@ def purge_ledger(ledger: Ledger) -> None:
         while done := list(islice(waiting, _ROWS_A_BATCH)):
             ledger.maintain(partial(_strike_off, done), sync=False)
         # A row, so that the flush has something to write, and so begins a new MANIFEST.
-        ledger.maintain(lambda draft: draft.set_setting(PURGED, pack(draft.purged())), sync=False)
+        ledger.maintain(lambda draft: draft.set_setting(Setting.PURGED, pack(draft.purged())), sync=False)
         earlier = storage.logs()
         storage.flush()
-        storage.compact(Family.SETTINGS, UNPURGED, UNPURGED + b"\xff")
-        storage.compact(Family.SETTINGS, _SERVER, _SERVER + b"\xff")
+        storage.compact(Family.SETTINGS, Setting.UNPURGED, Setting.UNPURGED + b"\xff")
+        storage.compact(Family.SETTINGS, Setting.SERVER, Setting.SERVER + b"\xff")
         is_clean = storage.shed(earlier)
     except Unavailable:
         # Opening again deletes the half-written files that have taken the last of the room.
-        ledger.reopen(quietly=True)
+        with suppress(Unavailable):
+            ledger.reopen()
         raise
     if not is_clean:
         ledger.reopen()
@@ -118,4 +118,4 @@ def _replace(ledger: Ledger, space: int | None, place: int, erased: BitMap) -> N
 
 
 def _strike_off(erased: list[int], draft: Draft) -> None:
-    draft.overlay.changes[Family.SETTINGS].update({UNPURGED + pack(number): None for number in erased})
+    draft.changed_settings.update({Setting.UNPURGED + pack(number): None for number in erased})

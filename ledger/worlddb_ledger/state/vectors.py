@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 from pyroaring import BitMap
 
-from worlddb_ledger.log.draft import UNPURGED, Draft
+from worlddb_ledger.log.draft import Draft
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import decode, encode
-from worlddb_ledger.rocks.families import Family
+from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.segments.layers import Layers
 from worlddb_ledger.segments.vectors import SealedVectors
 from worlddb_ledger.state.tables import unpack
@@ -25,7 +25,6 @@ Dtype = Literal["float32", "float16"]
 DEFAULT = "default"
 # Where a passage starts and ends.
 SPAN_BYTES = 8
-_SETTING, _SPARE_SETTING, _SPACES_SETTING = "embedder", "spare embedder", "spaces"
 # Named spaces are numbered down from here, and the default one's generations up from 0.
 _LAST_NUMBER = 0xFFFF
 
@@ -153,16 +152,16 @@ def read_rows(reader: Reader, space: SpaceRecord, numbers: range) -> Rows:
 
 def unpurged_nodes(reader: Reader) -> BitMap:
     """The erased nodes whose vectors may still be in a segment."""
-    return BitMap(unpack(number) for number, _ in reader.source.scan(Family.SETTINGS, UNPURGED))
+    return BitMap(unpack(number) for number, _ in reader.settings_under(Setting.UNPURGED))
 
 
 def read_embedder(reader: Reader) -> EmbedderRecord | None:
-    data = reader.setting(_SETTING)
+    data = reader.setting(Setting.EMBEDDER)
     return None if data is None else decode(data, _RECORD)
 
 
 def write_embedder(draft: Draft, record: EmbedderRecord) -> None:
-    draft.set_setting(_SETTING, encode(record))
+    draft.set_setting(Setting.EMBEDDER, encode(record))
 
 
 def read_generation(reader: Reader) -> int:
@@ -171,22 +170,22 @@ def read_generation(reader: Reader) -> int:
 
 
 def read_spare(reader: Reader) -> Spare | None:
-    data = reader.setting(_SPARE_SETTING)
+    data = reader.setting(Setting.SPARE_EMBEDDER)
     return decode(data, _SPARE) if data else None
 
 
 def write_spare(draft: Draft, spare: Spare | None) -> None:
-    draft.set_setting(_SPARE_SETTING, b"" if spare is None else encode(spare))
+    draft.set_setting(Setting.SPARE_EMBEDDER, b"" if spare is None else encode(spare))
 
 
 def read_spaces(reader: Reader) -> dict[str, SpaceRecord]:
     """All but the default one, which the embedder's record describes."""
-    data = reader.setting(_SPACES_SETTING)
+    data = reader.setting(Setting.SPACES)
     return {each.name: each for each in decode(data, _SPACES)} if data else {}
 
 
 def write_space(draft: Draft, record: SpaceRecord) -> None:
-    draft.set_setting(_SPACES_SETTING, encode(list((read_spaces(draft) | {record.name: record}).values())))
+    draft.set_setting(Setting.SPACES, encode(list((read_spaces(draft) | {record.name: record}).values())))
 
 
 def unused_space(reader: Reader, name: str) -> SpaceRecord:

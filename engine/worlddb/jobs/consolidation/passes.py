@@ -12,6 +12,7 @@ from pyroaring import BitMap
 from worlddb.index.tags import Tag
 from worlddb.jobs.consolidation.backlog import by_world, read_backlog
 from worlddb.jobs.consolidation.contradictions import sweep
+from worlddb.jobs.consolidation.cursor import Cursor, read_cursor, write_cursor
 from worlddb.jobs.consolidation.extraction import Extraction
 from worlddb.jobs.consolidation.inference import infer
 from worlddb.jobs.consolidation.merge_proposals import propose_merges
@@ -19,7 +20,7 @@ from worlddb.jobs.consolidation.run import Run
 from worlddb.jobs.consolidation.summaries import Summaries, Waiting
 from worlddb.jobs.consolidation.writing import Writing
 from worlddb.read.composed.composition import compose_again
-from worlddb_ledger import Cursor, Erased, Kind, Place, Task, callers, read_cursor, write_cursor
+from worlddb_ledger import Erased, Kind, Place, Task, callers
 
 # The second round reads what was written during the first, and so lets the cursor pass it.
 _ROUNDS = 3

@@ -5,9 +5,21 @@ from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
 from worlddb.jobs.consolidation.run import Run
-from worlddb_ledger import LIGHT, Draft, Kind, Progress, Reader, Stored, Task, TaskEntry, decode, encode, sharing_gil
+from worlddb_ledger import (
+    LIGHT,
+    Draft,
+    Kind,
+    Progress,
+    Reader,
+    Setting,
+    Stored,
+    Task,
+    TaskEntry,
+    decode,
+    encode,
+    sharing_gil,
+)
 
-_SETTING = "extracting again"
 _EVENTS_A_COMMIT = 4096
 
 
@@ -26,7 +38,7 @@ _AGAIN = msgspec.msgpack.Decoder(Reextraction)
 
 
 def read_reextraction(reader: Reader) -> Reextraction:
-    stored = reader.setting(_SETTING)
+    stored = reader.setting(Setting.EXTRACTING_AGAIN)
     return Reextraction() if stored is None else decode(stored, _AGAIN)
 
 
@@ -49,7 +61,7 @@ def queue_events(run: Run, name: str) -> None:
             for event in sharing_gil(batch, LIGHT):
                 if draft.node(event).body is not None:
                     draft.record(TaskEntry(Task.EXTRACT, event, Progress.PENDING))
-            draft.set_setting(_SETTING, encode(Reextraction(name, again.nodes, batch.max() + 1)))
+            draft.set_setting(Setting.EXTRACTING_AGAIN, encode(Reextraction(name, again.nodes, batch.max() + 1)))
             return 0
 
         run.commit(queue)

@@ -11,7 +11,7 @@ from worlddb.core.store import Store
 from worlddb.jobs.consolidation.workers import OUTAGES, Workers
 from worlddb.jobs.scheduler import Stopped
 from worlddb.requests import OnProgress
-from worlddb_ledger import Draft, Unavailable
+from worlddb_ledger import Draft, Unavailable, no_progress
 
 _log = logging.getLogger("worlddb")
 
@@ -31,7 +31,7 @@ class Run:
     summarizes_again: bool = False
     # Whether extractions that wait or have failed are tried.
     extracts: bool = True
-    progress: OnProgress = lambda *_: None
+    progress: OnProgress = no_progress
     stop: threading.Event = field(default_factory=threading.Event)
     counts: Counter[str] = field(default_factory=Counter)
     outages: Counter[str] = field(default_factory=Counter)

@@ -24,6 +24,7 @@ from worlddb_ledger import (
     Moment,
     Progress,
     RetractEntry,
+    Setting,
     Task,
     TaskEntry,
 )
@@ -49,7 +50,9 @@ class Replay:
             draft.recorded_at = recorded_at
         if not self._world_id and batch.lines and isinstance(first := batch.lines[0][1], NodeLine):
             self._world_id = first.id
-        receipt = "restored " + blake3((self._world_id + batch.commit.hash).encode()).hexdigest(MARK_BYTES)
+        receipt = (
+            Setting.RESTORED + blake3((self._world_id + batch.commit.hash).encode()).hexdigest(MARK_BYTES).encode()
+        )
         is_stored = draft.setting(receipt) is not None or self._was_made_here(batch)
         writer = Writer(self._store, draft, self._path)
         for number, line in batch.lines:

@@ -6,17 +6,17 @@ from functools import partial
 
 from pyroaring import BitMap
 
-from worlddb.core.following import SETTING, Following
+from worlddb.core.following import Following
 from worlddb.core.store import Store
-from worlddb.upkeep.standby.messages import EPOCHS, Epoch, Parcel, Promote, other_settings, read_epochs, server_settings
+from worlddb.upkeep.standby.messages import Epoch, Parcel, Promote, other_settings, read_epochs, server_settings
 from worlddb_ledger import (
     Cause,
     Draft,
     EraseEntry,
-    Family,
     InvalidInput,
     Ledger,
     Rejected,
+    Setting,
     Settings,
     Shipped,
     check_continues,
@@ -43,9 +43,7 @@ def early_stubs(store: Store, parcel: Parcel) -> BitMap:
 def apply_parcel(store: Store, following: Following, parcel: Parcel, stubs: BitMap) -> None:
     ledger = store.ledger
     check_continues(ledger, parcel.commits, parcel.root)
-    first: Settings = {
-        key: row for key, row in parcel.records.items() if row != ledger.source.get(Family.SETTINGS, key)
-    }
+    first: Settings = {key: row for key, row in parcel.records.items() if row != ledger.setting(key)}
     if first:
         ledger.maintain(partial(_set, first))
     if stubs:
@@ -85,7 +83,7 @@ def promote(store: Store, request: Promote) -> int:
         raise Rejected("This standby is empty, and may not have made its first copy. Let it, or restore a backup.")
     settle_awaited(store, following)
     epochs = [*read_epochs(store.ledger), Epoch(secrets.token_hex(8), store.shown.tx)]
-    rows: Settings = {EPOCHS: encode(epochs), SETTING: None}
+    rows: Settings = {Setting.EPOCHS: encode(epochs), Setting.STANDBY: None}
 
     def build(draft: Draft) -> None:
         # The primary had erased these, and its commits that did so are lost.
@@ -107,8 +105,8 @@ def _erased_by(commits: Iterable[Shipped]) -> BitMap:
 
 
 def _await(nodes: BitMap, draft: Draft) -> None:
-    _set({SETTING: nodes.serialize()}, draft)
+    _set({Setting.STANDBY: nodes.serialize()}, draft)
 
 
 def _set(rows: Settings, draft: Draft) -> None:
-    draft.overlay.changes[Family.SETTINGS].update(rows)
+    draft.changed_settings.update(rows)

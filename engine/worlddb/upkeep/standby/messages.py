@@ -6,21 +6,19 @@ import msgspec
 from msgspec import Struct
 
 from worlddb.requests import Request
-from worlddb_ledger import Bookmark, Family, Reader, Settings, Shipped, decode, read_generation
+from worlddb_ledger import Bookmark, Family, Reader, Setting, Settings, Shipped, decode, read_generation
 
-EPOCHS = b"epochs"
-# The server's tenants and tokens. The stamp is new with each change of them.
-SERVER = b"server "
-SERVER_STAMP = SERVER + b"stamp"
+# New with each change of the server's tenants and tokens.
+SERVER_STAMP = Setting.SERVER + b"stamp"
 # These are needed before the commits, and go with every parcel.
-RECORDS = (b"embedder", b"spaces", EPOCHS)
+RECORDS = (Setting.EMBEDDER, Setting.SPACES, Setting.EPOCHS)
 # The settings that describe one folder or one clock, and those that travel in their own way.
 NOT_JOURNALED = (
-    *(b"segment ", b"unpurged ", b"purged", b"horizon", b"numbering ", b"spare embedder"),
-    *(b"clock ", b"unwritten backup", b"standby", SERVER, *RECORDS),
+    *(Setting.SEGMENT, Setting.UNPURGED, Setting.PURGED, Setting.HORIZON, Setting.NUMBERING, Setting.SPARE_EMBEDDER),
+    *(Setting.CLOCK_READING, Setting.CLOCK_JUMP, Setting.UNWRITTEN_BACKUP, Setting.STANDBY, Setting.SERVER, *RECORDS),
 )
 # There may be millions. They are sent as they change, and a standby that missed some does without.
-ONLY_JOURNALED = (b"receipt ", b"use ")
+ONLY_JOURNALED = (Setting.RECEIPT, Setting.USE)
 
 
 class Epoch(Struct, frozen=True, array_like=True):
@@ -43,8 +41,8 @@ class Position(Struct, frozen=True):
 
     @classmethod
     def of(cls, reader: Reader, tx: int) -> "Position":
-        numberings = sum(1 for _ in reader.source.scan(Family.SETTINGS, b"numbering "))
-        origin, stamp = reader.node(0).entry.id if tx else b"", reader.source.get(Family.SETTINGS, SERVER_STAMP)
+        numberings = sum(1 for _ in reader.settings_under(Setting.NUMBERING))
+        origin, stamp = reader.node(0).entry.id if tx else b"", reader.setting(SERVER_STAMP)
         return cls(tx, reader.root(tx), origin, read_epochs(reader), read_generation(reader), numberings, stamp)
 
 
@@ -98,14 +96,14 @@ _EPOCHS = msgspec.msgpack.Decoder(list[Epoch])
 
 
 def read_epochs(reader: Reader) -> list[Epoch]:
-    return decode(row, _EPOCHS) if (row := reader.source.get(Family.SETTINGS, EPOCHS)) else []
+    return decode(row, _EPOCHS) if (row := reader.setting(Setting.EPOCHS)) else []
 
 
 def other_settings(reader: Reader) -> Iterator[tuple[bytes, bytes]]:
     """Those that a standby gets whole, without a visit to the others."""
     start = b""
     while True:
-        for key, value in reader.source.scan(Family.SETTINGS, b"", start):
+        for key, value in reader.settings_under(b"", start):
             if passed := next((each for each in (*NOT_JOURNALED, *ONLY_JOURNALED) if key.startswith(each)), None):
                 start = passed[:-1] + bytes([passed[-1] + 1])
                 break
@@ -117,7 +115,7 @@ def other_settings(reader: Reader) -> Iterator[tuple[bytes, bytes]]:
 def server_settings(reader: Reader) -> Settings:
     """As they were at one moment."""
     while True:
-        stamp = reader.source.get(Family.SETTINGS, SERVER_STAMP)
-        rows: Settings = {SERVER + key: value for key, value in reader.source.scan(Family.SETTINGS, SERVER)}
-        if stamp == reader.source.get(Family.SETTINGS, SERVER_STAMP):
+        stamp = reader.setting(SERVER_STAMP)
+        rows: Settings = {Setting.SERVER + key: value for key, value in reader.settings_under(Setting.SERVER)}
+        if stamp == reader.setting(SERVER_STAMP):
             return rows

@@ -18,7 +18,6 @@ from worlddb.upkeep.standby.messages import (
 )
 from worlddb_ledger import (
     Bookmark,
-    Family,
     InvalidInput,
     Rejected,
     Settings,
@@ -55,7 +54,7 @@ def send_parcel(store: Store, request: GetParcel) -> bytes:
     if theirs.tx < horizon_tx or not is_alike or (not theirs.tx and last_tx):
         return encode(Parcel(last_tx, horizon_tx, needs_copy=True, server=_server_rows(store, theirs)))
 
-    records = {name: ledger.source.get(Family.SETTINGS, name) for name in RECORDS}
+    records = {name: ledger.setting(name) for name in RECORDS}
     commits = _commits(store, theirs.tx, last_tx)
     if ledger.horizon().tx > theirs.tx or read_generation(ledger) != ours.generation:
         raise Unavailable("The primary was pruned or embedded again while it was read. Try again.")
@@ -71,7 +70,7 @@ def send_parcel(store: Store, request: GetParcel) -> bytes:
 
 
 def _server_rows(store: Store, theirs: Position) -> Settings | None:
-    is_same = theirs.server_stamp == store.ledger.source.get(Family.SETTINGS, SERVER_STAMP)
+    is_same = theirs.server_stamp == store.ledger.setting(SERVER_STAMP)
     return None if is_same else server_settings(store.ledger)
 
 

@@ -9,12 +9,24 @@ from itertools import repeat, takewhile
 
 from blake3 import blake3
 
-from worlddb_ledger import FOREVER, OUTGOING, REGISTERED_LINKS, Draft, Family, Place, Reader, Worlds, pack, tables
+from worlddb_ledger import (
+    FOREVER,
+    OUTGOING,
+    REGISTERED_LINKS,
+    Draft,
+    Family,
+    Place,
+    Reader,
+    Setting,
+    Worlds,
+    pack,
+    tables,
+)
 
 
 class Flips:
     def __init__(self, reader: Reader, name: bytes, own: int) -> None:
-        self._setting, self._own = "sync flips " + blake3(name).hexdigest(16), own
+        self._setting, self._own = Setting.SYNC_FLIPS + blake3(name).hexdigest(16).encode(), own
         self.count = max(own + int.from_bytes(reader.setting(self._setting) or b"", signed=True), own % 2)
 
     def settle(self, draft: Draft, count: int) -> None:

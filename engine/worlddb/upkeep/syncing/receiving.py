@@ -32,7 +32,6 @@ from worlddb_ledger import (
     Cause,
     Draft,
     EndEntry,
-    Family,
     Kind,
     Link,
     Moment,
@@ -88,12 +87,12 @@ def receive(store: Store, request: Receive) -> Synced | None:
                 incoming.attach(draft, number, node, vectors.get(node.id))
         incoming.finish(draft)
         advance(draft, writer.world, parcel.reached, ends_stream=parcel.ends_stream)
-        return synced, {} if draft.entries else draft.overlay.changes[Family.SETTINGS]
+        return synced, {} if draft.entries else draft.changed_settings
 
     synced, unwritten = store.commit(build)[0]
     if unwritten:
         # A draft with no entries is no commit.
-        store.ledger.maintain(lambda draft: draft.overlay.changes[Family.SETTINGS].update(unwritten))
+        store.ledger.maintain(lambda draft: draft.changed_settings.update(unwritten))
     return synced
 
 

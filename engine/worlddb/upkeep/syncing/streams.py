@@ -14,9 +14,8 @@ from blake3 import blake3
 
 from worlddb.core.store import Store
 from worlddb.upkeep.syncing.messages import Meet, Meeting, Position
-from worlddb_ledger import Draft, Family, Kind, Place, Reader, decode, encode, pack
+from worlddb_ledger import Draft, Kind, Place, Reader, Setting, decode, encode, pack
 
-_POSITION, _CAME_BY = b"sync at ", b"sync by "
 _STREAMS_PER_ORIGIN = 1024
 # Each parcel deletes more notes of pruned commits than it leaves.
 _DELETED_AT_ONCE = 16
@@ -45,12 +44,12 @@ def is_erased_world(reader: Reader, node_id: str) -> bool:
 
 
 def position_of(reader: Reader, world: Place, stream: Position) -> Position | None:
-    row = reader.source.get(Family.SETTINGS, _key(reader, world, stream))
+    row = reader.setting(_key(reader, world, stream))
     return None if row is None else decode(row, _DECODER)
 
 
 def advance(draft: Draft, world: Place, reached: Position, *, ends_stream: bool) -> None:
-    settings, key = draft.overlay.changes[Family.SETTINGS], _key(draft, world, reached)
+    settings, key = draft.changed_settings, _key(draft, world, reached)
     if ends_stream or position_of(draft, world, reached) is None:
         of_origin = _positions(draft, key.removesuffix(reached.stream.encode()))
         newest_first = sorted(of_origin, key=lambda each: -each.recorded_at)
@@ -60,14 +59,14 @@ def advance(draft: Draft, world: Place, reached: Position, *, ends_stream: bool)
         settings[key] = encode(reached)
     if draft.entries:
         horizon = pack(draft.horizon().tx)
-        notes = islice(draft.overlay.base.scan(Family.SETTINGS, _CAME_BY), _DELETED_AT_ONCE)
-        settings.update((_CAME_BY + tx, None) for tx, _ in takewhile(lambda note: note[0] <= horizon, notes))
-        settings[_CAME_BY + pack(draft.tx)] = bytes.fromhex(reached.stream)
+        notes = islice(draft.settings_under(Setting.SYNC_BY), _DELETED_AT_ONCE)
+        settings.update((Setting.SYNC_BY + tx, None) for tx, _ in takewhile(lambda note: note[0] <= horizon, notes))
+        settings[Setting.SYNC_BY + pack(draft.tx)] = bytes.fromhex(reached.stream)
 
 
 def came_by(reader: Reader, tx: int) -> str | None:
     """The stream that brought a commit."""
-    row = reader.source.get(Family.SETTINGS, _CAME_BY + pack(tx))
+    row = reader.setting(Setting.SYNC_BY + pack(tx))
     return None if row is None else row.hex()
 
 
@@ -79,11 +78,11 @@ def _is_ours(reader: Reader, position: Position, last_tx: int) -> bool:
 
 
 def _positions(reader: Reader, prefix: bytes) -> Iterator[Position]:
-    return (decode(row, _DECODER) for _, row in reader.source.scan(Family.SETTINGS, prefix))
+    return (decode(row, _DECODER) for _, row in reader.settings_under(prefix))
 
 
 def _prefix(reader: Reader, world: Place) -> bytes:
-    return _POSITION + "/".join(reader.node(each).entry.id[:8].hex() for each in reversed(world.lineage)).encode()
+    return Setting.SYNC_AT + "/".join(reader.node(each).entry.id[:8].hex() for each in reversed(world.lineage)).encode()
 
 
 def _key(reader: Reader, world: Place, position: Position) -> bytes:

@@ -9,19 +9,19 @@ import msgspec
 from msgspec import Struct
 
 from worlddb.core.store import Store
-from worlddb.upkeep.standby.messages import SERVER, SERVER_STAMP
+from worlddb.upkeep.standby.messages import SERVER_STAMP
 from worlddb.upkeep.tenants.messages import Limits, State
-from worlddb_ledger import Draft, Family, Reader, decode, encode
+from worlddb_ledger import Draft, Reader, Setting, decode, encode
 
 T = TypeVar("T")
 
 # By the hash of the name: a tenant, and when one of that name was last deleted.
-TENANT, DELETED = SERVER + b"tenant ", SERVER + b"deleted "
+TENANT, DELETED = Setting.SERVER + b"tenant ", Setting.SERVER + b"deleted "
 # By the hash of the secret: a token, and the mark of a revoked one that a file may still list.
-TOKEN, REVOKED = SERVER + b"token ", SERVER + b"revoked "
+TOKEN, REVOKED = Setting.SERVER + b"token ", Setting.SERVER + b"revoked "
 # With either, a server needs tokens. The first stays once one has been created, and the second holds the epoch in
 # which a file of tokens was last read.
-GUARDED, FILE = SERVER + b"guarded", SERVER + b"file"
+GUARDED, FILE = Setting.SERVER + b"guarded", Setting.SERVER + b"file"
 
 
 class TenantRow(Struct, frozen=True, array_like=True):
@@ -58,7 +58,7 @@ def new_tenant(store: Store, name: str, limits: Limits = Limits()) -> TenantRow:
 
 
 def get(reader: Reader, key: bytes) -> bytes | None:
-    return reader.source.get(Family.SETTINGS, key)
+    return reader.setting(key)
 
 
 def find_tenant(reader: Reader, name: str) -> TenantRow | None:
@@ -66,18 +66,18 @@ def find_tenant(reader: Reader, name: str) -> TenantRow | None:
 
 
 def tenants(reader: Reader) -> Iterator[TenantRow]:
-    return (decode(row, TENANT_ROW) for _, row in reader.source.scan(Family.SETTINGS, TENANT))
+    return (decode(row, TENANT_ROW) for _, row in reader.settings_under(TENANT))
 
 
 def tokens(reader: Reader, start: bytes = b"") -> dict[bytes, TokenRow]:
     """By their hashes."""
-    rows = reader.source.scan(Family.SETTINGS, TOKEN + start)
+    rows = reader.settings_under(TOKEN + start)
     return {start + rest: decode(row, TOKEN_ROW) for rest, row in rows}
 
 
 def put(draft: Draft, key: bytes, value: object) -> None:
     """None deletes the row. The new stamp is what sends the change to a standby."""
-    draft.overlay.changes[Family.SETTINGS].update(
+    draft.changed_settings.update(
         {key: None if value is None else encode(value), SERVER_STAMP: secrets.token_bytes(16)}
     )
 

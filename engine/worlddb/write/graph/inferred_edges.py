@@ -4,13 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from worlddb.write.writer import Writer
-from worlddb_ledger import INFERRED, Kind, Link
+from worlddb_ledger import INFERRED, Kind, Link, Setting
 
 # From one node, nearest first.
 STEPS_MAX, EDGES_MAX = 8, 64
-
-# Set with the first inferred edge, so that a store with none never looks for them.
-HAS_INFERRED = "has inferred"
 
 
 class Closure:
@@ -72,7 +69,8 @@ class Closure:
 
 def unfounded(writer: Writer, nodes: Iterable[int]) -> Iterator[tuple[int, Link, int]]:
     """Yield the inferred edges that went with these nodes, or with an edge from one."""
-    if writer.draft.setting(HAS_INFERRED) is None:
+    # It is set with the first inferred edge, so a store with none never looks for them.
+    if writer.draft.setting(Setting.HAS_INFERRED) is None:
         return
     for stated in INFERRED:
         closure = Closure(writer, stated)

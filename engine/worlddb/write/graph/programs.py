@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from worlddb.write.graph.inferred_edges import HAS_INFERRED, unfounded
+from worlddb.write.graph.inferred_edges import unfounded
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
     HIDDEN_LINKS,
@@ -16,6 +16,7 @@ from worlddb_ledger import (
     Link,
     NodeEntry,
     Rejected,
+    Setting,
 )
 
 
@@ -83,7 +84,7 @@ class _Inferred(Program):
     def on_insert(self, writer: Writer, source: int, target: int) -> None:
         if source == target:
             raise _cycle(self.code)
-        writer.draft.set_setting(HAS_INFERRED, b"")
+        writer.draft.set_setting(Setting.HAS_INFERRED, b"")
 
 
 class _Ordered(_Acyclic):

@@ -2,11 +2,7 @@
 
 import msgspec
 
-from worlddb_ledger.ledger import Ledger
-from worlddb_ledger.log.reader import Reader
-from worlddb_ledger.log.records import decode, encode
-
-_SETTING = "consolidated"
+from worlddb_ledger import Ledger, Reader, Setting, decode, encode
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
@@ -21,11 +17,11 @@ _CURSOR = msgspec.msgpack.Decoder(Cursor)
 
 
 def read_cursor(reader: Reader) -> Cursor:
-    stored = reader.setting(_SETTING)
+    stored = reader.setting(Setting.CONSOLIDATED)
     return Cursor() if stored is None else decode(stored, _CURSOR)
 
 
 def write_cursor(ledger: Ledger, cursor: Cursor) -> None:
     """Outside the log. It comes after the work, so a crash only has that work looked over again."""
     if cursor != read_cursor(ledger):
-        ledger.maintain(lambda draft: draft.set_setting(_SETTING, encode(cursor)))
+        ledger.maintain(lambda draft: draft.set_setting(Setting.CONSOLIDATED, encode(cursor)))
