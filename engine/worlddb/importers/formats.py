@@ -1,6 +1,7 @@
 """Tells a file's format from its content, and hands it to that format's reader."""
 
 import io
+import lzma
 import re
 import zipfile
 import zlib
@@ -32,7 +33,8 @@ FORMATS = ("json", "table", "text")
 _MCAP = b"\x89MCAP0\r\n"
 _OPENING_CHARACTERS = 65_536
 _TITLE_LINES = 3
-_CONVERSATIONS = re.compile(r"(?:.*/)?conversations(?:-\d+)?\.json", re.IGNORECASE)
+# Some of Windows' tools write a backslash between folders.
+_CONVERSATIONS = re.compile(r"(?:.*[/\\])?conversations(?:-\d+)?\.json", re.IGNORECASE)
 _JSON = re.compile(
     r'\s*(?:\{\s*["}\']|\[[\s\[]*+(?:[{"]|\]\s*\Z)|"(?:[^"\\\n]|\\.)*+(?:"[ \t]*(?:\n\s*["{]|\s*\Z)|\Z))'
 )
@@ -131,6 +133,8 @@ def _read_archive(file: IO[bytes], settings: Settings) -> Iterator[Record]:
             limits.check_limit(unpacked, limits.ARCHIVE_BYTES, "Bytes when unpacked", "Import its files one by one.")
             files = sum(not each.is_dir() for each in archive.infolist())
             yield Record(skipped={"other files in the archive": files - len(members)})
+            # Or a damaged one, or a saved error page, would be stored as notes.
+            settings = replace(settings, format=settings.format or "json")
             for member in sorted(members, key=lambda each: each.filename):
                 with archive.open(member) as inner:
                     try:
@@ -139,7 +143,7 @@ def _read_archive(file: IO[bytes], settings: Settings) -> Iterator[Record]:
                             yield record
                     except InvalidInput as error:
                         raise InvalidInput(f"{member.filename[-80:]}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, UnicodeError) as error:
         raise InvalidInput(f"The archive cannot be read ({error}). Download it again, or unpack it.") from None
 
 

@@ -249,3 +249,34 @@ def test_entities_are_told_apart_as_the_file_does_and_survive_a_change_of_kind(d
 def test_facts_as_json_keep_their_types(db, load):
     load([{"subject": "Nia", "predicate": "floor", "value": value, "valid_from": 2020} for value in (5, "5")])
     assert set(db.world("w").state("Nia", "floor").values) == {5, "5"}
+
+
+def zipped(path, files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a/b/conversations.json", "A/Conversations.JSON", "a\\conversations.json"])
+def test_an_archive_may_have_been_zipped_again(db, tmp_path, name):
+    files = {name: json.dumps([chatgpt()]), "__MACOSX/a/._conversations.json": "\0\5\26\7"}
+    report = db.world("w").import_file(zipped(tmp_path / "export.zip", files))
+    assert (report.added, report.reasons["other files in the archive"]) == (2, 1)
+
+
+def test_an_archives_conversations_are_never_taken_for_notes(db, tmp_path):
+    path = zipped(tmp_path / "export.zip", {"conversations.json": "<html>Sign in</html>"})
+    with pytest.raises(worlddb.InvalidInput, match=r"conversations\.json: This is not valid JSON"):
+        db.world("w").import_file(path)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("place", [100, -3], ids=["data", "directory"])
+def test_a_damaged_archive_is_blamed(db, tmp_path, method, place):
+    path = zipped(tmp_path / "export.zip", {"conversations.json": json.dumps([chatgpt()])}, method)
+    data = bytearray(path.read_bytes())
+    data[place] ^= 0xFF
+    path.write_bytes(data)
+    with pytest.raises(worlddb.InvalidInput, match="Download it again"):
+        db.world("w").import_file(path)

@@ -265,6 +265,12 @@ def test_damage_adds_nothing_unless_it_is_skipped(db, load):
         load(plain)
 
 
+def test_recordings_that_were_joined_are_not_taken_for_the_first(load):
+    first, second = (json_log([("/say", at, f"line {at}")]) for at in range(2))
+    with pytest.raises(InvalidInput, match=f"Byte {len(first)}: Another recording begins"):
+        load(first + second)
+
+
 def test_memory_does_not_grow_with_the_file():
     def peak(count):
         file = io.BytesIO(json_log(("/say", at, f"{at} " + "x" * 20_000) for at in range(count)))

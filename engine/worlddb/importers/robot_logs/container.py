@@ -30,6 +30,7 @@ _FAULTS = (McapError, struct.error, ValueError, OverflowError, RuntimeError, zst
 
 class Damage(NamedTuple):
     cause: str
+    remedy: str = "Copy the file again."
 
 
 class Attached:
@@ -54,6 +55,7 @@ class Container:
             opcode, length = _FRAME.unpack(file.read(_FRAME.size))
             present = min(length, end - start - _FRAME.size)
             if opcode in (Opcode.DATA_END, Opcode.FOOTER):
+                yield from self._after_data(start, end)
                 return
             if not opcode or (present < length and not self.is_cut_off):
                 break
@@ -65,6 +67,17 @@ class Container:
             start += _FRAME.size + length
         if start + _FRAME.size <= end or not self.is_cut_off:
             yield start, Damage("The file is damaged here, and nothing after this can be read.")
+
+    def _after_data(self, start: int, end: int) -> Iterator[tuple[int, Item]]:
+        """The summary is not needed. But files that were joined have more recordings after its footer."""
+        opcode = None
+        while opcode != Opcode.FOOTER and start + _FRAME.size <= end:
+            self._file.seek(start)
+            opcode, length = _FRAME.unpack(self._file.read(_FRAME.size))
+            start += _FRAME.size + length
+        self._file.seek(min(start, end))
+        if self._file.read(2 * len(MCAP0_MAGIC)) == 2 * MCAP0_MAGIC:
+            yield start + len(MCAP0_MAGIC), Damage("Another recording begins here.", "Import each as its own file.")
 
     def _written_bytes(self) -> int:
         """A power loss can leave zeros where the file had grown and its data had not reached the disk."""

@@ -73,7 +73,7 @@ class _Scan:
             elif isinstance(item, Attached):
                 self.skipped["attachments"] += 1
             elif isinstance(item, Damage):
-                yield Record(f"Byte {offset:,}", problem=f"{item.cause} Copy the file again.")
+                yield Record(f"Byte {offset:,}", problem=f"{item.cause} {item.remedy}")
             if offset - reported >= _REPORT_BYTES:
                 progress("checking", reported := offset, container.size)
         present = {decoder.topic for decoder in self._decoders.values()}
