@@ -22,6 +22,7 @@ from worlddb.requests import (
     Event,
     Filter,
     GetByKey,
+    HasKey,
     List,
     Path,
     Request,
@@ -63,12 +64,8 @@ class Destination:
         return None
 
     def has_key(self, key: str) -> bool:
-        """Or had, until it was erased."""
-        try:
-            self._run(GetByKey(Filter(self._world), key))
-        except NotFound as error:
-            return str(error).endswith("is erased.")
-        return True
+        found: bool = self._run(HasKey(Filter(self._world), key))
+        return found
 
     def has_version(self, event: Event, inside: Path) -> bool:
         """Whether its key was stored with this text and date, whatever the metadata."""

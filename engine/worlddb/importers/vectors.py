@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from worlddb.importers.records import Record
 from worlddb.inputs.values import as_vectors
@@ -33,11 +34,16 @@ def parse_vector(cell: str) -> Vectors | None:
         raise InvalidInput(
             f"{cell[:60]!r} is not a list of numbers, such as [0.1, 0.2]. If it is no vector, rename the column."
         ) from None
+    vector: Vectors = as_cell_vectors(row)[0]
+    return vector
+
+
+def as_cell_vectors(rows: ArrayLike) -> Vectors:
+    """The error has no row's number, since the caller names the cell."""
     try:
-        vector: Vectors = as_vectors(row, "the vector", is_query=False)[0]
+        return as_vectors(rows, "the vector", is_query=False)
     except InvalidInput as error:
         raise InvalidInput(str(error).replace("Row 0 of the vector", "The vector")) from None
-    return vector
 
 
 def read_vectors(records: Iterable[Record]) -> Iterator[Record]:

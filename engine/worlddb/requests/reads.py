@@ -79,6 +79,13 @@ class GetByKey(Request, frozen=True):
     with_vectors: bool = False
 
 
+class HasKey(Request, frozen=True):
+    """Whether this very world has the key, or had it until its memory was erased."""
+
+    filter: Filter
+    key: str
+
+
 class ListWorlds(Request, frozen=True):
     """Those directly inside a world that were made after the one with that `name`."""
 

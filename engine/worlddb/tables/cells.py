@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from worlddb import limits
 from worlddb.importers.dates import read_time
-from worlddb.importers.vectors import parse_vector
-from worlddb.inputs.values import as_json, as_moment, as_name, as_text, as_vectors
+from worlddb.importers.vectors import as_cell_vectors, parse_vector
+from worlddb.inputs.values import as_json, as_moment, as_name, as_text
 from worlddb.requests import Vectors
 from worlddb_ledger import InvalidInput, Moment
 
@@ -163,10 +163,7 @@ def vectors(column: Any) -> tuple[Vectors, NDArray[np.bool_]]:
         raise InvalidInput("The vector holds a null. Check the model that made it.")
     matrix = flat.cast(pa.float32(), safe=False).to_numpy().reshape(len(lengths), lengths[0])
     if not 0 < lengths[0] <= limits.DIMENSIONS or not np.isfinite(np.vecdot(matrix, matrix)).all():
-        try:
-            as_vectors(matrix, "the vector", is_query=False)
-        except InvalidInput as error:
-            raise InvalidInput(str(error).replace("Row 0 of the vector", "The vector")) from None
+        as_cell_vectors(matrix)
     return matrix, is_given
 
 

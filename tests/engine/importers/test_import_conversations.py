@@ -110,6 +110,9 @@ def test_sharegpt_as_the_first_release_stored_it_is_not_doubled(db, load):
     turns = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello", "weight": 1}]
     report = load({"conversations": turns, "source": "web"})
     assert (report.added, report.duplicates) == (0, 2)
+    db.world("w").erase(nodes(db)[0].id)
+    report = load({"conversations": turns})
+    assert (report.added, report.reasons["erased"], said(db)) == (0, 1, [("assistant", "Hello")])
 
 
 @pytest.mark.parametrize(
