@@ -1,5 +1,6 @@
 """Tenants and tokens: their limits, their deletion, and their way to a standby."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -14,12 +15,13 @@ import pytest
 import worlddb
 from servers import command, send, serving
 from stores import files_holding, in_threads, wait_until
-from worlddb import limits
+from worlddb import limits, requests
 from worlddb.index import project
 from worlddb.remote import client
 from worlddb.remote.gateway import Gateway, writing_as
+from worlddb.surfaces.http import routes
 from worlddb.surfaces.http.admission import Admission, Refused
-from worlddb.surfaces.http.tokens import issue_token
+from worlddb.surfaces.http.tokens import TokensFile, issue_token
 from worlddb.upkeep.tenants import deleting, rows
 from worlddb.upkeep.tenants.messages import DeleteTenant
 
@@ -137,6 +139,53 @@ def test_nothing_old_reaches_a_new_tenant_of_the_same_name(server):
     assert root.tenant("again").memories == 0
     send(server.url, "/v1/add", add, authorization=f"Bearer {new}", idempotency_key="k")
     assert root.tenant("again").memories == 1
+
+
+def test_the_operator_is_told_of_a_line_that_a_deletion_has_made_void(db, tmp_path, caplog):
+    db.create_tenant("acme")
+    db.delete_tenant("acme")
+    undated = rows.digest("by hand").hex()
+    (file := tmp_path / "tokens").write_text(json.dumps({"sha256": undated, "world": "acme", "write": True}))
+    dated = issue_token(file, "acme", True)
+    (tenancy := Gateway(db._executor, batches=False).tenancy).begin(TokensFile(file).listed)
+    assert list(tenancy.table.tokens) == [rows.digest(dated)]
+    (warning,) = caplog.messages
+    assert undated[:16] in warning and "created_at" in warning and "acme" not in warning
+
+
+def test_a_token_that_expires_in_mid_call_neither_reads_nor_commits(db):
+    db.create_tenant("acme")
+    access = access_of(db, db.create_token("app", tenant="acme", write=True, expires_in=timedelta(1)).secret)
+    gateway, count = Gateway(db._executor, batches=False), requests.Count(requests.Filter(("acme",)))
+    assert gateway.run(count, access) == 0
+    with writing_as(access), pytest.raises(worlddb.Rejected, match="expired"), db.transaction() as tx:
+        tx.world("acme").add("late")
+        access.grant.expires_us = 1
+    with pytest.raises(worlddb.Rejected, match="expired"):
+        gateway.run(count, access)
+    assert db.world().count() == 0
+
+
+def test_a_body_that_pauses_is_refused_and_gives_back_its_place_and_its_bytes(db, monkeypatch):
+    db.create_tenant("acme")
+    secret, gateway = db.create_token("app", tenant="acme").secret, Gateway(db._executor, batches=False)
+    app = routes.Routes(gateway.run, Admission(gateway.tenancy))
+    app.add_json("/v1/count", lambda *_: b"0")
+    headers = [(b"content-type", b"application/json"), (b"authorization", f"Bearer {secret}".encode())]
+    parts, replies = [{"type": "http.request", "body": b"{", "more_body": True}], []
+
+    async def receive():
+        return parts.pop() if parts else await asyncio.Event().wait()
+
+    async def reply(message):
+        replies.append(message)
+
+    monkeypatch.setattr(routes, "IDLE_S", 0.01)
+    scope = {"type": "http", "method": "POST", "path": "/v1/count", "headers": headers}
+    asyncio.run(asyncio.wait_for(app(scope, receive, reply), 30))
+    assert replies[0]["status"] == 400 and b"The body paused" in replies[1]["body"]
+    account = gateway.tenancy.table.tokens[rows.digest(secret)].account
+    assert (account.calls, account.under_way, account.body_bytes, app.calls) == (1, 0, 0, 0)
 
 
 def test_a_write_that_is_past_every_other_check_cannot_commit_after_a_deletion(db):

@@ -118,11 +118,11 @@ class Admission:
             if self._file is not None and self._file.is_broken:
                 raise _Unknown(503, Unavailable("The server cannot read its tokens. Its log has the cause."))
             raise _Unknown(401, Forbidden("The token is missing or unknown. Ask the server's operator for one."))
-        if grant.is_expired():
-            raise Refused(401, Forbidden("The token has expired. Ask the server's operator for another."))
         try:
             grant.check()
         except Forbidden as error:
+            if grant.is_expired():
+                raise Refused(401, error) from None
             if grant.account is not None:
                 grant.account.refusals += 1
             raise Refused(403, error) from None

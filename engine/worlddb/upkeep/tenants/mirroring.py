@@ -1,5 +1,6 @@
 """Keeps the tokens of a server's file in the ledger too, where they can be listed and revoked, and reach a standby."""
 
+import logging
 from collections.abc import Mapping
 
 import msgspec
@@ -10,6 +11,7 @@ from worlddb.upkeep.tenants import rows
 from worlddb.upkeep.tenants.rows import TokenRow
 from worlddb_ledger import Draft, decode, encode
 
+_log = logging.getLogger("worlddb")
 # By their hashes.
 Listed = Mapping[bytes, TokenRow]
 
@@ -46,4 +48,12 @@ def _may_enter(draft: Draft, hashed: bytes, row: TokenRow) -> bool:
     if not row.world or (deleted := rows.get(draft, rows.DELETED + rows.digest(row.world[0]))) is None:
         return True
     tenant = rows.find_tenant(draft, row.world[0])
-    return row.created_us > decode(deleted, _TIME) and (tenant is None or tenant.state != "deleting")
+    if row.created_us > decode(deleted, _TIME) and (tenant is None or tenant.state != "deleting"):
+        return True
+    # The name of a deleted tenant is not logged.
+    _log.warning(
+        "The token whose sha256 begins %s does not work: its tenant was deleted, and its line in the file of tokens "
+        "has no created_at after the deletion ended. Delete the line, and make a new one with worlddb token.",
+        hashed.hex()[:16],
+    )
+    return False
