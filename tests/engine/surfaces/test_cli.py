@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -188,7 +189,7 @@ def test_reads_work_beside_the_owner_and_writes_are_refused(store):
         (["list", "--cursor", "nonsense"], "cursor"),
         (["add", "x", "--key", "jan-1", "--world", "nia"], "jan-1"),
         (["add", "x", "--metadata", "[]"], "not an object"),
-        (["import", "missing.jsonl"], "Cannot read missing.jsonl"),
+        (["import", "missing.jsonl"], f"Cannot read {Path.cwd() / 'missing.jsonl'}"),
     ],
 )
 def test_an_error_is_one_message_and_exits_1(store, arguments, message):
@@ -435,3 +436,24 @@ def test_erasing_and_importing_apply_no_retention_and_lift_no_hold(tmp_path, mon
     assert (figures["world_nodes"], figures["erased_awaiting_optimize"]) == (1, 0) and figures["expiry_held"]
     run("optimize", store)
     assert run_json("count", store, "--world", "old") == 0
+
+
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run("add", "~/m.wdb", "hi", "--embedder", "none", "--type", "world", status=1)
+    assert not (tmp_path / "m.wdb").exists()
+    (tmp_path / "note.txt").write_text("Feed the cat.")
+    assert run_json("import", "~/m.wdb", "~/note.txt", "--embedder", "none")["added"] == 1
+    assert run_json("optimize", "~/m.wdb")["tx"] > 0
+
+
+def test_an_empty_name_does_not_import_the_working_folder(path, tmp_path, monkeypatch):
+    (tmp_path / "note.md").write_text("Feed the cat.")
+    monkeypatch.chdir(tmp_path)
+    assert "must name a file" in run_json("import", path, "", "--embedder", "none", status=1)["message"]
+
+
+def test_doctor_reports_every_extra():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
+    # These are other builds of the packages that cuda and ann report.
+    assert run_json("doctor")["extras"].keys() == extras.keys() - {"cuda12", "cuda13", "faiss-gpu"}

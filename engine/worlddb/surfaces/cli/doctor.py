@@ -22,6 +22,7 @@ _FAISS = ("faiss-cpu", "faiss-gpu", "faiss-gpu-cuvs")
 # Any one of its packages shows that an extra is there.
 _EXTRAS = {
     "ann": _FAISS,
+    "arrow": ("pyarrow",),
     "convert": ("onnx",),
     "cuda": ("cupy", "cupy-cuda12x", "cupy-cuda13x"),
     "langgraph": ("langgraph",),

@@ -7,6 +7,7 @@ from typing import Annotated
 from rich.text import Text
 from typer import Argument, Option
 
+from worlddb.api.arguments import as_file_path
 from worlddb.api.files import open_import
 from worlddb.importers.sources import as_settings
 from worlddb.inputs.values import as_path
@@ -71,7 +72,7 @@ def import_file(
     settings = as_settings(
         format, skip_bad, date_order, inclusive_end, defaults, topics or None, pose_topic, rate, predicate
     )
-    source = sys.stdin.buffer if file == "-" else Path(file)
+    source = sys.stdin.buffer if file == "-" else Path(as_file_path(file))
     with showing_progress("Checking") as progress, open_import(source, settings, mapped, progress) as checked:
         if embedder is None and not has_store(store) and checked.has_own_vectors:
             embedder = "none"

@@ -16,8 +16,8 @@ from worlddb.surfaces.cli.output import hint
 @contextmanager
 def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Database]:
     """A store that this creates is removed again if the command fails before its first commit."""
-    is_new = not store.exists()
-    database = worlddb.open(store, shared=_is_served(store), **read_embedder(embedder))
+    is_new = not _folder(store).exists()
+    database = worlddb.open(store, shared=is_served(_folder(store)), **read_embedder(embedder))
     unwanted = False
     try:
         yield database
@@ -27,17 +27,17 @@ def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Databas
     finally:
         database.close()
         if unwanted:
-            shutil.rmtree(store)
+            shutil.rmtree(_folder(store))
 
 
 def open_to_change(store: Path) -> worlddb.Database:
     """For commands that make no sense on a new store."""
     check_exists(store)
-    return worlddb.open(store, shared=_is_served(store))
+    return worlddb.open(store, shared=is_served(_folder(store)))
 
 
-def has_store(folder: Path) -> bool:
-    return folder.is_dir() and any(folder.iterdir())
+def has_store(store: Path) -> bool:
+    return (folder := _folder(store)).is_dir() and any(folder.iterdir())
 
 
 def check_exists(store: Path) -> None:
@@ -48,7 +48,7 @@ def check_exists(store: Path) -> None:
 def open_beside(store: Path, reranker: str | None = None, verifier: Verifier | None = None) -> worlddb.Database:
     """To read, whichever process owns the store."""
     # The server has its model loaded already.
-    is_shared = reranker is None and verifier is None and _is_served(store)
+    is_shared = reranker is None and verifier is None and is_served(_folder(store))
     return worlddb.open(store, read_only=not is_shared, shared=is_shared, reranker=reranker, verifier=verifier)
 
 
@@ -67,5 +67,6 @@ def open_to_read(
             )
 
 
-def _is_served(store: Path) -> bool:
-    return is_served(Path(as_file_path(store)))
+def _folder(store: Path) -> Path:
+    """As `open` reads it: a ~ that no shell has expanded is the home folder."""
+    return Path(as_file_path(store))

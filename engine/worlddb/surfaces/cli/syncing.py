@@ -37,7 +37,7 @@ def sync(
         if _is_url(source):
             sender = worlddb.connect(source, token=source_token or (None if _is_url(target) else token))
         else:
-            check_exists(Path(source).expanduser())
+            check_exists(Path(source))
             sender = open_beside(Path(source))
         scope = stack.enter_context(sender).world(world)
         receiver = stack.enter_context(

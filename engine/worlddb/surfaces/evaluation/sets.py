@@ -33,8 +33,6 @@ class History(NamedTuple):
         """Raises `InvalidInput` if a question's evidence is not in the history."""
         try:
             world.import_file(self.file, format="json")
-        except OSError as error:
-            raise InvalidInput(f"Cannot read {self.file}: {error.strerror}. A question names that history.") from None
         except InvalidInput as error:
             raise InvalidInput(f"{self.file}: {error}") from None
         keys = {node.key for node in all_nodes(world)}
