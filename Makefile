@@ -10,11 +10,11 @@ PYTEST := $(BIN)/python -m pytest -rfEs --numprocesses 2 --dist loadfile
 demo: $(VENV)/.runtime
 	@$(BIN)/worlddb demo
 
-# The explorer's tests need chromium on the PATH, or a browser named by WORLDDB_TEST_BROWSER. With neither they are skipped.
-# So is the test of backups in S3, without SeaweedFS's weed on the PATH or named by WORLDDB_TEST_WEED.
 test: $(VENV)/.development
 	$(PYTEST) -m 'not long and not torch and not llm'
 
+# The explorer's tests need chromium and firefox, and that of backups in S3 needs SeaweedFS's weed. Each is skipped unless its
+# program is on the PATH, or named by WORLDDB_TEST_CHROMIUM, WORLDDB_TEST_FIREFOX or WORLDDB_TEST_WEED.
 test-long: $(VENV)/.development
 	$(PYTEST) -m 'long and not torch and not llm'
 

@@ -1,26 +1,20 @@
-"""The explorer, driven in headless Chromium, and the reads that only it makes."""
+"""The explorer, driven in headless Chromium and Firefox, and its calls."""
 
 import json
-import os
-import random
 import re
-import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import groupby
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
 import worlddb
+from browsers import BROWSERS, started
 from servers import COMMAND, send, serving
-from worlddb import requests
-from worlddb.read.inspection import beliefs, conflicts, leads, neighbours, point
 from worlddb.surfaces.cli import app
 from worlddb.surfaces.explorer import alone
 from worlddb.surfaces.explorer.calls import CALLS
@@ -31,7 +25,6 @@ pytestmark = pytest.mark.long
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
 AS_TEXT = r"<img src=x onerror=alert(1)><script>alert(2)</script>\x1b[31mred\u202e"
-QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
 ODD_WORLD = ("odd", f"a/b%2F&#{MARKUP}")
 
 
@@ -63,32 +56,33 @@ def fill(db):
     return moved.tx
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("explorer")
+@contextmanager
+def served(folder):
     store, file = folder / "store.wdb", folder / "tokens"
     with worlddb.open(store, embedder=None, sync=False) as db:
         moved = fill(db)
     tokens = {"root": issue_token(file, "", True), "reader": issue_token(file, "acme", False)}
-    with (
-        serving("serve", store, "--tokens", file) as server,
-        worlddb.connect(server.url, token=tokens["root"]) as db,
-        ThreadPoolExecutor() as aside,
-    ):
-        # The server loads its kernels while the browser starts.
-        aside.submit(db.world().recall, "key")
+    with serving("serve", store, "--tokens", file) as server, worlddb.connect(server.url, token=tokens["root"]) as db:
         yield SimpleNamespace(url=server.url, store=store, db=db, moved=moved, **tokens)
 
 
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    with started(request.param) as browser:
+        yield browser
+
+
 @pytest.fixture(scope="module")
-def browser():
-    name = os.environ.get("WORLDDB_TEST_BROWSER")
-    program = shutil.which(name or "chromium")
-    if not name and not program:
-        pytest.skip("The explorer's tests need Chromium: apt-get install chromium, or set WORLDDB_TEST_BROWSER.")
-    assert program, f"WORLDDB_TEST_BROWSER names no program: {name}"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+def site(browser, tmp_path_factory):
+    """One for each browser, since the tests settle what it holds."""
+    with served(tmp_path_factory.mktemp("explorer")) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with served(tmp_path_factory.mktemp("calls")) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +124,12 @@ def press(within, name):
     """By the keyboard."""
     within.get_by_role("link", name=name).or_(within.get_by_role("button", name=name)).first.press("Enter")
     settle(getattr(within, "page", within))
+
+
+def enter(page, label, text):
+    """Key by key: Firefox tells of a change only if keys made it."""
+    page.get_by_label(label, exact=True).select_text()
+    page.keyboard.type(f"{text}\n")
 
 
 def settle(page):
@@ -251,8 +251,7 @@ def test_the_timeline_answers_on_both_axes(page, site):
     verdict = page.locator(".verdict")
     expect(page.locator(".period > text")).to_have_text(["Ostrel", "Tarnwick", "Ostrel"])
     expect(verdict).to_contain_text("Ostrel")
-    page.get_by_label("True at", exact=True).fill("2024-03")
-    page.keyboard.press("Enter")
+    enter(page, "True at", "2024-03")
     expect(verdict).to_contain_text("Tarnwick")
     page.get_by_label("Known at, slider").press("ArrowLeft")
     expect(verdict).to_contain_text("NO_EVIDENCE")
@@ -396,8 +395,7 @@ def test_a_list_is_by_date_has_filters_and_keeps_the_readers_place(page, site):
     expect(page.locator(":focus")).to_be_in_viewport()
     page.get_by_label("This world only").check()
     page.get_by_text("Filters").click()
-    page.get_by_label("Before").fill("2021")
-    page.keyboard.press("Enter")
+    enter(page, "Before", "2021")
     expect(page.locator("main")).to_contain_text("No memory here passes these filters")
     page.get_by_label("This world only").uncheck()
     expect(page.locator(".memory")).to_have_count(1)
@@ -454,10 +452,9 @@ def test_part_of_a_name_and_times_as_the_page_writes_them(page, site):
         "2019": "NO_EVIDENCE",
         "now": "oboe",
     }
-    page.get_by_label("Known at", exact=True).fill("now")
+    enter(page, "Known at", "now")
     for time, said in typed.items():
-        page.get_by_label("True at", exact=True).fill(time)
-        page.keyboard.press("Enter")
+        enter(page, "True at", time)
         expect(page.locator(".verdict")).to_contain_text(said)
 
 
@@ -524,8 +521,9 @@ def test_markup_and_escapes_stay_text_in_every_view(page, site):
     site.db.world(ODD_WORLD).add(MARKUP)
     press(page, "Ledger")
     shows_text(".commits")
-    assert "TrustedHTML" in page.evaluate("try { document.body.innerHTML = 'x' } catch (error) { error.message }")
-    page.faults[:] = [fault for fault in page.faults if "TrustedHTML" not in fault]
+    blocked = re.compile("TrustedHTML|Sink type mismatch")
+    assert blocked.search(page.evaluate("try { document.body.innerHTML = 'x' } catch (error) { error.message }"))
+    page.faults[:] = [fault for fault in page.faults if not blocked.search(fault)]
 
 
 def test_a_token_sees_only_what_it_may(page, site):
@@ -549,21 +547,21 @@ def test_a_token_sees_only_what_it_may(page, site):
     expect(page.locator("h1")).to_have_text("acme")
 
 
-def test_the_pages_own_calls_are_confined_and_unlisted(site):
-    foreign = site.db.world(ODD_WORLD).entity("Twin").id
+def test_the_pages_own_calls_are_confined_and_unlisted(server):
+    foreign = server.db.world(ODD_WORLD).entity("Twin").id
     body, bearer = (
         {"id": foreign, "ids": [foreign], "predicate": "p", "query": "a"},
-        {"authorization": f"Bearer {site.reader}"},
+        {"authorization": f"Bearer {server.reader}"},
     )
     by_id = ["nodes", "subject", "point", "beliefs", "neighbours", "turns"]
     for name in CALLS:
-        assert send(site.url, f"/ui/api/{name}", body)[0] == 401
-        assert send(site.url, f"/ui/api/{name}", body | {"world": ["odd"]}, **bearer)[0] == 403
+        assert send(server.url, f"/ui/api/{name}", body)[0] == 401
+        assert send(server.url, f"/ui/api/{name}", body | {"world": ["odd"]}, **bearer)[0] == 403
     for name in by_id:
-        assert send(site.url, f"/ui/api/{name}", body | {"world": ["acme"]}, **bearer)[0] == 404
-        assert send(site.url, f"/ui/api/{name}", {"world": ["acme"], "ids": ["x"]}, **bearer)[0] == 400
-    assert not [path for path in send(site.url, "/openapi.json")[1]["paths"] if path.startswith("/ui")]
-    assert [send(site.url, path)[0] for path in ("/ui", "/ui/", "/ui/../site.py")] == [307, 200, 404]
+        assert send(server.url, f"/ui/api/{name}", body | {"world": ["acme"]}, **bearer)[0] == 404
+        assert send(server.url, f"/ui/api/{name}", {"world": ["acme"], "ids": ["x"]}, **bearer)[0] == 400
+    assert not [path for path in send(server.url, "/openapi.json")[1]["paths"] if path.startswith("/ui")]
+    assert [send(server.url, path)[0] for path in ("/ui", "/ui/", "/ui/../site.py")] == [307, 200, 404]
 
 
 def test_ui_only_reads_a_store_that_another_process_holds(page, db, path):
@@ -605,166 +603,11 @@ def test_ui_never_creates_a_store(tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def change_at_random(world, seed):
-    draw, facts, names = random.Random(seed), [], ["Ada", "Bo", "Cy"]
-    world.link(world.entity("Ada").id, "same_as", world.entity("Bo").id)
-    (merge,) = world.merges()
-    for step in range(60):
-        action, year = draw.random(), str(draw.randrange(2000, 2006))
-        if action < 0.6 or not facts:
-            facts += world.assert_fact(draw.choice(names), "at", draw.choice("xyz"), valid_from=year).ids
-        elif action < 0.75:
-            world.retract(facts.pop(draw.randrange(len(facts))))
-        elif action < 0.85:
-            world.retire(draw.choice(facts), at="2007")
-        else:
-            (world.undo_merge if world.merges("ACCEPTED") else world.accept_merge)(merge.id)
-        if step == 20:
-            world.define("at", single=True)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_beliefs_are_history_at_every_commit(db, seed, monkeypatch):
-    monkeypatch.setattr(beliefs, "_BELIEFS", 2 + 3 * seed)
-    change_at_random(world := db.world(), seed)
-    ada, found, tx = world.entity("Ada"), [], db.head().tx
-    while tx:
-        page = world._run(requests.InspectBeliefs(requests.Filter((), known_at=tx), ada.id, "at"))
-        found, tx = found + page["beliefs"], page["earlier"]
-    for tx in range(1, db.head().tx + 1):
-        drawn = next((belief["periods"] for belief in found if belief["tx"] <= tx), [])
-        assert drawn == world.history(ada, "at", known_at=tx), tx
-
-
-def test_a_long_timeline_is_drawn_in_windows(db):
-    world = db.world()
-    world.define("at", single=True)
-    world.assert_facts(
-        {"subject": "Ada", "predicate": "at", "value": y, "valid_from": str(y)} for y in range(1900, 1990)
-    )
-    (belief,) = world._run(requests.InspectBeliefs(requests.Filter(()), world.entity("Ada").id, "at"))["beliefs"]
-    assert belief["periods"] == world.history("Ada", "at")[-40:] and belief["since"].year == 1950
-
-
-def test_a_point_where_very_many_facts_hold_is_counted_and_not_judged(db, monkeypatch):
-    monkeypatch.setattr(point, "_JUDGED", 24)
-    world = db.world()
-    ids = world.assert_facts(
-        {"subject": "Ada", "predicate": "read", "value": y, "valid_from": str(y)} for y in range(1900, 1930)
-    ).ids
-    request = requests.InspectSubject(requests.Filter(()), ids[0], "read")
-    many = world._run(request)
-    assert (many["status"], many["count"], [node.id for node in many["nodes"]]) == (None, 30, ids[:-21:-1])
-    world.erase(ids[24:])
-    few = world._run(request)
-    assert (few["values"], few["count"], len(few["nodes"])) == (world.state("Ada", "read").values, 24, 20)
-
-
-def listed_conflicts(world, limit=1):
-    page, found = {"cursor": None}, []
-    while page.get("left") != 0:
-        page = world._run(requests.InspectConflicts(requests.Filter(world._path), limit, page["cursor"]))
-        found += [sorted(side["node"].id for side in each["sides"]) for each in page["conflicts"]]
-    return sorted(found)
-
-
-@pytest.mark.parametrize(("seed", "followed"), [(0, -1), (1, -1), (2, 1000), (3, 1000)])
-def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch, seed, followed):
-    monkeypatch.setattr(conflicts, "_SUSPECTS", 3)
-    monkeypatch.setattr(leads, "_FOLLOWED_NODES", followed)
-    outer, inner, draw = db.world("a"), db.world("a/b"), random.Random(seed)
-    bays, facts, seen = [inner.entity(f"Bay {number}") for number in range(16)], [], 0
-    inner.link_many((bays[number].id, "same_as", bays[number + 1].id) for number in (0, 2, 4))
-    for step in range(100):
-        action, start = draw.random(), draw.choice(["2001", "2002", "2003", "2004", "2900"])
-        if action < 0.8 or not facts:
-            world, end = (outer if draw.random() < 0.1 else inner), draw.choice([None] * 6 + ["2005", "2950"])
-            end = end if end and end > start else None
-            facts += world.assert_fact(draw.choice(bays), "at", draw.choice("xyz"), valid_from=start, valid_to=end).ids
-        elif action < 0.95:
-            draw.choice([outer.retract, lambda id: outer.erase([id])])(facts.pop(draw.randrange(len(facts))))
-        elif pending := inner.merges():
-            inner.accept_merge(pending[0].id)
-        if step == 15:
-            outer.define("at", single=True)
-        for world in (outer, inner) if step % 5 == 0 else ():
-            refused = {tuple(sorted(side.id for side in world.state(bay, "at").conflicts)) for bay in bays} - {()}
-            assert listed_conflicts(world) == sorted(map(list, refused)), step
-            seen += len(refused)
-    assert seen
-
-
-def test_retracting_a_later_start_brings_a_conflict_back(db):
-    world = db.world()
-    world.define("at", single=True)
-    rows = [("x", "2001"), ("y", "2001"), ("z", "2002")]
-    *tied, later = (world.assert_fact("Ada", "at", value, valid_from=start).ids[0] for value, start in rows)
-    assert listed_conflicts(world) == []
-    world.retract(later)
-    assert listed_conflicts(world) == [sorted(tied)]
-
-
-def test_timelines_that_cannot_be_in_conflict_cost_no_page(db, monkeypatch):
-    monkeypatch.setattr(conflicts, "_SUSPECTS", 1)
-    world = db.world()
-    world.define("at", single=True)
-    rows = [("Ada", "at", value, "2001") for value in "xy"]
-    for name in map("Bay {}".format, range(5)):
-        rows += [(name, "at", "x", "2001"), (name, "at", "y", "2001"), (name, "at", "z", "2002")]
-        rows += [(name, "has", value, "2001") for value in "xy"]
-    world.assert_facts({"subject": s, "predicate": p, "value": v, "valid_from": start} for s, p, v, start in rows)
-    page = world._run(requests.InspectConflicts(requests.Filter(())))
-    assert (len(page["conflicts"]), page["cursor"]) == (1, None)
-
-
-def test_a_contradicts_edge_is_listed_once_while_both_ends_hold_in_sight(db):
-    world = db.world("a")
-    one, two, three = world.add(["one", "two", "three"]).ids
-    world.link_many([(one, "contradicts", two), (two, "contradicts", one)])
-    assert listed_conflicts(world) == [sorted([one, two])] and listed_conflicts(db.world("b")) == []
-    (fact,) = world.assert_fact("Ada", "at", "x").ids
-    world.link(three, "contradicts", fact)
-    assert listed_conflicts(world) == sorted([sorted([one, two]), sorted([three, fact])])
-    first = world._run(requests.InspectConflicts(requests.Filter(("a",)), 1))
-    world.unlink(three, "contradicts", fact)
-    assert len(world._run(requests.InspectConflicts(requests.Filter(("a",)), 1, first["cursor"]))["conflicts"]) == 1
-    world.retire(one)
-    assert listed_conflicts(world) == []
-
-
-def test_the_graph_pages_through_facts_and_edges_newest_first(db, monkeypatch):
-    world, draw, expected = db.world("a"), random.Random(0), []
-    hub = world.entity("Hub")
-    for number in range(40):
-        if number % 4 == 0:
-            expected.append((*world.assert_fact(hub, "has", number).ids, {"has"}))
-            continue
-        (note,), names = world.add(f"Note {number}").ids, draw.sample(["refers_to", "implies", "causes"], 2)
-        edges = [draw.choice([(note, name, hub.id), (hub.id, name, note)]) for name in names]
-        world.link_many(edges)
-        for _ in range(draw.randrange(3)):
-            world.unlink(*edges.pop())
-        if edges and number % 7 == 0:
-            world.retract(note)
-        elif edges:
-            expected.append((note, {name for _, name, _ in edges}))
-    db.world().link(*db.world("b").add("Elsewhere").ids, "refers_to", hub.id)
-    page, found = {"cursor": None}, []
-    while page["cursor"] or not found:
-        page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id, 3, page["cursor"]))
-        by_node = groupby(page["steps"], lambda step: step["node"].id)
-        found += [(node, {step["label"] for step in steps}) for node, steps in by_node]
-    assert found == expected[::-1] and (page["count"], page["is_count_whole"]) == (len(expected), True)
-    monkeypatch.setattr(neighbours, "_COUNTED_EDGES", 2)
-    page = world._run(requests.InspectNeighbours(requests.Filter(("a",)), hub.id))
-    assert (page["count"], page["is_count_whole"]) == (13, False)
-
-
-def test_merge_proposals_come_in_pages(site):
-    world, bearer = site.db.world("pairs"), {"authorization": f"Bearer {site.root}"}
+def test_merge_proposals_come_in_pages(server):
+    world, bearer = server.db.world("pairs"), {"authorization": f"Bearer {server.root}"}
     ids = [world.entity(f"Bay {number}").id for number in range(13)]
     world.link_many((each, "same_as", ids[0]) for each in ids[1:])
-    first = send(site.url, "/ui/api/merges", {"world": ["pairs"]}, **bearer)[1]
-    rest = send(site.url, "/ui/api/merges", {"world": ["pairs"], "cursor": first["cursor"]}, **bearer)[1]
+    first = send(server.url, "/ui/api/merges", {"world": ["pairs"]}, **bearer)[1]
+    rest = send(server.url, "/ui/api/merges", {"world": ["pairs"], "cursor": first["cursor"]}, **bearer)[1]
     assert [merge["id"] for merge in first["merges"] + rest["merges"]] == [merge.id for merge in world.merges()]
     assert (len(rest["merges"]), rest["cursor"]) == (2, None)
