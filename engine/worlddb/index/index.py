@@ -321,7 +321,7 @@ def _rebased(current: View, saved: View, segments_saved: int) -> View:
     columns = {name: column.rebased(saved.columns[name]) for name, column in current.columns.items()}
     segments = saved.segments + current.segments[segments_saved:]
     saved = replace(saved, spaces=current.spaces.rebased(saved.spaces), erasures=current.erasures)
-    saved = replace(
-        saved, purged=joined(saved.purged, current.purged), forgotten=joined(saved.forgotten, current.forgotten)
-    )
+    forgotten = joined(saved.forgotten, current.forgotten)
+    flags = current.flags.without(forgotten)
+    saved = replace(saved, purged=joined(saved.purged, current.purged), forgotten=forgotten, flags=flags)
     return replace(saved, tip=current.tip, revised_tx=current.revised_tx, columns=columns, segments=segments)

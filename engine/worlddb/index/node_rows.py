@@ -13,8 +13,21 @@ from worlddb.index.segments import Segment
 from worlddb.index.tagging import Tagger
 from worlddb.index.times import start_tags
 from worlddb.index.traits import likeness_of, traits_of
+from worlddb.index.view import FACT
 from worlddb.text.words import count_terms
-from worlddb_ledger import BEGINNING, LIGHT, MEMORIES, Content, Kind, Reader, Stored, Worlds, sharing_gil
+from worlddb_ledger import (
+    BEGINNING,
+    FOREVER,
+    LIGHT,
+    MEMORIES,
+    Content,
+    FactEntry,
+    Kind,
+    Reader,
+    Stored,
+    Worlds,
+    sharing_gil,
+)
 
 H = TypeVar("H", bound=Hashable)
 
@@ -61,7 +74,11 @@ def project_nodes(
         _fields(numbers, said),
     )
     traits = traits_of(distinct, alike, said)
-    return segment, {"traits": traits, "times": times, "starts": starts, "lengths": words.lengths}
+    facts = np.zeros(len(nodes), FACT)
+    for place, entry in enumerate(entries):
+        if isinstance(entry, FactEntry):
+            facts[place] = entry.timeline, entry.value, FOREVER if entry.valid_to is None else entry.valid_to
+    return segment, {"traits": traits, "times": times, "starts": starts, "lengths": words.lengths, "facts": facts}
 
 
 def searched_texts(contents: Iterable[Content]) -> list[str]:

@@ -45,7 +45,8 @@ class Table(NamedTuple):
 
     def check(self, starts: Array, ends: Array) -> None:
         if not (self.docs.is_whole and self.counts.is_whole):
-            for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            is_used = starts < ends
+            for start, end in zip(starts[is_used].tolist(), ends[is_used].tolist(), strict=True):
                 self.docs.check_range(start, end)
                 self.counts.check_range(start, end)
 

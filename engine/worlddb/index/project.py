@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, joined
+from worlddb.index.arrays import Array, joined, to_bitmap, to_ordinals
 from worlddb.index.columns import Column
+from worlddb.index.flags import Flags
 from worlddb.index.node_rows import project_nodes
 from worlddb.index.postings import Table
 from worlddb.index.recent_tags import with_run
@@ -66,6 +67,7 @@ class Projector:
             else:
                 segment, more = project_nodes(self._reader, self._worlds, first, *run)
                 columns = _extended(columns, more)
+                changes.take_timelines(run[0])
                 stubs.update(number for number, content in enumerate(run[1], first) if content is None)
             first, recent_tags = segment.end, with_run(recent_tags, segment)
             segments[fixed:] = map(merged, small_groups([*segments[fixed:], segment]))
@@ -82,6 +84,7 @@ class Projector:
             revised_tx=changes.revised_tx,
             recent_tags=recent_tags,
             erasures=joined(view.erasures, changes.erasures),
+            flags=view.flags.with_more(changes.flags(columns["facts"])),
             # Nothing is projected of a node that is erased already.
             purged=joined(joined(view.purged, stubs), gaps),
             forgotten=joined(view.forgotten, gaps),
@@ -100,7 +103,7 @@ class Projector:
 
 
 class Changes:
-    """Gathers the rows of the columns that follow the log's other entries."""
+    """Gathers the flags, and the rows of the columns that follow the log's other entries."""
 
     def __init__(self, reader: Reader, revised_tx: int) -> None:
         self._reader = reader
@@ -108,7 +111,8 @@ class Changes:
         self.revised_tx = revised_tx
         self._endings: list[tuple[int, int, int, int, Ending]] = []
         self._placements: list[tuple[int, int, int, bool]] = []
-        self.erasures = BitMap()
+        self._linked = {link: BitMap() for link in (Link.CONTRADICTS, Link.MERGED, Link.TWIN)}
+        self.erasures, self._spread, self._ended_timelines = BitMap(), BitMap(), BitMap()
 
     def take(self, batch: Batch) -> Iterator[tuple[Stored, Content | None]]:
         """Note the batch's changes, and hand on its nodes."""
@@ -119,19 +123,36 @@ class Changes:
             if isinstance(entry, EdgeEntry):
                 if entry.type == Link.CONTAINS:
                     self._placements.append((tx, entry.source, entry.target, entry.linked))
+                elif entry.type in self._linked:
+                    self._linked[Link(entry.type)].update((entry.source, entry.target))
             elif isinstance(entry, EraseEntry):
                 self.erasures.add(entry.node)
             elif isinstance(entry, RetractEntry):
                 self._endings.append((tx, 0, entry.node, 0, Ending.RETRACTED))
-            elif isinstance(entry, EndEntry) and self._reader.timeline_ended_by(entry) is None:
+            elif (timeline := self._reader.timeline_ended_by(entry)) is not None:
+                self._ended_timelines.add(timeline)
+            elif isinstance(entry, EndEntry):
                 kind = Ending.END_WITHDRAWN if entry.withdrawn else Ending.END
                 self._endings.append((tx, entry.at, entry.node, entry.by or 0, kind))
         return zip(batch.nodes, batch.contents, strict=True)
+
+    def take_timelines(self, nodes: list[Stored]) -> None:
+        for entry in (stored.entry for stored in nodes if stored.entry.kind is Kind.TIMELINE):
+            if entry.about is not None and self._reader.node(entry.about).entry.home != entry.home:
+                self._spread.add(entry.about)
 
     def take_forgotten(self, tip: Tip) -> None:
         """Pruning has taken their erasures out of the log."""
         self.erasures |= self._reader.forgotten() & BitMap(range(tip.node_count))
         self.revised_tx = tip.tx
+
+    def flags(self, facts: Column) -> Flags:
+        revised = self._ended_timelines
+        if self.erasures:
+            timelines = facts.take(to_ordinals(self.erasures))["timeline"]
+            revised = revised | to_bitmap(timelines[timelines > 0])
+        disputed, merged, twinned = self._linked.values()
+        return Flags(disputed, merged, twinned, self._spread, revised)
 
     def rows(self) -> dict[str, Array]:
         gathered = {"endings": self._endings, "placements": self._placements}

@@ -10,6 +10,7 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Damaged, Ordinals, joined, to_ordinals
 from worlddb.index.columns import Column, SavedColumn
+from worlddb.index.flags import Flags
 from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, save_without, small_groups
 from worlddb.index.traits import TRAITS
@@ -24,7 +25,7 @@ MANIFEST = "MANIFEST"
 # There while a purge changes files in place. It goes with the other unnamed files, once the manifest is written.
 _PURGING = "PURGING"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (10, ANALYZER_VERSION, EXTRACTION_VERSION)
+_VERSION = (11, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 
 class _Manifest(msgspec.Struct, frozen=True):
@@ -39,6 +40,7 @@ class _Manifest(msgspec.Struct, frozen=True):
     erasures: bytes
     purged: bytes
     forgotten: bytes
+    flags: list[bytes]
     revised_tx: int
 
 
@@ -66,7 +68,7 @@ def load_view(ledger: Ledger) -> View:
     columns = View().columns | columns
     erasures, purged, forgotten = map(BitMap.deserialize, (manifest.erasures, manifest.purged, manifest.forgotten))
     view = View(tip, columns, segments, manifest.generation, spaces, manifest.revised_tx, mentions, manifest.mentions)
-    return replace(view, erasures=erasures, purged=purged, forgotten=forgotten)
+    return replace(view, erasures=erasures, purged=purged, forgotten=forgotten, flags=Flags.load(manifest.flags))
 
 
 def save_files(view: View, ledger: Ledger, *, thoroughly: bool = False) -> View:
@@ -109,7 +111,7 @@ def purge_files(view: View, ledger: Ledger, erased: BitMap) -> View:
     # Saving again replaces the codes whose codebook was trained on what is now mostly erased.
     spaces = view.spaces.purged(ledger, nodes, blank).save(ledger, view.erased())
     # New bitmaps also tell a reader who met the changed files that there is no damage to repair.
-    return replace(view, spaces=spaces, bitmaps=View().bitmaps)
+    return replace(view, spaces=spaces, flags=view.flags.without(forgotten), bitmaps=View().bitmaps)
 
 
 def _endings_without(endings: Column, folder: Path, forgotten: Ordinals) -> Column:
@@ -128,7 +130,7 @@ def write_manifest(view: View, folder: Path) -> None:
     segments = [segment.saved for segment in view.segments if segment.saved]
     erased = view.erasures.serialize(), view.purged.serialize(), view.forgotten.serialize()
     parts = columns, segments, view.generation, view.spaces.saved, view.saved_mentions
-    manifest = _Manifest(_VERSION, view.tip, *parts, *erased, view.revised_tx)
+    manifest = _Manifest(_VERSION, view.tip, *parts, *erased, view.flags.save(), view.revised_tx)
     data = msgspec.msgpack.encode(manifest)
     sync_path(folder)
     with replacing(folder / MANIFEST) as file:

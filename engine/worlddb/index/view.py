@@ -8,17 +8,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 from pyroaring import BitMap
 
-from worlddb.index.arrays import to_bitmap
+from worlddb.index.arrays import expand_ranges, to_bitmap, to_ordinals
 from worlddb.index.cache import Cache
 from worlddb.index.columns import Column
+from worlddb.index.flags import Flags
 from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.recent_tags import RecentTags
 from worlddb.index.segments import Segment
+from worlddb.index.tags import Tag
 from worlddb.index.traits import TRAITS
 from worlddb.index.vectors.spaces import Spaces
 from worlddb_kernels.lexicon import Lexicon
 from worlddb_ledger import Tip
 
+# A fact's stored timeline, a number that equal values share there, and its stated end. Other nodes have zeros.
+FACT = np.dtype([("timeline", "<u4"), ("value", "<u4"), ("end", "<i8")])
 ENDING = np.dtype([("tx", "<u8"), ("at", "<i8"), ("node", "<u4"), ("by", "<u4"), ("kind", "u1")])
 PLACEMENT = np.dtype([("tx", "<u8"), ("container", "<u4"), ("child", "<u4"), ("linked", "?")])
 
@@ -29,12 +33,13 @@ COLUMNS: dict[str, DTypeLike] = {
     # As "times", with the time of recording for an undated node.
     "starts": np.int64,
     "lengths": np.float32,
+    "facts": FACT,
     # A row for each change of that sort, in the order of the log. The first endings may be zeros, and are none.
     "endings": ENDING,
     "placements": PLACEMENT,
 }
 
-OF_NODES = ("traits", "times", "starts", "lengths")
+OF_NODES = ("traits", "times", "starts", "lengths", "facts")
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class View:
     mentions: Mentions = field(default_factory=Mentions)
     saved_mentions: SavedMentions = field(default_factory=SavedMentions)
     erasures: BitMap = field(default_factory=BitMap)
+    flags: Flags = field(default_factory=Flags)
     # The erased nodes of which these projections have only what the log tells, and those of which not even that.
     purged: BitMap = field(default_factory=BitMap)
     forgotten: BitMap = field(default_factory=BitMap)
@@ -86,6 +92,14 @@ class View:
             if len(known := segment.tags.keys.whole()):
                 nearest.update(known.take(known.searchsorted(keys), mode="clip").tolist())
         return nearest.intersection(tags)
+
+    def tagged_with_any(self, tag: Tag, numbers: BitMap) -> BitMap:
+        """Return the nodes that have the tag of any of these numbers."""
+        keys, found = to_ordinals(numbers).astype(np.uint64) | np.uint64(tag.of(0)), BitMap()
+        for segment in self.segments if numbers else ():
+            starts, ends = segment.tags.locate(keys)
+            found |= to_bitmap(segment.tags.docs.data[expand_ranges(starts, ends - starts)])
+        return found
 
     def tagged(self, tag: int) -> BitMap:
         """Return the nodes with this tag: the same object until there are more. Never change it."""

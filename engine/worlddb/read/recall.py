@@ -7,7 +7,7 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.models.counting import token_counter
 from worlddb.models.verifiers import verify
 from worlddb.read.evidence.asked_facts import conflict_on_dates, stated_facts
-from worlddb.read.evidence.bearing import askers_of, on_topic
+from worlddb.read.evidence.bearing import askers_of, on_topic, or_on_date
 from worlddb.read.evidence.gate import judge
 from worlddb.read.evidence.in_time import Arranger
 from worlddb.read.evidence.lines import unmatched_line
@@ -121,7 +121,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
     # What the question asks about: the facts that it names or, failing that, the best candidate.
     pool, askers = ranking.pool, askers_of(ranking.pool)
     places, bears = pool.layout.nodes.searchsorted(ranking.nodes), on_topic(pool)
-    is_relevant = (bears | (pool.lanes["dates"] > 0) if "dates" in pool.lanes else bears).take(places)
+    is_relevant = or_on_date(pool, bears).take(places)
     relevant = places[is_relevant]
     trace.note("dropped", sorted(ranking.nodes[~is_relevant].tolist()), "unrelated")
     arranged = Arranger(pool, ranking.fused, bears, askers > 0).arrange(
@@ -133,8 +133,8 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
     leading = arranged.nodes[:1] if not verbatim or verbatim[0] in arranged.later or "?" in question.text else []
     if not (asked := list(dict.fromkeys([*(stated or leading), *verbatim]))):
         raise _Refusal(Reason.NO_EVIDENCE)
-    for timeline in dict.fromkeys(authority.timeline_of(node) for node in asked if authority.holds(node)):
-        if timeline is not None and (sides := authority.conflict(timeline)):
+    for timeline in authority.timelines_holding(asked):
+        if sides := authority.conflict(timeline):
             raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
     asker_of = dict(zip(pool.layout.nodes[askers > 0].tolist(), askers[askers > 0].tolist(), strict=True))
     return _pack(authority, pool, request, Offers(EvidenceSets(authority), arranged, asker_of), asked, ranking, trace)

@@ -7,6 +7,7 @@ import pytest
 
 import worlddb
 from stores import every_node, texts
+from worlddb import requests
 
 START = datetime(2026, 2, 1, tzinfo=UTC)
 
@@ -157,3 +158,15 @@ def test_a_graph_query_filters_before_it_cuts(db):
     ):
         result = query.run(max_nodes=20)
         assert ({node.id for node in result.nodes}, result.truncated) == (set(ids[290:]), False)
+
+
+@pytest.mark.parametrize("left_out", [3, 18, 20])
+def test_inner_worlds_are_left_out_however_many_they_are(db, left_out):
+    outer, names = db.world("a"), tuple(map(str, range(20)))
+    for turn in range(2):
+        with db.transaction() as tx:
+            for path in ("a", *(f"a/{name}/deep" for name in names)):
+                tx.world(path).add(f"In {path}, time {turn}")
+        wanted = requests.Filter(("a",), outside=(*names[:left_out], "absent"))
+        inside = sum(outer.world(name).count() for name in names[:left_out])
+        assert outer._run(requests.Count(wanted)) == outer.count() - inside < outer.count()

@@ -6,7 +6,7 @@ from itertools import groupby
 import pytest
 
 from worlddb import requests
-from worlddb.read.inspection import beliefs, conflicts, leads, neighbours, point
+from worlddb.read.inspection import beliefs, conflicts, neighbours, point
 
 
 def change_at_random(world, seed):
@@ -72,10 +72,9 @@ def listed_conflicts(world, limit=1):
     return sorted(found)
 
 
-@pytest.mark.parametrize(("seed", "followed"), [(0, -1), (1, -1), (2, 1000), (3, 1000)])
-def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch, seed, followed):
+@pytest.mark.parametrize("seed", range(4))
+def test_paging_finds_just_the_conflicts_that_state_refuses(db, monkeypatch, seed):
     monkeypatch.setattr(conflicts, "_SUSPECTS", 3)
-    monkeypatch.setattr(leads, "_FOLLOWED_NODES", followed)
     outer, inner, draw = db.world("a"), db.world("a/b"), random.Random(seed)
     bays, facts, seen = [inner.entity(f"Bay {number}") for number in range(16)], [], 0
     inner.link_many((bays[number].id, "same_as", bays[number + 1].id) for number in (0, 2, 4))

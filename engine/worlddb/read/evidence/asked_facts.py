@@ -31,8 +31,8 @@ def stated_facts(authority: Authority, eligible: Eligible, question: Question, e
     facts = [n for n, node in zip(ended, load_nodes(authority, ended), strict=True) if _is_named(node, words)]
     for timeline in question.timelines:
         dated = _on_dates(authority, question, timeline)
-        periods = [*_past(authority, question, timeline)[::-1], *chain(*dated or [authority.holding(timeline)])]
-        facts += authority.firsts_of(periods, eligible.bitmap)
+        facts += authority.firsts_of(chain(_past(authority, question, timeline)[::-1], *dated), eligible.bitmap)
+        facts += [] if dated else authority.firsts_holding(timeline, eligible.bitmap)
     return [fact for fact in dict.fromkeys(facts) if fact in eligible.bitmap]
 
 

@@ -36,6 +36,11 @@ def on_topic(pool: Pool) -> Array:
     return relevant
 
 
+def or_on_date(pool: Pool, is_on_topic: Array) -> Array:
+    """With those of the pool that match a date in the question."""
+    return is_on_topic | (pool.lanes["dates"] > 0) if "dates" in pool.lanes else is_on_topic
+
+
 def askers_of(pool: Pool) -> Array:
     """For each of the pool that answers, the turn before it; else 0."""
     nodes, traits = pool.layout.nodes, pool.layout.traits

@@ -7,6 +7,7 @@ import numpy as np
 
 from worlddb.index.arrays import Array
 from worlddb.index.tags import Tag
+from worlddb.read.evidence.bearing import or_on_date
 from worlddb.read.evidence.gate import cosine_scale
 from worlddb.read.evidence.later import follow, is_statement
 from worlddb.read.evidence.periods import bound
@@ -76,7 +77,7 @@ class Arranger:
         if len(np.unique(layout.traits["gist"][places])) == len(places):
             return places
         ranked = self._pool.reading.snapshot.kernels.top_k(self._fused, len(layout.nodes))
-        bears = self._on_topic | (self._pool.lanes["dates"] > 0) if "dates" in self._pool.lanes else self._on_topic
+        bears = or_on_date(self._pool, self._on_topic)
         return np.concatenate([places, ranked[(layout.mask(self._events) & bears)[ranked] & ~np.isin(ranked, places)]])
 
     def _distinct(self, places: Array) -> Array:

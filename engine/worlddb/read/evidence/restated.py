@@ -9,7 +9,6 @@ from worlddb.index.arrays import to_bitmap
 from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority, is_abridged
-from worlddb.read.facts.disputes import ever_disputed
 from worlddb.read.facts.repeats import facts_in
 from worlddb.read.lanes.question import Question
 from worlddb.read.rank.candidates import WHOLE_SCOPE_NODES
@@ -64,7 +63,7 @@ def without_restatements(authority: Authority, eligible: Eligible, question: Que
                     alike = _alike(reading, eligible, source)
                     spare |= alike.nodes & events
                     kept.add(alike.latest[1])
-    spare -= kept | ever_disputed(reading.snapshot, spare & about)
+    spare -= kept | (reading.view.flags.disputed & about)
     return Eligible(eligible.bitmap - spare) if len(spare) >= _WORTH_SHARE * eligible.size else eligible
 
 

@@ -1,6 +1,6 @@
 """The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -9,9 +9,10 @@ from pyroaring import BitMap
 
 from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
+from worlddb.read.facts.assertions import judge_together
 from worlddb.read.facts.clashes import Claim, clash
-from worlddb.read.facts.disputes import ever_disputed
 from worlddb.read.facts.identities import Identity, identity_of, merged_with
+from worlddb.read.facts.many_values import ManyValues
 from worlddb.read.facts.outlines import OutlinedTimeline
 from worlddb.read.facts.repeats import Held, count_of, in_order
 from worlddb.read.facts.veils import has_veils, last_shown
@@ -36,6 +37,8 @@ _CROWDED = 256
 _FACT_BYTES = 600
 # Of a period with more facts than this, an answer has only the first and the latest.
 _CITED_MOST = 32
+# To judge all of a scope from the columns costs as much as reading this many facts, and one more for so many rows.
+_JUDGED_TOGETHER, _COLUMN_ROWS_PER_FACT = 8, 1000
 
 
 class Support(NamedTuple):
@@ -61,6 +64,7 @@ class Authority:
         self._ledger = reading.snapshot.ledger
         self._timelines: dict[int, Timeline] = {}
         self._subjects: dict[tuple[int, ...], Identity] = {}
+        self._single: dict[tuple[int, str], bool] = {}
         self._periods: dict[tuple[int, ...], list[Period]] = {}
         self._holding: dict[tuple[int, ...], Held] = {}
         # The facts that are known to hold on timelines where many do.
@@ -115,7 +119,7 @@ class Authority:
         entry = self._ledger.node(node).entry
         return self.timeline_with(entry.timeline) if isinstance(entry, FactEntry) else None
 
-    def holding(self, timeline: Timeline) -> list[Period]:
+    def holding(self, timeline: Timeline) -> Sequence[Period]:
         """The periods that cover the read's valid time."""
         return self.held(timeline).periods
 
@@ -127,7 +131,11 @@ class Authority:
             if held is not None and life is not None and life.covers(reading):
                 self._holding[parts] = held
             else:
-                self._holding[parts] = held = Held(timeline.holding(reading.time), reading.scope.members)
+                if isinstance(timeline, OutlinedTimeline):
+                    held = timeline.held(reading)
+                else:
+                    held = Held(timeline.holding(reading.time), reading.scope.members)
+                self._holding[parts] = held
                 if held.stretch_count >= _CROWDED:
                     weight = _FACT_BYTES * held.stretch_count
                     reading.snapshot.caches.put(_HOLDING, key, (held, self._life_of(timeline)), weight)
@@ -153,6 +161,10 @@ class Authority:
     def firsts_of(self, periods: Iterable[Period], among: BitMap | None = None) -> list[int]:
         fits = (lambda _: True) if among is None else among.__contains__
         return [fact for period in periods for fact in islice(filter(fits, self.each_fact(period)), 1)]
+
+    def firsts_holding(self, timeline: Timeline, among: BitMap) -> list[int]:
+        held = self.held(timeline)
+        return held.firsts(among) if isinstance(held, ManyValues) else self.firsts_of(held.periods, among)
 
     def cited(self, period: Period, fits: Callable[[int], bool] | None = None) -> list[int]:
         """The facts that an answer gives for a period, out of those in sight that fit."""
@@ -182,8 +194,26 @@ class Authority:
                 stale |= facts - self.held(timeline).facts
         return stale
 
+    def without_stale(self, nodes: BitMap) -> BitMap:
+        """Those that hold, of nodes in sight that are not withdrawn."""
+        facts, in_scope = nodes & self.facts, self.facts.intersection_cardinality(self.reading.scope.members)
+        if len(facts) >= _JUDGED_TOGETHER + in_scope // _COLUMN_ROWS_PER_FACT:
+            holding, undecided = judge_together(self.reading)
+            nodes, facts = nodes - (facts - holding - undecided), facts & undecided
+        return nodes - self.stale(facts | (nodes & self._summaries))
+
+    def timelines_holding(self, nodes: Iterable[int]) -> Iterator[Timeline]:
+        """Each timeline on which one of the nodes holds, once."""
+        passed = BitMap()
+        for node in nodes:
+            if node not in passed and (timeline := self.timeline_of(node)) and node in self.held(timeline):
+                passed |= self.held(timeline).facts
+                yield timeline
+
     def contradictions(self, node: int) -> list[int]:
         """The nodes that hold, and that an explicit edge sets against this one."""
+        if node not in self.reading.view.flags.disputed:
+            return []
         others = filter(self.reading.sees, self.reading.graph.neighbours(node, Link.CONTRADICTS))
         return [other for other in others if self.holds(other) and not self.has_lapsed(node, other)]
 
@@ -200,7 +230,7 @@ class Authority:
         if timeline.single and len(held.periods) > 1:
             return [fact for period in held.periods for fact in self.cited(period, fits) or self.cited(period)]
         is_many = len(held) > _CITED_MOST
-        disputed = ever_disputed(self.reading.snapshot, held.facts) if is_many else self.facts_of(held.periods)
+        disputed = held.facts & self.reading.view.flags.disputed if is_many else self.facts_of(held.periods)
         sides = (side for fact in disputed for other in self.contradictions(fact) for side in (fact, other))
         return list(dict.fromkeys(sides))
 
@@ -226,7 +256,9 @@ class Authority:
         is_erased = reading.view.tip.erased and home in reading.view.erased()
         if is_erased and Graph(ledger, reading.view.tip.tx).state(part, Link.TWIN, part):
             return True
-        return is_single(ledger, reading.snapshot.worlds, home, predicate, reading.known.node_count)
+        if (key := (home, predicate)) not in self._single:
+            self._single[key] = is_single(ledger, reading.snapshot.worlds, *key, reading.known.node_count)
+        return self._single[key]
 
     def _add_lost_parts(self, subject: Identity, predicate: str, parts: BitMap) -> dict[int, Tip]:
         """Add the parts that erasure took out of sight, since they still end others. Return those that are veiled."""
@@ -270,7 +302,7 @@ class Authority:
     def _life_of(self, timeline: Timeline) -> ShelfLife:
         parts, time = tuple(timeline.parts), self.reading.time
         if parts not in self._lives:
-            until = min([timeline.next_change(time), *(period.end for period in self.holding(timeline))])
+            until = min(timeline.next_change(time), self.held(timeline).until)
             self._lives[parts] = ShelfLife.of(self.reading, time, until, self._subjects[parts])
         return self._lives[parts]
 

@@ -24,7 +24,7 @@ def merged_with(reading: Reading, entity: int) -> list[int]:
         return each not in reading.withdrawn.retracted and (reading.has_seen(each) or bool(last_shown(reading, each)))
 
     # One that the others pass over stands alone, or it would be one with them while they are not one with it.
-    return reading.graph.identity(entity, joins) if joins(entity) else [entity]
+    return reading.graph.identity(entity, joins) if entity in reading.view.flags.merged and joins(entity) else [entity]
 
 
 def identities_named(reading: Reading, name: str) -> list[Identity]:

@@ -11,7 +11,8 @@ from pyroaring import BitMap
 from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.read.facts.folding import can_join, fold
-from worlddb.read.facts.repeats import among, started_by
+from worlddb.read.facts.many_values import many_values
+from worlddb.read.facts.repeats import Held, among, started_by
 from worlddb.read.select.selection import Reading
 from worlddb_ledger import (
     BEGINNING,
@@ -32,6 +33,7 @@ _READ_MOST = 64
 _COPIED_MOST = 1024
 _ROW_BYTES = 400
 _Assertion = periods.Assertion
+_Retirement = periods.Retirement
 _START = attrgetter("start")
 
 
@@ -43,7 +45,7 @@ class _Outline(NamedTuple):
     revised_tx: int
     horizon_tx: int
     rows: list[_Assertion]
-    retirements: list[periods.Retirement]
+    retirements: list[_Retirement]
     # No restatement that is folded starts later.
     until: int
     # The facts that are in it, those of them that were not erased, and those left out since they were retracted.
@@ -77,10 +79,27 @@ class OutlinedTimeline(Timeline):
         return periods.find_periods(outline.rows, outline.retirements, self.single)
 
     def holding(self, time: int) -> list[Period]:
+        found = self.holding_within(time, _READ_MOST) if self._may_skip_outline(time) else None
+        return self._holding_in_outline(time) if found is None else found
+
+    def held(self, reading: Reading) -> Held:
+        """As `holding`, but where very many values hold, their periods are read only when they are wanted."""
+        if self._may_skip_outline(reading.time):
+            if (found := self.holding_within(reading.time, _READ_MOST)) is not None:
+                return Held(found, reading.scope.members)
+            if (many := many_values(reading, self)) is not None:
+                return many
+        return Held(self._holding_in_outline(reading.time), reading.scope.members)
+
+    def retirements(self, first: int, last: int) -> Iterator[_Retirement]:
+        is_revised = any(part in self._reading.view.flags.revised for part in self.parts)
+        return super().retirements(first, last) if is_revised else iter(())
+
+    def _may_skip_outline(self, time: int) -> bool:
         kept = self._kept()
-        may_be_short = kept is None or time < kept.until or len(kept.rows) > _COPIED_MOST
-        if may_be_short and (held := self.holding_within(time, _READ_MOST)) is not None:
-            return held
+        return kept is None or time < kept.until or len(kept.rows) > _COPIED_MOST
+
+    def _holding_in_outline(self, time: int) -> list[Period]:
         outline = self._current()
         held = _Folded(outline, self.single).holding(time)
         return held if time >= outline.until else [started_by(self._reading.view, period, time) for period in held]
@@ -269,7 +288,7 @@ class _Folded(Timeline):
     def covering(self, time: int) -> Iterator[_Assertion]:
         return (row for row in self._outline.rows if row.end is not None and row.start < time <= row.end)
 
-    def retirements(self, first: int, last: int) -> Iterator[periods.Retirement]:
+    def retirements(self, first: int, last: int) -> Iterator[_Retirement]:
         return (each for each in self._outline.retirements if first <= each.at <= last)
 
 

@@ -1,21 +1,23 @@
 """The facts of a period, where one stretch may stand for any number of them."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from pyroaring import BitMap
 
 from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.view import View
-from worlddb_ledger import Period, periods
+from worlddb_ledger import FOREVER, Period, periods
 
 
 class Held(Mapping[int, Period]):
     """Each of the periods' facts that is in sight, with its period."""
 
     def __init__(self, periods: list[Period], in_sight: BitMap) -> None:
-        self.periods = periods
+        self.periods: Sequence[Period] = periods
+        # The first of their ends.
+        self.until = min((period.end for period in periods), default=FOREVER)
         rows = [(stretch.assertion, period) for period in periods for stretch in period.stretches]
         self._own = {row.fact: period for row, period in rows}
         self._runs = [(row.repeats.facts, period) for row, period in rows if row.repeats]

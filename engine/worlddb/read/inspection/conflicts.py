@@ -6,7 +6,6 @@ from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
 from worlddb.read.facts.authority import Authority
-from worlddb.read.inspection.leads import leads_for
 from worlddb.read.inspection.standing import describe_nodes
 from worlddb.read.inspection.suspects import suspect_timelines
 from worlddb.read.select.selection import Reading
@@ -20,9 +19,8 @@ _SIDES = 20
 
 def inspect_conflicts(snapshot: Snapshot, request: InspectConflicts) -> dict[str, Any]:
     reading = Reading(snapshot, request.filter)
-    leads, authority = leads_for(reading), Authority(reading)
-    timelines = suspect_timelines(reading, leads)
-    suspects = timelines | reading.known_only(leads.disputing & reading.scope.members)
+    authority, timelines = Authority(reading), suspect_timelines(reading)
+    suspects = timelines | reading.known_only(reading.view.flags.disputed & reading.scope.members)
     left = len(suspects)
     if request.cursor is not None:
         # Settling a conflict may have cleared the cursor's own node, so it need not be a suspect still.

@@ -19,7 +19,7 @@ def state_at_point(reading: Reading, entity: int, predicate: str) -> dict[str, A
     authority = Authority(reading)
     identity = identity_of(reading, entity) if reading.believes(entity) else ()
     if len(held := authority.held(authority.timeline(identity, predicate))) > _JUDGED:
-        newest = load_nodes(authority, sorted(held, reverse=True)[:_SHOWN])
+        newest = load_nodes(authority, list(held.facts[max(0, len(held) - _SHOWN) :])[::-1])
         return {"status": None, "reason": None, "values": [], "nodes": newest, "count": len(held)}
     said = state(reading.snapshot, GetState(reading.filter, load_entity(reading.latest(), entity), predicate))
     nodes = [*said.evidence, *said.conflicts]

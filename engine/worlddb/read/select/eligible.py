@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals, to_ordinals
+from worlddb.index.arrays import Array, Ordinals, to_ordinals, with_rows
 from worlddb.index.view import View
 
 
@@ -27,11 +27,7 @@ class _Growing:
         if self._filled < count:
             with self._filling:
                 if (filled := self._filled) < count:
-                    if count > len(self._buffer):
-                        larger = np.empty(count + count // 4 + 64, self._buffer.dtype)
-                        larger[:filled] = self._buffer[:filled]
-                        self._buffer = larger
-                    self._buffer[filled:count] = after(filled)
+                    self._buffer = with_rows(self._buffer, filled, after(filled))
                     self._filled = count
         return self._buffer[:count]
 

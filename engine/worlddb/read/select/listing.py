@@ -3,24 +3,20 @@
 from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
-from worlddb.index.arrays import to_ordinals
-from worlddb.index.tags import Tag
 from worlddb.index.times import next_by_start
 from worlddb.read.facts.authority import Authority
 from worlddb.read.nodes import load_nodes
+from worlddb.read.select.scope import inner_worlds, names_of_worlds
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Count, List, ListWorlds
 from worlddb.results import Page
-from worlddb_ledger import InvalidInput, Kind
+from worlddb_ledger import InvalidInput
 
 
 def count(snapshot: Snapshot, request: Count) -> int:
     reading = Reading(snapshot, request.filter)
     nodes = reading.eligible().bitmap
-    if request.filter.include_superseded:
-        return len(nodes)
-    doubtful = reading.view.tagged(Tag.KIND.of(Kind.FACT)) | reading.view.tagged(Tag.SUMMARY.of(0))
-    return len(nodes - Authority(reading).stale(nodes & doubtful))
+    return len(nodes if request.filter.include_superseded else Authority(reading).without_stale(nodes))
 
 
 def list_page(snapshot: Snapshot, request: List) -> Page:
@@ -58,12 +54,10 @@ def list_worlds(snapshot: Snapshot, request: ListWorlds) -> list[str]:
     reading = Reading(snapshot, request.filter)
     if reading.world is None:
         return []
-    numbers = to_ordinals(reading.known_only(reading.scope.structure) & reading.view.tagged(Tag.KIND.of(Kind.WORLD)))
-    numbers = numbers[reading.view.columns["traits"].take(numbers)["home"] == reading.world.number]
+    numbers = reading.known_only(inner_worlds(reading.view, reading.world.number))
     if request.name is not None:
-        if (
-            last := snapshot.worlds.find(snapshot.ledger, (*reading.world.path, request.name), reading.known.node_count)
-        ) is None:
+        last = snapshot.worlds.find(snapshot.ledger, (*reading.world.path, request.name), reading.known.node_count)
+        if last is None:
             raise InvalidInput("The cursor names no world in this one. Start again without it.")
-        numbers = numbers[numbers > last.number]
-    return [stored.content().text for stored in snapshot.ledger.nodes(numbers[: request.limit].tolist())]
+        numbers.remove_range(0, last.number + 1)
+    return names_of_worlds(snapshot, numbers[: request.limit])

@@ -9,8 +9,9 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Array, to_bitmap, to_ordinals
 from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
+from worlddb.index.view import View
 from worlddb.index.withdrawals import last_of_each
-from worlddb_ledger import Kind
+from worlddb_ledger import Kind, contents_of
 
 
 class _Placed(NamedTuple):
@@ -64,12 +65,13 @@ class Scope:
         if self._placed is None and not self._outside:
             return self._view.tagged(tag.of(self._world))
         placed = self._placed or _NOTHING_PLACED._replace(worlds=[self._world])
-        inside, outside = ([self._view.tagged(tag.of(each)) for each in own] for own in (placed.worlds, self._outside))
-        key, parts = (tag, self.key), [*inside, *outside, placed.nodes]
+        inside = [self._view.tagged(tag.of(each)) for each in placed.worlds]
+        # What is left out lies inside, and so cannot grow unless that does.
+        key, parts = (tag, self.key), [*inside, placed.nodes]
         earlier, nodes = self._snapshot.caches.get(_GATHERED, key) or ([], None)
         if nodes is None or list(map(id, earlier)) != list(map(id, parts)):
             nodes = BitMap.union(*inside, placed.nodes if tag is Tag.MEMBER else BitMap(placed.worlds[1:]))
-            nodes -= BitMap(self._outside).union(*outside)
+            nodes -= (outside := BitMap(self._outside)) | self._view.tagged_with_any(tag, outside)
             self._snapshot.caches.put(_GATHERED, key, (parts, nodes), 2 * len(nodes))
         return nodes
 
@@ -111,3 +113,14 @@ class Scope:
     def _inside(self, worlds: list[int], nodes: BitMap) -> BitMap:
         parts = (self._view.tagged(tag.of(world)) for world in worlds for tag in (Tag.MEMBER, Tag.STRUCTURE))
         return BitMap.union(nodes, BitMap(worlds), *parts)
+
+
+def inner_worlds(view: View, world: int) -> BitMap:
+    """The worlds whose home it is, that are not erased."""
+    worlds = view.tagged(Tag.STRUCTURE.of(world)) & view.tagged(Tag.KIND.of(Kind.WORLD))
+    numbers = to_ordinals(worlds - view.erased())
+    return to_bitmap(numbers[view.columns["traits"].take(numbers)["home"] == world])
+
+
+def names_of_worlds(snapshot: Snapshot, worlds: BitMap) -> list[str]:
+    return [each.text for each in contents_of(snapshot.ledger.standing(list(worlds), snapshot.view.tip))]
