@@ -4,11 +4,13 @@ Only the ledger says that something has ended. This only weighs which later stat
 """
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, Ordinals
+from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.models.calibration import Scale, change_of
 from worlddb.read.evidence.gate import cosine_scale
@@ -16,12 +18,12 @@ from worlddb.read.evidence.quotes import best_passage
 from worlddb.read.lanes.vector_lane import nearest_many
 from worlddb.read.lanes.word_lane import best_by_words, find_postings
 from worlddb.read.rank.candidates import Pool
-from worlddb.read.rank.layout import partial_layout
+from worlddb.read.rank.layout import NodeSet
 from worlddb.read.rank.weights import FIRST_FROM, FOLLOWING, NEWS_FIRST_FROM, PACKED_FROM
 from worlddb.text.words import query_terms
 from worlddb_kernels import unit_rows
 from worlddb_kernels.turns import Style, Voice
-from worlddb_ledger import Kind
+from worlddb_ledger import Kind, contents_of
 
 _TERMS_MAX = 24
 # How many a large scope's search brings, how many are weighed, and how many are compared with other statements.
@@ -77,7 +79,7 @@ def follow(pool: Pool, node: int, until_us: int, *, is_update: bool = False) -> 
 def _is_of_another(pool: Pool, node: int, later: int) -> bool:
     """Whether the later statement is about a person whom neither the earlier one nor the question brings up."""
     stored = pool.reading.snapshot.ledger.standing([node, later], pool.reading.view.tip)
-    earlier, text = (each.content().text for each in stored)
+    earlier, text = (each.text for each in contents_of(stored))
     if (someone := _SOMEONE.match(text)) is None:
         return False
     return not _SOMEONE.match(earlier) and someone[1].lower() not in f"{earlier} {pool.question.text}".lower()
@@ -87,19 +89,12 @@ def find_signs(pool: Pool, node: int, until_us: int) -> tuple[Ordinals, Array]:
     """Search again with the question and the statement. Return the later statements, and a row for each sign."""
     reading, question, snapshot = pool.reading, pool.question, pool.reading.snapshot
     (stored,), one = snapshot.ledger.standing([node], reading.view.tip), np.array([node], np.uint32)
-    said = query_terms(best_passage(reading, question, node, stored.content().text))[:_TERMS_MAX]
+    said = query_terms(best_passage(reading, question, node, contents_of([stored])[0].text))[:_TERMS_MAX]
     asked = [term for term in question.terms if term not in question.speakers]
     terms, scale = list(dict.fromkeys(asked + said)), cosine_scale(pool)
     meaning = None if scale is None else _nearest_passage(pool, one)
     both = None if meaning is None else unit_rows(question.vector + meaning)
-    layout, (own,) = pool.layout, reading.view.columns["traits"].take(one)
-    if layout.scope is not layout:
-        found = [best_by_words(snapshot, pool.eligible, terms, _SEARCHED)[0]] if terms else []
-        if both is not None:
-            found.append(
-                nearest_many(snapshot, question.space, [pool.eligible], both[None], _SEARCHED, "auto").row(0)[0]
-            )
-        layout = partial_layout(reading, pool.eligible, found, [])
+    layout, (own,) = _near(pool, terms, both), reading.view.columns["traits"].take(one)
 
     traits, starts = layout.traits, layout.starts(reading.view)
     is_own = (traits["speaker"] == own["speaker"]) & (traits["voice"] == own["voice"]) & (traits["gist"] != own["gist"])
@@ -132,6 +127,18 @@ def find_signs(pool: Pool, node: int, until_us: int) -> tuple[Ordinals, Array]:
         vectors = layout.vectors(question.space)
         _note_meaning(signs, pool, scale, meaning, vectors[places], vectors[is_own & ~is_later])
     return nodes, table
+
+
+def _near(pool: Pool, terms: list[str], vector: Array | None) -> NodeSet:
+    """All of a small scope, or what a search finds in a large one."""
+    if pool.layout.scope is pool.layout:
+        return pool.layout
+    snapshot, space = pool.reading.snapshot, pool.question.space
+    search = pool.term_scores.best if pool.term_scores else partial(best_by_words, snapshot, pool.eligible)
+    found = to_bitmap(search(terms, _SEARCHED)[0]) if terms else BitMap()
+    if vector is not None:
+        found |= to_bitmap(nearest_many(snapshot, space, [pool.eligible], vector[None], _SEARCHED, "auto").row(0)[0])
+    return NodeSet(pool.reading, to_ordinals(found), found)
 
 
 def _note_meaning(

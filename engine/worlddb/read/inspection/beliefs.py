@@ -7,6 +7,7 @@ from typing import Any
 from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
+from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import identity_of
@@ -31,12 +32,15 @@ def inspect_beliefs(snapshot: Snapshot, request: InspectBeliefs) -> dict[str, An
 
     @cache
     def read(tx: int) -> tuple[dict[str, Any], int]:
-        """The belief, and the last commit by then that added a fact or decided a merge."""
+        """The belief, and the last commit by then that added a fact which starts by `until`, or decided a merge."""
         reading = Reading(snapshot, Filter(wanted.world), as_of=tx)
         identity = identity_of(reading, entity) if reading.believes(entity) else ()
         timeline = Authority(reading).timeline(identity, request.predicate)
         periods, since = timeline.last_periods(_ASSERTIONS, until)
         facts = BitMap.union(BitMap(), *(top.view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
+        if wanted.valid_at is not None:
+            numbers = to_ordinals(facts)
+            facts = to_bitmap(numbers[top.view.columns["times"].take(numbers) <= until])
         known = facts.rank(reading.known.node_count - 1) if facts else 0
         marks = [snapshot.ledger.node(facts[known - 1]).tx] if known else []
         marks += (reading.graph.last_changed(each, Link.MERGED) for each in identity)

@@ -1,5 +1,6 @@
 """Finding one's way: whether a world exists, entities by part of a name, and the turns around a turn."""
 
+from itertools import chain
 from typing import Any
 
 from pyroaring import BitMap
@@ -13,7 +14,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter, Request
 from worlddb.results import Node
 from worlddb.text.names import fold_name
-from worlddb_ledger import LIGHT, Kind, Link, sharing_gil
+from worlddb_ledger import LIGHT, Kind, Link, contents_of, sharing_gil
 
 # No index has parts of words, so names are read, the newest first.
 _NAMES_READ, _NAMES_FOUND = 20_000, 30
@@ -44,7 +45,9 @@ def inspect_world(snapshot: Snapshot, request: InspectWorld) -> bool:
 def inspect_names(snapshot: Snapshot, request: InspectNames) -> list[Node]:
     reading, wanted = Reading(snapshot, request.filter), fold_name(request.query)
     entities = (reading.eligible().bitmap & reading.view.tagged(Tag.KIND.of(Kind.ENTITY)))[-_NAMES_READ:]
-    names = (fold_name(each.content().text) for each in sharing_gil(snapshot.ledger.each_node(entities), LIGHT))
+    runs = (list(entities[first : first + LIGHT]) for first in range(0, len(entities), LIGHT))
+    read = (contents_of(snapshot.ledger.standing(run, reading.view.tip)) for run in sharing_gil(runs, 1))
+    names = (fold_name(each.text) for each in chain.from_iterable(read))
     found = sorted(
         (name.find(wanted), len(name), each) for each, name in zip(entities, names, strict=True) if wanted in name
     )

@@ -20,7 +20,7 @@ from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.text.words import TermCounts, count_terms, query_terms
 from worlddb_kernels import unit_rows
-from worlddb_ledger import DEFAULT
+from worlddb_ledger import DEFAULT, contents_of
 
 # Of more statements than this, the indexes propose those to weigh.
 _WEIGHED_WHOLE = 2048
@@ -136,7 +136,7 @@ class Scales:
 
     def _texts(self, nodes: list[int]) -> list[str]:
         stored = self._reading.snapshot.ledger.standing(nodes, self._reading.view.tip)
-        return [each.content().text[:_CHARACTERS] for each in stored]
+        return [each.text[:_CHARACTERS] for each in contents_of(stored)]
 
 
 def _place_probes(embedding: Embedding | None) -> Probes:

@@ -28,40 +28,17 @@ class _Loaded(NamedTuple):
     total: Array = np.zeros(())
 
 
-class Layout:
-    """`nodes` is sorted."""
+class NodeSet:
+    """Sorted nodes, with their rows of the columns."""
 
-    def __init__(
-        self,
-        reading: Reading,
-        nodes: Ordinals,
-        bitmap: BitMap,
-        conversations: Conversations,
-        *,
-        earlier: "Layout | None" = None,
-        scope: "Layout | None" = None,
-    ) -> None:
-        """An `earlier` layout has the first of the nodes. For part of a scope, give a sample of the `scope`."""
-        self.nodes, self.bitmap, self._scope = nodes, bitmap, scope
-        self._fusion, columns = reading.snapshot.kernels.fusion, reading.view.columns
-        new = nodes[len(earlier.nodes) :] if earlier else nodes
-        traits, lengths = columns["traits"].take(new), columns["lengths"].take(new)
-        places, stands_for = conversations.places(new, traits)
+    def __init__(self, reading: Reading, nodes: Ordinals, bitmap: BitMap, earlier: "NodeSet | None" = None) -> None:
+        """An `earlier` set has the first of the nodes."""
+        self.nodes, self.bitmap, self._fusion = nodes, bitmap, reading.snapshot.kernels.fusion
+        traits = reading.view.columns["traits"].take(nodes[len(earlier.nodes) :] if earlier else nodes)
+        self.traits: Array = _joined(earlier.traits, traits) if earlier else traits
         self._loaded: _Loaded = earlier._loaded if earlier else _Loaded()
-        if earlier:
-            before = (earlier.traits, earlier.turns.lengths, earlier._places)
-            traits, lengths, places = map(_joined, before, (traits, lengths, places))
-            stands_for |= earlier.stands_for
-        self.traits: Array = traits
-        self._places: Array = places
         self._starts: Array | None = None
-        # For each amendment, the turn whose place it takes.
-        self.stands_for: dict[int, int] = stands_for
-        self.turns: Turns = self._fusion.arrange(traits, lengths, places)
-
-    @property
-    def scope(self) -> "Layout":
-        return self._scope or self
+        self._is_summed = False
 
     @cached_property
     def has_repeats(self) -> bool:
@@ -85,9 +62,41 @@ class Layout:
             numbers, counts = space.rows_of(self.nodes[rows:])
             passages = space.vectors.take(numbers).astype(np.float32, copy=False)
             more = self._fusion.mean_passages(passages, np.ascontiguousarray(counts))
-            total = total if self._scope else total + more.sum(axis=0, dtype=np.float64)
+            total = total + more.sum(axis=0, dtype=np.float64) if self._is_summed else total
             self._loaded = buffer, *_ = _Loaded(with_rows(buffer, rows, more), len(self.nodes), total)
         return buffer[: len(self.nodes)]
+
+
+class Layout(NodeSet):
+    """Also has the place of each turn in its conversation."""
+
+    def __init__(
+        self,
+        reading: Reading,
+        nodes: Ordinals,
+        bitmap: BitMap,
+        conversations: Conversations,
+        *,
+        earlier: "Layout | None" = None,
+        scope: "Layout | None" = None,
+    ) -> None:
+        """For part of a scope, give a sample of the `scope`."""
+        super().__init__(reading, nodes, bitmap, earlier)
+        self._scope, self._is_summed = scope, scope is None
+        known = len(earlier.nodes) if earlier else 0
+        lengths = reading.view.columns["lengths"].take(nodes[known:])
+        places, stands_for = conversations.places(nodes[known:], self.traits[known:])
+        if earlier:
+            lengths, places = _joined(earlier.turns.lengths, lengths), _joined(earlier._places, places)
+            stands_for |= earlier.stands_for
+        self._places: Array = places
+        # For each amendment, the turn whose place it takes.
+        self.stands_for: dict[int, int] = stands_for
+        self.turns: Turns = self._fusion.arrange(self.traits, lengths, places)
+
+    @property
+    def scope(self) -> "Layout":
+        return self._scope or self
 
     def centre(self, space: Space) -> Array:
         """The mean-pooled embedding of the scope."""
