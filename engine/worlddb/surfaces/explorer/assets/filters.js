@@ -16,8 +16,8 @@ const FIELDS = {
 export const isFiltered = (options) => Object.keys(FIELDS).some((name) => options[name]);
 
 export const filterFields = (options) =>
-  Object.entries(FIELDS).map(([name, [label, placeholder]]) =>
-    field(label, html("input", { name, value: options[name], placeholder, autocomplete: "off" })),
+  Object.entries(FIELDS).map(([name, [label, example]]) =>
+    field(label, html("input", { name, value: options[name], placeholder: example && `e.g. ${example}`, autocomplete: "off" })),
   );
 
 export function filtersOf({ since, until, speaker, role, session, where }) {

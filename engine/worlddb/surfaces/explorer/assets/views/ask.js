@@ -93,7 +93,7 @@ function box(world, options) {
         field("Budget in tokens", input("max_tokens", { type: "number", min: 1, placeholder: "2000" })),
         field("Strictness", input("strictness", { type: "number", min: 0, max: 1, step: "any", placeholder: "0.5" })),
         field("True at", input("valid_at", { placeholder: "now, or 2025-03-15" })),
-        field("Known at", input("known_at", { placeholder: "now, a time or a commit" })),
+        field("Known at", input("known_at", { placeholder: "now, a time or a tx" })),
         filterFields(options),
       ),
     ),
@@ -120,8 +120,8 @@ function quoted({ text, quote }, question) {
 }
 
 function pack(world, recall, nodes, question) {
-  const unmatched =
-    recall.unmatched.length > 0 && html("p.note", "The evidence does not mention ", html("bdi", recall.unmatched.join(", ")), ".");
+  const lacking = recall.reason ? "Nothing here mentions " : "The evidence does not mention ";
+  const unmatched = recall.unmatched.length > 0 && html("p.note", lacking, html("bdi", recall.unmatched.join(", ")), ".");
   if (recall.reason) {
     const sides = [...recall.conflicts, ...(recall.trace.ambiguous ?? []).flatMap((id) => nodes.get(id) ?? [])];
     return card(

@@ -41,7 +41,7 @@ export async function ledger({ store }) {
     html(
       "div.figures",
       figure("Commits", format.number(stats.tx)),
-      figure("Memories", format.number(stats.nodes)),
+      figure("Memories, with past ones", format.number(stats.nodes)),
       figure("Worlds", format.number(stats.worlds)),
       figure("On disk", format.bytes(stats.ledger_bytes + stats.index_bytes)),
     ),

@@ -50,7 +50,7 @@ async function tenants() {
     return { items: all.slice(first ?? 0, end).map(tenant), cursor: end < all.length ? end : null };
   };
   const [body, more] = await paged(html("tbody"), "More tenants", load);
-  return [table(["Tenant", "Memories", "Stored", "Calls", "Refused"], body), more];
+  return [table(["Tenant", "Memories, with past ones", "Stored", "Calls", "Refused"], body), more];
 }
 
 const row = (cells, kind = "td") => html("tr", cells.map((cell) => html(kind, cell)));

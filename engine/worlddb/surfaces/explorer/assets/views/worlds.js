@@ -13,10 +13,9 @@ const TYPES = ["event", "fact", "entity", "summary", "document"];
 export async function worlds(at) {
   const { world, store } = at;
   const list = memories(at);
-  const [count, [branches, caption]] = await Promise.all([
-    call("count", { world }),
-    call("count", { world: store.top }).then((whole) => tree(at, whole)),
-  ]);
+  const counting = call("count", { world });
+  const whole = world.length === store.top.length ? counting : call("count", { world: store.top });
+  const [count, [branches, caption]] = await Promise.all([counting, whole.then((total) => tree(at, total))]);
   const path = html("input", { name: "path", placeholder: "Go to a path, such as acme/nia", "aria-label": "Path" });
   const jump = form("jump", (given) => go(address("worlds", split(given.path.trim()))), path);
   return [
