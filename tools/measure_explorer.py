@@ -1,21 +1,29 @@
-"""Times the calls behind each of the explorer's views, on a large store that is shaped awkwardly, as real ones are.
+"""Times each of the explorer's views on a large store that is shaped awkwardly, as real ones are.
 
-The store is built if its path is free, and reused if not. The calls go through the application of `worlddb ui`, with no
-socket. The first hashes are saved, so they are slow only once after a build.
+The store is built if its path is free, and reused if not. A view's time is the sum of the calls that its page makes,
+sent one after another through the application of `worlddb ui`, with no socket. Each view has a new process, so its
+first showing gains nothing from any other's. It is timed once `worlddb ui` has warmed up.
 """
 
 import argparse
 import random
+import re
 import statistics
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from multiprocessing import get_context
+from operator import methodcaller as view
 from pathlib import Path
 
 from starlette.testclient import TestClient
 
 import worlddb
 from worlddb.surfaces.explorer.alone import exploring
+from worlddb.surfaces.explorer.calls import CALLS
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 BATCH = 5000
@@ -30,7 +38,8 @@ def batches(count, size=BATCH):
 
 def turn(draw, number):
     text = f"The {' '.join(draw.sample(WORDS.split(), 5))} of order {draw.randrange(50_000)}."
-    return {"content": text, "speaker": ("Nia", "Teo")[number % 2], "at": START + timedelta(minutes=number)}
+    speaker, at = ("Nia", "Teo")[number % 2], START + timedelta(minutes=number)
+    return {"content": text, "speaker": speaker, "at": at, "metadata": {"bay": number % 40}}
 
 
 def fact(subject, predicate, value, hours=0, **more):
@@ -53,6 +62,8 @@ def build(path, nodes):
         for batch in batches(nodes // 50, 100):
             big.assert_facts(fact(ROBOT, "parked_at", f"Bay {number % 7}", number) for number in batch)
         big.add([turn(draw, number) for number in range(10)])
+        for name in ("depot", "tenants"):
+            db.create_tenant(name)
         db.optimize()
 
 
@@ -95,98 +106,162 @@ def add_tenants(db, draw, count):
                     world.assert_facts([fact("Customer 9", "lives_in", "Nowhere", 29)])
 
 
-def row(label, *times_ms):
-    print(f"| {label} |", *(f"{each:,.0f} |" for each in times_ms), flush=True)
+class Page:
+    """Each method makes the calls of the view of that name in `surfaces/explorer/assets`."""
 
-
-class Stopwatch:
-    def __init__(self, client, repeats):
-        self.client, self.repeats = client, repeats
+    def __init__(self, client):
+        self.client, self.routes = client, set()
 
     def send(self, route, **body):
         """A route is one of the page's own, or a public one that starts with a slash."""
+        self.routes.add(route)
         response = self.client.post(f"/v1{route}" if route.startswith("/") else f"/ui/api/{route}", json=body)
         if response.is_error:
             raise SystemExit(f"{route}: {response.text}")
         return response.json()
 
-    def time(self, label, route, **body):
-        times_ms, cpu_ms = [], []
-        for _ in range(1 + self.repeats):
-            began, cpu_began = time.perf_counter(), time.process_time()
-            reply = self.send(route, **body)
-            times_ms.append(1000 * (time.perf_counter() - began))
-            cpu_ms.append(1000 * (time.process_time() - cpu_began))
-        row(label, times_ms[0], statistics.median(times_ms[1:]), cpu_ms[0], statistics.median(cpu_ms[1:]))
-        return reply
+    def frame(self, world=()):
+        self.send("/store/head")
+        self.send("exists", world=world)
 
-    def pages(self, label, route, **body):
-        first = self.time(label, route, **body)
-        if first["cursor"] is not None:
-            self.time(f"{label}, next page", route, **body, cursor=first["cursor"])
-        return first
+    def worlds(self, world=(), route="/list", **filters):
+        self.frame(world)
+        for path in {tuple(world), ()}:
+            self.send("/count", world=path)
+        for depth in range(len(world) + 1):
+            if self.send("worlds", world=world[:depth])["cursor"] and depth < len(world):
+                self.send("/count", world=world[: depth + 1])
+                self.send("worlds", world=world[: depth + 1])
+        listed = self.send(route, world=world, order_by="at", newest_first=True, limit=30, **filters)
+        if filters.get("include_superseded"):
+            self.send("nodes", world=world, ids=[node["id"] for node in listed["nodes"]])
+        return listed
+
+    def ask(self, question, world=BIG, **filters):
+        self.frame(world)
+        found = self.send("/recall", world=world, question=question, max_tokens=2000, strictness=0.5, **filters)
+        best = {hit["id"] for hits in found["trace"].get("lanes", {}).values() for hit in hits[:3]}
+        self.send("nodes", world=world, ids=sorted(best))
+        if found["reason"]:
+            self.send("/search", world=world, query=question, k=5, **filters)
+        return found
+
+    def profile(self, subject, world=BIG):
+        self.frame(world)
+        return self.send("/profile", world=world, subject=subject)
+
+    def memory(self, id):
+        self.frame(BIG)
+        (found,) = self.send("nodes", world=BIG, ids=[id])
+        for newest_first in (True, False) if found["node"]["type"] == "event" else ():
+            self.send("turns", world=BIG, id=id, newest_first=newest_first)
+
+    def entities(self, name=None):
+        self.frame()
+        if name is None:
+            return self.send("/list", type="entity", limit=60)
+        return self.send("names", query=name), self.send("/search", query=name, type="entity", k=30)
+
+    def timeline(self, id, predicate, **times):
+        self.frame(BIG)
+        self.send("subject", world=BIG, id=id)
+        return [self.send(route, world=BIG, id=id, predicate=predicate, **times) for route in ("beliefs", "point")]
+
+    def graph(self, id):
+        self.frame(BIG)
+        return [self.send(route, world=BIG, id=id) for route in ("subject", "neighbours")]
+
+    def review(self, status="PENDING", to_the_end=False):
+        self.frame()
+        pages = [self.send("conflicts")]
+        while pages[-1]["cursor"] and (to_the_end or not pages[-1]["conflicts"]):
+            pages.append(self.send("conflicts", cursor=pages[-1]["cursor"]))
+        return pages, self.send("merges", status=status)
+
+    def ledger(self, tx=None):
+        self.frame()
+        self.send("/store/stats")
+        return self.send("commits", tx=tx)
+
+    def server(self):
+        self.frame()
+        self.send("/store/stats")
+        return self.send("/store/tenants")
+
+    def hashes(self, world=()):
+        """They follow the tree, one at a time, and the view does not wait for them."""
+        inner = [[*world, each["name"]] for each in self.send("worlds", world=world)["worlds"]]
+        return [self.send("hash", world=path) for path in (world, *inner)]
 
 
-def time_worlds(watch):
-    watch.time("Worlds: count of the root", "/count")
-    watch.time("Worlds: the root's branch", "worlds")
-    watch.pages("Worlds: a branch of thousands", "worlds", world=["tenants"])
-    watch.pages("Worlds: latest memories", "/list", newest_first=True, limit=30)
-    watch.pages("Worlds: latest facts", "/list", world=BIG, type="fact", newest_first=True, limit=30)
+def views(page):
+    """Return the call on a page for each row of the table."""
+
+    def first(**filters):
+        return page.send("/list", world=BIG, limit=1, **filters)["nodes"][0]["id"]
+
+    robot, hub = (page.send("/search", world=BIG, query=name, type="entity", k=1)[0]["id"] for name in (ROBOT, HUB))
+    middle, past = first(type="event", since="2020-01-02"), page.send("/store/head")["tx"] - 50
+    narrow = {"speaker": "Nia", "since": "2020-01-01", "until": "2020-04", "where": {"bay": 4}}
+    return {
+        "Worlds: the root": view("worlds"),
+        "Worlds: a large one": view("worlds", BIG),
+        "Worlds: a branch of thousands": view("worlds", ["tenants"]),
+        "Worlds: one of those": view("worlds", ["tenants", "2"]),
+        "Worlds: facts": view("worlds", BIG, type="fact"),
+        "Worlds: with what no longer holds": view("worlds", BIG, type="fact", include_superseded=True),
+        "Worlds: filtered": view("worlds", **narrow),
+        "Worlds: this world only": view("worlds", ["tenants"], "own-memories"),
+        "Ask: by words": view("ask", "What spill delayed order 4242?"),
+        "Ask: with later statements": view("ask", "Which pallet is on the ramp?"),
+        "Ask: by date": view("ask", "What did Nia say about the freezer on 2 January 2020?"),
+        "Ask: filtered": view("ask", "Which pallet is on the ramp?", (), **narrow),
+        "Ask: as known earlier": view("ask", f"Where is the {ROBOT} parked?", known_at=past, valid_at="2020-02"),
+        "Ask: a fact": view("ask", "Where is Parcel 7 stored?"),
+        "Ask: the hub, from the root": view("ask", f"What has {HUB} shipped?", ()),
+        "Ask: a refusal": view("ask", "What is the blood type of Orla Venn?", ()),
+        "Profile: a speaker": view("profile", "Nia"),
+        "Profile: the hub": view("profile", HUB),
+        "Profile: no name": view("profile", None, ()),
+        "A memory: a turn of the long session": view("memory", middle),
+        "A memory: a fact of the hub": view("memory", first(type="fact", since="2020-01-03")),
+        "Entities": view("entities"),
+        "Entities: part of a name": view("entities", "arcel 77"),
+        "Timeline: long": view("timeline", robot, "parked_at"),
+        "Timeline: long, earlier": view("timeline", robot, "parked_at", known_at=past, valid_at="2020-02"),
+        "Timeline: many values at once": view("timeline", hub, "shipped"),
+        "Graph: a long timeline": view("graph", robot),
+        "Graph: the hub": view("graph", hub),
+        "Review": view("review"),
+        "Review: every page, and accepted merges": view("review", "ACCEPTED", to_the_end=True),
+        "Ledger": view("ledger"),
+        "Ledger: a bulk load": view("ledger", 50),
+        "Server": view("server"),
+        "After Worlds: the root's hashes": view("hashes"),
+        "After Worlds: a branch's hashes": view("hashes", ["tenants"]),
+    }
 
 
-def time_hashes(watch):
-    """What the tree's other calls take while the first hash is worked out."""
-    with ThreadPoolExecutor(1) as aside:
-        hashing, slowest_s = aside.submit(watch.time, "Worlds: the root's hash", "hash"), 0.0
-        while not hashing.done():
-            began = time.perf_counter()
-            watch.send("worlds", world=["tenants"])
-            slowest_s = max(slowest_s, time.perf_counter() - began)
-            time.sleep(0.5)
-        hashing.result()
-    row("Worlds: the slowest branch meanwhile", 1000 * slowest_s)
-    watch.time("Worlds: an inner world's hash", "hash", world=["tenants", "1"])
+@contextmanager
+def opened(store):
+    with exploring(store, ()) as app, TestClient(app, "http://127.0.0.1") as client:
+        for thread in threading.enumerate():
+            if thread.name == "worlddb-warming":
+                thread.join()
+        yield Page(client)
 
 
-def time_questions(watch):
-    watch.time("Ask: by words", "/recall", world=BIG, question="What spill delayed order 4242?")
-    watch.time("Ask: a fact", "/recall", world=BIG, question="Where is Parcel 7 stored?")
-    watch.time("Ask: the hub, from the root", "/recall", question=f"What has {HUB} shipped?")
-    turns = {"world": BIG, "type": "event", "session": "radio", "limit": 8}
-    first = watch.pages("A memory: turns of the long session", "/list", **turns)
-    watch.time("A memory: itself", "nodes", world=BIG, ids=[first["nodes"][0]["id"]])
+def timed_ms(show):
+    """Return the time by the clock, and the process's."""
+    began, cpu_began = time.perf_counter(), time.process_time()
+    show()
+    return 1000 * (time.perf_counter() - began), 1000 * (time.process_time() - cpu_began)
 
 
-def time_entities(watch):
-    watch.pages("Entities", "/list", type="entity", limit=60)
-    for name, predicate, label in [(ROBOT, "parked_at", "long"), (HUB, "shipped", "many values at once")]:
-        found = watch.time(f"Entities: find {name}", "/search", world=BIG, query=name, type="entity", k=30)
-        about = {"world": BIG, "id": found[0]["id"]}
-        watch.time(f"Timeline, {label}: subject", "subject", **about)
-        page = watch.time(f"Timeline, {label}: beliefs", "beliefs", **about, predicate=predicate)
-        if page["earlier"]:
-            watch.time(f"Timeline, {label}: earlier", "beliefs", **about, predicate=predicate, known_at=page["earlier"])
-        watch.time(f"Timeline, {label}: at a point", "point", **about, predicate=predicate)
-        watch.pages(f"Graph of {name}", "neighbours", **about)
-
-
-def time_review(watch):
-    page = watch.pages("Review: conflicts", "conflicts")
-    began, found, calls = time.perf_counter(), len(page["conflicts"]), 1
-    while page["cursor"] is not None:
-        page = watch.send("conflicts", cursor=page["cursor"])
-        found, calls = found + len(page["conflicts"]), calls + 1
-    row(f"Review: all later pages ({found} conflicts and {calls} calls in all)", 1000 * (time.perf_counter() - began))
-    watch.pages("Review: merge proposals", "merges")
-    watch.time("Review: accepted merges", "merges", status="ACCEPTED")
-
-
-def time_ledger(watch):
-    tx = watch.time("Ledger: head", "/store/head")["tx"]
-    watch.time("Ledger: figures", "/store/stats")
-    watch.time("Ledger: latest commits", "commits")
-    watch.time("Ledger: commits of a bulk load", "commits", tx=tx // 2)
+def time_view(store, show, repeats):
+    """Return the times of each showing, and the routes that it called."""
+    with opened(store) as page:
+        return [timed_ms(partial(show, page)) for _ in range(1 + repeats)], page.routes
 
 
 def main():
@@ -194,18 +269,28 @@ def main():
     parser.add_argument("store", type=Path)
     parser.add_argument("--nodes", type=int, default=1_000_000, help="the size of a store that has to be built")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", metavar="PATTERN", help="time the views whose names match")
     arguments = parser.parse_args()
     if not arguments.store.exists():
-        began = time.perf_counter()
-        build(arguments.store, arguments.nodes)
-        print(f"Built in {time.perf_counter() - began:.0f} s.", flush=True)
-    with exploring(arguments.store, ()) as app, TestClient(app, "http://127.0.0.1") as client:
-        watch = Stopwatch(client, max(arguments.repeats, 1))
-        stats = watch.send("/store/stats")
-        print(f"{stats['nodes']:,} memories, {stats['worlds']:,} worlds, {stats['tx']:,} commits.\n")
-        print("| Call | First, ms | Repeated, ms | First, CPU ms | Repeated, CPU ms |\n|---|---:|---:|---:|---:|")
-        for view in (time_worlds, time_questions, time_entities, time_review, time_ledger, time_hashes):
-            view(watch)
+        built_ms, _ = timed_ms(partial(build, arguments.store, arguments.nodes))
+        print(f"Built in {built_ms / 1000:.0f} s.", flush=True)
+    began = time.perf_counter()
+    with opened(arguments.store) as page:
+        print(f"Started in {time.perf_counter() - began:.1f} s.")
+        stats, chosen, routes = page.send("/store/stats"), views(page), set()
+    print(f"{stats['nodes']:,} memories, {stats['worlds']:,} worlds, {stats['tx']:,} commits.\n")
+    print("| View | First, ms | Repeated, ms | First, CPU ms | Repeated, CPU ms |\n|---|---:|---:|---:|---:|")
+    for name in filter(re.compile(arguments.only).search, chosen):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            (first, *later), called = process.submit(
+                time_view, arguments.store, chosen[name], max(arguments.repeats, 1)
+            ).result()
+        repeated = map(statistics.median, zip(*later, strict=True))
+        figures = (f"{each:,.0f} |" for pair in zip(first, repeated, strict=True) for each in pair)
+        print(f"| {name} |", *figures, flush=True)
+        routes |= called
+    if not arguments.only and (missed := CALLS.keys() - routes - {"settle"}):
+        raise SystemExit(f"No view here makes the calls {sorted(missed)}. Add them to Page.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The application of `worlddb ui`: the page, on a store that is free, served, or held by another process."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from starlette.responses import RedirectResponse
 
 from worlddb import requests
+from worlddb.api.database import Database
 from worlddb.api.opening import open_local
 from worlddb.dispatch.executor import Executor
 from worlddb.remote.access import allowed
@@ -18,8 +20,9 @@ from worlddb.surfaces.explorer.calls import Setting
 from worlddb.surfaces.explorer.site import mount
 from worlddb.surfaces.http.admission import Admission
 from worlddb.surfaces.http.routes import Routes
+from worlddb.surfaces.http.running import settle_heap
 from worlddb.surfaces.http.verbs import ROUTES
-from worlddb_ledger import StoreLocked
+from worlddb_ledger import Error, StoreLocked
 
 # The public routes that the page calls. The others, `erase_all` among them, are not served.
 _VERBS = (
@@ -39,7 +42,18 @@ def exploring(folder: Path, start: requests.Path) -> Iterator[Routes]:
                 routes.add_json(route.path, route.answer)
         mount(routes, Setting(folder.name, start, read_only))
         routes.pages.add_route("/", lambda _: RedirectResponse("ui/"))
+        threading.Thread(target=_warm_up, args=(executor,), name="worlddb-warming", daemon=True).start()
         yield routes
+
+
+def _warm_up(executor: Executor) -> None:
+    """Load the model, the kernels and the rules for dates while the browser starts, or a view would wait for them."""
+    # The page shows a failure when it meets it.
+    with suppress(Error):
+        root = Database(executor).world()
+        root.recall("What did I say first, on 2 January or last week?")
+        root.profile("nobody in particular")
+    settle_heap()
 
 
 def _open(folder: Path, opened: ExitStack) -> tuple[Executor, str | None]:
