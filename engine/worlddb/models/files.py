@@ -1,4 +1,8 @@
-"""Finds a model's files, in a folder or on the Hugging Face hub, and reads how it is meant to be run."""
+"""Finds a model's files, in a folder or on the Hugging Face hub, and reads how it is meant to be run.
+
+Weights in a separate data file are not downloaded, and are no part of the digest. Sharded or pickled weights are not
+read.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""The one interface through which a question and passages become relevance scores."""
+"""The one interface through which a question and passages become relevance scores.
+
+A pair over the model's length limit is cut, the longer text first. The sigmoid of a sentence-transformers object is
+undone, since scores are log-odds.
+"""
 
 import inspect
 import os
