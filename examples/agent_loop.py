@@ -13,7 +13,7 @@ def answer(message, evidence):
 
 
 with tempfile.TemporaryDirectory() as folder, worlddb.open(folder) as db:
-    nia = db.world("users/nia")
+    nia = db.world("user/nia")
     for message in ("My spare key is under the blue pot.", "Where is my spare key?", "What is my blood type?"):
         reply = answer(message, nia.recall(message, max_tokens=500))
         nia.add([{"role": "user", "content": message}, {"role": "assistant", "content": reply}], session="monday")
