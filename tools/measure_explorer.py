@@ -126,7 +126,7 @@ class Page:
 
     def worlds(self, world=(), route="/list", **filters):
         self.frame(world)
-        for path in {tuple(world), ()}:
+        for path in (world, ()) if world else [()]:
             self.send("/count", world=path)
         for depth in range(len(world) + 1):
             if self.send("worlds", world=world[:depth])["cursor"] and depth < len(world):

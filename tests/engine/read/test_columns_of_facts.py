@@ -4,6 +4,7 @@ import random
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 from pyroaring import BitMap
 
 import worlddb
@@ -68,6 +69,8 @@ def test_facts_that_are_judged_together_hold_as_each_does_alone(db, seed):
     for step, _ in enumerate(change_at_random(db, draw, 160, 12)):
         if step % 2:
             authority = Authority(reading := any_reading(db, draw))
+            if draw.random() < 0.3:
+                assertions.judge_together(Reading(reading.snapshot, replace(reading.filter, world=())))
             nodes = reading.eligible().bitmap
             facts = nodes & authority.facts
             holding = BitMap(fact for fact in facts if fact in read_plainly(authority, fact))

@@ -10,7 +10,7 @@ from worlddb.index.cache import Slot
 from worlddb.index.tags import Tag
 from worlddb.read.select.selection import Reading
 from worlddb.read.select.shelf_life import ShelfLife
-from worlddb_ledger import BEGINNING, FOREVER, Kind
+from worlddb_ledger import BEGINNING, FOREVER, ROOT, Kind
 
 
 class Assertions(NamedTuple):
@@ -81,6 +81,10 @@ def judge_together(reading: Reading) -> tuple[BitMap, BitMap]:
     """Return the scope's facts that hold, and those that only their timelines can tell of. No other holds."""
     view, caches = reading.view, reading.snapshot.caches
     in_sight = reading.known_only(reading.scope.members & view.tagged(Tag.KIND.of(Kind.FACT)))
+    # What the columns decide is the same in every scope, so the root's verdict serves until a node is added.
+    whole = caches.get(_VERDICTS, (ROOT, ()))
+    if whole is not None and whole.life.node_count == reading.known.node_count and whole.life.covers(reading):
+        return whole.holding & in_sight, whole.undecided & in_sight
     kept = caches.get(_VERDICTS, reading.scope.key)
     if kept is None or kept.in_sight != in_sight or not kept.life.covers(reading):
         kept = _judge(reading, in_sight)
