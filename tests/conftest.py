@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import cuda_shim
 import worlddb
+from stores import Clock
 from worlddb.jobs import expiring, pruning, purging
 from worlddb.models import counting
 from worlddb.models.counting import cached_tokenizer, download_tokenizer
@@ -39,6 +40,11 @@ def _process_as_it_was():
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "store.wdb"
+
+
+@pytest.fixture
+def clock():
+    return Clock()
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ import numpy as np
 import worlddb
 from worlddb.jobs.pruning import prune
 from worlddb.jobs.purging import purge
-from worlddb.jobs.retention import expire
+from worlddb.jobs.retention.run import expire
 from worlddb_ledger import folder_bytes
 
 TICK = timedelta(seconds=0.1)

@@ -40,7 +40,7 @@ from worlddb_ledger.log.entries import (
 from worlddb_ledger.log.frozen import frozen_reader
 from worlddb_ledger.log.journal import Bookmark, Settings
 from worlddb_ledger.log.merkle import HASH_BYTES, TREE, Subtrees, sibling_spans
-from worlddb_ledger.log.moments import BEGINNING, FOREVER, Moment
+from worlddb_ledger.log.moments import BEGINNING, DAY_US, FOREVER, Moment
 from worlddb_ledger.log.numbering import Renumbered
 from worlddb_ledger.log.reader import Reader, vector_key
 from worlddb_ledger.log.records import (
@@ -131,11 +131,13 @@ from worlddb_ledger.state.worlds import ROOT, Place, Worlds
 from worlddb_ledger.system.files import folder_bytes, replacing, sync_logs, sync_path
 from worlddb_ledger.system.gil import LIGHT, callers, sharing_gil, yield_gil
 from worlddb_ledger.system.progress import OnProgress, no_progress
+from worlddb_ledger.system.slices import slices
 from worlddb_ledger.system.threads import Seats, start_thread, uninterrupted
 
 __all__ = [
     "ABOUT",
     "BEGINNING",
+    "DAY_US",
     "DEFAULT",
     "ENTRY",
     "FOREVER",
@@ -289,6 +291,7 @@ __all__ = [
     "sharing_gil",
     "ship",
     "sibling_spans",
+    "slices",
     "space_numbered",
     "start_thread",
     "stretches",

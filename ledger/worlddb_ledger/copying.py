@@ -5,7 +5,6 @@ Rows, and not files: those hold what was erased until it is purged, and the copy
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
 
 from pyroaring import BitMap
 
@@ -20,6 +19,7 @@ from worlddb_ledger.segments.sealing import is_stub
 from worlddb_ledger.state.tables import pack
 from worlddb_ledger.state.vectors import spaces_of
 from worlddb_ledger.system.gil import LIGHT, sharing_gil
+from worlddb_ledger.system.slices import slices
 
 # rocksdict holds the GIL for a whole batch. What is sealed does not pass through it.
 _BATCH_BYTES, _SEALED_BATCH_BYTES = 256 << 10, 8 << 20
@@ -78,7 +78,7 @@ def stubs_of(source: Reader) -> BitMap:
 
 
 def node_rows(source: Reader, numbers: BitMap) -> Iterator[Row]:
-    for run in _runs(numbers):
+    for run in map(list, slices(numbers, _RUN_NODES)):
         for number, row in zip(run, source.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
             if row is None:
                 raise StoreCorrupt(f"Node {number} is missing from the ledger. Restore the store from a backup.")
@@ -86,16 +86,10 @@ def node_rows(source: Reader, numbers: BitMap) -> Iterator[Row]:
 
 
 def vector_rows(source: Reader, space: int, numbers: BitMap) -> Iterator[Row]:
-    for run in _runs(numbers):
+    for run in map(list, slices(numbers, _RUN_NODES)):
         for number, attachment in zip(run, source.vectors(space, run), strict=True):
             if attachment:
                 yield vector_key(space, number), attachment
-
-
-def _runs(numbers: BitMap) -> Iterator[list[int]]:
-    waiting = iter(numbers)
-    while run := list(islice(waiting, _RUN_NODES)):
-        yield run
 
 
 def _put(family: Family, rows: dict[bytes, bytes], end: int, draft: Draft) -> None:

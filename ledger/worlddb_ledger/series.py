@@ -21,11 +21,10 @@ from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.proofs.table_audit import derive_rows
 from worlddb_ledger.rocks.families import Family, Row
 from worlddb_ledger.segments.layers import Layers
-from worlddb_ledger.state.tables import pack
+from worlddb_ledger.state.tables import OF_THE_CHECKPOINT, pack
 from worlddb_ledger.state.vectors import spaces_of
 from worlddb_ledger.system.progress import OnProgress
 
-_CHECKPOINT_TABLES = (b"C", b"K", b"P")
 _BATCH_ROWS = 4096
 
 
@@ -50,7 +49,7 @@ def series_of(source: Reader) -> list[Series]:
     for space in spaces_of(source):
         start, end = vector_key(space, 0), vector_key(space, tip.node_count)
         found.append(Series(Family.VECTORS, start, end, spans.vectors, spans.state_of_vectors))
-    for table in _CHECKPOINT_TABLES:
+    for table in OF_THE_CHECKPOINT:
         rows = partial(spans.scan, Family.TABLES)
         found.append(Series(Family.TABLES, table, bytes([table[0] + 1]), rows, _unknown))
     for family in (Family.LOG, Family.HEADS):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from worlddb.core.store import Store
-from worlddb.jobs.retaining.rules import rule_nodes
-from worlddb.jobs.retention import expire
+from worlddb.jobs.retention.rules import rule_nodes
+from worlddb.jobs.retention.run import expire
 from worlddb.jobs.scheduler import Steps, Stopped, Wait, Work
 from worlddb.jobs.ttl import has_ttls, sweep_ttls
 from worlddb_ledger import Draft

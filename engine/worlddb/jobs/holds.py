@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from worlddb_ledger import Draft, Ledger, Setting, callers
+from worlddb_ledger import DAY_US, Draft, Ledger, Setting, callers
 
 _PAUSE_S = 0.05
-_DAY_US = 86_400_000_000
 # Clocks are stepped by less than this in ordinary service.
 _STEP_MOST_US = 300_000_000
 # Nothing tells a long time closed from a clock that is wrong at boot, so past this a person must.
-_CLOSED_MOST_US = 30 * _DAY_US
+_CLOSED_MOST_US = 30 * DAY_US
 
 
 def _steady_us() -> int:
@@ -32,7 +31,7 @@ class Holds:
             now, last = ledger.clock_us(), self._last_reading()
             self._lead_us = max(now, now if last is None else last) - _steady_us()
             if last is not None and now - last > _CLOSED_MOST_US:
-                self._jump = f"The store was opened {(now - last) // _DAY_US:,} days after its last use".encode()
+                self._jump = f"The store was opened {(now - last) // DAY_US:,} days after its last use".encode()
 
     def reason(self) -> str | None:
         """Why retention and TTLs wait, if they do."""
@@ -74,7 +73,7 @@ class Holds:
             return
         if self._jump:
             self._ledger.maintain(lambda draft: draft.set_setting(Setting.CLOCK_JUMP, self._jump))
-        elif last is not None and now - last > _DAY_US:
+        elif last is not None and now - last > DAY_US:
             self._ledger.maintain(partial(_set_reading, now))
 
     def release(self) -> None:

@@ -8,7 +8,7 @@ from worlddb_kernels.ann import build_with_threads, has_faiss
 # A bulk load would outgrow one index after another, so a build waits for it to slow, though not for ever.
 _SETTLING_S, _SETTLED_ROWS, _SETTLING_ROUNDS = 1.0, 1024, 300
 _FOLLOW_EVERY_S = 5.0
-_MENTIONS_A_STEP = 2048
+_MENTIONS_PER_STEP = 2048
 
 
 def save_projections(store: Store) -> Steps:
@@ -26,12 +26,12 @@ def find_mentions(store: Store) -> Steps:
         before = store.shown.node_count
         yield Wait("the load to slow", _SETTLING_S)
         # Only what waits now, or a trickle of writes would keep it at work on a few nodes at a time.
-        for _ in range(0, index.unread_count(), _MENTIONS_A_STEP):
+        for _ in range(0, index.unread_count(), _MENTIONS_PER_STEP):
             if store.shown.node_count >= before + _SETTLED_ROWS:
                 break
             before = store.shown.node_count
             yield Work("finding names and dates")
-            index.read_mentions(_MENTIONS_A_STEP)
+            index.read_mentions(_MENTIONS_PER_STEP)
         if not index.unread_count() and not index.view.mentions.is_saved:
             index.save()
 

@@ -15,7 +15,7 @@ from worlddb.requests import Filter
 from worlddb.write.documents import active_versions
 from worlddb.write.erase.cascade import Erasure
 from worlddb.write.writer import Writer
-from worlddb_ledger import Cause, Draft, Kind, Stored
+from worlddb_ledger import Cause, Draft, Kind, Stored, slices
 
 # Other writers wait for one commit at a time.
 _ITEMS_PER_COMMIT = 256
@@ -41,8 +41,8 @@ def has_ttls(store: Store) -> bool:
 def sweep_ttls(store: Store, commit: Callable[[Callable[[Draft], int]], int]) -> int:
     """Return how many versions were erased. Items are dated by the system's clock, and the store's must agree."""
     due, erased = _candidates(store, {"$lte": min(time.time(), store.ledger.clock_us() / 1e6)}), 0
-    for first in range(0, len(due), _ITEMS_PER_COMMIT):
-        erased += commit(partial(_erase, store, due, due[first : first + _ITEMS_PER_COMMIT]))
+    for some in slices(due, _ITEMS_PER_COMMIT):
+        erased += commit(partial(_erase, store, due, some))
     return erased
 
 

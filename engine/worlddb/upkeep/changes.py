@@ -17,7 +17,6 @@ from worlddb.results import Node
 from worlddb_ledger import (
     FOREVER,
     MEMORIES,
-    REGISTERED_LINKS,
     EdgeEntry,
     EndEntry,
     Entry,
@@ -113,9 +112,7 @@ def _describe(authority: Authority, entry: Entry) -> Change | None:
         case NodeEntry():
             return _change(authority, "added", ledger.number_of(entry.id) or 0, None)
         case EdgeEntry(source, code, target, linked) if code != Link.TWIN:
-            is_built_in = code < REGISTERED_LINKS
-            name = Link(code).name.lower() if is_built_in else Graph(ledger, 0).type_named_by(code - REGISTERED_LINKS)
-            edge = {"type": name, "target": ledger.node(target).entry.id.hex()}
+            edge = {"type": Graph(ledger, 0).type_name(code), "target": ledger.node(target).entry.id.hex()}
             return _change(authority, "linked" if linked else "unlinked", source, edge)
         case EndEntry(by=None):
             return _change(authority, "retired", entry.node, {"at": Moment(entry.at, entry.offset_s).to_datetime()})

@@ -8,7 +8,7 @@ from worlddb.jobs.consolidation.passes import Consolidation, run_passes
 from worlddb.jobs.consolidation.reextraction import queue_events
 from worlddb.jobs.consolidation.run import Run
 from worlddb.jobs.consolidation.workers import LocalWorkers, Models, Workers
-from worlddb.jobs.retention import expire
+from worlddb.jobs.retention.run import expire
 from worlddb.jobs.scheduler import Stopped
 from worlddb.models.embedders import Embedder, make_embedder, pin_of
 from worlddb.models.objects import name_of

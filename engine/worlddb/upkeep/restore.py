@@ -14,10 +14,10 @@ from worlddb.results import Imported
 from worlddb.upkeep.exports.erased import find_erased
 from worlddb.upkeep.exports.incoming import IncomingVectors
 from worlddb.upkeep.exports.lines import NodeLine
-from worlddb.upkeep.exports.nodes import Vectors
-from worlddb.upkeep.exports.reading import Batch, ExportReader, naming
+from worlddb.upkeep.exports.reading import CommitLines, ExportReader, naming
 from worlddb.upkeep.exports.rehearsal import rehearsing
 from worlddb.upkeep.exports.replay import Replay
+from worlddb.write.items import PackedVectors
 from worlddb_ledger import (
     MEMORIES,
     Draft,
@@ -107,7 +107,7 @@ class _Restoring:
         salts = {ledger.node(world).nonce for world in worlds}
         return Replay(through, self._request.world, salts, self._erased, self._request.within)
 
-    def _build(self, replay: Replay, batch: Batch, vectors: dict[str, Vectors], draft: Draft) -> None:
+    def _build(self, replay: Replay, batch: CommitLines, vectors: dict[str, PackedVectors], draft: Draft) -> None:
         replay.apply(draft, batch, vectors)
         for line in _memories(batch):
             number = (line.id in vectors or line.vectors) and replay.nodes.find(draft, line.id)
@@ -115,7 +115,7 @@ class _Restoring:
                 self._incoming.attach(draft, number, line, vectors.get(line.id))
         self._incoming.finish(draft)
 
-    def _carried_vectors(self, batch: Batch) -> dict[str, Vectors]:
+    def _carried_vectors(self, batch: CommitLines) -> dict[str, PackedVectors]:
         vectors = {}
         for number, line in batch.lines:
             if isinstance(line, NodeLine) and (line.passages or line.vectors):
@@ -129,6 +129,6 @@ class _Restoring:
             self._request.progress(step, self._file.tell(), self._size)
 
 
-def _memories(batch: Batch) -> list[NodeLine]:
+def _memories(batch: CommitLines) -> list[NodeLine]:
     lines = (line for _, line in batch.lines if isinstance(line, NodeLine))
     return [line for line in lines if line.content is not None and line.kind in _MEMORY_KINDS]

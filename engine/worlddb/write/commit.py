@@ -38,7 +38,7 @@ def commit(store: Store, writes: Sequence[Write], once: bytes | None = None) -> 
             for write in writes:
                 write.prepare()
             embed(store, notes.unembedded or [])
-    raise Unavailable("The store's embedder changed during each attempt to write. Try again once reembed has ended.")
+    raise Unavailable("The store's embedder, or what the write depends on, changed during each attempt. Try again.")
 
 
 def _receipt(draft: Draft, writes: Sequence[Write], outcome: Outcome) -> Receipt:

@@ -212,6 +212,6 @@ def _is_retry(writer: Writer, claim: Claim, fact: Stored, sources: set[int], exp
     draft, entry = writer.draft, fact.entry
     if isinstance(claim.subject, Entity) and isinstance(entry, FactEntry):
         subject = _locate_entity(writer, claim.subject)[0]
-        if draft.node(entry.timeline).entry.about not in writer.graph.identity(subject, lambda _: True):
+        if draft.node(entry.timeline).entry.about not in writer.graph.identity(subject):
             return False
     return sources == set(Graph(draft, fact.tx).targets(draft.number_of(entry.id) or 0, Link.DERIVED_FROM)) - expired

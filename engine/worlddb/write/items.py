@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -29,6 +30,13 @@ from worlddb_ledger import (
 )
 
 _UNMADE = Body(b"", b"", b"")
+
+
+class PackedVectors(NamedTuple):
+    """A text's passages and their vectors, as the ledger stores them."""
+
+    attachment: bytes
+    dimensions: int
 
 
 # Untracked, or a batch of these would set off full collections, which hold the GIL for tens of milliseconds.
@@ -221,11 +229,11 @@ def embed(store: Store, items: Sequence[Item]) -> None:
 
 def attachments(
     embed: Callable[[Sequence[str]], Vectors], fits: Callable[[str], bool], texts: Sequence[str]
-) -> Iterator[tuple[bytes, int]]:
-    """Yield each text's packed vectors, one for each passage, and their dimensions. There is at least one text."""
+) -> Iterator[PackedVectors]:
+    """One for each text, of which there is at least one."""
     passages = [split_to_fit(text, fits) for text in texts]
     pieces = [text[a:b].strip() for text, spans in zip(texts, passages, strict=True) for a, b in spans]
     vectors, row = embed(pieces), 0
     for spans in passages:
-        yield pack_attachment(spans, vectors[row : row + len(spans)]), vectors.shape[1]
+        yield PackedVectors(pack_attachment(spans, vectors[row : row + len(spans)]), vectors.shape[1])
         row += len(spans)

@@ -5,9 +5,8 @@ from itertools import islice
 import msgspec
 
 from worlddb.results import Receipt
-from worlddb_ledger import Draft, Family, Setting, decode, encode
+from worlddb_ledger import DAY_US, Draft, Family, Setting, decode, encode
 
-_DAY_US = 86_400_000_000
 # Each write that leaves a receipt deletes more old ones than that.
 _DELETED_AT_ONCE, _DELETING_EVERY = 256, 64
 _RECEIPT = msgspec.msgpack.Decoder(Receipt)
@@ -31,7 +30,7 @@ def keep_receipt(draft: Draft, once: bytes, receipt: Receipt) -> None:
 
 
 def _day(time_us: int) -> int:
-    return max(time_us // _DAY_US, 0) + 1
+    return max(time_us // DAY_US, 0) + 1
 
 
 def _key(day: int, once: bytes) -> bytes:

@@ -14,9 +14,9 @@ from worlddb_ledger.log.overlay import Overlay
 from worlddb_ledger.log.records import Tip, decode, encode
 from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.rocks.families import Family, Source
-from worlddb_ledger.state.tables import pack
+from worlddb_ledger.state.tables import KEPT, pack
 
-_COMMITS, _NODES = b"Kc", b"Kn"
+_COMMITS, _NODES = KEPT + b"c", KEPT + b"n"
 # A row holds the numbers that share all but this many bits, so a step rewrites little however much is kept.
 _ROW_BITS = 16
 _Set = TypeVar("_Set", BitMap, BitMap64)

@@ -123,11 +123,11 @@ class Draft(Reader):
         self.erased += 1
         self.erased_places += stored.entry.kind in PLACES
 
-    def attach_vectors(self, generation: int, number: int, attachment: bytes) -> None:
-        self._vectors[vector_key(generation, number)] = attachment
+    def attach_vectors(self, space: int, number: int, attachment: bytes) -> None:
+        self._vectors[vector_key(space, number)] = attachment
 
-    def attach_each(self, generation: int, numbers: range, attachments: list[bytes]) -> None:
-        keys = map(generation.to_bytes(2).__add__, map(pack, numbers))
+    def attach_each(self, space: int, numbers: range, attachments: list[bytes]) -> None:
+        keys = map(space.to_bytes(2).__add__, map(pack, numbers))
         self._vectors.update(zip(keys, attachments, strict=True))
 
     def drop_vectors(self, space: int) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 Settings = dict[bytes, bytes | None]
 
 # A standby that is further behind than this is sent the settings whole.
-_BYTES_MAX, _BYTES_A_ROW = 32 << 20, 256
+_BYTES_MAX, _BYTES_PER_ROW = 32 << 20, 256
 
 
 class Bookmark(NamedTuple):
@@ -40,4 +40,4 @@ class Journal:
 
 
 def _size(changes: Settings) -> int:
-    return sum(_BYTES_A_ROW + len(value or b"") for value in changes.values())
+    return sum(_BYTES_PER_ROW + len(value or b"") for value in changes.values())

@@ -7,6 +7,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MINUTE_US = 60_000_000
 _FIRST_US, _LAST_US = ((end.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND for end in (datetime.min, datetime.max))
+DAY_US = 1440 * _MINUTE_US
 
 # Beyond every time that can be written, and within 64 bits.
 BEGINNING = -(2**62)
@@ -34,7 +35,7 @@ class Moment(NamedTuple):
             least, most = _FIRST_US - self.us, _LAST_US - self.us
             # Whole minutes where they will do, since RFC 3339 has no finer offsets.
             offset_us = min(max(0, least + -least % _MINUTE_US), most - most % _MINUTE_US)
-            if abs(offset_us) >= 1440 * _MINUTE_US:
+            if abs(offset_us) >= DAY_US:
                 offset_us = min(max(0, least), most)
         local = _EPOCH + _MICROSECOND * (self.us + offset_us)
         return local.replace(tzinfo=timezone(_MICROSECOND * offset_us)) if offset_us else local

@@ -58,9 +58,9 @@ class Reader:
             for number, value in zip(run, self.source.get_many(Family.NODES, list(map(pack, run))), strict=True):
                 yield self._blank(number) if value is None else decode(value, STORED)
 
-    def vectors(self, generation: int, numbers: Sequence[int]) -> list[bytes | None]:
+    def vectors(self, space: int, numbers: Sequence[int]) -> list[bytes | None]:
         """An erased node keeps its rows: as they were until the purge, and then as zeros."""
-        return self.source.get_many(Family.VECTORS, [vector_key(generation, number) for number in numbers])
+        return self.source.get_many(Family.VECTORS, [vector_key(space, number) for number in numbers])
 
     def number_of(self, node_id: bytes) -> int | None:
         value = self.source.get(Family.TABLES, tables.ID + node_id)
@@ -209,8 +209,8 @@ class Reader:
         return BLANK
 
 
-def vector_key(generation: int, number: int) -> bytes:
-    return generation.to_bytes(2) + pack(number)
+def vector_key(space: int, number: int) -> bytes:
+    return space.to_bytes(2) + pack(number)
 
 
 def _missing(what: str, number: int) -> StoreCorrupt:

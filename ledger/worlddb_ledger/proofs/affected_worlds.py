@@ -9,6 +9,7 @@ import msgspec
 from worlddb_ledger.log.entries import EdgeEntry, EndEntry, EraseEntry, FactEntry, Kind, Link, NodeEntry, RetractEntry
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import decode, encode
+from worlddb_ledger.state.graph import closure
 from worlddb_ledger.state.tables import pack
 
 # Each of these rows maps node numbers to counts.
@@ -93,12 +94,7 @@ class AffectedWorlds:
         return [container for node in watched for container in self._holders(_WATCHERS, node)]
 
     def _identity(self, entity: int) -> set[int]:
-        found, waiting = {entity}, [entity]
-        while waiting:
-            fresh = self._counts(MERGED, waiting.pop()).keys() - found
-            found |= fresh
-            waiting += fresh
-        return found
+        return set(closure([entity], lambda each: self._counts(MERGED, each)))
 
     def _holders(self, table: bytes, node: int) -> list[int]:
         """An erased node contains nothing."""

@@ -18,8 +18,7 @@ from worlddb_ledger.rocks.families import Family
 from worlddb_ledger.state import tables
 from worlddb_ledger.system.progress import OnProgress, no_progress
 
-# The world hashes' rows and the checkpoint's, which no entry gives.
-_NOT_DERIVED = (b"H", b"C", b"K", b"P")
+_NOT_DERIVED = (tables.WORLD_HASHES, *tables.OF_THE_CHECKPOINT)
 _BATCH_ROWS = 4096
 
 # None stands for no row.

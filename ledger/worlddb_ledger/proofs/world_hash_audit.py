@@ -8,10 +8,10 @@ from itertools import zip_longest
 from worlddb_ledger.errors import Unavailable
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.proofs.affected_worlds import MERGED
-from worlddb_ledger.proofs.world_hashes import CHECKPOINT, PREFIX, STAMP, stamped_tx
+from worlddb_ledger.proofs.world_hashes import STAMP, stamped_tx
 from worlddb_ledger.proofs.world_trees import WorldTrees
 from worlddb_ledger.rocks.families import Family
-from worlddb_ledger.state.tables import unpack
+from worlddb_ledger.state.tables import PRUNED_HASHES, WORLD_HASHES, unpack
 from worlddb_ledger.system.progress import OnProgress
 
 _STEP = "world hashes"
@@ -37,7 +37,7 @@ class _Scratch:
 
 def find_hash_problem(reader: Reader, progress: OnProgress) -> str | None:
     """`reader` must be a snapshot."""
-    if (stamp := reader.source.get(Family.TABLES, PREFIX + STAMP)) is None:
+    if (stamp := reader.source.get(Family.TABLES, WORLD_HASHES + STAMP)) is None:
         return None
     # Rows from before the horizon are not used, and the next save replaces them.
     if unpack(stamp[:8]) < (horizon := reader.horizon().tx):
@@ -47,7 +47,7 @@ def find_hash_problem(reader: Reader, progress: OnProgress) -> str | None:
     try:
         with closing(sqlite3.connect("")) as database:
             expected = _Scratch(database)
-            for row in reader.source.scan(Family.TABLES, CHECKPOINT):
+            for row in reader.source.scan(Family.TABLES, PRUNED_HASHES):
                 expected.put(*row)
             trees = WorldTrees(reader, expected, horizon)
             while trees.tx < tx:
@@ -56,7 +56,7 @@ def find_hash_problem(reader: Reader, progress: OnProgress) -> str | None:
                 trees.advance()
             progress(_STEP, tx, tx)
             expected.put(STAMP, stamp)
-            sides = (_unforgotten(reader, rows) for rows in (expected, reader.source.scan(Family.TABLES, PREFIX)))
+            sides = (_unforgotten(reader, rows) for rows in (expected, reader.source.scan(Family.TABLES, WORLD_HASHES)))
             for ours, theirs in zip_longest(*sides):
                 if ours != theirs:
                     key = min(row[0] for row in (ours, theirs) if row)

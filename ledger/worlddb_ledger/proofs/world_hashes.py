@@ -15,14 +15,11 @@ from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.proofs.affected_worlds import MERGED
 from worlddb_ledger.proofs.world_trees import WorldTrees
 from worlddb_ledger.rocks.families import Family
-from worlddb_ledger.state.tables import pack, unpack
+from worlddb_ledger.state.tables import PRUNED_HASHES, WORLD_HASHES, pack, unpack
 from worlddb_ledger.system.gil import yield_gil
 
-PREFIX = b"H"
 # The commit that the rows reach, the log's root there, and random bytes that tell one save from another.
 STAMP = b"s"
-# The same rows as of the horizon. Nothing is left to make these again from.
-CHECKPOINT = b"C"
 
 # In entries read plus rows changed. It bounds what an open replays, and how often a read pays for a sync.
 _SAVE_AFTER = 4096
@@ -46,10 +43,10 @@ class _Checkpointed:
         self._overlay = overlay
 
     def get(self, key: bytes) -> bytes | None:
-        return self._overlay.get(Family.TABLES, CHECKPOINT + key)
+        return self._overlay.get(Family.TABLES, PRUNED_HASHES + key)
 
     def put(self, key: bytes, value: bytes | None) -> None:
-        self._overlay.put_rows({CHECKPOINT + key: value})
+        self._overlay.put_rows({PRUNED_HASHES + key: value})
 
 
 def advance_checkpoint(reader: Reader, overlay: Overlay, horizon: int) -> None:
@@ -61,7 +58,7 @@ def advance_checkpoint(reader: Reader, overlay: Overlay, horizon: int) -> None:
 
 
 def forget_merges(overlay: Overlay, entity: int) -> None:
-    keys = [prefix + MERGED + pack(entity) for prefix in (CHECKPOINT, PREFIX)]
+    keys = [prefix + MERGED + pack(entity) for prefix in (PRUNED_HASHES, WORLD_HASHES)]
     overlay.put_rows({key: None for key in keys if overlay.get(Family.TABLES, key) is not None})
 
 
@@ -76,7 +73,7 @@ class _Rows:
     def get(self, key: bytes) -> bytes | None:
         if key in self.unsaved:
             return self.unsaved[key]
-        return self._source.get(Family.TABLES, PREFIX + key) if self.has_saved else None
+        return self._source.get(Family.TABLES, WORLD_HASHES + key) if self.has_saved else None
 
     def put(self, key: bytes, value: bytes | None) -> None:
         self.unsaved[key] = value
@@ -112,7 +109,7 @@ class WorldHashes:
             self._stamp, saved_tx = stamp, stamped_tx(self._ledger, stamp, tx)
             self._rows = _Rows(self._ledger, saved_tx > 0)
             if not saved_tx:
-                self._rows.unsaved.update(self._ledger.source.scan(Family.TABLES, CHECKPOINT))
+                self._rows.unsaved.update(self._ledger.source.scan(Family.TABLES, PRUNED_HASHES))
             trees = WorldTrees(self._ledger, self._rows, saved_tx or horizon)
         while trees.tx < tx:
             entries = trees.advance()
@@ -156,13 +153,13 @@ class WorldHashes:
         """The stamp goes first, so that a crash leaves no rows that count."""
         if self._read_stamp() is not None:
             self._write({STAMP: None})
-        keys = (key for key, _ in self._ledger.source.scan(Family.TABLES, PREFIX))
+        keys = (key for key, _ in self._ledger.source.scan(Family.TABLES, WORLD_HASHES))
         while doomed := dict.fromkeys(islice(keys, _DELETE_ROWS)):
             self._write(doomed)
 
     def _write(self, rows: Mapping[bytes, bytes | None]) -> None:
-        prefixed = {PREFIX + key: value for key, value in rows.items()}
+        prefixed = {WORLD_HASHES + key: value for key, value in rows.items()}
         self._ledger.maintain(lambda draft: draft.overlay.put_rows(prefixed))
 
     def _read_stamp(self) -> bytes | None:
-        return self._ledger.source.get(Family.TABLES, PREFIX + STAMP)
+        return self._ledger.source.get(Family.TABLES, WORLD_HASHES + STAMP)

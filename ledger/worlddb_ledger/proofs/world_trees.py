@@ -24,7 +24,7 @@ class WorldTrees:
 
     def __init__(self, reader: Reader, rows: Rows, tx: int) -> None:
         self.tx = tx
-        self._reader, self._rows, self._reach = reader, rows, AffectedWorlds(reader, rows)
+        self._reader, self._rows, self._affected = reader, rows, AffectedWorlds(reader, rows)
         self._node_count = reader.tip(tx).node_count
 
     def root(self, world: int) -> bytes:
@@ -54,7 +54,7 @@ class WorldTrees:
 
     def _read(self, commit: Commit) -> tuple[Leaves, dict[frozenset[int], list[range]]]:
         """A leaf for each entry that counts, and their positions by the worlds that they affect."""
-        reach, done = self._reach, 0
+        affected, done = self._affected, 0
         leaves: list[bytes | msgspec.Raw] = []
         groups: dict[frozenset[int], list[range]] = defaultdict(list)
         entries = commit.decode_entries()
@@ -63,7 +63,7 @@ class WorldTrees:
         for home, run in groupby(homes):
             raws = commit.entries[done : (done := done + len(list(run)))]
             if home is not None and isinstance(first := entries[done - len(raws)], NodeEntry):
-                groups[reach.arrive(self._node_count, first)].append(range(len(leaves), len(leaves) + len(raws)))
+                groups[affected.arrive(self._node_count, first)].append(range(len(leaves), len(leaves) + len(raws)))
                 self._node_count += len(raws)
                 leaves += raws
                 continue
@@ -78,14 +78,14 @@ class WorldTrees:
         self, entry: NodeEntry | EdgeEntry | EndEntry | RetractEntry | EraseEntry
     ) -> tuple[frozenset[int], bytes]:
         """The worlds that it affects, and the ids of what it names."""
-        reach = self._reach
+        affected = self._affected
         if isinstance(entry, NodeEntry):
             self._node_count += 1
-            return reach.arrive(self._node_count - 1, entry), b""
+            return affected.arrive(self._node_count - 1, entry), b""
         if not isinstance(entry, EdgeEntry):
-            return reach.take_back(entry), reach.entry_of(entry.node).id
-        target = reach.entry_of(entry.target)
-        worlds, named = reach.link(entry), reach.entry_of(entry.source).id + target.id
+            return affected.take_back(entry), affected.entry_of(entry.node).id
+        target = affected.entry_of(entry.target)
+        worlds, named = affected.link(entry), affected.entry_of(entry.source).id + target.id
         is_world = entry.type == Link.CONTAINS and target.kind is Kind.WORLD
         return worlds, named + self.root(entry.target) if is_world else named
 

@@ -16,12 +16,11 @@ from worlddb_ledger.state import tables
 from worlddb_ledger.state.graph import Graph
 from worlddb_ledger.state.proposals import proposal_mark
 from worlddb_ledger.state.stubs import is_spent
-from worlddb_ledger.state.tables import THREE_NUMBERS, pack, unpack
+from worlddb_ledger.state.tables import PRUNING_NOTES, THREE_NUMBERS, pack, unpack
 from worlddb_ledger.state.worlds import Worlds
 from worlddb_ledger.system.gil import yield_gil
 
-# Each row is this, a node, one of the three letters below, and a number.
-NOTES = b"P"
+# The key of a note has a node, one of these three letters, and a number.
 # A commit that names the node, and that no lookup row of the node tells of.
 NAMED_IN = b"c"
 # A stub whose entry names the node.
@@ -42,7 +41,7 @@ def keep_stubs_named(draft: Draft, entry: NodeEntry) -> None:
     """For a node that arrives erased. Their turn may come before the horizon reaches it."""
     for named in _named_by(entry):
         if draft.node(named).body is None:
-            draft.overlay.put_listed(NOTES + pack(named), _PINNED_BY + pack(_ROOT), b"")
+            draft.overlay.put_listed(PRUNING_NOTES + pack(named), _PINNED_BY + pack(_ROOT), b"")
 
 
 def _named_by(entry: NodeEntry) -> Iterator[int]:
@@ -120,7 +119,7 @@ class Forgetting:
         mark = proposal_mark(draft, self._worlds, entity, other)
         if mark is None or draft.find(mark) is not None:
             return True
-        merged = Graph(draft, FOREVER).identity(entity, lambda _: True, past=True)
+        merged = Graph(draft, FOREVER).identity(entity, past=True)
         return any(each.body is not None for each in draft.nodes([each for each in merged if each not in self.gone]))
 
     def _is_past_version(self, link: int, other: int) -> bool:
@@ -155,7 +154,7 @@ class Forgetting:
             self._wake(entry.timeline)
 
     def _wake(self, node: int) -> None:
-        rows = self._overlay.scan(Family.TABLES, NOTES + pack(node), _AWAITED_BY)
+        rows = self._overlay.scan(Family.TABLES, PRUNING_NOTES + pack(node), _AWAITED_BY)
         self._release(node, {unpack(suffix[1:]): value for suffix, value in rows})
 
     def _release(self, node: int, waiting: dict[int, bytes]) -> None:
@@ -169,12 +168,12 @@ class Forgetting:
 
     def _notes(self, node: int) -> dict[bytes, dict[int, bytes]]:
         notes: dict[bytes, dict[int, bytes]] = defaultdict(dict)
-        for suffix, value in self._overlay.scan(Family.TABLES, NOTES + pack(node)):
+        for suffix, value in self._overlay.scan(Family.TABLES, PRUNING_NOTES + pack(node)):
             notes[suffix[:1]][unpack(suffix[1:])] = value
         return notes
 
     def _note(self, node: int, sort: bytes, number: int, value: bytes | None) -> None:
-        prefix, suffix = NOTES + pack(node), sort + pack(number)
+        prefix, suffix = PRUNING_NOTES + pack(node), sort + pack(number)
         if value is not None or self._overlay.get(Family.TABLES, prefix + suffix) is not None:
             self._overlay.put_listed(prefix, suffix, value)
 

@@ -18,10 +18,9 @@ from worlddb_ledger.log.records import COMMIT, STORED, TIP, Stored, Tip, decode,
 from worlddb_ledger.log.settings import Setting
 from worlddb_ledger.log.values import entity_in, entity_key
 from worlddb_ledger.proofs.table_audit import derive_rows
-from worlddb_ledger.proofs.world_hashes import CHECKPOINT
-from worlddb_ledger.pruning.forgetting import NAMED_IN, NOTES
+from worlddb_ledger.pruning.forgetting import NAMED_IN
 from worlddb_ledger.rocks.families import Family, Row
-from worlddb_ledger.state.tables import pack, unpack
+from worlddb_ledger.state.tables import PRUNED_HASHES, PRUNING_NOTES, pack, unpack
 from worlddb_ledger.state.worlds import Worlds
 from worlddb_ledger.system.progress import no_progress
 
@@ -111,10 +110,10 @@ class _Copy:
 
     def _table_row(self, key: bytes, value: bytes) -> Row | None:
         """The other rows are derived again."""
-        if key.startswith(NOTES):
+        if key.startswith(PRUNING_NOTES):
             other = key[10:] if key[9:10] == NAMED_IN else self._packed(key[10:])
-            return NOTES + self._packed(key[1:9]) + key[9:10] + other, value
-        if not key.startswith(CHECKPOINT) or unpack(key[2:]) not in self._left:
+            return PRUNING_NOTES + self._packed(key[1:9]) + key[9:10] + other, value
+        if not key.startswith(PRUNED_HASHES) or unpack(key[2:]) not in self._left:
             return None
         if isinstance(counts := msgspec.msgpack.decode(value), dict):
             value = encode({self._new.node(node): count for node, count in counts.items() if node in self._left})

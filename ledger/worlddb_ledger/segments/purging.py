@@ -27,7 +27,7 @@ _KEYS = msgspec.msgpack.Decoder(list[bytes])
 # With more rows than this to drop from the lookup tables, all their files are rewritten.
 _RANGES_MAX = 32
 # Writers wait for each batch.
-_ROWS_A_BATCH = 2048
+_ROWS_PER_BATCH = 2048
 
 
 def purge_ledger(ledger: Ledger) -> None:
@@ -49,7 +49,7 @@ def purge_ledger(ledger: Ledger) -> None:
             for key in sorted(keys) if len(keys) <= _RANGES_MAX else [None]:
                 storage.compact(Family.TABLES, key, key)
         waiting = iter(erased)
-        while done := list(islice(waiting, _ROWS_A_BATCH)):
+        while done := list(islice(waiting, _ROWS_PER_BATCH)):
             ledger.maintain(partial(_strike_off, done), sync=False)
         # A row, so that the flush has something to write, and so begins a new MANIFEST.
         ledger.maintain(lambda draft: draft.set_setting(Setting.PURGED, pack(draft.purged())), sync=False)

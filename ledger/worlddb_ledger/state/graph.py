@@ -70,17 +70,18 @@ class Graph:
             runs.append(self._states(table, node, b"", pack(REGISTERED_LINKS)))
         for link, other, linked in chain.from_iterable(runs):
             if linked and link not in HIDDEN_LINKS:
-                is_built_in = link < REGISTERED_LINKS
-                name = Link(link).name.lower() if is_built_in else self.type_named_by(link - REGISTERED_LINKS)
+                name = self.type_name(link)
                 if name is not None and (names is None or name in names):
                     yield name, other
 
-    def type_named_by(self, node: int) -> str | None:
-        """The name that an edge type's node holds, or None once that is erased."""
-        if node not in self._names:
-            stored = self._reader.node(node)
-            self._names[node] = None if stored.body is None else stored.content().text
-        return self._names[node]
+    def type_name(self, link: int) -> str | None:
+        """None for a registered type whose node is erased."""
+        if link < REGISTERED_LINKS:
+            return Link(link).name.lower()
+        if link not in self._names:
+            stored = self._reader.node(link - REGISTERED_LINKS)
+            self._names[link] = None if stored.body is None else stored.content().text
+        return self._names[link]
 
     def state(self, source: int, link: int, target: int) -> bool | None:
         """True if the edge is there, False if it was unlinked, and None if it never was."""
@@ -97,7 +98,9 @@ class Graph:
         rows = self._source.scan(Family.TABLES, OUTGOING + THREE_NUMBERS.pack(source, link, target))
         return max((tx for suffix, _ in rows if (tx := unpack(suffix)) <= self._tx), default=0)
 
-    def identity(self, entity: int, is_visible: Callable[[int], bool], *, past: bool = False) -> list[int]:
+    def identity(
+        self, entity: int, is_visible: Callable[[int], bool] = lambda _: True, *, past: bool = False
+    ) -> list[int]:
         """The entities that accepted merges make one with this, itself included, lowest first."""
         return sorted(closure([entity], lambda each: filter(is_visible, self.neighbours(each, Link.MERGED, past=past))))
 

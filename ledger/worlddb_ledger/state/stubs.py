@@ -55,7 +55,7 @@ class _Stub(NamedTuple):
             if part in parts or (stored := reader.node(part)).body is None:
                 continue
             parts.add(part)
-            for entity in graph.identity(stored.entry.about or 0, lambda _: True, past=True):
+            for entity in graph.identity(stored.entry.about or 0, past=True):
                 for world in (
                     each for each in closure([entity], holders) if reader.node(each).entry.kind is Kind.WORLD
                 ):
@@ -116,7 +116,7 @@ class _Stub(NamedTuple):
         key = next(filter(None, (self.reader.node(twin).value_key for twin in twins)), None)
         if (entity := entity_in(key)) is None:
             return key, {key} if key else set()
-        return key, set(map(entity_key, self.graph.identity(entity, lambda _: True, past=True)))
+        return key, set(map(entity_key, self.graph.identity(entity, past=True)))
 
     def _retired_at(self) -> set[int]:
         if next(self.graph.sources(self.number, Link.SUPERSEDES, past=True), None) is None:

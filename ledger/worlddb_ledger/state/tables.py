@@ -35,6 +35,12 @@ ENDS = b"e"  # timeline; time, fact, superseding node, tx -> in force
 RETIRED = b"r"  # node; time, tx -> offset in seconds
 TASKS = b"t"  # task; node -> progress, while it is not done
 DROPPED = b"d"  # task; node, tx -> count
+# No entry gives these.
+WORLD_HASHES = b"H"  # as of some commit
+PRUNED_HASHES = b"C"  # the same, as of the horizon, and nothing is left to make these again from
+KEPT = b"K"  # the commits and nodes that are left below the horizon
+PRUNING_NOTES = b"P"
+OF_THE_CHECKPOINT = (PRUNED_HASHES, KEPT, PRUNING_NOTES)
 
 TWO_NUMBERS = struct.Struct(">QQ")
 THREE_NUMBERS = struct.Struct(">QQQ")

@@ -43,7 +43,7 @@ class Worlds:
 
     def find(self, reader: Reader, path: tuple[str, ...], node_count: int) -> Place | None:
         """Return the world at `path`, if it is among the first `node_count` nodes."""
-        place = self._memory(reader).by_path.get(path)
+        place = self._current(reader).by_path.get(path)
         if place is None and node_count:
             parent = self.find(reader, path[:-1], node_count) if path else None
             number = ROOT if not path else parent and reader.find(parent.marks.place(Kind.WORLD, path[-1]))
@@ -55,8 +55,8 @@ class Worlds:
 
     def at(self, reader: Reader, number: int) -> Place:
         """Return the place with this number. A session has the path of its world."""
-        memory = self._memory(reader)
-        if (place := memory.by_number.get(number)) is not None:
+        remembered = self._current(reader)
+        if (place := remembered.by_number.get(number)) is not None:
             return place
         stored = reader.node(number)
         if stored.entry.home is None:
@@ -67,13 +67,18 @@ class Worlds:
             path = (*parent.path, stored.content().text) if named else parent.path
             place = Place(number, stored.nonce, path, (number, *parent.lineage))
         if number < self.settled:
-            memory.by_number[number] = place
+            remembered.by_number[number] = place
             if stored.entry.kind is Kind.WORLD and stored.body is not None:
-                memory.by_path[place.path] = place
+                remembered.by_path[place.path] = place
         return place
 
+    def world_of(self, reader: Reader, home: int) -> Place:
+        """The world with this number, or that of the session with it."""
+        entry = reader.node(home).entry
+        return self.at(reader, entry.home or ROOT if entry.kind is Kind.SESSION else home)
+
     def paths(self, reader: Reader, numbers: Iterable[int]) -> dict[int, tuple[str, ...]]:
-        known = self._memory(reader).by_number
+        known = self._current(reader).by_number
         return {number: (known.get(number) or self.at(reader, number)).path for number in numbers}
 
     def ensure(self, draft: Draft, path: tuple[str, ...]) -> Place:
@@ -86,13 +91,13 @@ class Worlds:
     def ensure_session(self, draft: Draft, world: Place, name: str) -> int:
         return self.find_session(draft, world, name) or _create(draft, world, Kind.SESSION, name)
 
-    def _memory(self, reader: Reader) -> _Remembered:
+    def _current(self, reader: Reader) -> _Remembered:
         """What was remembered before a place was erased is dropped, and a read that began earlier cannot add to it."""
-        memory, era = self._remembered, reader.places_era
-        if era == memory.era and len(memory.by_number) < _REMEMBERED:
-            return memory
+        remembered, era = self._remembered, reader.places_era
+        if era == remembered.era and len(remembered.by_number) < _REMEMBERED:
+            return remembered
         fresh = _Remembered(era, {}, {})
-        if era is not None and era >= (memory.era or 0):
+        if era is not None and era >= (remembered.era or 0):
             self._remembered = fresh
         return fresh
 

@@ -7,13 +7,8 @@ from datetime import timedelta
 import pytest
 
 import worlddb
-from stores import Clock, wait_until
+from stores import wait_until
 from worlddb.jobs import consolidating, expiring, holds
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import worlddb
-from stores import Clock, every_node, texts, wait_until
+from stores import every_node, texts, wait_until
 from worlddb.core import capacity
 from worlddb.jobs import pruning
 from worlddb_ledger import Commit, Family, LogAudit, encode, pack
@@ -18,11 +18,6 @@ from worlddb_ledger.log.merkle import TREE
 from worlddb_ledger.pruning import renumbering
 
 HOUR = timedelta(hours=1)
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import worlddb
-from stores import Clock, wait_until
+from stores import wait_until
 from worlddb.jobs import expiring, pruning
 from worlddb.requests import Filter, InspectBeliefs
 from worlddb_ledger import Family
@@ -16,11 +16,6 @@ from worlddb_ledger import Family
 pytestmark = pytest.mark.long
 
 HOUR = timedelta(hours=1)
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -314,7 +314,7 @@ def test_small_additions_stand_beside_a_wide_summary_until_there_are_enough(db, 
 def test_a_run_that_is_cut_short_does_not_forget_those_that_stood_beside(db, nia, monkeypatch):
     for name, value in (("SOURCES_MAX", 8), ("_REREAD_MAX", 2)):
         monkeypatch.setattr(summaries, name, value)
-    monkeypatch.setattr(writing, "_JOBS_A_COMMIT", 1)
+    monkeypatch.setattr(writing, "_JOBS_PER_COMMIT", 1)
     first, *_ = [chat(nia, f"early {number}", 3) for number in range(13)]
     db.consolidate()
     chat(nia, "late 1", 5), chat(nia, "late 2", 5)

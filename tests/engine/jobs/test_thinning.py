@@ -7,18 +7,12 @@ import numpy as np
 import pytest
 
 import worlddb
-from stores import Clock
-from worlddb.jobs import retention
-from worlddb.jobs.retaining import judging
+from worlddb.jobs.retention import judging
+from worlddb.jobs.retention import run as retention
 from worlddb_ledger import is_spent
 
 ASKED = ("pallet 7", "is_in")
 HOUR = timedelta(hours=1)
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from worlddb_ledger import (
     Link,
     RetractEntry,
     sharing_gil,
+    slices,
 )
 
 _CHUNK_NODES = 65_536
@@ -37,34 +38,34 @@ class Backlog:
 
 
 def read_backlog(store: Store, view: View, after: int, passed_over: Container[int]) -> Backlog:
-    ledger, news, changed = store.ledger, Backlog(), BitMap()
-    news.touched.add_range(ledger.tip(after).node_count, view.tip.node_count)
+    ledger, backlog, changed = store.ledger, Backlog(), BitMap()
+    backlog.touched.add_range(ledger.tip(after).node_count, view.tip.node_count)
     for commit in ledger.commits(after, view.tip.tx):
         if commit.tx in passed_over:
-            news.touched.remove_range(ledger.tip(commit.tx - 1).node_count, ledger.tip(commit.tx).node_count)
+            backlog.touched.remove_range(ledger.tip(commit.tx - 1).node_count, ledger.tip(commit.tx).node_count)
             continue
         for entry in sharing_gil(commit.decode_entries(), LIGHT):
             if isinstance(entry, EdgeEntry):
-                if entry.type in news.linked:
-                    news.linked[Link(entry.type)].add(entry.source)
+                if entry.type in backlog.linked:
+                    backlog.linked[Link(entry.type)].add(entry.source)
                 elif entry.type == Link.MERGED:
                     changed |= view.tagged(Tag.ABOUT.of(entry.source)) | view.tagged(Tag.ABOUT.of(entry.target))
             elif isinstance(entry, _ENDINGS):
                 changed.add(entry.node)
-    news.touched |= changed
+    backlog.touched |= changed
     if after:
         graph = Graph(ledger, view.tip.tx)
         # An erased node may have lost its tags.
         for node in sharing_gil(changed & (view.tagged(Tag.SUMMARY.of(0)) | view.erased())):
             if ledger.node(node).entry.kind is Kind.SUMMARY:
-                news.touched.update(graph.targets(node, Link.DERIVED_FROM))
-    return news
+                backlog.touched.update(graph.targets(node, Link.DERIVED_FROM))
+    return backlog
 
 
 def by_home(view: View, nodes: BitMap) -> dict[int, BitMap]:
     groups: dict[int, BitMap] = defaultdict(BitMap)
-    for first in range(0, len(nodes), _CHUNK_NODES):
-        numbers = to_ordinals(nodes[first : first + _CHUNK_NODES])
+    for chunk in slices(nodes, _CHUNK_NODES):
+        numbers = to_ordinals(chunk)
         homes = view.columns["traits"].take(numbers)["home"]
         order = homes.argsort(kind="stable")
         distinct, starts = np.unique(homes[order], return_index=True)
@@ -76,8 +77,7 @@ def by_home(view: View, nodes: BitMap) -> dict[int, BitMap]:
 def by_world(store: Store, view: View, nodes: BitMap) -> dict[int, BitMap]:
     """A session's nodes are its world's. Erased worlds are left out."""
     groups: dict[int, BitMap] = defaultdict(BitMap)
-    for first in range(0, len(nodes), _CHUNK_NODES):
-        for home, theirs in by_home(view, nodes[first : first + _CHUNK_NODES]).items():
-            entry = store.ledger.node(home).entry
-            groups[(entry.home or 0) if entry.kind is Kind.SESSION else home] |= theirs
+    for chunk in slices(nodes, _CHUNK_NODES):
+        for home, theirs in by_home(view, chunk).items():
+            groups[store.worlds.world_of(store.ledger, home).number] |= theirs
     return {world: theirs for world, theirs in sorted(groups.items()) if world not in view.erased()}

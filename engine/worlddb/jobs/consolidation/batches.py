@@ -7,12 +7,10 @@ from worlddb.inputs.values import show_path
 from worlddb.models.objects import name_of
 from worlddb.requests import Path
 from worlddb.results import Fact, Node, NodeStatus
+from worlddb.write.items import PackedVectors
 from worlddb_ledger import Body, Content, Kind, Moment, Parcel, Stored, sharing_gil
 
 _SOURCE_CHARACTERS = 4000
-
-# Packed vectors, and their dimensions.
-Attachment = tuple[bytes, int]
 
 
 class Job(NamedTuple):
@@ -38,7 +36,7 @@ class Order(NamedTuple):
 
 class Written(NamedTuple):
     body: Body
-    attachment: Attachment | None
+    attachment: PackedVectors | None
     # What the index needs of the text. Names and dates are left for later, unless the worker is remote.
     terms: bytes
     mentions: set[int] | None

@@ -1,4 +1,8 @@
-"""Runs the workers as actors of a Ray cluster. Ray may write what it carries to disk, so that is encrypted."""
+"""Runs the workers as actors of a Ray cluster. Ray may write what it carries to disk, so that is encrypted.
+
+Workers read sealed segments from the store's folder. If one cannot see it at the same path, the rest of the run sends
+the rows.
+"""
 
 import logging
 import os
@@ -18,7 +22,7 @@ from worlddb_ledger import InvalidInput, Unavailable
 T = TypeVar("T")
 
 # One to work on, and one that waits so that the worker is never idle.
-_JOBS_A_WORKER = 2
+_JOBS_PER_WORKER = 2
 _RETRIES = 3
 _START_S = 300
 _WORKERS_MAX = 64
@@ -99,11 +103,11 @@ class RayWorkers:
     are_remote = True
 
     def __init__(self, models: Models, actors: list[Any], cipher: _Cipher) -> None:
-        self.models, self.lanes, self._cipher = models, _JOBS_A_WORKER * len(actors), cipher
+        self.models, self.lanes, self._cipher = models, _JOBS_PER_WORKER * len(actors), cipher
         self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
         # A worker gets no job until it has started, since a busy cluster may never find it room.
         ready = [actor.do.remote("embed", cipher.wrap([])).future() for actor in actors]
-        for actor, started in zip(actors * _JOBS_A_WORKER, ready * _JOBS_A_WORKER, strict=True):
+        for actor, started in zip(actors * _JOBS_PER_WORKER, ready * _JOBS_PER_WORKER, strict=True):
             started.add_done_callback(lambda _, actor=actor: self._free.put(actor))
         try:
             self._free.put(self._free.get(timeout=_START_S))

@@ -15,10 +15,10 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb.write.graph.programs import link
 from worlddb.write.writer import Writer
-from worlddb_ledger import Draft, FactEntry, Link, Place, sharing_gil
+from worlddb_ledger import Draft, FactEntry, Link, Place, sharing_gil, slices
 
 _VALUES_MAX = 64
-_PAIRS_A_COMMIT = 256
+_PAIRS_PER_COMMIT = 256
 
 
 def sweep(run: Run, world: Place, facts: BitMap) -> None:
@@ -33,8 +33,8 @@ def sweep(run: Run, world: Place, facts: BitMap) -> None:
     subjects = BitMap(stored.entry.about or 0 for stored in sharing_gil(ledger.each_node(timelines | of_truths)))
     identities = dict.fromkeys(identity_of(authority.reading, subject) for subject in sharing_gil(subjects))
     pairs = [pair for each in sharing_gil(identities, 4) for pair in _pairs(authority, world, each, of_truths)]
-    for first in range(0, len(pairs), _PAIRS_A_COMMIT):
-        run.count("contradictions", run.commit(partial(_link, run, world, pairs[first : first + _PAIRS_A_COMMIT])))
+    for some in slices(pairs, _PAIRS_PER_COMMIT):
+        run.count("contradictions", run.commit(partial(_link, run, world, some)))
 
 
 def _pairs(authority: Authority, world: Place, subject: Identity, of_truths: BitMap) -> Iterator[tuple[int, int]]:

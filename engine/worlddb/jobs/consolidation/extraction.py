@@ -10,9 +10,9 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.core.store import Store
 from worlddb.index.arrays import Damaged
 from worlddb.jobs.consolidation.briefing import Briefing, earlier_turns, predicates_in_use, related_facts
+from worlddb.jobs.consolidation.extracted import commit_extracted, progress_of, record_failure
 from worlddb.jobs.consolidation.proposals import is_testimony, writes_for
 from worlddb.jobs.consolidation.run import Run
-from worlddb.jobs.consolidation.settling import progress_of, record_failure, settle
 from worlddb.jobs.consolidation.workers import LocalWorkers, Models, result_of
 from worlddb.models.extractors import CONTEXT_TURNS, as_context, batch_tokens
 from worlddb.read.facts.authority import Authority
@@ -24,7 +24,7 @@ from worlddb.text.passages import split_passages
 from worlddb.text.tokens import estimate_tokens
 from worlddb.write.events import AddEvents
 from worlddb.write.writer import Write
-from worlddb_ledger import InvalidInput, Kind, Progress, Unavailable
+from worlddb_ledger import InvalidInput, Progress, Unavailable
 
 BATCH_TURNS = 20
 BATCH_BYTES = 12_000
@@ -91,7 +91,7 @@ class Extraction:
                 except InvalidInput as error:
                     _log.info("A proposal was dropped. %r", str(error))
                     dropped += 1
-        run.count("proposals_dropped", settle(store, path, events, proposals, dropped))
+        run.count("proposals_dropped", commit_extracted(store, path, events, proposals, dropped))
         run.count("extracted", len(events))
 
 
@@ -134,8 +134,7 @@ def _briefings(reading: Reading, home: int, events: list[int]) -> Iterator[Brief
     turns = load_nodes(Authority(reading), live)
     if not any(map(is_testimony, turns)):
         return
-    entry = snapshot.ledger.node(home).entry
-    world = (entry.home or 0) if entry.kind is Kind.SESSION else home
+    world = snapshot.worlds.world_of(snapshot.ledger, home).number
     context, predicates = earlier_turns(reading, home, live[0]), predicates_in_use(reading, world)
     for part in [turns] if len(turns) > 1 else _parts(turns[0]):
         yield Briefing(part, context, related_facts(reading, world, part), predicates)

@@ -27,6 +27,7 @@ from worlddb_ledger import (
     aliases_of,
     entity_in,
     sharing_gil,
+    slices,
 )
 
 FAN_OUT_MAX = 16
@@ -48,15 +49,15 @@ def propose_merges(store: Store, view: View, after: int, commit: Callable[[Calla
         if (matches := around.matches(entity))
     ]
 
-    def stage(first: int, draft: Draft) -> int:
+    def stage(some: list[tuple[int, list[Match]]], draft: Draft) -> int:
         staged = 0
-        for entity, matches in found[first : first + _ENTITIES_PER_COMMIT]:
+        for entity, matches in some:
             if draft.node(entity).body is not None:
                 home = around.home(entity)
                 staged += propose(Writer(store, draft, home.path), home, entity, matches)
         return staged
 
-    return sum(commit(partial(stage, first)) for first in range(0, len(found), _ENTITIES_PER_COMMIT))
+    return sum(commit(partial(stage, some)) for some in slices(found, _ENTITIES_PER_COMMIT))
 
 
 class _Neighbourhood:

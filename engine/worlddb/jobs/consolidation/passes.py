@@ -20,7 +20,7 @@ from worlddb.jobs.consolidation.run import Run
 from worlddb.jobs.consolidation.summaries import Summaries, Waiting
 from worlddb.jobs.consolidation.writing import Writing
 from worlddb.read.composed.composition import compose_again
-from worlddb_ledger import Erased, Kind, Place, Task, callers
+from worlddb_ledger import Erased, Kind, Place, Task, callers, slices
 
 # The second round reads what was written during the first, and so lets the cursor pass it.
 _ROUNDS = 3
@@ -77,15 +77,15 @@ def _extract(run: Run) -> None:
 def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
     """One round over all that is new. Return the cursor that it has earned."""
     store, view = run.store, run.store.view()
-    news, waiting = read_backlog(store, view, cursor.tx, run.finished), list[Waiting]()
+    backlog, waiting = read_backlog(store, view, cursor.tx, run.finished), list[Waiting]()
     if cursor.due_us is not None:
         if (is_first and run.age_us is None) or cursor.due_us <= store.ledger.clock_us():
-            news.touched |= BitMap.deserialize(cursor.waiting)
+            backlog.touched |= BitMap.deserialize(cursor.waiting)
         else:
             waiting.append(Waiting(BitMap.deserialize(cursor.waiting), cursor.due_us))
     if run.summarizes_again and is_first:
-        news.touched.add_range(0, view.tip.node_count)
-    for stated, changed in news.linked.items():
+        backlog.touched.add_range(0, view.tip.node_count)
+    for stated, changed in backlog.linked.items():
         infer(run, stated, changed)
     digested = store.ledger.tip(cursor.tx).node_count
 
@@ -104,7 +104,7 @@ def _digest(run: Run, cursor: Cursor, is_first: bool) -> Cursor:
         waiting.extend(chain(writing.waiting, *(planner.waiting for planner in planners)))
 
     together = _WORLDS_TOGETHER if run.workers.are_remote else 1
-    _each_world(run, "summarizing", by_world(store, view, news.touched), digest_worlds, together)
+    _each_world(run, "summarizing", by_world(store, view, backlog.touched), digest_worlds, together)
     run.count("merges_proposed", propose_merges(store, view, cursor.tx, run.commit))
     nodes = BitMap().union(*(each.nodes for each in waiting))
     return Cursor(
@@ -118,7 +118,7 @@ def _each_world(
     """With a cluster, several worlds are under way at once. Their threads mostly wait, and take turns to commit."""
     store, done, total = run.store, 0, sum(map(len, groups.values()))
     numbers, size = list(groups), max(1, min(together, len(groups) // run.workers.lanes))
-    parts = [numbers[first : first + size] for first in range(0, len(numbers), size)]
+    parts = list(slices(numbers, size))
 
     def work_on(worlds: list[int]) -> int:
         run.check()

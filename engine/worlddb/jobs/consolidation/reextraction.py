@@ -1,5 +1,7 @@
 """Has every event read again by another extractor, and tells which facts that one's work replaces."""
 
+from functools import partial
+
 import msgspec
 from pyroaring import BitMap
 
@@ -18,9 +20,10 @@ from worlddb_ledger import (
     decode,
     encode,
     sharing_gil,
+    slices,
 )
 
-_EVENTS_A_COMMIT = 4096
+_EVENTS_PER_COMMIT = 4096
 
 
 class Reextraction(msgspec.Struct, frozen=True, array_like=True):
@@ -54,14 +57,13 @@ def queue_events(run: Run, name: str) -> None:
         events.difference_update(BitMap(event for event, _ in run.store.ledger.unfinished(Task.EXTRACT)))
         run.count("extracted", len(events))
         return
-    for first in range(0, len(events), _EVENTS_A_COMMIT):
 
-        def queue(draft: Draft, first: int = first) -> int:
-            batch = events[first : first + _EVENTS_A_COMMIT]
-            for event in sharing_gil(batch, LIGHT):
-                if draft.node(event).body is not None:
-                    draft.record(TaskEntry(Task.EXTRACT, event, Progress.PENDING))
-            draft.set_setting(Setting.EXTRACTING_AGAIN, encode(Reextraction(name, again.nodes, batch.max() + 1)))
-            return 0
+    def queue(batch: BitMap, draft: Draft) -> int:
+        for event in sharing_gil(batch, LIGHT):
+            if draft.node(event).body is not None:
+                draft.record(TaskEntry(Task.EXTRACT, event, Progress.PENDING))
+        draft.set_setting(Setting.EXTRACTING_AGAIN, encode(Reextraction(name, again.nodes, batch.max() + 1)))
+        return 0
 
-        run.commit(queue)
+    for batch in slices(events, _EVENTS_PER_COMMIT):
+        run.commit(partial(queue, batch))

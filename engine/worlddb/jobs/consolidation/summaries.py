@@ -14,13 +14,13 @@ from worlddb.models.objects import name_of
 from worlddb.read.facts.authority import Authority
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
-from worlddb_ledger import FactEntry, Kind, Link, Place, sharing_gil
+from worlddb_ledger import FactEntry, Kind, Link, Place, sharing_gil, slices
 
 SOURCES_MAX = 64
 
 # New summaries stand beside the one above them until taking them in would reread no more than this many for each.
 _REREAD_MAX = 8
-_TOUCHED_A_SUMMARY = 4
+_TOUCHED_PER_SUMMARY = 4
 
 
 class Waiting(NamedTuple):
@@ -98,8 +98,7 @@ class Summaries:
                 if self._is_good(last[0]):
                     stale[last[0]], nodes = last[1], nodes | last[1]
             owners = {min(kept): old for old, sources in stale.items() if (kept := sources & nodes)} if stale else {}
-            for first in range(0, len(nodes), SOURCES_MAX):
-                sources = list(nodes[first : first + SOURCES_MAX])
+            for sources in map(list, slices(nodes, SOURCES_MAX)):
                 replaces = [owners[source] for source in sources if source in owners]
                 for old in replaces:
                     del stale[old]
@@ -119,7 +118,7 @@ class Summaries:
         # Where most was touched, it is less work to go through the summaries than to look for them.
         loose = (node for node in sharing_gil(touched) if node not in covered)
         found = (each for node in loose for each in graph.sources(node, Link.DERIVED_FROM) if each in above)
-        for summary in sharing_gil(above) if _TOUCHED_A_SUMMARY * len(above) <= len(touched) else found:
+        for summary in sharing_gil(above) if _TOUCHED_PER_SUMMARY * len(above) <= len(touched) else found:
             if (sources := BitMap(graph.targets(summary, Link.DERIVED_FROM))).intersect(touched):
                 covered |= sources
                 if not self._is_good(summary):

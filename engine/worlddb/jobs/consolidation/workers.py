@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from worlddb import limits
 from worlddb.index.mentions import tags_of
 from worlddb.inputs.values import as_text
-from worlddb.jobs.consolidation.batches import Attachment, Job, Order, Written, content_of, sources_of
+from worlddb.jobs.consolidation.batches import Job, Order, Written, content_of, sources_of
 from worlddb.models.embedders import Embedder, make_embedder, pinned
 from worlddb.models.endpoint import Unusable
 from worlddb.models.extractors import Extractor
 from worlddb.models.files import UNPINNED, Pin
 from worlddb.models.summarizers import Summarizer
 from worlddb.text.words import hash_for_later
-from worlddb.write.items import attachments
+from worlddb.write.items import PackedVectors, attachments
 from worlddb_ledger import Body, InvalidInput, Stored, Unavailable
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class Worker:
         mentions = tags_of(content) if order.finds_mentions else None
         return Written(Body.of(content), attachment, hash_for_later(text), mentions)
 
-    def embed(self, texts: list[str]) -> list[Attachment]:
+    def embed(self, texts: list[str]) -> list[PackedVectors]:
         if self._embedder is None and self._models.embedder is not None:
             embedder = pinned(make_embedder(self._models.embedder, self._models.device), self._models.pin)
             if self._models.pin.digest not in (None, embedder.digest()):

@@ -19,7 +19,7 @@ from worlddb_ledger import Draft, OutOfReach, StoreCorrupt, sharing_gil
 _WORK = "Summarizing"
 _RETRY_US = 600_000_000
 # A commit waits for this many summaries, or this long. It is the most that a crash has written twice.
-_JOBS_A_COMMIT, _COMMIT_S = 128, 2.0
+_JOBS_PER_COMMIT, _COMMIT_S = 128, 2.0
 # A remote worker is given about this much work in one call.
 _CALL_S = 0.5
 
@@ -44,7 +44,7 @@ class Writing:
         run, write, since = self._run, StoreSummaries(self._store, self._planned), time.monotonic()
         if unreplaced := [old for job in jobs if not job.sources for old in job.replaces]:
             run.count("summaries_withdrawn", run.commit(partial(self._withdraw, unreplaced)))
-        most = _JOBS_A_COMMIT if run.workers.are_remote else 1
+        most = _JOBS_PER_COMMIT if run.workers.are_remote else 1
         for job, outcome in self._outcomes((job for job in jobs if job.sources), most):
             if outcome is None:
                 self.waiting.append(Waiting(BitMap(job.sources), 0))
@@ -56,7 +56,7 @@ class Writing:
             else:
                 run.outages[_WORK] = 0
                 write.add(job, outcome)
-                if len(write.jobs) >= _JOBS_A_COMMIT or time.monotonic() > since + _COMMIT_S:
+                if len(write.jobs) >= _JOBS_PER_COMMIT or time.monotonic() > since + _COMMIT_S:
                     self._commit(write)
                     write, since = StoreSummaries(self._store, self._planned), time.monotonic()
         self._commit(write)

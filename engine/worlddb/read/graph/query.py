@@ -32,7 +32,7 @@ from worlddb.requests import (
     Traverse,
 )
 from worlddb.results import Edge, Subgraph
-from worlddb_ledger import ABOUT, LINKS, InvalidInput, Kind, Link, closure
+from worlddb_ledger import ABOUT, LINKS, REGISTERED_LINKS, InvalidInput, Kind, Link, closure
 
 _DEEPENING = 4
 
@@ -188,7 +188,7 @@ class _Run:
         for name in set(step.types or ()) - {*LINKS, ABOUT} - self._effort.types_met:
             if self._snapshot.edge_types.find(reading.filter.world, name) is None:
                 stored = reading.view.tagged(Tag.KIND.of(Kind.EDGE_TYPE)) & reading.scope.structure
-                if name not in map(reading.graph.type_named_by, stored):
+                if name not in (reading.graph.type_name(REGISTERED_LINKS + node) for node in stored):
                     known = ", ".join([*LINKS, ABOUT])
                     raise InvalidInput(f"The edge type {name!r} is unknown. Register it, or use one of {known}.")
 

@@ -14,7 +14,7 @@ from worlddb.read.inspection.standing import standing_of
 from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.select.selection import Reading
 from worlddb.requests import InspectNeighbours
-from worlddb_ledger import INCOMING, OUTGOING, REGISTERED_LINKS, THREE_NUMBERS, Family, Link, pack, unpack
+from worlddb_ledger import INCOMING, OUTGOING, THREE_NUMBERS, Family, Link, pack, unpack
 
 # Edges can be counted only by reading them, so the count stops here.
 _COUNTED_EDGES = 1000
@@ -71,8 +71,7 @@ def _types(reading: Reading, prefix: bytes) -> Iterator[tuple[int, str]]:
     link = -1
     while row := next(reading.snapshot.ledger.source.scan(Family.TABLES, prefix, pack(link + 1)), None):
         link = unpack(row[0][:8])
-        is_built_in = link < REGISTERED_LINKS
-        name = Link(link).name.lower() if is_built_in else reading.graph.type_named_by(link - REGISTERED_LINKS)
+        name = reading.graph.type_name(link)
         if name is not None and link != Link.MERGED:
             yield link, name
 

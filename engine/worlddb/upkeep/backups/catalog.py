@@ -14,7 +14,7 @@ from blake3 import blake3
 from msgspec import Meta, Struct
 
 from worlddb.results import Backup, Head
-from worlddb.upkeep.backups.places import Place
+from worlddb.upkeep.backups.places import BackupPlace
 from worlddb_ledger import FORMAT_VERSION, Family, InvalidInput, NotFound, StoreCorrupt, encode
 
 MANIFESTS, PIECES, MARKERS = "backups", "pieces", "unfinished"
@@ -63,7 +63,7 @@ class _Version(Struct):
     format: int
 
 
-def names_in(place: Place) -> list[str]:
+def names_in(place: BackupPlace) -> list[str]:
     """The finished backups, oldest first."""
     names = (name for name, size in place.sizes(MANIFESTS).items() if size and re.fullmatch(_NAME, name))
     return sorted(names, key=lambda name: (_number(name), name))
@@ -74,7 +74,7 @@ def name_after(last: str, made_at: datetime) -> str:
     return f"{_number(last) + 1:06}-{made_at.astimezone(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
 
 
-def find_name(place: Place, given: str | None) -> str:
+def find_name(place: BackupPlace, given: str | None) -> str:
     """That of the newest backup, or of the one with that name or number."""
     if not (names := names_in(place)):
         raise NotFound(f"There is no backup in {place}. Check the place.")
@@ -88,7 +88,7 @@ def find_name(place: Place, given: str | None) -> str:
     return found[0]
 
 
-def read_manifest(place: Place, name: str) -> Manifest | None:
+def read_manifest(place: BackupPlace, name: str) -> Manifest | None:
     """None if it has been dropped."""
     if not (data := place.get(f"{MANIFESTS}/{name}")):
         return None
@@ -103,7 +103,7 @@ def marker_of(name: str, base: str) -> str:
     return f"{MARKERS}/{name}_{base}"
 
 
-def keep_newest(place: Place, count: int) -> list[str]:
+def keep_newest(place: BackupPlace, count: int) -> list[str]:
     """Drop the others, and return their names."""
     names = names_in(place)
     for name in names[-count:]:
@@ -112,7 +112,7 @@ def keep_newest(place: Place, count: int) -> list[str]:
     return drop(place, names[:-count])
 
 
-def drop(place: Place, names: list[str]) -> list[str]:
+def drop(place: BackupPlace, names: list[str]) -> list[str]:
     """Then delete every piece that no backup needs, whatever has left it. So it may be repeated after a crash."""
     place.delete([f"{MANIFESTS}/{name}" for name in names])
     # Listed first: whoever made one of these has a marker or a manifest by now, or has given up.
@@ -126,7 +126,7 @@ def drop(place: Place, names: list[str]) -> list[str]:
     return names
 
 
-def _needs(place: Place) -> tuple[set[str], set[str]] | None:
+def _needs(place: BackupPlace) -> tuple[set[str], set[str]] | None:
     """The pieces of the finished backups, and the names of those that may yet finish. None if it must look again."""
     markers, names = seen = _markers(place), names_in(place)
     # One that builds on any but the newest was cut short or overtaken, and would hold on to what is dropped.
@@ -143,7 +143,7 @@ def _needs(place: Place) -> tuple[set[str], set[str]] | None:
     return (needed, set(markers)) if (_markers(place), names_in(place)) == seen else None
 
 
-def _markers(place: Place) -> dict[str, str]:
+def _markers(place: BackupPlace) -> dict[str, str]:
     found = (re.fullmatch(rf"({_NAME})_({_NAME}|)", name) for name in place.sizes(MARKERS))
     return {each[1]: each[2] for each in found if each}
 

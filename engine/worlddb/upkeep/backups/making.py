@@ -1,4 +1,7 @@
-"""Makes a backup from the last one's pieces, and reads and sends only the spans of rows that have changed."""
+"""Makes a backup from the last one's pieces, and reads and sends only the spans of rows that have changed.
+
+After pruning, a backup may have to read the whole store again.
+"""
 
 import logging
 from collections import deque
@@ -27,7 +30,7 @@ from worlddb.upkeep.backups.catalog import (
     names_in,
     read_manifest,
 )
-from worlddb.upkeep.backups.places import Place, open_place
+from worlddb.upkeep.backups.places import BackupPlace, open_place
 from worlddb_ledger import (
     FORMAT_VERSION,
     LIGHT,
@@ -78,7 +81,7 @@ def back_up(folder: Folder, to: str, keep: int | None, least_tx: int = 0) -> Bac
     return manifest.summary()
 
 
-def _begin(place: Place, made_at: datetime) -> tuple[str, str, Manifest | None]:
+def _begin(place: BackupPlace, made_at: datetime) -> tuple[str, str, Manifest | None]:
     """Return the backup's name, its marker, and the backup that it builds on."""
     while True:
         last = (names_in(place) or [""])[-1]
@@ -93,7 +96,7 @@ def _begin(place: Place, made_at: datetime) -> tuple[str, str, Manifest | None]:
         place.delete([marker])
 
 
-def _give_up(place: Place, name: str, marker: str) -> None:
+def _give_up(place: BackupPlace, name: str, marker: str) -> None:
     # The error that led here is the one to report, and the next drop deletes what stays.
     with suppress(Error):
         own = [f"{PIECES}/{piece}" for piece in place.sizes(PIECES) if piece.startswith(name)]
@@ -101,7 +104,7 @@ def _give_up(place: Place, name: str, marker: str) -> None:
 
 
 class _Sending:
-    def __init__(self, place: Place, name: str, threads: ThreadPoolExecutor) -> None:
+    def __init__(self, place: BackupPlace, name: str, threads: ThreadPoolExecutor) -> None:
         self._place, self._name, self._threads = place, name, threads
         self._numbers, self._under_way = count(), deque[Future[None]]()
         self._compressor = zstandard.ZstdCompressor(1)

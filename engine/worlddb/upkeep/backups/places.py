@@ -15,7 +15,7 @@ from worlddb_ledger import InvalidInput, Unavailable, replacing, sync_path
 _S3 = "s3://"
 
 
-class Place(Protocol):
+class BackupPlace(Protocol):
     """A key is a section, a slash and a name. Each method raises `Unavailable` if the place cannot be used."""
 
     def sizes(self, section: str) -> dict[str, int]:
@@ -31,7 +31,7 @@ class Place(Protocol):
     def delete(self, keys: list[str]) -> None: ...
 
 
-def open_place(place: str, store: Path | None = None) -> Place:
+def open_place(place: str, store: Path | None = None) -> BackupPlace:
     """Nothing is written or asked yet."""
     if place.startswith(_S3):
         return _Bucket(place)

@@ -14,13 +14,13 @@ from worlddb.requests import OnProgress
 from worlddb.upkeep.backup import new_copy
 from worlddb.upkeep.backups.catalog import PIECES, Manifest, Piece
 from worlddb.upkeep.backups.making import TRANSFERS
-from worlddb.upkeep.backups.places import Place
+from worlddb.upkeep.backups.places import BackupPlace
 from worlddb_ledger import StoreCorrupt, Tip, copy_series
 
 _ROWS = msgspec.msgpack.Decoder(list[bytes])
 
 
-def fetch_store(place: Place, manifest: Manifest, folder: Path, progress: OnProgress) -> None:
+def fetch_store(place: BackupPlace, manifest: Manifest, folder: Path, progress: OnProgress) -> None:
     """Each piece is checked against its digest."""
     pieces = manifest.pieces
 
@@ -42,7 +42,7 @@ def fetch_store(place: Place, manifest: Manifest, folder: Path, progress: OnProg
         copy_series(series, msgspec.msgpack.decode(manifest.tip, type=Tip), ledger, progress)
 
 
-def _fetch(place: Place, piece: Piece) -> list[bytes]:
+def _fetch(place: BackupPlace, piece: Piece) -> list[bytes]:
     key = f"{PIECES}/{piece.name}"
     if (packed := place.get(key)) is None:
         raise StoreCorrupt(f"{key} is missing from {place}, or was dropped meanwhile. Restore another backup.")

@@ -10,7 +10,7 @@ from worlddb.upkeep.exports.lines import EdgeLine, EndLine, EntryLine, NodeLine
 from worlddb_ledger import BEGINNING, Cause
 
 
-class Erased(NamedTuple):
+class ErasedIds(NamedTuple):
     """Sets of the file's ids."""
 
     # Erased here, or resting on what is: restored as stubs.
@@ -19,13 +19,13 @@ class Erased(NamedTuple):
     needed: set[str]
 
 
-def find_erased(store: Store, path: Path, read: Callable[[], Iterable[EntryLine]]) -> Erased:
+def find_erased(store: Store, path: Path, read: Callable[[], Iterable[EntryLine]]) -> ErasedIds:
     """Follows the rules of an erasure through the file, as if its nodes had been here at the time."""
     lost, tidied = set[str](), set[str]()
     for line, cause in _erased_here(store, path, read()) if store.tip().erased else ():
         (tidied if cause is Cause.TIDIED and _exists_for_others(line) else lost).add(line.id)
     if not lost and not tidied:
-        return Erased(set(), set())
+        return ErasedIds(set(), set())
     uses = _Uses(store, read())
     gone, waiting = set(lost), list(lost)
     while waiting:
@@ -36,7 +36,7 @@ def find_erased(store: Store, path: Path, read: Callable[[], Iterable[EntryLine]
     for node, users in uses.users.items():
         if users <= gone and (node in tidied or (users and uses.is_new(node))):
             gone.add(node)
-    return Erased(gone, tidied - gone)
+    return ErasedIds(gone, tidied - gone)
 
 
 def _exists_for_others(line: NodeLine) -> bool:

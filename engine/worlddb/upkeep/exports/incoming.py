@@ -9,9 +9,8 @@ from worlddb.core.store import Store
 from worlddb.models.spaces import in_type_of
 from worlddb.requests import Path
 from worlddb.upkeep.exports.lines import Model, NodeLine, SpaceLine
-from worlddb.upkeep.exports.nodes import Vectors
 from worlddb.upkeep.exports.vectors import NamedSpaces, checked_attachment
-from worlddb.write.items import Item, embed
+from worlddb.write.items import Item, PackedVectors, embed
 from worlddb_ledger import DEFAULT, Draft, InvalidInput, SpaceRecord, Unavailable, read_embedder, write_embedder
 
 # By where the nodes come from.
@@ -38,7 +37,7 @@ class IncomingVectors:
                     f"{self._verb} into a new store."
                 )
 
-    def carried(self, line: NodeLine) -> Vectors | None:
+    def carried(self, line: NodeLine) -> PackedVectors | None:
         """Check all of a line's vectors, and return those of the default space if they are of use here."""
         if line.content is None:
             return None
@@ -50,13 +49,13 @@ class IncomingVectors:
         attachment = checked_attachment(
             line, line.content, SpaceRecord(DEFAULT, 0, model.dimensions, model.metric, dtype)
         )
-        return Vectors(attachment, model.dimensions or 0) if self._keeps else None
+        return PackedVectors(attachment, model.dimensions or 0) if self._keeps else None
 
     def check_spaces(self) -> None:
         """Of the named spaces that the lines so far use."""
         self._named.check_against(self._store.ledger, self._source, f"{self._verb} into a new store.", self._within)
 
-    def completed(self, memories: Iterable[NodeLine], carried: dict[str, Vectors]) -> dict[str, Vectors]:
+    def completed(self, memories: Iterable[NodeLine], carried: dict[str, PackedVectors]) -> dict[str, PackedVectors]:
         """With vectors from the store's model, if it has one, for those of these new memories that bring none."""
         if not self._store.embedding.has_model:
             return carried
@@ -66,9 +65,11 @@ class IncomingVectors:
             if line.content and line.content.text and line.id not in carried
         }
         embed(self._store, list(items.values()))
-        return carried | {each: Vectors(item.attachment or b"", item.dimensions or 0) for each, item in items.items()}
+        return carried | {
+            each: PackedVectors(item.attachment or b"", item.dimensions or 0) for each, item in items.items()
+        }
 
-    def attach(self, draft: Draft, number: int, line: NodeLine, vectors: Vectors | None) -> None:
+    def attach(self, draft: Draft, number: int, line: NodeLine, vectors: PackedVectors | None) -> None:
         if line.content is not None:
             self._named.attach(draft, number, line, line.content)
         if vectors is not None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Container
-from typing import NamedTuple
 
 from blake3 import blake3
 from msgspec.structs import replace
@@ -12,10 +11,10 @@ from worlddb import limits
 from worlddb.requests import Path
 from worlddb.text.names import fold_name
 from worlddb.upkeep.exports.checks import checked_body, checked_kind, damaged
-from worlddb.upkeep.exports.erased import Erased
+from worlddb.upkeep.exports.erased import ErasedIds
 from worlddb.upkeep.exports.lines import NodeLine, to_us
 from worlddb.upkeep.exports.marks import groups_of, structure_mark
-from worlddb.write.items import Item
+from worlddb.write.items import Item, PackedVectors
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
     NONCE_BYTES,
@@ -35,17 +34,12 @@ from worlddb_ledger import (
     unpack_attachments,
 )
 
-_IN_SESSIONS = (Kind.EVENT, Kind.SUMMARY)
+IN_SESSIONS = (Kind.EVENT, Kind.SUMMARY)
 _ELSEWHERE = "Restore into a path that does not exist yet, or into a new store."
 
 
-class Vectors(NamedTuple):
-    attachment: bytes
-    dimensions: int
-
-
 class RestoredNodes:
-    def __init__(self, salts: Container[bytes], erased: Erased, within: Path) -> None:
+    def __init__(self, salts: Container[bytes], erased: ErasedIds, within: Path) -> None:
         """`salts` are those of the store's worlds. Two worlds with one salt would find each other's keys and names."""
         self._salts, self._erased, self._within = salts, erased, within
         self._new_salts: set[bytes] = set()
@@ -69,7 +63,7 @@ class RestoredNodes:
             raise Rejected(f"It depends on the node {node_id}, which is erased. Restore into a new store.")
         return number
 
-    def restore(self, writer: Writer, line: NodeLine, vectors: Vectors | None) -> None:
+    def restore(self, writer: Writer, line: NodeLine, vectors: PackedVectors | None) -> None:
         kind = checked_kind(line)
         body = None if line.content is None else checked_body(line, kind, line.content)
         if line.home is not None:
@@ -122,10 +116,10 @@ class RestoredNodes:
         return draft.add_node(entry, body, [structure_mark(parent, entry, content) or b""])
 
     def _inner(
-        self, writer: Writer, line: NodeLine, kind: Kind, body: Body | None, vectors: Vectors | None
+        self, writer: Writer, line: NodeLine, kind: Kind, body: Body | None, vectors: PackedVectors | None
     ) -> int | None:
         draft, worlds = writer.draft, writer.store.worlds
-        homes = PLACES if kind in _IN_SESSIONS else (Kind.WORLD,)
+        homes = PLACES if kind in IN_SESSIONS else (Kind.WORLD,)
         home = self.number(draft, line.home, homes)
         if (number := draft.number_of(bytes.fromhex(line.id))) is not None:
             was_in = draft.node(number).entry.home
@@ -136,9 +130,7 @@ class RestoredNodes:
                     "once. Restore into that world, or into a new store."
                 )
             return number
-        world = worlds.at(draft, home)
-        if draft.node(home).entry.kind is Kind.SESSION:
-            world = worlds.at(draft, world.lineage[1])
+        world = worlds.world_of(draft, home)
         original = draft.number_of(bytes.fromhex(line.copy_of)) if line.copy_of else None
         if original is not None and draft.node(original).entry.home in world.lineage:
             return None
@@ -197,7 +189,7 @@ class RestoredNodes:
         entry: NodeEntry,
         body: Body,
         world: Place,
-        vectors: Vectors | None,
+        vectors: PackedVectors | None,
     ) -> int:
         draft, mark = writer.draft, structure_mark(world, entry, content)
         if content.key is not None and not line.foreign_key:
@@ -207,7 +199,7 @@ class RestoredNodes:
             # A list whose first item was erased before the export still has its others.
             if match is not None and (same := draft.number_of(match.entry.id) or 0) not in self._stubs:
                 return same
-        elif line.occurrence is not None and entry.kind in _IN_SESSIONS:
+        elif line.occurrence is not None and entry.kind in IN_SESSIONS:
             mark = world.marks.fingerprint(body.fingerprint, line.occurrence)
         if mark is not None and (number := draft.find(mark)) is not None:
             return number

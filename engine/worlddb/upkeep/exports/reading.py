@@ -23,7 +23,7 @@ class _Version(msgspec.Struct):
     worlddb_export: object
 
 
-class Batch(NamedTuple):
+class CommitLines(NamedTuple):
     """A commit, and its lines with their numbers."""
 
     commit: CommitLine
@@ -55,8 +55,8 @@ class ExportReader:
         with naming(number):
             self.header = _read_header(line)
 
-    def __iter__(self) -> Iterator[Batch]:
-        batch: Batch | None = None
+    def __iter__(self) -> Iterator[CommitLines]:
+        batch: CommitLines | None = None
         number = 1
         for count, (number, text) in enumerate(self._lines):
             try:
@@ -73,7 +73,7 @@ class ExportReader:
                     if line.recorded_at <= batch.commit.recorded_at:
                         raise InvalidInput(f"Line {number}: This commit is not later than the one before. {_AGAIN}")
                     yield batch
-                batch = Batch(line, [])
+                batch = CommitLines(line, [])
             elif batch is None:
                 raise InvalidInput(f"Line {number}: It comes before the first commit. {_AGAIN}")
             else:

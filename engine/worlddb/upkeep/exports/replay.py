@@ -7,11 +7,12 @@ from blake3 import blake3
 from worlddb.core.store import Store
 from worlddb.requests import Path
 from worlddb.upkeep.exports.checks import damaged
-from worlddb.upkeep.exports.erased import Erased
+from worlddb.upkeep.exports.erased import ErasedIds
 from worlddb.upkeep.exports.lines import EdgeLine, EndLine, EntryLine, NodeLine, RetractLine, to_us
-from worlddb.upkeep.exports.nodes import RestoredNodes, Vectors
-from worlddb.upkeep.exports.reading import Batch, naming
+from worlddb.upkeep.exports.nodes import RestoredNodes
+from worlddb.upkeep.exports.reading import CommitLines, naming
 from worlddb.write.graph.programs import BUILT_IN, Program, link, unlink
+from worlddb.write.items import PackedVectors
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
     MARK_BYTES,
@@ -34,14 +35,14 @@ _OTHER_ENDS: dict[Link | None, set[Kind]] = {Link.CONTAINS: {Kind.WORLD}, Link.T
 
 
 class Replay:
-    def __init__(self, store: Store, path: Path, salts: Container[bytes], erased: Erased, within: Path) -> None:
+    def __init__(self, store: Store, path: Path, salts: Container[bytes], erased: ErasedIds, within: Path) -> None:
         self._store, self._path, self._within = store, path, within
         self.nodes = RestoredNodes(salts, erased, within)
         self._world_id = ""
         # Commits that could not be given the time that they were first recorded at.
         self.late_commits = 0
 
-    def apply(self, draft: Draft, batch: Batch, vectors: Mapping[str, Vectors]) -> None:
+    def apply(self, draft: Draft, batch: CommitLines, vectors: Mapping[str, PackedVectors]) -> None:
         """A commit that the store has already is still read for its nodes, which later lines refer to."""
         recorded_at, previous = Moment.of(batch.commit.recorded_at).us, draft.previous.recorded_at
         # Every later commit, of any tenant, would have to follow one from the future.
@@ -66,7 +67,7 @@ class Replay:
             draft.set_setting(receipt, b"")
             self.late_commits += draft.recorded_at != recorded_at
 
-    def _was_made_here(self, batch: Batch) -> bool:
+    def _was_made_here(self, batch: CommitLines) -> bool:
         ledger, commit = self._store.ledger, batch.commit
         return commit.tx <= ledger.durable.tx and ledger.tip(commit.tx).subtrees[:1] == [bytes.fromhex(commit.hash)]
 

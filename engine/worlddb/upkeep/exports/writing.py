@@ -223,9 +223,7 @@ class WorldLines:
         """Only the mark knows it. It is nearly always 0, or one more than that of the last equal event."""
         if not stored.marks:
             return None
-        world = self._worlds.at(self._reader, stored.entry.home or 0)
-        if self._reader.node(world.number).entry.kind is Kind.SESSION:
-            world = self._worlds.at(self._reader, world.lineage[1])
+        world = self._worlds.world_of(self._reader, stored.entry.home or 0)
         fingerprint = stored.fingerprint()
         likely = self._occurrences.pop(fingerprint, 0)
         for guesses in ((likely,), range(_OCCURRENCES_MAX)):

@@ -8,8 +8,9 @@ from worlddb.inputs.values import as_metadata, as_name, as_path
 from worlddb.upkeep.exports.checks import checked_body, checked_kind
 from worlddb.upkeep.exports.lines import NodeLine, to_us
 from worlddb.upkeep.exports.marks import groups_of
-from worlddb.upkeep.exports.nodes import Vectors, add_stub, with_value
+from worlddb.upkeep.exports.nodes import IN_SESSIONS, add_stub, with_value
 from worlddb.upkeep.syncing.messages import Arrival, Inner
+from worlddb.write.items import PackedVectors
 from worlddb.write.stand_ins import find_node, note_stand_in
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
@@ -28,7 +29,6 @@ from worlddb_ledger import (
 )
 
 _TRAVELLING = {*MEMORIES, Kind.TIMELINE, Kind.ALIAS}
-_IN_SESSIONS = (Kind.EVENT, Kind.SUMMARY)
 
 
 class _Gone(Exception):
@@ -57,7 +57,7 @@ def checked_arrival(line: NodeLine) -> Body | None:
 
 
 class Arrivals:
-    def __init__(self, writer: Writer, bodies: dict[str, Body | None], vectors: dict[str, Vectors]) -> None:
+    def __init__(self, writer: Writer, bodies: dict[str, Body | None], vectors: dict[str, PackedVectors]) -> None:
         """Both are by the id in the node's line."""
         self._writer, self._draft, self._worlds = writer, writer.draft, writer.store.worlds
         self._bodies, self._vectors = bodies, vectors
@@ -148,7 +148,7 @@ class Arrivals:
         at, valid_to = (None if time is None else to_us(time) for time in (line.at, line.valid_to))
         if kind is not Kind.FACT:
             about = self._needed(line.about, Kind.ENTITY, live=live) if line.about else None
-            session = line.content and kind in _IN_SESSIONS and line.content.session
+            session = line.content and kind in IN_SESSIONS and line.content.session
             home = self._worlds.ensure_session(draft, world, session) if session else world.number
             # An alias lives with its entity.
             home = draft.node(about).entry.home or 0 if about and kind is Kind.ALIAS else home
@@ -169,7 +169,7 @@ class Arrivals:
 
     def _store_live(self, line: NodeLine, entry: NodeEntry, content: Content, world: Place) -> int:
         draft, value_key, body = self._draft, None, self._bodies[line.id]
-        if entry.kind not in _IN_SESSIONS:
+        if entry.kind not in IN_SESSIONS:
             world = self._worlds.at(draft, entry.home or 0)
         if isinstance(entry, FactEntry):
             if draft.node(entry.timeline).content().text != content.predicate:

@@ -200,7 +200,7 @@ class _Sending:
         reader, is_registered = self._reader, edge.type >= REGISTERED_LINKS
         if (source := self._end(edge.source)) is None or (target := self._end(edge.target)) is None:
             return
-        name = Graph(reader, tx).type_named_by(edge.type - REGISTERED_LINKS) if is_registered else Link(edge.type).name
+        name = Graph(reader, tx).type_name(edge.type)
         proposal = None
         if edge.type in (Link.SAME_AS, Link.MERGED):
             proposal = proposal_of(reader, self._worlds, edge.source, edge.target)
@@ -212,9 +212,7 @@ class _Sending:
                 return
         if name is not None:
             flips = edge_flips(reader, edge.source, edge.type, edge.target, tx).count
-            yield Linkage(
-                source, name if is_registered else name.lower(), target, flips, is_registered, False, proposal
-            )
+            yield Linkage(source, name, target, flips, is_registered, False, proposal)
 
     def _is_tidied(self, number: int) -> bool:
         return self._reader.node(number).body is None and self._reader.cause_of(number) is Cause.TIDIED

@@ -9,7 +9,7 @@ from pyroaring import BitMap
 from worlddb.core.store import Store
 from worlddb.index.arrays import Array, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.jobs.retaining.rules import Sizes
+from worlddb.jobs.retention.rules import Sizes
 from worlddb_ledger import SPAN_BYTES, Draft, EraseEntry, Family, Kind, served_spaces
 
 

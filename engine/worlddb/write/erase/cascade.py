@@ -143,12 +143,12 @@ class Erasure:
         )
 
     def _identity(self, entity: int) -> list[int]:
-        return self._graph.identity(entity, lambda _: True)
+        return self._graph.identity(entity)
 
     def _erase_proposals(self) -> None:
         """Pruning relies on it that none goes later than either of its entities."""
         for entity in self._entities:
-            if not all(each in self._gone for each in self._graph.identity(entity, lambda _: True, past=True)):
+            if not all(each in self._gone for each in self._graph.identity(entity, past=True)):
                 continue
             for other in self._graph.neighbours(entity, Link.SAME_AS, past=True):
                 proposal = find_proposal(self._draft, self._worlds, entity, other)

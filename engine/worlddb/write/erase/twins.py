@@ -24,7 +24,7 @@ class Twins:
         self._containers: list[int] = []
         self._facts: list[tuple[int, FactEntry, bytes]] = []
         # A merge that was undone counts too, since a past `known_at` still shows it.
-        self._merged = cache(lambda entity: self._graph.identity(entity, lambda _: True, past=True))
+        self._merged = cache(lambda entity: self._graph.identity(entity, past=True))
         self._parts_of = cache(self._find_parts)
 
     def note_definitions(self, timelines: Iterable[int]) -> None:

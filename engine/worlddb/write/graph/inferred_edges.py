@@ -10,7 +10,7 @@ from worlddb_ledger import INFERRED, Kind, Link, Setting
 STEPS_MAX, EDGES_MAX = 8, 64
 
 
-class Closure:
+class Inference:
     """Of one stated type, inside one commit. A path stays in its source's own world, so it shows nothing foreign."""
 
     def __init__(self, writer: Writer, stated: Link) -> None:
@@ -73,8 +73,10 @@ def unfounded(writer: Writer, nodes: Iterable[int]) -> Iterator[tuple[int, Link,
     if writer.draft.setting(Setting.HAS_INFERRED) is None:
         return
     for stated in INFERRED:
-        closure = Closure(writer, stated)
+        inference = Inference(writer, stated)
         # Whatever has an edge inferred through a node has an edge to that node too, since the nearest come first.
-        for source in sorted(closure.leading_to(nodes, 1)):
-            if stored := closure.stored(source):
-                yield from ((source, closure.inferred, target) for target in sorted(stored - closure.following(source)))
+        for source in sorted(inference.leading_to(nodes, 1)):
+            if stored := inference.stored(source):
+                yield from (
+                    (source, inference.inferred, target) for target in sorted(stored - inference.following(source))
+                )

@@ -27,6 +27,7 @@ from worlddb_ledger import (
     NotFound,
     Rejected,
     sharing_gil,
+    slices,
 )
 
 _STATED = {name: link for name, link in LINKS.items() if link not in INFERRED.values()}
@@ -51,8 +52,8 @@ class ChangeLinksWrite(Write):
     def apply(self, writer: Writer) -> Outcome:
         self.duplicates = 0
         triples = self._request.triples
-        for start in range(0, len(triples), _RUN):
-            self._apply_run(writer, triples[start : start + _RUN])
+        for run in slices(triples, _RUN):
+            self._apply_run(writer, run)
         return [_edge_id(*triple) for triple in sharing_gil(triples, LIGHT)]
 
     def _apply_run(self, writer: Writer, triples: list[Triple]) -> None:

@@ -158,7 +158,7 @@ def _exact_matches(reader: Reader, world: Place, content: Content) -> list[int]:
 
 def _only_match(reader: Reader, graph: Graph, world: Place, content: Content) -> int | None:
     matches = _exact_matches(reader, world, content)
-    if len(matches) > 1 and not set(matches) <= set(graph.identity(matches[0], lambda _: True)):
+    if len(matches) > 1 and not set(matches) <= set(graph.identity(matches[0])):
         kinds = ", ".join(sorted(str(kind_of(reader, world, number)) for number in matches))
         raise InvalidInput(
             f"The name {content.text!r} fits {len(matches)} entities here (kinds: {kinds}). "

@@ -96,9 +96,9 @@ def propose(writer: Writer, world: Place, entity: int, matches: list[Match]) -> 
         return 0
     draft, graph, staged = writer.draft, writer.graph, 0
     name, kind = draft.node(entity).content().text, kind_of(draft, world, entity)
-    ours = graph.identity(entity, lambda _: True)
+    ours = graph.identity(entity)
     for match in compatible(draft, world, name, kind, matches):
-        theirs = graph.identity(match.entity, lambda _: True)
+        theirs = graph.identity(match.entity)
         # What is proposed or decided for one member of an identity stands for them all.
         pairs = (pair for a in ours for b in theirs for pair in ((a, b), (b, a)))
         if entity in theirs or any(graph.state(a, Link.SAME_AS, b) is not None for a, b in pairs):

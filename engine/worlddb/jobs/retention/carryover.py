@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
-from worlddb.jobs.retaining.rules import Sizes
+from worlddb.jobs.retention.rules import Sizes
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.holding import facts_on
 from worlddb.read.select.selection import Reading
@@ -29,7 +29,7 @@ from worlddb_ledger import (
 _COMMITS_PER_NODE = 4
 
 
-class Memory(NamedTuple):
+class Carryover(NamedTuple):
     """As of a commit and a valid time. Never changes."""
 
     tx: int = 0
@@ -41,7 +41,7 @@ class Memory(NamedTuple):
     # By the world that has the rule.
     sizes: Mapping[int, Sizes] = MappingProxyType({})
 
-    def as_of(self, reading: Reading) -> "Memory":
+    def as_of(self, reading: Reading) -> "Carryover":
         """Without the nodes that the time since, or a commit since, may have let go."""
         now = self._replace(tx=reading.known.tx, time=reading.time, hidden=reading.withdrawn.hidden)
         if (touched := self._touched(reading)) is None:

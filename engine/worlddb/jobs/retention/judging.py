@@ -7,7 +7,7 @@ from functools import cache
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
-from worlddb.jobs.retaining.thinning import only_repeating
+from worlddb.jobs.retention.thinning import only_repeating
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.holding import facts_on, timelines_of
 from worlddb.read.select.selection import Reading

@@ -10,9 +10,9 @@ from pyroaring import BitMap
 from worlddb.core.store import Store
 from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.jobs.retaining.judging import Judge
-from worlddb.jobs.retaining.memory import Memory, changes_all
-from worlddb.jobs.retaining.rules import Rule, Sizes, older_than_allowed, read_rules, rule_nodes
+from worlddb.jobs.retention.carryover import Carryover, changes_all
+from worlddb.jobs.retention.judging import Judge
+from worlddb.jobs.retention.rules import Rule, Sizes, older_than_allowed, read_rules, rule_nodes
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb.write.erase.cascade import Erasure
@@ -39,7 +39,7 @@ _ATTEMPTS = 4
 _OVERTAKEN = -1
 
 _Commit = Callable[[Callable[[Draft], int]], int]
-_MEMORIES = WeakKeyDictionary[Store, Memory]()
+_CARRYOVERS = WeakKeyDictionary[Store, Carryover]()
 
 
 def expire(store: Store, commit: _Commit | None = None) -> int:
@@ -47,7 +47,7 @@ def expire(store: Store, commit: _Commit | None = None) -> int:
     run = _Run(store, commit or (lambda build: store.commit(build)[0]))
     run.sweep(BitMap().union(*(older_than_allowed(run.first, rule) for rule in run.rules)))
     sizes = {rule.world: run.fit(rule, rule.max_bytes) for rule in run.rules if rule.max_bytes is not None}
-    _MEMORIES[store] = run.memory._replace(staying=run.staying, next_changes=run.next_changes, sizes=sizes)
+    _CARRYOVERS[store] = run.carried._replace(staying=run.staying, next_changes=run.next_changes, sizes=sizes)
     return run.erased
 
 
@@ -56,8 +56,8 @@ class _Run:
         self._store, self._commit = store, commit
         self._root = Filter((), valid_at=Moment(store.ledger.clock_us()))
         self.first = first = Reading(store.snapshot(), self._root)
-        self.rules, self.memory = list(read_rules(first)), _MEMORIES.get(store, Memory()).as_of(first)
-        self.staying, self.next_changes, self.erased = self.memory.staying.copy(), dict(self.memory.next_changes), 0
+        self.rules, self.carried = list(read_rules(first)), _CARRYOVERS.get(store, Carryover()).as_of(first)
+        self.staying, self.next_changes, self.erased = self.carried.staying.copy(), dict(self.carried.next_changes), 0
         events = first.view.tagged(Tag.KIND.of(Kind.EVENT))
         self._events = BitMap().union(*(rule.nodes & events for rule in self.rules if rule.takes_events))
         self._one_source = BitMap().union(*(rule.nodes for rule in self.rules if rule.max_bytes is not None))
@@ -83,7 +83,7 @@ class _Run:
     def fit(self, rule: Rule, max_bytes: int) -> Sizes:
         """Count the oldest as old, until the rest fit or all have been judged."""
         store = self._store
-        sizes = self.memory.sizes.get(rule.world, Sizes()).of(store.ledger, rule.nodes - store.view().erased())
+        sizes = self.carried.sizes.get(rule.world, Sizes()).of(store.ledger, rule.nodes - store.view().erased())
         numbers, taken = sizes.numbers, sizes.with_vectors(store.view())
         if (excess := int(taken.sum()) - max_bytes) <= 0:
             return sizes

@@ -18,14 +18,16 @@ def progress_of(reader: Reader, event: int) -> Progress:
     return reader.progress_of(Task.EXTRACT, event)
 
 
-def settle(store: Store, world: Path, events: Sequence[int], proposals: list[list[Write]], dropped: int) -> int:
+def commit_extracted(
+    store: Store, world: Path, events: Sequence[int], proposals: list[list[Write]], dropped: int
+) -> int:
     """Return how many proposals were dropped in all. One that the commit refuses is left out, and the rest go in."""
     kept = [_Proposed(store, world, writes) for writes in proposals]
     for proposal in kept:
         proposal.prepare()
     while True:
         try:
-            commit(store, [_Mark(store, world, events, Progress.DONE, dropped), *kept])
+            commit(store, [_NoteProgress(store, world, events, Progress.DONE, dropped), *kept])
         except _Refused as refusal:
             _log.info("A proposal was dropped. %r", str(refusal.__cause__))
             kept.remove(refusal.args[0])
@@ -35,14 +37,14 @@ def settle(store: Store, world: Path, events: Sequence[int], proposals: list[lis
 
 
 def record_failure(store: Store, world: Path, events: Sequence[int]) -> None:
-    commit(store, [_Mark(store, world, events, Progress.FAILED, 0)])
+    commit(store, [_NoteProgress(store, world, events, Progress.FAILED, 0)])
 
 
 class _Refused(Exception):
     """Holds the proposal that was refused."""
 
 
-class _Mark(Write):
+class _NoteProgress(Write):
     def __init__(self, store: Store, world: Path, events: Sequence[int], progress: Progress, dropped: int) -> None:
         super().__init__(store, world)
         self._events, self._progress, self._dropped = events, progress, dropped
