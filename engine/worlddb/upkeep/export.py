@@ -1,6 +1,7 @@
 """`export`: writes a world and all inside it, as of one commit, to a file that appears whole."""
 
 import logging
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -57,7 +58,8 @@ def writing_to(path: Path) -> Iterator[BinaryIO]:
             raise InvalidInput(f"{path} is inside the store. Choose a file outside it.")
         if not path.parent.is_dir():
             raise InvalidInput(f"There is no folder {path.parent}. Create it, or choose another file.")
-        with replacing(path) as file:
+        # The folder is the user's, so a fixed name might be that of another file, or of another export's draft.
+        with replacing(path, f".unfinished-export-{secrets.token_hex(8)}") as file:
             yield file
     except OSError as error:
         raise Unavailable(f"Cannot write {path}: {error.strerror}. Check its permissions and free space.") from error

@@ -1,6 +1,7 @@
 """Writes files so that they survive a power loss."""
 
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,11 +26,13 @@ def sync_logs(ledger_folder: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` whole, or not at all."""
-    draft = path.with_name(path.name + ".new")
+def replacing(path: Path, draft_name: str | None = None) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path`, and its permissions, whole or not at all."""
+    draft = path.with_name(draft_name or path.name + ".new")
     try:
         with draft.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -328,3 +328,12 @@ def test_the_import_command_restores_an_export_from_a_pipe(db, file, tmp_path):
     assert sum(json.loads(done.stdout)[part] for part in ("added", "entities")) == count
     with worlddb.open(tmp_path / "new") as new:
         assert seen(new.world("b")) == seen(world)
+
+
+def test_an_export_keeps_its_files_permissions_and_spares_the_files_beside_it(db, file):
+    db.world("a").add("Private")
+    file.touch(0o600)
+    (beside := file.with_name(file.name + ".new")).write_text("Mine")
+    db.world("a").export(file)
+    assert "Private" in file.read_text()
+    assert (file.stat().st_mode & 0o777, beside.read_text()) == (0o600, "Mine")
