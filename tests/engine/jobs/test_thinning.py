@@ -110,9 +110,9 @@ def test_no_period_that_holds_changes_in_any_world_and_a_fresh_look_finds_no_mor
             before = holding()
             erased += expire(db)
             assert holding() == before
-            remembered = retention._MEMORIES.pop(db._executor._store)
+            remembered = retention._CARRYOVERS.pop(db._executor._store)
             assert expire(db) == 0 or seed % 3
-            retention._MEMORIES[db._executor._store] = remembered
+            retention._CARRYOVERS[db._executor._store] = remembered
     assert erased > 20
 
 
