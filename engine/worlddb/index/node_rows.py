@@ -78,7 +78,8 @@ def project_nodes(
     for place, entry in enumerate(entries):
         if isinstance(entry, FactEntry):
             facts[place] = entry.timeline, entry.value, FOREVER if entry.valid_to is None else entry.valid_to
-    return segment, {"traits": traits, "times": times, "starts": starts, "lengths": words.lengths, "facts": facts}
+    rows = {"traits": traits, "times": times, "starts": starts, "lengths": words.lengths, "facts": facts}
+    return segment, rows | {"sizes": np.array([len(stored.body or b"") for stored in nodes], np.uint32)}
 
 
 def searched_texts(contents: Iterable[Content]) -> list[str]:

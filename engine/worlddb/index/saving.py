@@ -25,7 +25,7 @@ MANIFEST = "MANIFEST"
 # There while a purge changes files in place. It goes with the other unnamed files, once the manifest is written.
 _PURGING = "PURGING"
 # Raise the first number when the files would differ for the same ledger. Other files are then rebuilt.
-_VERSION = (11, ANALYZER_VERSION, EXTRACTION_VERSION)
+_VERSION = (12, ANALYZER_VERSION, EXTRACTION_VERSION)
 
 
 class _Manifest(msgspec.Struct, frozen=True):
@@ -103,7 +103,7 @@ def purge_files(view: View, ledger: Ledger, erased: BitMap) -> View:
     traits = np.zeros(len(nodes), TRAITS)
     traits["home"] = columns["traits"].take(nodes)["home"]
     columns["traits"] = columns["traits"].overwritten(folder, nodes, traits)
-    columns["lengths"] = columns["lengths"].overwritten(folder, nodes)
+    columns |= {name: columns[name].overwritten(folder, nodes) for name in ("lengths", "sizes")}
     columns |= {name: columns[name].overwritten(folder, blank) for name in OF_NODES}
     view = replace(
         view, columns=columns, segments=segments, saved_mentions=mentions, purged=purged, forgotten=forgotten

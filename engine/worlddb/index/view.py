@@ -34,12 +34,14 @@ COLUMNS: dict[str, DTypeLike] = {
     "starts": np.int64,
     "lengths": np.float32,
     "facts": FACT,
+    # The bytes of its body.
+    "sizes": np.uint32,
     # A row for each change of that sort, in the order of the log. The first endings may be zeros, and are none.
     "endings": ENDING,
     "placements": PLACEMENT,
 }
 
-OF_NODES = ("traits", "times", "starts", "lengths", "facts")
+OF_NODES = ("traits", "times", "starts", "lengths", "facts", "sizes")
 
 
 @dataclass(frozen=True)

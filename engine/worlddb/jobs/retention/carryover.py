@@ -7,7 +7,6 @@ from typing import NamedTuple
 from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
-from worlddb.jobs.retention.rules import Sizes
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.holding import facts_on
 from worlddb.read.select.selection import Reading
@@ -38,8 +37,6 @@ class Carryover(NamedTuple):
     hidden: BitMap = BitMap()
     # For some stored timelines, when what holds on them changes with no write.
     next_changes: Mapping[int, int] = MappingProxyType({})
-    # By the world that has the rule.
-    sizes: Mapping[int, Sizes] = MappingProxyType({})
 
     def as_of(self, reading: Reading) -> "Carryover":
         """Without the nodes that the time since, or a commit since, may have let go."""

@@ -11,7 +11,7 @@ from worlddb.index.tags import Tag
 from worlddb.index.times import dated_within
 from worlddb.index.view import View
 from worlddb.read.select.selection import Reading
-from worlddb_ledger import BEGINNING, LIGHT, Kind, Reader, sharing_gil
+from worlddb_ledger import BEGINNING, Kind
 
 
 class Rule(NamedTuple):
@@ -23,32 +23,13 @@ class Rule(NamedTuple):
     max_bytes: int | None
 
 
-class Sizes(NamedTuple):
-    """The bytes of each node's body, kept so that it is read once."""
-
-    numbers: Ordinals = np.empty(0, np.uint32)
-    body_bytes: Array = np.empty(0, np.uint32)
-
-    def of(self, ledger: Reader, nodes: BitMap) -> "Sizes":
-        numbers = to_ordinals(nodes)
-        places = self.numbers.searchsorted(numbers)
-        is_known = places < len(self.numbers)
-        is_known[is_known] = self.numbers[places[is_known]] == numbers[is_known]
-        sizes = np.empty(len(numbers), np.uint32)
-        sizes[is_known] = self.body_bytes[places[is_known]]
-        new = sharing_gil(ledger.each_node(map(int, numbers[~is_known])), LIGHT)
-        sizes[~is_known] = np.fromiter((len(stored.body or b"") for stored in new), np.uint32)
-        return Sizes(numbers, sizes)
-
-    def with_vectors(self, view: View) -> Array:
-        sizes: Array = self.body_bytes.astype(np.int64)
-        for space in view.spaces:
-            count = int(self.numbers.searchsorted(len(space.spans)))
-            if count:
-                sizes[:count] += (
-                    space.spans.take(self.numbers[:count])[:, 1].astype(np.int64) * space.record.vector_bytes
-                )
-        return sizes
+def stored_bytes(view: View, numbers: Ordinals) -> Array:
+    """Of each of the sorted nodes: its body and its vectors."""
+    sizes: Array = view.columns["sizes"].take(numbers).astype(np.int64)
+    for space in view.spaces:
+        if count := int(numbers.searchsorted(len(space.spans))):
+            sizes[:count] += space.spans.take(numbers[:count])[:, 1].astype(np.int64) * space.record.vector_bytes
+    return sizes
 
 
 def rule_nodes(view: View) -> BitMap:

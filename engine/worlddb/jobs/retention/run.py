@@ -12,7 +12,7 @@ from worlddb.index.arrays import to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.jobs.retention.carryover import Carryover, changes_all
 from worlddb.jobs.retention.judging import Judge
-from worlddb.jobs.retention.rules import Rule, Sizes, older_than_allowed, read_rules, rule_nodes
+from worlddb.jobs.retention.rules import Rule, older_than_allowed, read_rules, rule_nodes, stored_bytes
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb.write.erase.cascade import Erasure
@@ -46,8 +46,10 @@ def expire(store: Store, commit: _Commit | None = None) -> int:
     """Return how many memories were erased. Age is by the clock alone, so one that is behind erases nothing early."""
     run = _Run(store, commit or (lambda build: store.commit(build)[0]))
     run.sweep(BitMap().union(*(older_than_allowed(run.first, rule) for rule in run.rules)))
-    sizes = {rule.world: run.fit(rule, rule.max_bytes) for rule in run.rules if rule.max_bytes is not None}
-    _CARRYOVERS[store] = run.carried._replace(staying=run.staying, next_changes=run.next_changes, sizes=sizes)
+    for rule in run.rules:
+        if rule.max_bytes is not None:
+            run.fit(rule, rule.max_bytes)
+    _CARRYOVERS[store] = run.carried._replace(staying=run.staying, next_changes=run.next_changes)
     return run.erased
 
 
@@ -80,13 +82,13 @@ class _Run:
                 if self._settle(reading, nodes & reading.scope.members):
                     break
 
-    def fit(self, rule: Rule, max_bytes: int) -> Sizes:
+    def fit(self, rule: Rule, max_bytes: int) -> None:
         """Count the oldest as old, until the rest fit or all have been judged."""
         store = self._store
-        sizes = self.carried.sizes.get(rule.world, Sizes()).of(store.ledger, rule.nodes - store.view().erased())
-        numbers, taken = sizes.numbers, sizes.with_vectors(store.view())
+        view = store.view()
+        taken = stored_bytes(view, numbers := to_ordinals(rule.nodes - view.erased()))
         if (excess := int(taken.sum()) - max_bytes) <= 0:
-            return sizes
+            return
         order = store.view().columns["starts"].take(numbers).argsort(kind="stable")
         unjudged = np.isin(numbers, to_ordinals(self._may_go - self.staying))
         freed_by, done, left = np.cumsum(taken[order] * unjudged[order]), 0, to_bitmap(numbers)
@@ -96,7 +98,6 @@ class _Run:
             gone = left & store.view().erased()
             excess -= int(taken[numbers.searchsorted(to_ordinals(gone))].sum())
             done, left = end, left - gone
-        return sizes
 
     def _settle(self, reading: Reading, nodes: BitMap) -> bool:
         """Erase those that may go. False if another write overtook that."""

@@ -9,7 +9,7 @@ from pyroaring import BitMap
 from worlddb.core.store import Store
 from worlddb.index.arrays import Array, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.jobs.retention.rules import Sizes
+from worlddb.jobs.retention.rules import stored_bytes
 from worlddb_ledger import SPAN_BYTES, Draft, EraseEntry, Family, Kind, served_spaces
 
 
@@ -56,7 +56,7 @@ def measure(store: Store, tenant: str) -> Meter:
         # At the end, unless another thread has measured a later commit, in which some of these were erased.
         is_after = not new or not kept or kept.max() < new.min()
         places = len(sizes) if is_after else to_ordinals(kept).searchsorted(to_ordinals(new))
-        sizes = np.insert(sizes, places, Sizes().of(store.ledger, new).with_vectors(view))
+        sizes = np.insert(sizes, places, stored_bytes(view, to_ordinals(new)))
         meter = meters[world.number] = Meter(of, nodes, sizes, int(sizes.sum()), len(memories))
     return meter
 
