@@ -91,7 +91,6 @@ from worlddb_ledger.state.proposals import proposal_mark
 from worlddb_ledger.state.stubs import is_spent
 from worlddb_ledger.state.tables import (
     INCOMING,
-    INTERVALS,
     OUTGOING,
     STARTS,
     THREE_NUMBERS,
@@ -146,7 +145,6 @@ __all__ = [
     "HIDDEN_LINKS",
     "INCOMING",
     "INFERRED",
-    "INTERVALS",
     "LIGHT",
     "LINKS",
     "MARK_BYTES",

@@ -106,6 +106,9 @@ class ProjectionCheck:
                 yield f"The projections' {name} differ from the log."
         if self._view.erased() - forgotten != changes.erasures - forgotten:
             yield "The projections' erasures differ from the log."
+        flags = zip(changes.flags(self._view.columns["facts"]).without(forgotten), self._view.flags, strict=True)
+        if any(fresh - kept for fresh, kept in flags):
+            yield "The projections' flags differ from the log."
 
     def _unpruned(self, rows: Array, node: str) -> Array:
         forgotten = self._reader.forgotten()
