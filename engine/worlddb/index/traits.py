@@ -37,7 +37,7 @@ def voice_of(likeness: Likeness) -> Voice:
 def traits_of(distinct: Sequence[Likeness], alike: Array, contents: Sequence[Content]) -> Array:
     """Node `i` is like `distinct[alike[i]]`."""
     traits = np.array(list(map(_shared_traits, distinct)), TRAITS)[alike]
-    traits["gist"] = np.frombuffer(b"".join([_gist(each.text) for each in contents]), "<u8")
+    traits["gist"] = np.frombuffer(b"".join([gist_of(each.text) for each in contents]), "<u8")
     traits["style"] = np.array([_has_digit(each.text) for each in contents]) * int(Style.HAS_DIGIT)
     if len(turns := np.flatnonzero(traits["voice"])):
         asks, person = zip(*(_manner(contents[turn].text) for turn in sharing_gil(turns.tolist(), 64)), strict=True)
@@ -52,7 +52,7 @@ def _shared_traits(likeness: Likeness) -> tuple[int, ...]:
     return name_hash(speaker) if speaker and voice else 0, 0, home or 0, voice, 0, 0
 
 
-def _gist(text: str) -> bytes:
+def gist_of(text: str) -> bytes:
     return blake2b(text.encode(errors="replace"), digest_size=8).digest()
 
 

@@ -1,8 +1,5 @@
 """`recall`: filter, lanes, fuse, authority, gate, time, pack."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
 from worlddb.core.snapshot import Snapshot
 from worlddb.models.counting import token_counter
 from worlddb.models.verifiers import verify
@@ -13,12 +10,13 @@ from worlddb.read.evidence.in_time import Arranger
 from worlddb.read.evidence.lines import unmatched_line
 from worlddb.read.evidence.offers import SETS_TRIED_WHEN_FULL, Offers
 from worlddb.read.evidence.packer import Packer
+from worlddb.read.evidence.refusals import Refusal
 from worlddb.read.evidence.restated import without_restatements
 from worlddb.read.evidence.sets import EvidenceSets
 from worlddb.read.evidence.strangers import unsaid_by_user
 from worlddb.read.evidence.trace import Trace
 from worlddb.read.evidence.unmatched import unheard_of, unmatched_by
-from worlddb.read.evidence.verbatim import said_verbatim
+from worlddb.read.evidence.verbatim import said_verbatim, unanswered_askings
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import load_entity
 from worlddb.read.facts.timeline_reads import as_evidence
@@ -28,9 +26,10 @@ from worlddb.read.overview.asked import overview_asked
 from worlddb.read.rank.candidates import Pool
 from worlddb.read.rank.ranking import Ranking
 from worlddb.read.search import rank_holding
+from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Ask
-from worlddb.results import Evidence, Reason, Recall, Status
+from worlddb.results import Reason, Recall, Status
 from worlddb.text.names import mentions
 
 # Enough are ranked to fill the budget with lines of this length, or of the scope's usual one if that is less.
@@ -38,27 +37,6 @@ _TOKENS_PER_CANDIDATE, _HEADING_TOKENS = 35, 14
 _CANDIDATES_MAX = 10_000
 # Of what a question asks about, this many count as used. The rest of a pack is context.
 _USED = 8
-_EXPLANATIONS = {
-    Reason.NO_EVIDENCE: "nothing in this world supports an answer.",
-    Reason.OVER_BUDGET: "the evidence does not fit. Raise max_tokens.",
-    Reason.UNRESOLVED_CONFLICT: "the facts disagree. Retire or retract one side.",
-    Reason.AMBIGUOUS_ENTITY: "a name fits several entities. Say its kind, ask in a narrower world, or merge them.",
-    Reason.INCOMPLETE_PROVENANCE: "what would answer has lost all its sources.",
-}
-
-
-@dataclass(eq=False)
-class _Refusal(Exception):
-    reason: Reason
-    conflicts: list[Evidence] = field(default_factory=list)
-    omitted: int = 0
-    unmatched: list[str] = field(default_factory=list)
-
-    def as_recall(self, request: Ask, trace: dict[str, Any]) -> Recall:
-        status, reason, count = Status.INSUFFICIENT_EVIDENCE, self.reason, request.count_tokens or token_counter()
-        wordings = (f"{status} ({reason}): {_EXPLANATIONS[reason]}", f"{status} ({reason})", str(reason))
-        text = next((wording for wording in wordings if count(wording) <= request.max_tokens), "")
-        return Recall(status, reason, [], self.conflicts, self.omitted, text, count(text), trace, [], self.unmatched)
 
 
 def recall(snapshot: Snapshot, request: Ask) -> Recall:
@@ -66,12 +44,14 @@ def recall(snapshot: Snapshot, request: Ask) -> Recall:
         trace = Trace(reading := Reading(snapshot, request.filter))
         try:
             found = _answer(Authority(reading), request, trace)
-        except _Refusal as refusal:
-            return refusal.as_recall(request, trace.finish({}))
+        except Refusal as refusal:
+            return refusal.as_recall(request.max_tokens, request.count_tokens or token_counter(), trace.finish({}))
     if snapshot.verifier is not None and found.status is Status.SUPPORTED:
         found.trace["verified"] = verify(snapshot.verifier, request.question, found.text)
         if not found.trace["verified"]:
-            return _Refusal(Reason.NO_EVIDENCE, unmatched=found.unmatched).as_recall(request, found.trace)
+            return Refusal(Reason.NO_EVIDENCE, unmatched=found.unmatched).as_recall(
+                request.max_tokens, request.count_tokens or token_counter(), found.trace
+            )
     return found
 
 
@@ -82,7 +62,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
     trace.parts["eligible"] = len(eligible.bitmap)
     trace.parts["withdrawn"] = reading.withdrawn.hidden.intersection_cardinality(reading.scope.members)
     if not eligible.bitmap:
-        raise _Refusal(Reason.NO_EVIDENCE)
+        raise Refusal(Reason.NO_EVIDENCE)
     (question,) = read_questions(
         authority, eligible, [request.question], request.vector, asked_at=request.asked_at, space_name=request.space
     )
@@ -90,8 +70,14 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
     line_tokens = min(_HEADING_TOKENS + int(eligible.lengths(reading.view)[1]), _TOKENS_PER_CANDIDATE)
     depth = min(max(10, request.max_tokens // line_tokens), _CANDIDATES_MAX)
     ranking, ended = rank_holding(authority, eligible, question, depth, request.order, pooled=True)
+    # A question is no evidence for itself, and as the best match it would also distort every other score.
+    while ranking.pool is not None and (askings := unanswered_askings(ranking.pool)):
+        trace.note("dropped", list(askings), "only asks the same")
+        if not (eligible := Eligible(eligible.bitmap - askings)).size:
+            raise Refusal(Reason.NO_EVIDENCE)
+        ranking, ended = rank_holding(authority, eligible, question, depth, request.order, pooled=True)
     if ranking.pool is None or ranking.fused is None:
-        raise _Refusal(Reason.NO_EVIDENCE)
+        raise Refusal(Reason.NO_EVIDENCE)
     for named in (each for each in question.named if len(each.identities) > 1):
         # A common word that happens to name entities, as in "the user manual", matters only if it leads to them.
         if (
@@ -100,9 +86,9 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
             or int(ranking.nodes[0]) in facts_about(reading, named.identities)
         ):
             trace.parts["ambiguous"] = [load_entity(reading, identity[0]).id for identity in named.identities]
-            raise _Refusal(Reason.AMBIGUOUS_ENTITY)
+            raise Refusal(Reason.AMBIGUOUS_ENTITY)
     if sides := conflict_on_dates(authority, question):
-        raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
+        raise Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
     stated = stated_facts(authority, eligible, question, ended)
     verdict = judge(ranking.pool, ranking.fused, ranking.nodes, ended, request.strictness)
     trace.note_lanes(ranking.pool)
@@ -116,7 +102,7 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
         "verbatim": bool(verbatim),
     }
     if not is_supported:
-        raise _Refusal(Reason.NO_EVIDENCE, unmatched=unheard_of(ranking.pool, unsaid_by_user(ranking.pool)))
+        raise Refusal(Reason.NO_EVIDENCE, unmatched=unheard_of(ranking.pool, unsaid_by_user(ranking.pool)))
 
     # What the question asks about: the facts that it names or, failing that, the best candidate.
     pool, askers = ranking.pool, askers_of(ranking.pool)
@@ -132,10 +118,10 @@ def _answer(authority: Authority, request: Ask, trace: Trace) -> Recall:
     # Only an update of the very words that were asked comes before them.
     leading = arranged.nodes[:1] if not verbatim or verbatim[0] in arranged.later or "?" in question.text else []
     if not (asked := list(dict.fromkeys([*(stated or leading), *verbatim]))):
-        raise _Refusal(Reason.NO_EVIDENCE)
+        raise Refusal(Reason.NO_EVIDENCE)
     for timeline in authority.timelines_holding(asked):
         if sides := authority.conflict(timeline):
-            raise _Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
+            raise Refusal(Reason.UNRESOLVED_CONFLICT, as_evidence(authority, sides))
     asker_of = dict(zip(pool.layout.nodes[askers > 0].tolist(), askers[askers > 0].tolist(), strict=True))
     return _pack(authority, pool, request, Offers(EvidenceSets(authority), arranged, asker_of), asked, ranking, trace)
 
@@ -149,7 +135,7 @@ def _pack(
     omitted = _fill(packer, offers, asked, ranking, trace, count(unmatched_line(unmatched)) + 1 if unmatched else 0)
     evidence, text, tokens = packer.finish()
     if not evidence:
-        raise _Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
+        raise Refusal(Reason.OVER_BUDGET, omitted=omitted + 1)
     if unmatched or not packer.shows(asked[0]):
         unmatched = unmatched_by(pool, packer.shown())
     if unmatched and (more := count(noted := f"{text}\n{unmatched_line(unmatched)}")) <= request.max_tokens:
@@ -167,7 +153,7 @@ def _fill(packer: Packer, offers: Offers, asked: list[int], ranking: Ranking, tr
     """
     first = next((node for node in asked if offers.of(node)), None)
     if first is None:
-        raise _Refusal(Reason.INCOMPLETE_PROVENANCE)
+        raise Refusal(Reason.INCOMPLETE_PROVENANCE)
     scores = dict(zip(ranking.nodes.tolist(), ranking.scores.tolist(), strict=True))
     candidates = list(dict.fromkeys([first, *asked, *offers.arranged.nodes]))
     best, left_out = max(scores.values(), default=0.0), list[int]()
@@ -194,5 +180,5 @@ def _fill(packer: Packer, offers: Offers, asked: list[int], ranking: Ranking, tr
     left_out = [node for node in left_out if not packer.shows(node)]
     trace.note("dropped", [node for node in left_out if node in scores], "budget")
     if first in left_out:
-        raise _Refusal(Reason.OVER_BUDGET, omitted=len(left_out))
+        raise Refusal(Reason.OVER_BUDGET, omitted=len(left_out))
     return len(left_out)

@@ -193,3 +193,29 @@ def test_a_cut_quote_shows_its_cut(db):
     said = db.world("a").recall("The forklift broke.").text.splitlines()[0].partition(": ")[2]
     assert said.startswith("… ") and said.endswith(" …")
     assert db.world("a").recall("It rained all day.").text.endswith(" …")
+
+
+@pytest.mark.parametrize("store", ["db", "embedded"])
+@pytest.mark.parametrize(("who", "times"), [({"role": "user"}, 1), ({"role": "user"}, 3), ({"speaker": "Nia"}, 1)])
+def test_a_question_that_was_stored_first_is_not_its_own_evidence(request, store, who, times):
+    world = request.getfixturevalue(store).world("nia")
+
+    def say(*texts):
+        world.add([who | {"content": text} for text in texts])
+
+    say("What is my blood type?")
+    assert world.recall("What is my blood type?").reason == "NO_EVIDENCE"
+    world.erase_all()
+    say("My spare key is under the blue pot.", "I play the oboe.")
+    say(*["What is my blood type?"] * times)
+    assert world.recall("What is my blood type?").reason == "NO_EVIDENCE"
+    say("Where is my spare key?")
+    evidence = [each.text for each in world.recall("Where is my spare key?").evidence]
+    assert evidence[0] == "My spare key is under the blue pot." and "Where is my spare key?" not in evidence
+
+
+def test_an_earlier_asking_comes_with_its_reply(db):
+    world, question = db.world("nia"), "Where is my passport?"
+    chat = [("user", question), ("assistant", "In the top drawer."), ("user", question)]
+    ids = world.add([{"role": role, "content": text} for role, text in chat]).ids
+    assert {each.id for each in world.recall(question).evidence} == set(ids[:2])

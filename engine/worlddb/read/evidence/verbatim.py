@@ -1,12 +1,16 @@
-"""Finds the memory that has a question in it word for word."""
+"""Finds the memories that have a question in them word for word."""
 
 import numpy as np
+from pyroaring import BitMap
 
+from worlddb.index.arrays import to_bitmap
 from worlddb.index.tags import Tag
+from worlddb.index.traits import gist_of
 from worlddb.read.lanes.word_lane import find_postings
 from worlddb.read.rank.candidates import Pool
 from worlddb.text.passages import find_sentence
 from worlddb.text.words import terms
+from worlddb_kernels.turns import Style, Voice
 from worlddb_ledger import Kind
 
 _READ_MAX = 32
@@ -29,3 +33,16 @@ def said_verbatim(pool: Pool) -> int | None:
     nodes = [node for node in pool.layout.nodes[places].tolist() if node not in facts]
     stored = zip(nodes, snapshot.ledger.standing(nodes, snapshot.view.tip), strict=True)
     return next((node for node, each in stored if find_sentence(each.content().text, question.text)), None)
+
+
+def unanswered_askings(pool: Pool) -> BitMap:
+    """The turns that only ask this very question: a user's that nobody replied to, or the one that was just stored."""
+    layout = pool.layout
+    traits = layout.traits
+    if not (asks := traits["gist"] == int.from_bytes(gist_of(pool.question.text), "little")).any():
+        return BitMap()
+    asks &= traits["style"] & int(Style.ASKS) > 0
+    next_voice, next_speaker = (layout.turns.beside(traits[field], 1) for field in ("voice", "speaker"))
+    asks &= (next_voice == 0) | ((next_voice == traits["voice"]) & (next_speaker == traits["speaker"]))
+    asks &= (traits["voice"] == int(Voice.USER)) | (layout.nodes == pool.eligible.bitmap.max())
+    return to_bitmap(layout.nodes[asks])

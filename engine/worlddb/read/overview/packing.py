@@ -8,6 +8,7 @@ import numpy as np
 from worlddb.models.counting import token_counter
 from worlddb.read.evidence.offers import SETS_TRIED_WHEN_FULL
 from worlddb.read.evidence.packer import Packer
+from worlddb.read.evidence.refusals import Refusal
 from worlddb.read.evidence.sets import LATER, EvidenceSets, Piece
 from worlddb.read.evidence.trace import Trace
 from worlddb.read.facts.authority import Authority
@@ -23,10 +24,7 @@ _TOKENS_PER_LINE_MIN, _LINES_MAX = 12, 2000
 _SHARE_FOR_STATEMENTS = 1 / 3
 # A reply of up to this many terms may mean nothing without its question.
 _REPLY_TERMS = 6
-_EXPLANATIONS = {
-    Reason.OVER_BUDGET: "the evidence does not fit. Raise max_tokens.",
-    Reason.AMBIGUOUS_ENTITY: "the name fits several entities. Pass the one you mean, or ask in a narrower world.",
-}
+_AMBIGUOUS = "the name fits several entities. Pass the one you mean, or ask in a narrower world."
 
 
 class Overview:
@@ -41,10 +39,9 @@ class Overview:
         self._trace.parts |= {"overview": kind, "eligible": self._eligible.size, "withdrawn": withdrawn}
 
     def refuse(self, reason: Reason, explanation: str = "", omitted: int = 0) -> Recall:
-        status, count = Status.INSUFFICIENT_EVIDENCE, self._count
-        wordings = (f"{status} ({reason}): {explanation or _EXPLANATIONS[reason]}", f"{status} ({reason})", str(reason))
-        text = next((wording for wording in wordings if count(wording) <= self._max_tokens), "")
-        return Recall(status, reason, [], [], omitted, text, count(text), self._trace.finish({}))
+        explanation = _AMBIGUOUS if reason is Reason.AMBIGUOUS_ENTITY else explanation
+        refusal = Refusal(reason, omitted=omitted, explanation=explanation)
+        return refusal.as_recall(self._max_tokens, self._count, self._trace.finish({}))
 
     def pack(self, sequels: Sequels, facts: list[Offer], statements: Iterator[Offer], statement_count: int) -> Recall:
         """Facts come first, and leave a share of the budget for statements to use."""
