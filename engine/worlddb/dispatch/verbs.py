@@ -13,7 +13,6 @@ from worlddb import limits, requests
 from worlddb.core.snapshot import Snapshot
 from worlddb.core.store import Store
 from worlddb.dispatch.edge_handlers import register_edge_type
-from worlddb.dispatch.keys import has_key
 from worlddb.inputs.values import as_count, as_json, as_text
 from worlddb.jobs import pruning
 from worlddb.models.embedders import make_embedder
@@ -271,7 +270,7 @@ _TABLE = [
     ),
     # For imports, MCP and the explorer.
     Verb(requests.GetModels, stats.models, Effect.READ, sender=Sender.THIS_MACHINE),
-    Verb(requests.HasKey, has_key, Effect.READ),
+    Verb(requests.HasKey, nodes.has_key, Effect.READ),
     Verb(requests.CheckKeys, check_keys, Effect.READ),
     Verb(optimize.FinishIndexes, optimize.finish_indexes, Effect.MAINTAIN),
     Verb(settling.Settle, settling.SettleConflict, Effect.CHANGE, checks={"retracts": lambda value, _: value}),

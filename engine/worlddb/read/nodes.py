@@ -17,7 +17,7 @@ from worlddb.inputs.values import show_path
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.node_status import status_of
 from worlddb.read.select.selection import Reading
-from worlddb.requests import Get, GetByKey, GetByPrefix, Vectors
+from worlddb.requests import Get, GetByKey, GetByPrefix, HasKey, Vectors
 from worlddb.results import Entity, Fact, FactValue, Hit, Node, NodeStatus, NodeWithVectors
 from worlddb_kernels import Nearest
 from worlddb_ledger import (
@@ -179,6 +179,12 @@ def get_by_key(snapshot: Snapshot, request: GetByKey) -> Node:
     if not reading.sees(number := _current_version(reading, number)):
         raise NotFound(f"The memory with the key {request.key!r} is erased.")
     return _used(reading, number, request.with_vectors)
+
+
+def has_key(snapshot: Snapshot, request: HasKey) -> bool:
+    """Whether the key was ever used, which `get_by_key` does not tell once its memory is erased."""
+    world = Reading(snapshot, request.filter).world
+    return world is not None and snapshot.ledger.find(world.marks.key(request.key, 0)) is not None
 
 
 def _current_version(reading: Reading, number: int) -> int:
