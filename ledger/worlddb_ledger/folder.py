@@ -72,9 +72,10 @@ class Folder:
 
     def take_next_ledger(self) -> None:
         """Raising the version is the one step at which a migration takes effect."""
-        with replacing(self.path / _MARKER) as file:
-            file.write(msgspec.json.encode(_Marker(FORMAT_VERSION)))
-        self.version = FORMAT_VERSION
+        if self.version < FORMAT_VERSION:
+            with replacing(self.path / _MARKER) as file:
+                file.write(msgspec.json.encode(_Marker(FORMAT_VERSION)))
+            self.version = FORMAT_VERSION
         self._finish_migrating()
 
     def close(self) -> None:

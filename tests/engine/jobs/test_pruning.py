@@ -1,5 +1,6 @@
 """`retain_log`: the log is pruned, and all that is not erased stays, with its proofs."""
 
+import os
 import random
 import shutil
 from contextlib import ExitStack
@@ -13,7 +14,7 @@ import worlddb
 from stores import every_node, texts, wait_until
 from worlddb.core import capacity
 from worlddb.jobs import pruning
-from worlddb_ledger import Commit, Family, LogAudit, encode, pack
+from worlddb_ledger import Commit, Family, Folder, LogAudit, encode, migrations, no_progress, pack
 from worlddb_ledger.log.merkle import TREE
 from worlddb_ledger.pruning import renumbering
 
@@ -280,3 +281,34 @@ def test_numbers_do_not_run_out_on_a_store_that_stays_small(db, rover, path, clo
             for first in range(500, 800, 30):
                 patrol(db, clock, range(first, first + 30))
                 db.optimize()
+
+
+@pytest.mark.long
+def test_a_crash_at_any_step_of_renumbering_loses_nothing(db, rover, path, clock, monkeypatch, tmp_path):
+    rover.retain(HOUR / 6, events=True)
+    db.retain_log(HOUR / 6)
+    for first in range(0, 120, 30):
+        patrol(db, clock, range(first, first + 30))
+        db.optimize()
+    before, used, crashed = answers(db), ledger_of(db).durable.node_count, []
+    db.close()
+
+    def leaving_a_copy(step):
+        def copy_first(*arguments):
+            crashed.append(shutil.copytree(path, tmp_path / f"crash {len(crashed)}"))
+            return step(*arguments)
+
+        return copy_first
+
+    monkeypatch.setattr(renumbering, "NUMBERS_MIN", 100)
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "rename", "replace"):
+            patch.setattr(os, name, leaving_a_copy(getattr(os, name)))
+        migrations.renumber(folder := Folder(path, read_only=False), no_progress)
+        folder.close()
+    assert {"migrating", "ledger.next", "ledger.old"} <= {each.name for copy in crashed for each in copy.iterdir()}
+    for copy in crashed:
+        with worlddb.open(copy, clock=clock, sync=False) as opened:
+            assert answers(opened) == before and opened.verify().problems == []
+            assert ledger_of(opened).durable.node_count < used / 2
+        assert {each.name for each in copy.iterdir()} <= {"FORMAT", "LOCK", "index", "ledger"}
