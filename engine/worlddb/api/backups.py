@@ -8,13 +8,12 @@ from pathlib import Path
 from worlddb.api.arguments import as_file_path, as_keep, as_place
 from worlddb.api.opening import open as open_store
 from worlddb.inputs.values import as_name
-from worlddb.requests import OnProgress
 from worlddb.results import Backup
 from worlddb.upkeep.backup import copy_to
 from worlddb.upkeep.backups import catalog
 from worlddb.upkeep.backups.places import open_place
 from worlddb.upkeep.backups.restoring import fetch_store
-from worlddb_ledger import InvalidInput, NotFound, StoreCorrupt
+from worlddb_ledger import InvalidInput, NotFound, OnProgress, StoreCorrupt, no_progress
 
 _log = logging.getLogger("worlddb")
 
@@ -45,7 +44,7 @@ class Backups:
             raise NotFound(f"The backup {found} has just been dropped. Restore another.")
 
         def fill(folder: Path) -> None:
-            fetch_store(self._place, manifest, folder, progress or (lambda *_: None))
+            fetch_store(self._place, manifest, folder, progress or no_progress)
             with open_store(folder) as database:
                 problems = database.verify(manifest.head, progress=progress).problems
             if problems:

@@ -19,7 +19,7 @@ from worlddb.results import Head, Hit, Report, Stats
 from worlddb.upkeep.changes import Commit
 from worlddb.upkeep.tenants import messages as tenancy
 from worlddb.upkeep.tenants.messages import Tenant, Token, as_limits, as_tenant
-from worlddb_ledger import Dtype, InvalidInput, Metric, Proof
+from worlddb_ledger import Dtype, InvalidInput, Metric, OnProgress, Proof
 
 
 class Database:
@@ -64,7 +64,7 @@ class Database:
         proof: Proof = self._executor.run(requests.ProveConsistency(as_head(earlier, "earlier"), later))
         return proof
 
-    def verify(self, since: Head | None = None, *, progress: requests.OnProgress | None = None) -> Report:
+    def verify(self, since: Head | None = None, *, progress: OnProgress | None = None) -> Report:
         """Check the whole store against its log, and that the log extends the head `since`."""
         request = requests.Verify(None if since is None else as_head(since, "since"), progress)
         report: Report = self._executor.run(request)
@@ -111,7 +111,7 @@ class Database:
             requests.DefineSpace(as_name(name, "name"), cast(Metric, metric), cast(Dtype, dtype), length)
         )
 
-    def reembed(self, embedder: object, *, progress: requests.OnProgress | None = None) -> None:
+    def reembed(self, embedder: object, *, progress: OnProgress | None = None) -> None:
         """Embed every memory with another model, and then switch to it. If it is cut short, call it again."""
         self._executor.run(requests.Reembed(as_model(embedder), progress))
 
@@ -130,7 +130,7 @@ class Database:
         ray: str | None = None,
         ray_workers: int | None = None,
         ray_gpus: float = 0,
-        progress: requests.OnProgress | None = None,
+        progress: OnProgress | None = None,
     ) -> Consolidation:
         """Digest all that is new, whatever its age: apply retention, extract, infer, sweep and summarize.
 

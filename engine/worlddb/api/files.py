@@ -13,10 +13,11 @@ from worlddb.importers.driver import stage
 from worlddb.importers.folders import holds_notes
 from worlddb.importers.records import Settings
 from worlddb.importers.sources import as_columns, is_export, open_source
-from worlddb.requests import OnProgress, Run
+from worlddb.requests import Run
 from worlddb.results import Imported
 from worlddb.tables.finding import is_named_parquet, is_parquet, needing_arrow
 from worlddb.upkeep.exports.reading import ExportReader
+from worlddb_ledger import OnProgress
 
 
 class Import(Protocol):

@@ -24,8 +24,7 @@ from worlddb.models.verifiers import Verifier
 from worlddb.remote.client import RemoteExecutor
 from worlddb.remote.over_http import HttpTransport
 from worlddb.remote.sharing import SharedTransport, ask_to_leave
-from worlddb.requests import OnProgress
-from worlddb_ledger import InvalidInput, Moment, StoreLocked
+from worlddb_ledger import InvalidInput, Moment, OnProgress, StoreLocked
 
 # For an idle server to save its projections and let go.
 _LEAVING_S = 60.0

@@ -71,7 +71,7 @@ from worlddb.results import (
 )
 from worlddb.tables.finding import needing_arrow
 from worlddb.upkeep.syncing.driver import Side, sync
-from worlddb_ledger import DEFAULT, InvalidInput, Scalar
+from worlddb_ledger import DEFAULT, InvalidInput, OnProgress, Scalar
 
 ONE_VECTOR = "Give one, or call search_many."
 # A `pyarrow.RecordBatchReader`, which is not imported until it is wanted.
@@ -143,7 +143,7 @@ class World(Addressed):
         *,
         columns: Mapping[str, str | None] | None = None,
         skip_bad: bool = False,
-        progress: requests.OnProgress | None = None,
+        progress: OnProgress | None = None,
     ) -> Imported:
         """Store the rows of a pandas, Polars, DuckDB or Arrow table, in many commits. A second call adds nothing.
 
@@ -222,11 +222,11 @@ class World(Addressed):
         age_us = as_duration_us(max_age, "max_age", may_be_zero=True)
         return self._write(requests.Retain(self._path, age_us, bool(events), most))
 
-    def export(self, path: str | os.PathLike[str], *, progress: requests.OnProgress | None = None) -> int:
+    def export(self, path: str | os.PathLike[str], *, progress: OnProgress | None = None) -> int:
         """Write this world to JSON Lines, or to Parquet if the name says so, and return how many nodes it holds."""
         return export_world(self._run, self._path, pathlib.Path(as_file_path(path)), progress)
 
-    def sync_to(self, other: Addressed, *, progress: requests.OnProgress | None = None) -> Synced:
+    def sync_to(self, other: Addressed, *, progress: OnProgress | None = None) -> Synced:
         """Send what is new here to a world of another store, local or served. If it is cut short, call it again."""
         if not isinstance(other, Addressed):
             raise InvalidInput(
@@ -252,7 +252,7 @@ class World(Addressed):
         session: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         type: str = "event",
-        progress: requests.OnProgress | None = None,
+        progress: OnProgress | None = None,
     ) -> Imported:
         """Store chats, memories, facts, notes, MCAP or an export. A bad file adds nothing, nor does a second import."""
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}

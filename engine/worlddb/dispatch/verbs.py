@@ -6,7 +6,7 @@ The executor, the sockets, HTTP, the command, MCP and the awaitable twins all re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_type_hints
 
 from worlddb import limits, requests
@@ -36,11 +36,11 @@ from worlddb.upkeep import (
     proving,
     reembed,
     restore,
-    settling,
     stats,
     verify,
 )
 from worlddb.upkeep.backups.making import add_backup
+from worlddb.upkeep.conflicts import Settle, SettleConflict
 from worlddb.upkeep.standby import messages as standby
 from worlddb.upkeep.standby.applying import promote
 from worlddb.upkeep.standby.copies import send_page
@@ -62,7 +62,7 @@ from worlddb.write.identity.entities import EnsureEntityWrite
 from worlddb.write.identity.merges import DecideMergeWrite
 from worlddb.write.vectors import define_space
 from worlddb.write.writer import Write
-from worlddb_ledger import InvalidInput, Moment
+from worlddb_ledger import FOREVER, InvalidInput, Moment
 
 
 class Effect(Enum):
@@ -253,7 +253,7 @@ _TABLE = [
     ),
     # Between a standby and its primary.
     Verb(standby.GetParcel, send_parcel, Effect.READ, checks={"asked": lambda value, _: value}),
-    Verb(standby.GetPage, send_page, Effect.READ),
+    Verb(standby.GetPage, send_page, Effect.READ, checks={"page": partial(as_count, limit=FOREVER, least=0)}),
     Verb(standby.Promote, promote, Effect.MAINTAIN, sender=Sender.THIS_MACHINE),
     # Files and code.
     Verb(requests.Backup, backup.backup, Effect.READ, sender=Sender.THIS_MACHINE),
@@ -273,7 +273,7 @@ _TABLE = [
     Verb(requests.HasKey, nodes.has_key, Effect.READ),
     Verb(requests.CheckKeys, check_keys, Effect.READ),
     Verb(optimize.FinishIndexes, optimize.finish_indexes, Effect.MAINTAIN),
-    Verb(settling.Settle, settling.SettleConflict, Effect.CHANGE, checks={"retracts": lambda value, _: value}),
+    Verb(Settle, SettleConflict, Effect.CHANGE, checks={"retracts": lambda value, _: value}),
     Verb(browsing.InspectWorld, browsing.inspect_world, Effect.READ),
     Verb(browsing.InspectNames, browsing.inspect_names, Effect.READ),
     Verb(browsing.InspectTurns, browsing.inspect_turns, Effect.READ),

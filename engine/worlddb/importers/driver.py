@@ -24,9 +24,9 @@ from worlddb.importers.reimport.notes import Notes
 from worlddb.importers.sources import needing_room
 from worlddb.importers.storing import Destination
 from worlddb.importers.vectors import has_vector, sending_vectors
-from worlddb.requests import Count, Filter, OnProgress, Path, Run
+from worlddb.requests import Count, Filter, Path, Run
 from worlddb.results import Imported
-from worlddb_ledger import Error, InvalidInput, Rejected
+from worlddb_ledger import Error, InvalidInput, OnProgress, Rejected, no_progress
 
 COMMIT_ITEMS = 1_000
 # Embedding takes time in step with the text, so this keeps a commit to seconds.
@@ -176,6 +176,6 @@ def stage(
     with ExitStack() as stack:
         with needing_room(sqlite3.OperationalError):
             spool = stack.enter_context(tempfile.TemporaryFile())
-            staged = Staged(spool, settings.skip_bad, progress or (lambda *_: None))
+            staged = Staged(spool, settings.skip_bad, progress or no_progress)
             staged._read(file, settings)
         yield staged

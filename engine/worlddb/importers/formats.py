@@ -25,8 +25,7 @@ from worlddb.importers.prose import read_prose
 from worlddb.importers.records import TITLE, Note, Record, Settings, attempt
 from worlddb.importers.tables import read_table
 from worlddb.importers.vectors import read_vectors
-from worlddb.requests import OnProgress
-from worlddb_ledger import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, OnProgress, Unavailable
 
 FORMATS = ("json", "table", "text")
 

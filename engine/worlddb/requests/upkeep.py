@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from worlddb.requests.base import OnProgress, Path, Request
+from worlddb.requests.base import Path, Request
 from worlddb.results import Head
-from worlddb_ledger import Dtype, Metric
+from worlddb_ledger import Dtype, Metric, OnProgress
 
 
 class GetHead(Request, frozen=True):

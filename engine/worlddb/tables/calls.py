@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from worlddb import requests
 from worlddb.importers.records import Settings
 from worlddb.inputs.values import show_path
-from worlddb.requests import Filter, OnProgress, Run
+from worlddb.requests import Filter, Run
 from worlddb.results import Imported
 from worlddb.tables.batches import as_batch, pages_of, schema_of
 from worlddb.tables.batches import read_arrow as read_arrow
@@ -17,7 +17,7 @@ from worlddb.tables.layout import as_columns
 from worlddb.tables.loading import Loader
 from worlddb.tables.sources import ParquetFiles, stream_of
 from worlddb.upkeep.export import writing_to
-from worlddb_ledger import InvalidInput, NotFound
+from worlddb_ledger import InvalidInput, NotFound, OnProgress
 
 
 def add_table(

@@ -24,7 +24,6 @@ from worlddb.requests import (
     Filter,
     Group,
     ListRows,
-    OnProgress,
     Path,
     Put,
     Request,
@@ -37,7 +36,7 @@ from worlddb.tables.layout import Layout, find_layout
 from worlddb.tables.links import Links
 from worlddb.tables.rows import BadCell, Columns, Parsed
 from worlddb.tables.schema import VECTOR_INFO, VectorInfo
-from worlddb_ledger import DEFAULT, Error, InvalidInput, NotFound, Rejected
+from worlddb_ledger import DEFAULT, Error, InvalidInput, NotFound, OnProgress, Rejected, no_progress
 
 COMMIT_ROWS = 8_192
 # Well below what a server takes in one call.
@@ -68,7 +67,7 @@ class Loader:
     """What fails is tried again in halves, which finds the bad row at no cost to the good ones."""
 
     def __init__(self, columns: dict[str, str], settings: Settings, progress: OnProgress | None) -> None:
-        self._columns, self._settings, self._progress = columns, settings, progress or (lambda *_: None)
+        self._columns, self._settings, self._progress = columns, settings, progress or no_progress
         self._keys, self._reasons, self._bad = Keys(), Counter[str](), list[str]()
         self._added = self._duplicates = 0
         self._lengths: dict[str, int] = {}

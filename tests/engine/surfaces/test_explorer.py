@@ -19,7 +19,7 @@ from worlddb.surfaces.cli import app
 from worlddb.surfaces.explorer import alone
 from worlddb.surfaces.explorer.calls import CALLS
 from worlddb.surfaces.http.tokens import issue_token
-from worlddb.upkeep import settling
+from worlddb.upkeep.conflicts import Settle, SettleConflict
 
 pytestmark = pytest.mark.long
 
@@ -356,15 +356,15 @@ def test_a_conflict_that_was_settled_elsewhere_is_not_settled_again(page, site):
 
 def test_a_write_between_the_check_and_the_commit_is_seen(db, monkeypatch):
     world, (velmar, selk, *_) = dispute(SimpleNamespace(db=db), "raced")
-    prepare, others = settling.SettleConflict.prepare, [velmar]
+    prepare, others = SettleConflict.prepare, [velmar]
 
     def overtaken(write):
         prepare(write)
         world.retract(others.pop())
 
-    monkeypatch.setattr(settling.SettleConflict, "prepare", overtaken)
+    monkeypatch.setattr(SettleConflict, "prepare", overtaken)
     with pytest.raises(worlddb.Rejected, match="Already settled"):
-        db._executor.run(settling.Settle(("raced",), selk, True))
+        db._executor.run(Settle(("raced",), selk, True))
     assert world.state("Teo", "lives_in").values == ["Selk"]
 
 

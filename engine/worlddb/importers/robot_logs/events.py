@@ -16,8 +16,7 @@ from worlddb.importers.records import Changed, Record, Settings, attempt, of_mes
 from worlddb.importers.robot_logs.channels import Decoder, Pose, Text
 from worlddb.importers.robot_logs.container import Attached, Container, Damage
 from worlddb.importers.robot_logs.timeline import LAST_TIME_NS, Said, Timeline
-from worlddb.requests import OnProgress
-from worlddb_ledger import InvalidInput
+from worlddb_ledger import InvalidInput, OnProgress
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _REPORT_BYTES = 2**22

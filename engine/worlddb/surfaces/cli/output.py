@@ -15,9 +15,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from worlddb.requests import OnProgress
 from worlddb.results import Head
-from worlddb_ledger import Error
+from worlddb_ledger import Error, OnProgress
 
 # Controls that a terminal obeys, and the overrides that reorder the text around them.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -17,7 +17,7 @@ from worlddb.results import MergeStatus
 from worlddb.surfaces.http.bodies import read_body
 from worlddb.surfaces.http.routes import Caller
 from worlddb.surfaces.http.verbs import ROUTES
-from worlddb.upkeep.settling import Settle
+from worlddb.upkeep.conflicts import Settle
 
 _WORLDS, _MERGES = 25, 10
 

@@ -67,13 +67,13 @@ _copies: dict[tuple[Path, str], _Copy] = {}
 
 def send_page(store: Store, request: GetPage) -> bytes:
     key = store.ledger.folder.ledger, request.name
-    if key not in _copies and not request.occurrence:
+    if key not in _copies and not request.page:
         if len(_copies) >= _COPIES_MAX:
             raise Unavailable(f"The primary is sending {_COPIES_MAX} copies already. Try again in a minute.")
         _copies[key] = _Copy(key)
     if (copy := _copies.get(key)) is None:
         raise _lost()
-    return copy.page(request.occurrence)
+    return copy.page(request.page)
 
 
 def _lost() -> Unavailable:

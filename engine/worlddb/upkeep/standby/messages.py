@@ -84,7 +84,7 @@ class GetParcel(Request, frozen=True):
 class GetPage(Request, frozen=True):
     name: str
     # From 0. The last may be asked for again.
-    occurrence: int
+    page: int
 
 
 class Promote(Request, frozen=True):

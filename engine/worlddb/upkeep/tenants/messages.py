@@ -10,7 +10,7 @@ from msgspec import Struct
 from worlddb import limits
 from worlddb.inputs.values import as_count, as_name, as_path
 from worlddb.requests import Path, Request
-from worlddb_ledger import InvalidInput
+from worlddb_ledger import DAY_US, InvalidInput
 
 State = Literal["active", "suspended", "deleting"]
 
@@ -131,6 +131,6 @@ CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "token_id": as_name,
     "limits": lambda given, _: as_limits(given.calls_per_second, given.concurrent_calls, given.max_bytes),
     "inside": lambda path, _: as_path(path),
-    "max_age_us": partial(as_count, limit=limits.TOKEN_DAYS * 86_400_000_000),
+    "max_age_us": partial(as_count, limit=limits.TOKEN_DAYS * DAY_US),
     **dict.fromkeys(("is_suspended", "can_write", *Limits.__struct_fields__), lambda value, _: value),
 }
