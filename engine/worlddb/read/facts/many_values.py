@@ -9,6 +9,7 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
+from worlddb.index.view import View
 from worlddb.read.facts.assertions import Assertions
 from worlddb.read.facts.repeats import Held
 from worlddb.read.select.selection import Reading
@@ -113,15 +114,21 @@ def many_values(reading: Reading, timeline: Timeline) -> ManyValues | None:
         return None
     if part not in reading.scope.structure or _has_merged_value(reading, part, facts):
         return None
-    if part in view.flags.revised:
-        erased = column.take(to_ordinals(view.erased() - view.forgotten))
-        if (erased["end"][erased["timeline"] == part] != FOREVER).any():
-            return None
+    if part in view.flags.revised and _has_erased_ending(view, part):
+        return None
     rows = Assertions.begun(reading, facts)
     if np.unique(rows.values, return_counts=True)[1].max(initial=0) > _RESTATED_MOST:
         return None
     retirements = list(timeline.retirements(BEGINNING, reading.time))
     return ManyValues(_Periods(ledger, rows, retirements, reading.time), reading.scope.members)
+
+
+def _has_erased_ending(view: View, part: int) -> bool:
+    """Whether an erased fact ends a value in a way that the column cannot tell: by its own end, or through a twin."""
+    numbers = to_ordinals(view.erased() - view.forgotten)
+    rows = view.columns["facts"].take(numbers)
+    is_own = rows["timeline"] == part
+    return bool((rows["end"][is_own] != FOREVER).any()) or view.flags.twinned.intersect(to_bitmap(numbers[is_own]))
 
 
 def _has_merged_value(reading: Reading, part: int, facts: BitMap) -> bool:
