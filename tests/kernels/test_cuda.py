@@ -17,6 +17,7 @@ from worlddb_kernels import load_kernels
 from worlddb_kernels.compiled.masks import mark_rows
 from worlddb_kernels.cuda import backend, launching, masks
 from worlddb_kernels.cuda.backend import CudaKernels
+from worlddb_kernels.cuda.channel import Channel
 from worlddb_kernels.cuda.known_answer import check_known_answer
 from worlddb_kernels.cuda.owners import Owners
 from worlddb_kernels.scopes import FixedScope, rows_of
@@ -147,6 +148,17 @@ def test_a_pass_is_rescored_while_the_next_is_on_the_device(gpu, monkeypatch):
     )
     check_search(CudaKernels(), table_of(VECTORS[:900]), [range(n, n + 20) for n in range(600)], QUERIES, 3)
     assert queued == [2, 3, 3]
+
+
+def test_a_channel_takes_no_block_that_another_streams_kernels_may_still_read(gpu, monkeypatch):
+    device, size, dropped = launching.Gpu(), 1 << 16, []
+
+    def pool_meanwhile(_):
+        dropped.append(launching.address_of(device.empty(size, np.uint8)))
+
+    monkeypatch.setattr(device, "give_back", lambda: in_threads(1, pool_meanwhile))
+    address, _ = Channel(device).reserve(size, size, size)
+    assert len(dropped) == 1 and address not in dropped
 
 
 def test_threads_share_the_channels_while_scopes_come_and_go(gpu):

@@ -43,7 +43,9 @@ class Channel:
         if self._device is None or self._device.nbytes < device_bytes:
             self._device = None
             self._gpu.give_back()
-            self._device = self._gpu.empty(max(min(_rounded(device_bytes), most_bytes), device_bytes), np.uint8)
+            # CuPy reuses a stream's dropped blocks at once, so one of another stream's could still be in use.
+            with self.stream:
+                self._device = self._gpu.empty(max(min(_rounded(device_bytes), most_bytes), device_bytes), np.uint8)
         if len(self._host) < host_bytes:
             self._host = self._gpu.pinned(_rounded(host_bytes))
         return address_of(self._device), self._host
