@@ -22,10 +22,10 @@ def postings_of(kernels, counts, cuts, nodes):
     return kernels.locate(lexicon_of(counts, cuts), np.arange(len(counts), dtype=np.uint64), nodes)
 
 
-def dense_scope(nodes, lengths, lists_strangers=True):
+def dense_scope(nodes, lengths, lists_outsiders=True):
     """`lengths` are those of all nodes."""
     first, own = int(nodes[0]), np.zeros(nodes[-1] + 1, np.uint16)
     own[nodes] = lengths[nodes]
-    strangers = np.uint32(first + np.flatnonzero(own[first:] != lengths[first : len(own)]))
+    outsiders = np.uint32(first + np.flatnonzero(own[first:] != lengths[first : len(own)]))
     mean = float(lengths[nodes].mean()) or 1.0
-    return DenseScope(first, own[first:], strangers if lists_strangers else None, len(nodes), mean)
+    return DenseScope(first, own[first:], outsiders if lists_outsiders else None, len(nodes), mean)

@@ -193,7 +193,7 @@ def pooling(gpu, torch, device, vectors, repeats):
     )
     ours_s = median_s(lambda: (segments.pool(own, TEMPERATURE, True), gpu.finish()), repeats)
     ours, segments = segments.pool(own, TEMPERATURE, True).get(), None
-    gpu.give_back()
+    gpu.free_unused()
     children, contents = torch.from_numpy(vectors).to(device), torch.from_numpy(anchors).to(device)
     worlds = torch.arange(count, device=device) // CHILDREN_A_WORLD
 

@@ -77,10 +77,9 @@ class Proposer:
 
     def add(self, vectors: Rows, owners: Ordinals, pause: Pause, first: int = 0) -> None:
         """Add the rows from `first` on. `owners` has the node of every row."""
-        step = _LINKED_ROWS
-        for start in range(first, len(vectors), step):
+        for start in range(first, len(vectors), _LINKED_ROWS):
             pause()
-            if len(rows := start + np.flatnonzero(owners[start : start + step] != NOBODY)):
+            if len(rows := start + np.flatnonzero(owners[start : start + _LINKED_ROWS] != NOBODY)):
                 self.index.add_with_ids(unit_rows(vectors.take(rows, axis=0)), owners[rows].astype("i8"))
 
     def propose(self, query: Floats, count: int, effort: int) -> tuple[Integers, Floats]:
@@ -99,12 +98,12 @@ class Proposer:
 
 def nearest_rows(vectors: Rows, queries: Floats, count: int, pause: Pause) -> tuple[Floats, Integers]:
     """Return the exact cosines and the numbers of each unit query's `count` nearest rows, best first."""
-    faiss, step = load_faiss(), _SCANNED_ROWS
+    faiss = load_faiss()
     best = faiss.ResultHeap(len(queries), count, keep_max=True)
-    for start in range(0, len(vectors), step):
+    for start in range(0, len(vectors), _SCANNED_ROWS):
         pause()
         # faiss.knn is many times slower for so few queries.
-        rows = vectors[start : start + step].astype(np.float32, copy=False)
+        rows = vectors[start : start + _SCANNED_ROWS].astype(np.float32, copy=False)
         scores = queries @ rows.T
         scores /= np.maximum(np.sqrt(np.vecdot(rows, rows)), np.float32(1e-30))
         best.heaps.addn(scores.shape[1], faiss.swig_ptr(scores), start)

@@ -11,7 +11,6 @@ from worlddb_kernels.arrays import Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.lexicon import DenseScope, Postings
 from worlddb_kernels.records import Nearest
 from worlddb_kernels.routes import Route, Searched
-from worlddb_kernels.scopes import SPAN_OUTSIDE as SPAN_OUTSIDE
 from worlddb_kernels.scopes import Scope, Table
 from worlddb_kernels.turns import TRAITS, Turns, Wording
 
@@ -84,7 +83,7 @@ def check_bm25(postings: Postings, nodes: Ordinals, lengths: Floats) -> None:
 
 
 def check_best_words(postings: Postings, scope: DenseScope, k: int) -> None:
-    check_postings(postings, scope.strangers)
+    check_postings(postings, scope.outsiders)
     _check_array("lengths", scope.lengths, _UINT16, (scope.lengths.size,))
     _check_k(k)
 

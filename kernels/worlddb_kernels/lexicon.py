@@ -81,6 +81,6 @@ class DenseScope(NamedTuple):
     first: int
     lengths: NDArray[np.uint16]
     # Those of the others that have any term, sorted; or None if they are too many to list.
-    strangers: Ordinals | None
+    outsiders: Ordinals | None
     size: int
     mean_length: float

@@ -47,12 +47,7 @@ class NumpyKernels(Kernels):
     ) -> None:
         checks.check_search(space, routes, queries, found)
         for row, (route, query) in enumerate(zip(routes, queries, strict=True)):
-            nodes, scores = PlainSearch(space, query, found.nodes.shape[1], check).run(route, *found.row(row))
-            found.nodes[row, : len(nodes)], found.scores[row, : len(nodes)], found.counts[row] = (
-                nodes,
-                scores,
-                len(nodes),
-            )
+            found.put(row, *PlainSearch(space, query, found.nodes.shape[1], check).run(route, *found.row(row)))
 
     def locate(self, lexicon: Lexicon, hashes: Keys, nodes: Ordinals) -> Postings:
         checks.check_locate(hashes, nodes)

@@ -31,12 +31,12 @@ class Nearest(NamedTuple):
     def of(cls, rows: Sequence[tuple[Ordinals, Floats]], k: int) -> Self:
         found = cls.room(len(rows), k)
         for row, (nodes, scores) in enumerate(rows):
-            found.nodes[row, : len(nodes)], found.scores[row, : len(nodes)], found.counts[row] = (
-                nodes,
-                scores,
-                len(nodes),
-            )
+            found.put(row, nodes, scores)
         return found
+
+    def put(self, row: int, nodes: Ordinals | list[int], scores: Floats | list[float]) -> None:
+        count = self.counts[row] = len(nodes)
+        self.nodes[row, :count], self.scores[row, :count] = nodes, scores
 
     def row(self, row: int) -> tuple[Ordinals, Floats]:
         count = self.counts[row]

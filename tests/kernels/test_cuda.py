@@ -80,7 +80,7 @@ def test_a_mask_has_the_rows_of_its_bitmap_whatever_the_containers(irregular_sha
     spans = spans_of(np.where(random.random(count) < irregular_share, random.integers(0, 4, count), 1))
     table, owners = table_of(np.empty((spans[-1].sum(), 1), np.float32), spans), Owners()
     for saved in (33, 100_001, count):
-        owners.reach(table._replace(spans=spans[:saved]))
+        owners.extend_to(table._replace(spans=spans[:saved]))
     shares = np.repeat([1, 0.5, 0, 0.01, 0.9995, 0.0625, 0.5], 65_536)[:count]
     every = np.flatnonzero(random.random(count) < shares)
     for nodes in (every, every[every < 140_000], every[5:6], np.arange(0, 65_536, 16), np.arange(count)):
@@ -156,7 +156,7 @@ def test_a_channel_takes_no_block_that_another_streams_kernels_may_still_read(gp
     def pool_meanwhile(_):
         dropped.append(launching.address_of(device.empty(size, np.uint8)))
 
-    monkeypatch.setattr(device, "give_back", lambda: in_threads(1, pool_meanwhile))
+    monkeypatch.setattr(device, "free_unused", lambda: in_threads(1, pool_meanwhile))
     address, _ = Channel(device).reserve(size, size, size)
     assert len(dropped) == 1 and address not in dropped
 

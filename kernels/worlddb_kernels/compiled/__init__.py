@@ -1,5 +1,5 @@
 """The numba back end.
 
-numba notices a change only in the file that defines a kernel. After editing `intrinsics.py` or `tuning.py`, delete
+numba notices a change only in the file that defines a kernel. After editing anything that it calls in another, delete
 this folder's `__pycache__`.
 """

@@ -16,6 +16,7 @@ from worlddb_kernels.lexicon import DenseScope, Lexicon, Postings
 from worlddb_kernels.metrics import METRICS, Metric
 from worlddb_kernels.records import Matches, Nearest
 from worlddb_kernels.routes import ROUTE_FIELDS, Route, Searched
+from worlddb_kernels.scopes import SPAN_OUTSIDE
 
 _NOTED_ROWS = 8192
 
@@ -29,7 +30,7 @@ class NumbaKernels(Kernels):
         checks.check_scan(vectors, spans, nodes, query)
         scores = np.empty(len(nodes), np.float32)
         if not ranking.scan(vectors.view(np.uint8), spans, nodes, query, METRICS.index(metric), scores):
-            raise ValueError(checks.SPAN_OUTSIDE)
+            raise ValueError(SPAN_OUTSIDE)
         return scores
 
     def top_k(self, scores: Floats, k: int) -> Integers:
@@ -54,12 +55,12 @@ class NumbaKernels(Kernels):
         check: Callable[[Ordinals], None],
     ) -> None:
         checks.check_search(space, routes, queries, found)
-        kernel, words, arguments = space.bound = space.bound or _bind(space)
+        kernel, scratch_words, arguments = space.bound = space.bound or _bind(space)
         fields = np.ndarray((len(routes), ROUTE_FIELDS), np.int64, b"".join([route.fields for route in routes]))
         room = _NOTED_ROWS
         batch: tuple[NDArray[Any], ...] = fields, queries, *found
         while found.nodes.size:
-            scratch = np.empty(room + words + search.WORDS_A_HIT * found.nodes.shape[1], np.uint32)
+            scratch = np.empty(room + scratch_words + search.WORDS_A_HIT * found.nodes.shape[1], np.uint32)
             done, count = kernel(scratch, room, *batch, *arguments)
             if done < 0:
                 raise ValueError(checks.ROUTE_UNFIT)
@@ -87,16 +88,15 @@ class NumbaKernels(Kernels):
         self, postings: Postings, scope: DenseScope, k: int, k1: float = 1.2, b: float = 0.75
     ) -> tuple[Ordinals, Floats]:
         checks.check_best_words(postings, scope, k)
-        first, lengths, strangers, size, mean_length = scope
+        first, lengths, outsiders, size, mean_length = scope
         nodes, scores = np.empty(min(k, size), np.uint32), np.empty(min(k, size), np.float32)
         if not len(nodes):
             return nodes, scores
-        listed = (nodes[:0], False) if strangers is None else (strangers, True)
+        listed = (nodes[:0], False) if outsiders is None else (outsiders, True)
         weighing = tuning.length_terms(float(mean_length), float(k1), float(b))
         tables = postings.lexicon.addresses
-        if (
-            found := best_words.best(tables, postings.ranges, first, lengths, *listed, size, *weighing, nodes, scores)
-        ) < 0:
+        found = best_words.best(tables, postings.ranges, first, lengths, *listed, size, *weighing, nodes, scores)
+        if found < 0:
             raise ValueError(checks.POSTINGS_OUTSIDE)
         return nodes[:found], scores[:found]
 
@@ -131,8 +131,8 @@ def _bind(space: Searched) -> tuple[Callable[..., tuple[int, int]], int, tuple[A
     centres, spread = space.centres or (space.codes[:0], 0.0)
     lists = centres.view(np.uint8), spread, space.shared.fields.ctypes.data if space.shared else 0
     placing = *_rotation(codebook), codebook.centre, codebook.size
-    words = search.scratch_words(len(centres), codebook.bits, len(space.spans) + len(space.tail_spans))
-    return search.search_kernel(codebook.bits // 64), words, (*stored, space.codes, *placing, *lists)
+    scratch_words = search.scratch_words(len(centres), codebook.bits, len(space.spans) + len(space.tail_spans))
+    return search.search_kernel(codebook.bits // 64), scratch_words, (*stored, space.codes, *placing, *lists)
 
 
 def _rotation(codebook: Codebook) -> tuple[Floats, Floats, Floats]:

@@ -5,20 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
-from worlddb_kernels.compiled.intrinsics import compare, prefetch
+from worlddb_kernels.compiled.intrinsics import LINE_BYTES, PREFETCH_BYTES_MAX, compare, prefetch
 from worlddb_kernels.compiled.jit import part, step
 
 # The places of `Best.counts`: the nodes in the heap, the candidates that wait, those that the last band left waiting,
 # and whether there was a band; then, for the whole batch, the unchecked rows, and whether anything lay out of bounds.
 KEPT, WAITING, LEFT, HAS_FLOOR, NOTED, FAILED = range(6)
 COUNTS = 6
-# The columns of `Best.facts` and of the candidates. A node that no code led to has a scale below zero.
+# The columns of `Best.details` and of the candidates. A node that no code led to has a scale below zero.
 CEILING, SCALE, CLOSENESS, SCORE = range(4)
 
-_LINE_BYTES = 64
-_NODES_AHEAD = 4
-# Past this much of a row, the processor's own prefetcher has caught on.
-_PREFETCH_BYTES_MAX = 2048
+NODES_AHEAD = 4
 
 
 class Stored(NamedTuple):
@@ -35,11 +32,11 @@ class Stored(NamedTuple):
 
 
 class Best(NamedTuple):
-    """`heap` has places in `nodes` and `facts`."""
+    """`heap` has places in `nodes` and `details`."""
 
     heap: Integers
     nodes: Ordinals
-    facts: Floats
+    details: Floats
     counts: Integers
     # Room for the spans of the nodes that are being scored.
     spans: Integers
@@ -58,11 +55,12 @@ def score_nodes(stored: Stored, query: Floats, nodes: Ordinals, leads: Floats, i
             counts[FAILED] = 1
             return
         spans[place, 0], spans[place, 1] = table[node, 0], table[node, 1]
-    for place in range(-_NODES_AHEAD, len(nodes)):
-        if place + _NODES_AHEAD < len(nodes):
-            for offset in range(0, min(row_bytes, _PREFETCH_BYTES_MAX), _LINE_BYTES):
-                prefetch(stored.vectors, spans[place + _NODES_AHEAD, 0] * row_bytes + offset)
-            prefetch(stored.checked, spans[place + _NODES_AHEAD, 0])
+    for place in range(-NODES_AHEAD, len(nodes)):
+        if place + NODES_AHEAD < len(nodes):
+            # With `prefetch_row`, exact search takes a tenth longer.
+            for offset in range(0, min(row_bytes, PREFETCH_BYTES_MAX), LINE_BYTES):
+                prefetch(stored.vectors, spans[place + NODES_AHEAD, 0] * row_bytes + offset)
+            prefetch(stored.checked, spans[place + NODES_AHEAD, 0])
         if place < 0:
             continue
         score = np.float32(-np.inf)
@@ -79,13 +77,13 @@ def score_nodes(stored: Stored, query: Floats, nodes: Ordinals, leads: Floats, i
             score = other if other > score else score
         slot = keep(best, nodes[place], score) if score >= floor_of(best) else -1
         for column in range(SCORE if is_led and slot >= 0 else 0):
-            best.facts[slot, column] = leads[column, place]
+            best.details[slot, column] = leads[column, place]
 
 
 @step
 def floor_of(best: Best) -> np.float32:
     """The score that a node must reach."""
-    return np.float32(best.facts[best.heap[0], SCORE] if best.counts[KEPT] == len(best.heap) else -np.inf)
+    return np.float32(best.details[best.heap[0], SCORE] if best.counts[KEPT] == len(best.heap) else -np.inf)
 
 
 @part
@@ -95,7 +93,7 @@ def keep(best: Best, node: np.uint32, score: np.float32) -> int:
     if not score > -np.inf or (size == len(heap) and not _is_worse(best, heap[0], node, score)):
         return -1
     slot = heap[0] if size == len(heap) else size
-    best.nodes[slot], best.facts[slot, SCORE], best.facts[slot, SCALE] = node, score, -1
+    best.nodes[slot], best.details[slot, SCORE], best.details[slot, SCALE] = node, score, -1
     if size == len(heap):
         _sift_down(best, size, slot)
         return int(slot)
@@ -111,14 +109,14 @@ def drain(best: Best, nodes: Ordinals, scores: Floats) -> int:
     """List the kept nodes, best first, as far as there is room. Return how many."""
     for last in range(best.counts[KEPT] - 1, -1, -1):
         if last < len(nodes):
-            nodes[last], scores[last] = best.nodes[best.heap[0]], best.facts[best.heap[0], SCORE]
+            nodes[last], scores[last] = best.nodes[best.heap[0]], best.details[best.heap[0], SCORE]
         _sift_down(best, last, best.heap[last])
     return int(min(best.counts[KEPT], len(nodes)))
 
 
 @step
 def _is_worse(best: Best, slot: int, node: np.uint32, score: np.float32) -> bool:
-    own = best.facts[slot, SCORE]
+    own = best.details[slot, SCORE]
     return bool(own < score or (own == score and best.nodes[slot] > node))
 
 
@@ -128,10 +126,10 @@ def _sift_down(best: Best, size: int, slot: int) -> None:
     while 2 * hole + 1 < size:
         child = 2 * hole + 1
         if child + 1 < size and _is_worse(
-            best, heap[child + 1], best.nodes[heap[child]], best.facts[heap[child], SCORE]
+            best, heap[child + 1], best.nodes[heap[child]], best.details[heap[child], SCORE]
         ):
             child += 1
-        if not _is_worse(best, heap[child], best.nodes[slot], best.facts[slot, SCORE]):
+        if not _is_worse(best, heap[child], best.nodes[slot], best.details[slot, SCORE]):
             break
         heap[hole], hole = heap[child], child
     heap[hole] = slot

@@ -9,7 +9,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
-from worlddb_kernels.compiled.intrinsics import popcount
+from worlddb_kernels.compiled.intrinsics import trailing_zeros
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 from worlddb_kernels.compiled.pointers import bytes_at, ordinals_at
 from worlddb_kernels.compiled.words import order_terms, seek, term_score
@@ -37,7 +37,7 @@ def best(
     ranges: Integers,
     first: int,
     lengths: Lengths,
-    strangers: Ordinals,
+    outsiders: Ordinals,
     are_listed: bool,
     size: int,
     base: float,
@@ -56,7 +56,7 @@ def best(
             start = seek(docs, ranges[table, 0, term], ranges[table, 1, term], first)
             end = seek(docs, start, ranges[table, 1, term], first + len(lengths))
             ranges[table, 0, term], ranges[table, 1, term] = start, end
-            frequencies[term] += _count_inside(docs, start, end, first, lengths, strangers, are_listed)
+            frequencies[term] += _count_inside(docs, start, end, first, lengths, outsiders, are_listed)
     order, gains = np.empty(terms, np.int64), np.empty(terms, np.float32)
     order_terms(frequencies, size, order, gains)
     # The most that the terms from each on can add, and room for rounding.
@@ -84,19 +84,19 @@ def best(
 
 @step
 def _count_inside(
-    docs: Ordinals, start: int, end: int, first: int, lengths: Lengths, strangers: Ordinals, are_listed: bool
+    docs: Ordinals, start: int, end: int, first: int, lengths: Lengths, outsiders: Ordinals, are_listed: bool
 ) -> int:
-    """With few strangers it is quicker to look for those, and with none nothing is read."""
+    """With few outsiders it is quicker to look for those, and with none nothing is read."""
     if start == end:
         return 0
-    low = seek(strangers, 0, len(strangers), docs[start])
-    high = seek(strangers, low, len(strangers), docs[end - 1] + 1)
+    low = seek(outsiders, 0, len(outsiders), docs[start])
+    high = seek(outsiders, low, len(outsiders), docs[end - 1] + 1)
     count = 0
     if are_listed and _SEEK_COST * (high - low) < end - start:
         count = end - start
-        for stranger in range(low, high):
-            start = seek(docs, start, end, strangers[stranger])
-            count -= start < end and docs[start] == strangers[stranger]
+        for outsider in range(low, high):
+            start = seek(docs, start, end, outsiders[outsider])
+            count -= start < end and docs[start] == outsiders[outsider]
         return count
     for posting in range(start, end):
         count += lengths[min(np.uint64(docs[np.uint64(posting)] - first), np.uint64(len(lengths) - 1))] != 0
@@ -150,7 +150,7 @@ def _search(
         for word in range(len(marks)):
             bits, marks[word] = marks[word], 0
             while bits:
-                place, bits = 64 * word + popcount(~bits & (bits - 1)), bits & (bits - 1)
+                place, bits = 64 * word + trailing_zeros(bits), bits & (bits - 1)
                 node, score, rank = low + place, sums[np.uint64(place)], added
                 length = np.float32(lengths[np.uint64(node - first)])
                 while length and rank < len(gains) and score + rest[rank] > floor:

@@ -20,7 +20,7 @@ from worlddb_kernels.compiled.best import (
     score_nodes,
 )
 from worlddb_kernels.compiled.estimates import Rounded, to_estimate
-from worlddb_kernels.compiled.intrinsics import BLOCK, block_reaching, popcount
+from worlddb_kernels.compiled.intrinsics import BLOCK, block_reaching, trailing_zeros
 from worlddb_kernels.compiled.jit import part, step
 from worlddb_kernels.tuning import first_round_size
 
@@ -86,7 +86,7 @@ def settle(search: Search, left: int) -> None:
         for block in range(0, waiting, BLOCK):
             reaching = reaching_in(ceilings, block, waiting, level)
             while reaching:
-                place, reaching = block + popcount(~reaching & (reaching - 1)), reaching & (reaching - 1)
+                place, reaching = block + trailing_zeros(reaching), reaching & (reaching - 1)
                 node = band[size] = nodes[place]
                 for column in range(len(leads)):
                     search.band_leads[column, size] = leads[column, place]
@@ -102,7 +102,7 @@ def settle(search: Search, left: int) -> None:
         for block in range(0, 0 if counts[FAILED] else waiting, BLOCK):
             reaching = reaching_in(ceilings, block, waiting, bar) & ~reaching_in(ceilings, block, waiting, level)
             while reaching:
-                place, reaching = block + popcount(~reaching & (reaching - 1)), reaching & (reaching - 1)
+                place, reaching = block + trailing_zeros(reaching), reaching & (reaching - 1)
                 enlist(search, size, nodes[place], ceilings[place], leads[SCALE, place], leads[CLOSENESS, place])
                 size += 1
         counts[WAITING] = counts[LEFT] = size

@@ -5,11 +5,20 @@ from numba import types
 
 from worlddb_kernels.arrays import Bytes, Floats, Ordinals
 from worlddb_kernels.codebook import GROUP
-from worlddb_kernels.compiled.intrinsics import COSINE, L2, block_reaching, dot, hadamard, mix_groups, prefetch, widen
+from worlddb_kernels.compiled.intrinsics import (
+    COSINE,
+    L2,
+    LINE_BYTES,
+    block_reaching,
+    dot,
+    hadamard,
+    mix_groups,
+    prefetch,
+    widen,
+)
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 
 _LEAST = np.finfo(np.float32).tiny
-_LINE_BYTES = 64
 
 ROTATION = (reads("float32"), reads("float32", 2), reads("float32", 2))
 
@@ -35,7 +44,7 @@ def encode(
     dimensions, bits, row_bytes = len(direction), room.shape[1], rows.shape[1]
     rest, other = room[0], room[1]
     for row in range(len(rows)):
-        for offset in range(0, row_bytes, _LINE_BYTES):
+        for offset in range(0, row_bytes, LINE_BYTES):
             prefetch(rows, (row + 2) * row_bytes + offset)
         widen(rows, row, row_bytes, dimensions, rest)
         length = np.sqrt(dot(room, 0, rest, dimensions)) if metric == COSINE else size

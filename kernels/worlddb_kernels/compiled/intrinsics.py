@@ -9,11 +9,16 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from worlddb_kernels.arrays import Bytes
 from worlddb_kernels.codebook import GROUP
+from worlddb_kernels.compiled.jit import step
 from worlddb_kernels.metrics import METRICS
 from worlddb_kernels.tuning import PLANES
 
 BLOCK = 32
+LINE_BYTES = 64
+# Past this much of a row, the processor's own prefetcher has caught on.
+PREFETCH_BYTES_MAX = 2048
 DOT, COSINE, L2 = map(METRICS.index, ("dot", "cosine", "l2"))
 
 _BYTE, _INT, _WORD, _FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -49,21 +54,10 @@ def popcount(builder: Any, word: Any) -> Any:
     return builder.ctpop(word)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def array_at(_context: Any, address: Any, shape: Any, dtype: Any) -> Any:
-    """As `numba.carray`, which needs reference counts."""
-    is_table = isinstance(shape, types.BaseTuple)
-    kind = types.Array(dtype.instance_type, 1 + is_table, "C")
-
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
-        data, size = builder.inttoptr(values[0], item.as_pointer()), _WORD(context.get_abi_sizeof(item))
-        lengths = cgutils.unpack_tuple(builder, values[1]) if is_table else [values[1]]
-        strides = [builder.mul(size, lengths[1]), size] if is_table else [size]
-        context.populate_array(array, data=data, shape=lengths, strides=strides, itemsize=size, meminfo=None)
-        return array._getvalue()
-
-    return kind(types.int64, types.UniTuple(types.int64, 2) if is_table else types.int64, dtype), generate
+@_operation(types.int64)
+def trailing_zeros(builder: Any, word: Any) -> Any:
+    """Return the place of the lowest bit that is set."""
+    return builder.cttz(word, cgutils.false_bit)
 
 
 @_operation(types.float32)
@@ -87,6 +81,12 @@ def prefetch(builder: Any, array: Any, offset_bytes: Any) -> Any:
     for_reading, keep_close, as_data = _INT(0), _INT(3), _INT(1)
     builder.call(function, [builder.gep(array, [offset_bytes]), for_reading, keep_close, as_data])
     return _BYTE.as_pointer()(None)
+
+
+@step
+def prefetch_row(vectors: Bytes, row: int, row_bytes: int) -> None:
+    for offset in range(0, min(row_bytes, PREFETCH_BYTES_MAX), LINE_BYTES):
+        prefetch(vectors, row * row_bytes + offset)
 
 
 @_operation(types.float32)

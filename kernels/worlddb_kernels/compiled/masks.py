@@ -3,7 +3,7 @@
 import numpy as np
 
 from worlddb_kernels.arrays import Bytes, Integers, Ordinals
-from worlddb_kernels.compiled.intrinsics import popcount
+from worlddb_kernels.compiled.intrinsics import popcount, trailing_zeros
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 
 # Of roaring's portable format. A container has the nodes that share their upper 16 bits: as runs, an array, or bits.
@@ -60,7 +60,7 @@ def _mark_word(spans: Ordinals, plain: Integers, word: int, bits: int, mask: Ord
         return int(popcount(bits))
     count = 0
     while bits:
-        node = 32 * word + popcount(~bits & (bits - 1))
+        node = 32 * word + trailing_zeros(bits)
         bits &= bits - 1
         count += _mark_run(spans, node, node, mask)
     return count

@@ -1,10 +1,9 @@
 """Turns the rows that a GPU proposes for a batch into each query's exact best nodes."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
-from worlddb_kernels.compiled.intrinsics import COSINE, compare, float_at, prefetch
+from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals
+from worlddb_kernels.compiled.intrinsics import COSINE, compare, float_at, prefetch, prefetch_row
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 from worlddb_kernels.compiled.passes import END, LISTED, PLACE, QUERY
 
@@ -13,15 +12,15 @@ UNSURE = -1
 # The most that rounding two unit vectors to half precision can move their dot product, and some for the sums.
 _HALF_ERROR = 2**-10 + 1e-4
 # What a key adds to its score.
-_KEY_OFFSET = 4
-_LINE_BYTES, _PREFETCH_BYTES_MAX, _ROWS_AHEAD = 64, 2048, 2
+KEY_OFFSET = 4
+_ROWS_AHEAD = 2
 
 _PROPOSED = (reads("uint64", 2), reads("uint32", 2), reads("uint32"), reads("uint32"))
 
 
 @kernel(*_PROPOSED, reads("uint8", 2), reads("float32", 2), writes("uint32", 2), writes("float32", 2), writes("int64"))
 def rescore_proposals(
-    keys: NDArray[np.uint64],
+    keys: Keys,
     asked: Ordinals,
     words: Ordinals,
     owners: Ordinals,
@@ -46,14 +45,12 @@ def rescore_proposals(
             prefetch(vectors, row * row_bytes)
         count, counts[query] = 0, UNSURE
         for place in range(depth):
-            rough = float_at(own, 8 * place + 4) - _KEY_OFFSET
+            rough = float_at(own, 8 * place + 4) - KEY_OFFSET
             if not own[place] or (count == k and rough + _HALF_ERROR < scores[query, k - 1]):
                 counts[query] = count
                 break
             if place + _ROWS_AHEAD <= k:
-                ahead = _row_of(own[place + _ROWS_AHEAD], scope, words)
-                for offset in range(0, min(row_bytes, _PREFETCH_BYTES_MAX), _LINE_BYTES):
-                    prefetch(vectors, ahead * row_bytes + offset)
+                prefetch_row(vectors, _row_of(own[place + _ROWS_AHEAD], scope, words), row_bytes)
             row = _row_of(own[place], scope, words)
             if row < 0:
                 return False

@@ -4,42 +4,21 @@ import numpy as np
 from numba import types
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Ordinals
-from worlddb_kernels.compiled.intrinsics import BLOCK, block_reaching, compare, prefetch
+from worlddb_kernels.compiled.best import NODES_AHEAD
+from worlddb_kernels.compiled.intrinsics import BLOCK, block_reaching, compare, prefetch, prefetch_row
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 
-_LINE_BYTES = 64
-_NODES_AHEAD = 4
-# Past this much of a row, the processor's own prefetcher has caught on.
-_PREFETCH_BYTES_MAX = 2048
 
 # Vectors come as bytes, since numba has no float16.
-_SCOPE = (reads("uint8", 2), reads("uint32", 2), reads("uint32"), reads("float32"), types.int64)
-
-
-@kernel(*_SCOPE, writes("float32"))
+@kernel(reads("uint8", 2), reads("uint32", 2), reads("uint32"), reads("float32"), types.int64, writes("float32"))
 def scan(vectors: Bytes, spans: Ordinals, nodes: Ordinals, query: Floats, metric: int, scores: Floats) -> bool:
     """Fill `scores`. Return False if a node or a row is out of bounds."""
-    return _score(vectors, spans, nodes, len(nodes), query, metric, scores)
-
-
-@kernel(reads("float32"), writes("int64"))
-def top_k(scores: Floats, best: Integers) -> int:
-    """Fill `best`, which is not empty, with positions. Return how many."""
-    return _select(scores, len(scores), best)
-
-
-@step
-def _score(
-    vectors: Bytes, spans: Ordinals, nodes: Ordinals, count: int, query: Floats, metric: int, scores: Floats
-) -> bool:
-    row_bytes = vectors.shape[1]
+    count, row_bytes = len(nodes), vectors.shape[1]
     for position in range(count):
-        if position + 4 * _NODES_AHEAD < count:
-            prefetch(spans, 8 * nodes[position + 4 * _NODES_AHEAD])
-        if position + _NODES_AHEAD < count and nodes[position + _NODES_AHEAD] < len(spans):
-            start = spans[nodes[position + _NODES_AHEAD], 0] * row_bytes
-            for offset in range(0, min(row_bytes, _PREFETCH_BYTES_MAX), _LINE_BYTES):
-                prefetch(vectors, start + offset)
+        if position + 4 * NODES_AHEAD < count:
+            prefetch(spans, 8 * nodes[position + 4 * NODES_AHEAD])
+        if position + NODES_AHEAD < count and nodes[position + NODES_AHEAD] < len(spans):
+            prefetch_row(vectors, spans[nodes[position + NODES_AHEAD], 0], row_bytes)
         node = nodes[position]
         if node >= len(spans):
             return False
@@ -54,11 +33,10 @@ def _score(
     return True
 
 
-@step
-def _select(scores: Floats, count: int, best: Integers) -> int:
-    """Keep the best positions in a heap whose root is the worst of them, then sort it."""
-    size = 0
-    floor = np.float32(-np.inf)
+@kernel(reads("float32"), writes("int64"))
+def top_k(scores: Floats, best: Integers) -> int:
+    """Fill `best`, which is not empty, with positions, and return how many. It is a heap until it is sorted."""
+    count, size, floor = len(scores), 0, np.float32(-np.inf)
     for start in range(0, count, BLOCK):
         if not _reaching(scores, start, count, floor):
             continue

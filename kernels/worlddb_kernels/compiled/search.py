@@ -44,8 +44,9 @@ from worlddb_kernels.compiled.candidates import (
 )
 from worlddb_kernels.compiled.coding import ROTATION
 from worlddb_kernels.compiled.estimates import Placing, ceiling_of, round_query, scale_of, to_estimate
-from worlddb_kernels.compiled.intrinsics import BLOCK, DOT, array_at, compare, popcount, prefetch
+from worlddb_kernels.compiled.intrinsics import BLOCK, DOT, compare, prefetch, trailing_zeros
 from worlddb_kernels.compiled.jit import kernel, part, reads, step, writes
+from worlddb_kernels.compiled.pointers import array_at
 from worlddb_kernels.tuning import JUDGED_MIN, MISSED_SHARE, PATIENCE, PLANES, PROBED_ROWS_MIN, WIDENING
 
 # As in `Route.fields`, where each of the first three is an address and a length; and as in `Packed.fields`.
@@ -241,7 +242,7 @@ def _start(
         keep(best, nodes[place], scores[place])
     exact = array_at(route[_EXACT], route[_EXACT + 1], np.uint32)
     for start in range(0, len(exact), RUN):
-        score_nodes(stored, query, exact[start : start + RUN], best.facts, np.bool_(False), best)
+        score_nodes(stored, query, exact[start : start + RUN], best.details, np.bool_(False), best)
 
 
 @step
@@ -276,7 +277,7 @@ def _estimate_nodes(search: Search, codes: Bytes, words: int, nodes: Ordinals, l
         for block in range(0, len(run), BLOCK):
             reaching = reaching_in(ceilings, block, len(run), bar)
             while reaching:
-                at, reaching = np.uint64(block + popcount(~reaching & (reaching - 1))), reaching & (reaching - 1)
+                at, reaching = np.uint64(block + trailing_zeros(reaching)), reaching & (reaching - 1)
                 enlist(search, size, run[at], ceilings[at], scale_of(codes, rows[at], words), np.float32(np.inf))
                 size += 1
         counts[WAITING] = size
@@ -325,7 +326,7 @@ def _estimate_run(
     for block in range(0, stop - start, BLOCK):
         reaching = reaching_in(ceilings, block, stop - start, bar)
         while reaching:
-            place, reaching = block + popcount(~reaching & (reaching - 1)), reaching & (reaching - 1)
+            place, reaching = block + trailing_zeros(reaching), reaching & (reaching - 1)
             node = owners[np.uint64(start + place)]
             enlist(search, size, node, ceilings[np.uint64(place)], scale_of(codes, start + place, words), closeness)
             size += (mask[node >> 3] >> (node & 7) & 1) if node >> 3 < len(mask) else not len(mask)
@@ -346,8 +347,8 @@ def _measure_lists(query: Floats, bounds: Integers, lists: _Lists) -> None:
 def _rows_wanted(best: Best, closeness: Floats, lists: _Lists, level: np.float32, probed: int) -> int:
     farthest, floor = np.float32(np.inf), floor_of(best)
     for slot in range(best.counts[KEPT]):
-        if best.facts[slot, SCALE] >= 0:
-            farthest = min(farthest, best.facts[slot, CLOSENESS])
+        if best.details[slot, SCALE] >= 0:
+            farthest = min(farthest, best.details[slot, CLOSENESS])
     wanted = PATIENCE * weight_reaching(closeness, lists.sizes, farthest)
     if wanted > probed:
         return wanted
@@ -365,11 +366,11 @@ def _shares_error(search: Search, errors: float) -> bool:
     """Whether the hits beat their estimates by more than chance would have them."""
     best, led, excess, scales = search.best, 0, 0.0, 0.0
     for slot in range(best.counts[KEPT]):
-        if best.facts[slot, SCALE] >= 0:
-            estimate = to_estimate(np.float64(best.facts[slot, SCORE]), search.stored.metric, search.rounded)
+        if best.details[slot, SCALE] >= 0:
+            estimate = to_estimate(np.float64(best.details[slot, SCORE]), search.stored.metric, search.rounded)
             led, excess, scales = (
                 led + 1,
-                excess + estimate - best.facts[slot, CEILING],
-                scales + best.facts[slot, SCALE],
+                excess + estimate - best.details[slot, CEILING],
+                scales + best.details[slot, SCALE],
             )
     return led > 0 and excess > (_shared_error_from(led) - errors) * scales * search.rounded.deviation

@@ -1,15 +1,14 @@
 """Splits a batch of texts into pieces, and turns their terms into postings. `count_terms` has the plain twin."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from worlddb_kernels.arrays import Bytes, Integers, Ordinals
 from worlddb_kernels.compiled.jit import kernel, reads, writes
 
-Numbers = NDArray[np.int64]
 _SPACE = 32
 
 
-def split(text: bytes, ends: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+def split(text: bytes, ends: Integers) -> tuple[Integers, Integers, Integers]:
     """`text` is the texts end to end, with a space after each, and spaces alone part the pieces.
 
     Return which distinct piece each one is, where each text's pieces end, and the span of each distinct piece.
@@ -23,8 +22,8 @@ def split(text: bytes, ends: Numbers) -> tuple[Numbers, Numbers, Numbers]:
 
 
 def invert(
-    pieces: Numbers, piece_ends: Numbers, term_ends: Numbers, terms: Numbers, term_count: int
-) -> tuple[Numbers, NDArray[np.uint32], NDArray[np.uint8], NDArray[np.uint32]]:
+    pieces: Integers, piece_ends: Integers, term_ends: Integers, terms: Integers, term_count: int
+) -> tuple[Integers, Ordinals, Bytes, Ordinals]:
     """Distinct piece `p` has `terms[term_ends[p]:term_ends[p + 1]]`, which number the distinct terms.
 
     Return where each term's postings start, their texts and counts, and each text's length in terms.
@@ -37,7 +36,7 @@ def invert(
 
 
 @kernel(reads("uint8"), reads("int64"), writes("int64"), writes("int64"), writes("int64", 2), allocates=True)
-def _split(data: NDArray[np.uint8], ends: Numbers, pieces: Numbers, piece_ends: Numbers, spans: Numbers) -> int:
+def _split(data: Bytes, ends: Integers, pieces: Integers, piece_ends: Integers, spans: Integers) -> int:
     table, digests = np.full(1 << 12, -1, np.int64), np.empty(len(spans), np.uint64)
     at = found = count = 0
     for text in range(len(ends)):
@@ -81,14 +80,14 @@ def _split(data: NDArray[np.uint8], ends: Numbers, pieces: Numbers, piece_ends: 
 
 @kernel(*[reads("int64")] * 4, writes("int64"), writes("uint32"), writes("uint8"), writes("uint32"), allocates=True)
 def _invert(
-    pieces: Numbers,
-    piece_ends: Numbers,
-    term_ends: Numbers,
-    terms: Numbers,
-    offsets: Numbers,
-    docs: NDArray[np.uint32],
-    counts: NDArray[np.uint8],
-    lengths: NDArray[np.uint32],
+    pieces: Integers,
+    piece_ends: Integers,
+    term_ends: Integers,
+    terms: Integers,
+    offsets: Integers,
+    docs: Ordinals,
+    counts: Bytes,
+    lengths: Ordinals,
 ) -> None:
     """The first pass counts each term's texts, and the second fills them in."""
     places = offsets[:-1].copy()

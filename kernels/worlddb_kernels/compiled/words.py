@@ -4,7 +4,7 @@ import numpy as np
 from numba import types
 
 from worlddb_kernels.arrays import Bytes, Floats, Integers, Keys, Ordinals
-from worlddb_kernels.compiled.intrinsics import popcount, prefetch
+from worlddb_kernels.compiled.intrinsics import popcount, prefetch, trailing_zeros
 from worlddb_kernels.compiled.jit import kernel, reads, step, writes
 from worlddb_kernels.compiled.pointers import bytes_at, integers_at, keys_at, ordinals_at
 from worlddb_kernels.lexicon import (
@@ -138,7 +138,7 @@ def accumulate(
         for word in range(len(touched)):
             bits, touched[word] = touched[word], 0
             while bits:
-                place = np.uint64(64 * word + popcount(~bits & (bits - 1)))
+                place = np.uint64(64 * word + trailing_zeros(bits))
                 matched[np.uint64(size)], scores[np.uint64(size)] = low + np.int64(place), sums[place]
                 sums[place], bits, size = 0, bits & (bits - 1), size + 1
 

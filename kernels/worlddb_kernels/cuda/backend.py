@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from worlddb_kernels import checks
-from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
+from worlddb_kernels.arrays import Floats, Integers, Keys, Ordinals, Rows
 from worlddb_kernels.compiled.backend import NumbaKernels
 from worlddb_kernels.compiled.passes import LISTED, PLACE, QUERY
-from worlddb_kernels.compiled.proposals import UNSURE, rescore_proposals
+from worlddb_kernels.compiled.proposals import KEY_OFFSET, UNSURE, rescore_proposals
 from worlddb_kernels.cuda.budget import Budget
 from worlddb_kernels.cuda.centres import nearest_centres
-from worlddb_kernels.cuda.channel import Channel, Download, Keys
+from worlddb_kernels.cuda.channel import Channel, Download
 from worlddb_kernels.cuda.launching import Gpu
 from worlddb_kernels.cuda.masks import Masks
 from worlddb_kernels.cuda.residence import Residence, half_bytes
@@ -21,6 +21,8 @@ from worlddb_kernels.cuda.searching import DEPTH_MAX, Search
 from worlddb_kernels.cuda.segments import Segments
 from worlddb_kernels.records import Nearest
 from worlddb_kernels.scopes import Scope, Table
+
+_SPARE_KEYS = 22
 
 
 class Proposed(NamedTuple):
@@ -37,22 +39,24 @@ class CudaKernels(NumbaKernels):
 
     def __init__(self, budget_bytes: int | None = None) -> None:
         """The budget defaults to half of the memory that is free now, since a model usually shares the device."""
-        self.gpu, self._turn, self._sparing = Gpu(), threading.Lock(), threading.Lock()
+        self.gpu, self._search_lock = Gpu(), threading.Lock()
+        # For pooling and assigning. They have a share of the budget to themselves, so searches do not wait for them.
+        self._job_lock = threading.Lock()
         with self.gpu.current():
             self.budget_bytes = budget_bytes or self.gpu.free_bytes() // 2
             self._channels = Channel(self.gpu), Channel(self.gpu)
-            self._begin(None)
+            self._reset(None)
 
     def release(self) -> None:
         """Give all of the device's memory back."""
-        with self._turn, self.gpu.current():
-            self._begin(None)
+        with self._search_lock, self.gpu.current():
+            self._reset(None)
 
     def shrink(self, least_bytes: int) -> None:
         """Give all memory back, and take half as much from now on."""
-        with self._turn, self.gpu.current():
+        with self._search_lock, self.gpu.current():
             self.budget_bytes = max(self.budget_bytes // 2, least_bytes)
-            self._begin(None)
+            self._reset(None)
 
     def rows_that_fit(self, dimensions: int) -> int:
         return self.budget.rows_bytes // half_bytes(dimensions)
@@ -71,7 +75,8 @@ class CudaKernels(NumbaKernels):
             if not rescore_proposals(*proposed, vectors, plain, *found):
                 raise RuntimeError("it proposed a row outside a query's scope")
 
-        for depth in (2 * k + 22, DEPTH_MAX) if 0 < 2 * k <= DEPTH_MAX - 22 else ():
+        first_depth = 2 * k + _SPARE_KEYS
+        for depth in (first_depth, DEPTH_MAX) if k and first_depth <= DEPTH_MAX else ():
             self.run_passes(table, scopes, left, queries, depth, rescore)
             if not len(left := (found.counts == UNSURE).nonzero()[0]):
                 return found
@@ -89,7 +94,8 @@ class CudaKernels(NumbaKernels):
                 query, count = asked[QUERY], np.count_nonzero(keys)
                 indexes = ~keys[:count].astype(np.uint32)
                 found.nodes[query, :count] = proposed.words[asked[PLACE] + indexes] if asked[LISTED] else indexes
-                found.scores[query], found.counts[query] = (keys >> 32).astype(np.uint32).view(np.float32) - 4, count
+                found.scores[query] = (keys >> 32).astype(np.uint32).view(np.float32) - KEY_OFFSET
+                found.counts[query] = count
 
         self.run_passes(table, scopes, np.arange(len(scopes)), queries, depth, read)
         return found
@@ -106,11 +112,11 @@ class CudaKernels(NumbaKernels):
         """Have the device propose rows for the queries of these rising `numbers`, but for a scope that cannot fit."""
         own = scopes if len(numbers) == len(scopes) else list(map(scopes.__getitem__, numbers.tolist()))
         last: tuple[Download, Ordinals] | None = None
-        with self._turn, self.gpu.current():
+        with self._search_lock, self.gpu.current():
             if table.name != self._name:
-                self._begin(table.name)
+                self._reset(table.name)
             with self._channels[0].stream:
-                self._residence.reach(table.vectors)
+                self._residence.extend_to(table.vectors)
                 placed = self._masks.place(table, own)
             words, owners = self._masks.words, self._masks.owners.nodes
             search = Search(
@@ -144,12 +150,11 @@ class CudaKernels(NumbaKernels):
             )
         if rows.ndim != 2 or rows.shape[1:] != centres.shape[1:] or not centres.size:
             raise ValueError(f"Rows of shape {rows.shape} cannot be assigned to centres of shape {centres.shape}.")
-        # Searches do not wait for this, since it has a share of the budget to itself.
-        with self._sparing, self.gpu.current():
+        with self._job_lock, self.gpu.current():
             try:
                 return nearest_centres(self.gpu, rows, centres, 2 * self.budget.work_bytes)
             finally:
-                self.gpu.give_back()
+                self.gpu.free_unused()
 
     def pool(
         self, vectors: Floats, rows: Ordinals, bounds: Integers, contents: Floats, temperature: float | None
@@ -160,7 +165,7 @@ class CudaKernels(NumbaKernels):
             raise ValueError(checks.SEGMENT_OUTSIDE)
         pooled, work_bytes = np.empty_like(contents), self.budget.work_bytes
         step = max(1, work_bytes // (16 * vectors.shape[1]))
-        with self._sparing, self.gpu.current():
+        with self._job_lock, self.gpu.current():
             for first in range(0, len(contents), step):
                 own = contents[first : first + step]
                 segments = Segments(self.gpu, vectors, rows, bounds[first : first + step + 1], work_bytes)
@@ -168,11 +173,11 @@ class CudaKernels(NumbaKernels):
                 pooled[first : first + step] = segments.pool(self.gpu.upload(own), temperature, has_all).get()
         return pooled
 
-    def _begin(self, name: Hashable) -> None:
+    def _reset(self, name: Hashable) -> None:
         """Drop all that is on the device, for another table."""
         for channel in self._channels:
             channel.clear()
         self._name, self.budget = name, Budget.of(self.budget_bytes)
         self._residence, self._masks = Residence(self.gpu, self.budget), Masks(self.gpu, self.budget.scopes_bytes)
-        self.gpu.give_back()
+        self.gpu.free_unused()
         self.gpu.limit(self.budget_bytes)

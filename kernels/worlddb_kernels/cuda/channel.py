@@ -4,19 +4,15 @@ import threading
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from worlddb_kernels.arrays import Bytes
+from worlddb_kernels.arrays import Bytes, Keys
 from worlddb_kernels.cuda.launching import Address, Gpu, OnDevice, address_of
-
-# A score's bits, and then the complement of an index. 0 is no key.
-Keys = NDArray[np.uint64]
 
 _BYTES_MIN = 1 << 16
 
 
 class Download:
-    """Keys on their way to a channel's buffer."""
+    """Keys on their way to a channel's buffer. Each is a score's bits and an index's complement, or 0 for none."""
 
     def __init__(self, stream: Any, keys: Keys) -> None:
         self._stream, self._keys, self._taking = stream, keys, threading.Lock()
@@ -42,7 +38,7 @@ class Channel:
         self._drain()
         if self._device is None or self._device.nbytes < device_bytes:
             self._device = None
-            self._gpu.give_back()
+            self._gpu.free_unused()
             # CuPy reuses a stream's dropped blocks at once, so one of another stream's could still be in use.
             with self.stream:
                 self._device = self._gpu.empty(max(min(_rounded(device_bytes), most_bytes), device_bytes), np.uint8)

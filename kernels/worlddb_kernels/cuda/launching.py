@@ -17,7 +17,7 @@ SHARED_BYTES = {"multiplying.cu": 96 << 10}
 OnDevice = Any
 # A place in the device's memory.
 Address = np.uint64
-NOWHERE = Address(0)
+NULL = Address(0)
 
 _SCALARS: dict[type, Any] = {int: np.uint32, bool: np.uint32, float: np.float32}
 
@@ -64,7 +64,7 @@ class Gpu:
         """The pool never holds more, counting the blocks that it keeps for later."""
         self._pool.set_limit(size=total_bytes)
 
-    def give_back(self) -> None:
+    def free_unused(self) -> None:
         self._pool.free_all_blocks()
 
     def stream(self) -> Any:
@@ -87,7 +87,7 @@ class Gpu:
             try:
                 return self._cupy.empty(shape, dtype)
             except MemoryError:
-                self.give_back()
+                self.free_unused()
                 return self._cupy.empty(shape, dtype)
 
     def pinned(self, size: int) -> Bytes:

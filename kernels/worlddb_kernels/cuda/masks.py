@@ -58,7 +58,7 @@ class Masks:
 
         Python runs only for a scope that is new, has grown, or is older than the one that is kept.
         """
-        self.owners.reach(table)
+        self.owners.extend_to(table)
         self._batches += 1
         sizes = np.fromiter(map(_SIZE, scopes), np.int64, len(scopes))
         placed, behind, ahead = self._look_up(table, scopes, sizes)
@@ -169,7 +169,7 @@ class Masks:
         earlier, gpu = self.words, self._gpu
         gpu.finish_all()
         self._clear()
-        gpu.give_back()
+        gpu.free_unused()
         # Searches that are under way keep the earlier words.
         words, moved, place = np.zeros(min(max(2 * (filled + room), _WORDS_MIN), self._words_max), np.uint32), [], 0
         for entry in kept.values():

@@ -18,7 +18,7 @@ class Owners:
         self.plain = np.empty(0, np.int64)
         self._counts = 0, 0
 
-    def reach(self, table: Table) -> None:
+    def extend_to(self, table: Table) -> None:
         """Raises `ValueError`. Compiled code relies on what is checked here."""
         spans, (node_count, row_count) = table.spans, self._counts
         if len(spans) and int(spans[-1, 0]) + int(spans[-1, 1]) > len(table.vectors):

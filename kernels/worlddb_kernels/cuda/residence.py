@@ -7,7 +7,7 @@ import numpy as np
 
 from worlddb_kernels.arrays import Rows
 from worlddb_kernels.cuda.budget import Budget
-from worlddb_kernels.cuda.launching import NOWHERE, Address, Gpu, OnDevice, address_of
+from worlddb_kernels.cuda.launching import NULL, Address, Gpu, OnDevice, address_of
 
 _SENT_BYTES_MAX = 64 << 20
 
@@ -32,7 +32,7 @@ def narrow(
     is_half: bool,
     shape: tuple[int, ...],
     halves: Address,
-    addresses: Address = NOWHERE,
+    addresses: Address = NULL,
     length: float = 0.0,
 ) -> None:
     """Scale and convert on the device, which is many times quicker at it. With no `length`, each row gets length 1."""
@@ -63,7 +63,7 @@ class Residence:
         self._streamed: OnDevice = None
         self.count = 0
 
-    def reach(self, vectors: Rows) -> None:
+    def extend_to(self, vectors: Rows) -> None:
         """Send those of the rows that fit, and are not there yet."""
         row_bytes = half_bytes(vectors.shape[1])
         most = self._budget.rows_bytes // row_bytes
@@ -100,19 +100,19 @@ class Residence:
         if self._halves is not None and len(self._halves) + room > most:
             # There is no room for both, so the rows are sent again.
             self.count, self._halves = 0, None
-        gpu.give_back()
+        gpu.free_unused()
         larger = gpu.empty((room, row_bytes), np.uint8)
         if self.count:
             gpu.move(address_of(self._halves), address_of(larger), self.count * row_bytes)
             gpu.finish()
         self._halves = larger
-        gpu.give_back()
+        gpu.free_unused()
 
     def _send(self, rows: Rows, halves: Address) -> None:
         size = max(min(rows.nbytes, self._budget.work_bytes, _SENT_BYTES_MAX), rows[0].nbytes)
         if self._staging is None or self._staging.nbytes < size:
             self._gpu.finish_all()
             self._staging = None
-            self._gpu.give_back()
+            self._gpu.free_unused()
             self._staging = self._gpu.empty(size, np.uint8)
         send_rows(self._gpu, rows, self._staging, halves)

@@ -1,4 +1,8 @@
-"""Splits a batch into passes, and has the device find each query's best rows by their half-precision scores."""
+"""Splits a batch into passes, and has the device find each query's best rows by their half-precision scores.
+
+Half precision moves a score by 0.0011 at most. If that could hide a neighbour, the search is repeated with more rows,
+and at last on the CPU.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -10,7 +14,7 @@ import numpy as np
 from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
 from worlddb_kernels.compiled.passes import END, FIRST, LISTED, QUERY, ROWS, fill_asked
 from worlddb_kernels.cuda.channel import Channel, Download
-from worlddb_kernels.cuda.launching import NOWHERE, Address, Gpu, address_of
+from worlddb_kernels.cuda.launching import NULL, Address, Gpu, address_of
 from worlddb_kernels.cuda.masks import Masks
 from worlddb_kernels.cuda.residence import Residence, Slab, half_bytes, narrow
 from worlddb_kernels.mirrored import originals_of
@@ -25,6 +29,7 @@ _PASS_QUERIES = 2 * GROUP
 # A grid's second dimension stops at 65,535.
 _GRID_MAX = 32_768
 _ALIGNMENT = 256
+_ASKED_BYTES = 4 * (QUERY + 1)
 
 
 class Pass(NamedTuple):
@@ -57,15 +62,8 @@ def _offsets(
 ) -> tuple[int, ...]:
     """Where each of a pass's `_Buffers` starts, and where the last ends."""
     keys_bytes = 8 * depth
-    sizes = (
-        20,
-        sent_bytes,
-        keys_bytes,
-        half_bytes(dimensions),
-        keys_bytes * shares,
-        keys_bytes * tile_shares,
-        tiles_bytes,
-    )
+    on_both = _ASKED_BYTES, sent_bytes, keys_bytes
+    sizes = *on_both, half_bytes(dimensions), keys_bytes * shares, keys_bytes * tile_shares, tiles_bytes
     return 0, *accumulate(-(-count * size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
 
 
@@ -99,10 +97,8 @@ class Search(NamedTuple):
         originals, numbers = originals_of(self.queries), each.asked[:, QUERY]
         # Queries that came from the device are read where they are.
         sent = self.queries if originals is None else originals.addresses
-        sent_bytes, tiles_bytes = (
-            sent.nbytes // len(sent),
-            self._tiles_bytes(each.end - each.first) if tile_shares else 0,
-        )
+        sent_bytes = sent.nbytes // len(sent)
+        tiles_bytes = self._tiles_bytes(each.end - each.first) if tile_shares else 0
         offsets = _offsets(count, sent_bytes, dimensions, depth, shares, tile_shares, tiles_bytes)
         base, host = channel.reserve(offsets[-1], offsets[3], self.work_bytes)
         at = _buffers(base, offsets)
@@ -113,31 +109,16 @@ class Search(NamedTuple):
             if originals is None:
                 narrow(gpu, at.queries, False, (count, dimensions), at.halves)
             else:
-                narrow(gpu, NOWHERE, originals.is_half, (count, dimensions), at.halves, at.queries)
+                narrow(gpu, NULL, originals.is_half, (count, dimensions), at.halves, at.queries)
             for number, slab in enumerate(self.residence.slabs(self.vectors, each.first, each.end)):
-                tiles = self._best_tiles(slab, at, count, tile_shares) if each.is_multiplied else NOWHERE
+                tiles = self._best_tiles(slab, at, count, tile_shares) if each.is_multiplied else NULL
                 scopes = at.halves, at.asked, address_of(self.masks.on_device), tiles, depth * tile_shares
                 is_final = shares == 1 and not number
-                gpu.launch(
-                    "scanning:scan",
-                    (shares, count),
-                    _THREADS,
-                    *slab,
-                    *scopes,
-                    depth,
-                    at.best if is_final else at.shares,
-                )
+                best = at.best if is_final else at.shares
+                gpu.launch("scanning:scan", (shares, count), _THREADS, *slab, *scopes, depth, best)
                 if not is_final:
-                    gpu.launch(
-                        "scanning:keep_best",
-                        (1, count),
-                        _THREADS,
-                        at.shares,
-                        shares * depth,
-                        depth,
-                        number > 0,
-                        at.best,
-                    )
+                    merging = at.shares, shares * depth, depth, number > 0, at.best
+                    gpu.launch("scanning:keep_best", (1, count), _THREADS, *merging)
             return channel.download(at.best, np.ndarray((count, depth), np.uint64, host, offsets[2]))
 
     def _multiplied(self, placed: Integers) -> Integers:
@@ -164,7 +145,7 @@ class Search(NamedTuple):
     def _query_bytes(self, is_multiplied: bool, rows: int) -> int:
         dimensions: int = self.vectors.shape[1]
         tiles_bytes = self._tiles_bytes(rows) if is_multiplied else 0
-        return 20 + 4 * dimensions + half_bytes(dimensions) + 24 * self.depth + tiles_bytes
+        return _ASKED_BYTES + 4 * dimensions + half_bytes(dimensions) + 24 * self.depth + tiles_bytes
 
     def _tiles_bytes(self, rows: int) -> int:
         slab_rows = max(self.residence.count, self.work_bytes // half_bytes(self.vectors.shape[1]))

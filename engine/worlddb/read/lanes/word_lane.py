@@ -13,8 +13,8 @@ from worlddb_kernels.lexicon import DenseScope
 
 # A dense scope has at least so many nodes, and one in so many of those from its first to its last.
 DENSE_FROM_NODES, _DENSE_SPAN = 2048, 4
-# Strangers are listed up to one for so many members.
-_MEMBERS_PER_STRANGER = 32
+# Outsiders are listed up to one for so many members.
+_MEMBERS_PER_OUTSIDER = 32
 _LENGTH_MAX = np.iinfo(np.uint16).max
 
 # Each with the buffer that its lengths are the start of. A scope with too long a node has None for that.
@@ -56,15 +56,15 @@ def _dense_scope(snapshot: Snapshot, eligible: Eligible) -> DenseScope | None:
         return None
     if kept is None or buffer is None or kept.size > eligible.size:
         kept = DenseScope(first, buffer := np.empty(0, np.uint16), nodes[:0], 0, 0.0)
-    start, strangers = first + len(kept.lengths), kept.strangers
+    start, outsiders = first + len(kept.lengths), kept.outsiders
     more, own = np.zeros(stop - start, np.uint16), lengths[kept.size :]
     more[nodes[kept.size :] - np.uint32(start)] = np.minimum(own, _LENGTH_MAX)
-    if strangers is not None and len(others := (start + np.flatnonzero(more == 0)).astype(np.uint32)):
-        strangers = np.concatenate([strangers, others[snapshot.view.columns["lengths"].take(others) > 0]])
-        strangers = strangers if _MEMBERS_PER_STRANGER * len(strangers) <= eligible.size else None
+    if outsiders is not None and len(others := (start + np.flatnonzero(more == 0)).astype(np.uint32)):
+        outsiders = np.concatenate([outsiders, others[snapshot.view.columns["lengths"].take(others) > 0]])
+        outsiders = outsiders if _MEMBERS_PER_OUTSIDER * len(outsiders) <= eligible.size else None
     buffer = with_rows(buffer, start - first, more)
     dense, fits = (
-        DenseScope(first, buffer[: stop - first], strangers, eligible.size, mean_length),
+        DenseScope(first, buffer[: stop - first], outsiders, eligible.size, mean_length),
         own.max() <= _LENGTH_MAX,
     )
     snapshot.caches.put(_DENSE, eligible.lineage, (dense, buffer if fits else None), buffer.nbytes)
