@@ -39,7 +39,7 @@ def read_chat(value: Any, settings: Settings) -> Record:
         if not isinstance(messages := fields.pop("messages"), list):
             raise InvalidInput(f"'messages' must be a list, not {type(messages).__name__}.")
         unread += counted(others({name: fields.pop(name) for name in _SETTINGS & fields.keys()}, ()))
-        own = _tidy(_gathered(fields, _KEYWORDS, unread), settings)
+        own = _tidy(gathered(fields, _KEYWORDS, unread), settings)
         record = of_messages([_message(each, settings, unread) for each in messages], settings, **own)
         record.is_unnamed = not any(event.session or event.key or event.at for event in record.events)
     record.unread = unread
@@ -57,7 +57,7 @@ def _message(message: Any, settings: Settings, unread: Counter[str]) -> Any:
             unread.update(counted(others(fields, _TYPED)))
         elif "role" in fields and not fields.keys().isdisjoint(("content", "tool_calls")):
             unread.update(counted(others({name: fields[name] for name in BOOKKEEPING & fields.keys()}, ())))
-            fields = _gathered(fields, (*CHAT_FIELDS, *BOOKKEEPING), unread)
+            fields = gathered(fields, (*CHAT_FIELDS, *BOOKKEEPING), unread)
     return _tidy(fields, settings)
 
 
@@ -72,13 +72,13 @@ def _part(part: Any) -> Any:
     return {"type": part.get("type"), "text" if part.get("type") in ("text", None) else "filename": value}
 
 
-def _gathered(fields: dict[str, Any], known: tuple[str, ...], unread: Counter[str]) -> dict[str, Any]:
+def gathered(fields: dict[str, Any], known: tuple[str, ...], unread: Counter[str]) -> dict[str, Any]:
     """Return the known fields, with the others in the metadata."""
     own, rest = {name: each for name, each in fields.items() if name in known}, {}
     for name, each in fields.items():
         if name in known or each in (None, "", [], {}):
             continue
-        if (meant := _ALIASES.get(bare(name))) and own.get(meant) is None:
+        if (meant := _ALIASES.get(bare(name))) and meant in known and own.get(meant) is None:
             own[meant] = str(each) if meant == "session" else each
         elif (meant := _misspelt(name[:80])) and meant in known and meant not in fields:
             raise InvalidInput(f"Unknown field {name[:80]!r}. Rename it to {meant!r}, or move it into 'metadata'.")

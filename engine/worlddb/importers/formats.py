@@ -18,9 +18,10 @@ from worlddb.importers import chatgpt, chats, claude, facts, mcp_memory, mem0, t
 from worlddb.importers.fields import bare
 from worlddb.importers.folders import note_at, read_folder
 from worlddb.importers.front_matter import has_front_matter
-from worlddb.importers.headers import apparent_columns, find_header, fold
+from worlddb.importers.headers import apparent_columns, check_spare, find_header, fold
 from worlddb.importers.json_text import json_values
 from worlddb.importers.lines import NOT_TEXT
+from worlddb.importers.mapped import read_mapped
 from worlddb.importers.prose import read_prose
 from worlddb.importers.records import TITLE, Note, Record, Settings, attempt
 from worlddb.importers.tables import read_table
@@ -32,6 +33,7 @@ FORMATS = ("json", "table", "text")
 _MCAP = b"\x89MCAP0\r\n"
 _OPENING_CHARACTERS = 65_536
 _TITLE_LINES = 3
+_TABLE_SUFFIXES = (".csv", ".tsv")
 # Some of Windows' tools write a backslash between folders.
 _CONVERSATIONS = re.compile(r"(?:.*[/\\])?conversations(?:-\d+)?\.json", re.IGNORECASE)
 _JSON = re.compile(
@@ -74,6 +76,8 @@ def read_records(file: IO[bytes] | Path, settings: Settings, progress: OnProgres
     opening = file.read(16)
     file.seek(0)
     if opening and _MCAP.startswith(opening[: len(_MCAP)]):
+        if settings.columns or settings.predicate:
+            raise InvalidInput("This is MCAP, which has no columns. Leave out --column and --predicate.")
         return _read_mcap(file, settings, progress)
     if opening.startswith((b"#ROSBAG V2.0\n", b"SQLite format 3\0")):
         raise InvalidInput(
@@ -160,32 +164,38 @@ def _read_file(binary: IO[bytes], settings: Settings, note: Note | None = None) 
 
 def _reader(file: TextIO, opening: str, settings: Settings, note: Note | None) -> Iterator[Record]:
     lines = io.StringIO(opening).readlines()
-    kind = settings.format or ("table" if settings.columns or settings.predicate else None)
+    first = _start_of_json(lines) if settings.format in (None, "json") else None
+    is_plainly_json = first is not None and lines[first].lstrip()[0] in "[{"
+    # A table of one column looks like notes, so only its name or an option can tell.
+    is_table = settings.columns or settings.predicate or (note and note.file.lower().endswith(_TABLE_SUFFIXES))
+    kind = settings.format or (None if not is_table else "json" if is_plainly_json else "table")
     if "\0" in opening[:16]:
         raise InvalidInput(NOT_TEXT)
     if settings.predicate and kind != "table":
-        raise InvalidInput("--predicate is for a table. Leave it out, or leave out --format.")
+        raise InvalidInput("--predicate is for a table. Leave it out or, if this is one, give --format table.")
+    if settings.columns and kind == "text":
+        raise InvalidInput("--column is for a table or JSON. Leave it out, or leave out --format.")
     if kind is None and has_front_matter(opening):
         return read_prose(file, opening, settings, note)
     if kind is None and opening.lstrip().startswith("```") and _OUR_JSON.search(opening):
         raise InvalidInput("This is JSON inside a Markdown fence. Remove the lines of ```, or give --format text.")
-    first = _start_of_json(lines) if kind in (None, "json") else None
-    is_plainly_json = first is not None and lines[first].lstrip()[0] in "[{"
     if (
         kind in (None, "table")
         and not is_plainly_json
-        and (header := find_header(lines, settings.columns, settings.predicate))
+        and (header := find_header(lines, settings.columns, settings.predicate, kind == "table"))
     ):
         return read_vectors(read_table(file, header, settings))
-    if kind == "json" or first is not None:
+    if kind == "json" or (kind is None and first is not None):
         return mem0.with_relations_at_home(_read_json(file, lines, first or 0, settings))
-    if kind == "text" or not ((found := apparent_columns(lines)) or kind):
+    if kind == "text" or not opening.strip() or not ((found := apparent_columns(lines)) or kind):
         return read_prose(file, opening, settings, note)
-    if found and (absent := {*map(fold, filter(None, settings.columns.values()))} - {*map(fold, found)}):
+    found = found or [opening.strip().partition("\n")[0]]
+    if absent := {*map(fold, filter(None, settings.columns.values()))} - {*map(fold, found)}:
         raise InvalidInput(f"The table has no column {min(absent)!r}. Its columns are {', '.join(found)[:300]}.")
+    check_spare(found, {"content"} - {*map(fold, found), *settings.columns})
     raise InvalidInput(
-        (f"This table's columns are {', '.join(found)[:300]}. " if found else "No header was found. ")
-        + "Facts need subject, predicate and value, and messages need content. Say which is which with "
+        f"This table's columns are {', '.join(found)[:300]}. "
+        "Facts need subject, predicate and value, and messages need content. Say which is which with "
         "--column subject=NAME and so on, or by number if there is no header. With a subject alone, each other "
         "column is a predicate, or the one that --predicate names. If it is no table, give --format text."
     )
@@ -213,6 +223,9 @@ def _values(file: TextIO, opening: str, first: int) -> Iterator[tuple[int, Any]]
 def _read_json(file: TextIO, lines: list[str], first: int, settings: Settings) -> Iterator[Record]:
     yield Record(skipped={TITLE: sum(bool(line.strip()) for line in lines[:first])})
     from_start = partial(_values, file, "".join(lines[first:]), first)
+    if settings.columns:
+        yield from read_mapped(from_start(), settings)
+        return
     opening = [*islice(values := from_start(), 1)]
     if opening and (read_transcript := transcripts.reader_of(opening[0][1])):
         yield from read_transcript(from_start, settings)

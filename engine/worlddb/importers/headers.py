@@ -2,18 +2,23 @@
 
 import csv
 import re
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from worlddb.importers.records import NeedsOption
 from worlddb_ledger import InvalidInput
 
 FACT_FIELDS = ("subject", "predicate", "value", "valid_from", "valid_to", "key")
 MESSAGE_FIELDS = ("content", "speaker", "role", "at", "session", "key", "type")
 
 _SEPARATORS = ",;\t|"
+# For a table of one column, whose cells need no quotes around a comma.
+_NO_SEPARATOR = "\x1f"
 _HEADER_LINES = 20
-# Columns that would go to the metadata unnoticed, though they most likely hold a time.
+_NUMBERS = re.compile(r"[\[({]?\s*[-+.\d][-+.\deE]*(?:[\s,;]+[-+.\d][-+.\deE]*)+\s*[\])}]?")
+# Columns that would go to the metadata unnoticed, though they most likely fill a field.
 _LIKELY = {
     field: re.compile(
         rf"(?:(?:date|time|year|valid|effective)_?)?(?:{words})(?:_?(?:date|time|year|at|on))?(?:_?\(.*)?"
@@ -23,6 +28,9 @@ _LIKELY = {
         "valid_to": "to|end|ended|ends|until|till",
         "at": "time|timestamp|date|created|sent|when|ts",
     }.items()
+} | {
+    "content": re.compile("text|body|message|document|chunk|passage|sentence|page_content"),
+    "vector": re.compile(r"(?:\w+_)?(?:emb|embeddings?|vec|vectors?)"),
 }
 
 
@@ -47,8 +55,22 @@ def fold(name: str) -> str:
     return "_".join(name.replace("-", " ").lower().split())
 
 
-def find_header(lines: list[str], columns: dict[str, str], predicate: str | None = None) -> Header | None:
-    """With columns given by number, the table has no header."""
+def check_spare(
+    spare: Iterable[str], unfilled: Collection[str], holds_vectors: Callable[[str], bool] = lambda _: False
+) -> None:
+    """Raise if a column that fills no field is most likely meant for one of those that have no column."""
+    for name in spare:
+        for field, pattern in _LIKELY.items():
+            if field in unfilled and pattern.fullmatch(fold(name)) and (field != "vector" or holds_vectors(name)):
+                raise NeedsOption(
+                    f"The table has no column {field!r}, but has {name!r}. If that is it, give --column {field}={name} "
+                    f"or columns={{{field!r}: {name!r}}}. If there is none, give --column {field}= or an empty name."
+                )
+
+
+def find_header(lines: list[str], columns: dict[str, str], predicate: str | None, is_table: bool) -> Header | None:
+    """With columns given by number, the table has no header. Unless `is_table`, the lines may be notes."""
+    apparent = [*map(fold, apparent_columns(lines) or ())]
     is_numbered = any(columns.values()) and all(name.isdecimal() for name in columns.values() if name)
     for place, line in enumerate(lines[:_HEADER_LINES]):
         for separator in _SEPARATORS:
@@ -59,9 +81,22 @@ def find_header(lines: list[str], columns: dict[str, str], predicate: str | None
             following = next(filter(str.strip, lines[place + 1 :]), "")
             # Notes may hold a list of words, or a table among their paragraphs.
             is_in_notes = titles and not columns and (line.startswith("|") or len(_cells(following, separator)) < 2)
-            if len(names) > 1 and not is_in_notes and (header := _mapped(names, columns, predicate)):
+            if len(names) < 2 or is_in_notes:
+                continue
+            is_header = (not titles and (is_table or f"{separator} " not in line)) or [*filter(None, names)] == apparent
+            if header := _mapped(names, _cells(following, separator), columns, predicate, is_header):
                 return Header(separator, place + (not is_numbered), titles, names, *header)
-    return None
+    return _lone_column(lines, columns, is_numbered, is_table)
+
+
+def _lone_column(lines: list[str], columns: dict[str, str], is_numbered: bool, is_table: bool) -> Header | None:
+    place, name = next(((place, line.strip().strip('"')) for place, line in enumerate(lines) if line.strip()), (0, ""))
+    # Notes may open with the heading "Content".
+    if not is_table and name != "content":
+        return None
+    names = ["1" if is_numbered else fold(name)]
+    header = _mapped(names, [], columns, None, is_header=True)
+    return Header(_NO_SEPARATOR, place + (not is_numbered), 0, names, *header) if header else None
 
 
 def apparent_columns(lines: list[str]) -> list[str] | None:
@@ -86,8 +121,9 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _mapped(
-    names: list[str], columns: dict[str, str], predicate: str | None
+    names: list[str], first_row: list[str], columns: dict[str, str], predicate: str | None, is_header: bool
 ) -> tuple[list[str], tuple[str, ...]] | None:
+    """Unless `is_header`, the word "content" may be part of a sentence, so it takes a second field to tell."""
     field_of = {fold(name): field for field, name in columns.items() if name}
     if not field_of.keys() <= set(names):
         return None
@@ -107,17 +143,14 @@ def _mapped(
     )
     if predicate is not None or {*FACT_FIELDS[:3]} <= {*names} or (is_wide and {*names} - {*FACT_FIELDS}):
         fields: tuple[str, ...] = FACT_FIELDS
-    elif "content" in names and {*names} & {*MESSAGE_FIELDS[1:], *field_of.values()}:
+    elif "content" in names and (is_header or {*names} & {*MESSAGE_FIELDS[1:], "vector", *field_of.values()}):
         fields = MESSAGE_FIELDS
     else:
         return None
     for name in filter(None, names):
         if names.count(name) > 1:
             raise InvalidInput(f"The table has two columns named {name[:80]!r}. Rename one.")
-        for field in fields:
-            if field in _LIKELY and field not in (*names, *columns) and _LIKELY[field].fullmatch(name):
-                raise InvalidInput(
-                    f"The table has no column {field!r}, but has {name!r}. Give --column {field}={name} if that is it, "
-                    f"or --column {field}= if there is none."
-                )
+    cells = dict(zip(names, first_row, strict=False))
+    unfilled = {*fields, *["vector"] * (fields == MESSAGE_FIELDS)} - {*names, *columns}
+    check_spare(names, unfilled, lambda name: bool(_NUMBERS.fullmatch(cells.get(name, "").strip())))
     return names, fields

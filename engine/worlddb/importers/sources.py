@@ -59,11 +59,11 @@ def as_settings(
 
 
 def as_columns(columns: object) -> dict[str, str]:
-    """For a text table."""
+    """For a text table, or JSON records."""
     if not isinstance(columns, Mapping | None):
         raise InvalidInput('columns must be a dict from a field to its column, such as {"subject": "Name"}.')
     mapped = {fold(str(field)): str(column).strip() for field, column in (columns or {}).items()}
-    fields = dict.fromkeys([*FACT_FIELDS, *MESSAGE_FIELDS])
+    fields = dict.fromkeys([*FACT_FIELDS, *MESSAGE_FIELDS, "vector"])
     if unknown := [field for field in mapped if field not in fields]:
         raise InvalidInput(f"There is no field {unknown[0]!r} to give a column. The fields are {', '.join(fields)}.")
     return mapped

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from worlddb.importers.headers import fold
+from worlddb.importers.headers import check_spare, fold
 from worlddb.tables.cells import is_numbers
 from worlddb.tables.schema import COLUMNS, space_of
 from worlddb_ledger import InvalidInput
@@ -12,11 +12,6 @@ from worlddb_ledger import InvalidInput
 _SHARED = ("world", "key", "metadata")
 _OF_MESSAGES = ("content", "speaker", "role", "at", "session", "type")
 _OF_FACTS = ("subject", "predicate", "value", "valid_from", "valid_to", "sources")
-# Columns that would go to the metadata unnoticed, and leave the row with nothing to be found by.
-_LIKELY = {
-    "content": re.compile("text|body|message|document|chunk|passage|sentence|page_content"),
-    "vector": re.compile(r"(?:\w+_)?(?:emb|embeddings?|vec|vectors?)"),
-}
 # Where pandas puts the labels of its rows, if they have no name.
 _INDEX = re.compile(r"__index_level_\d+__")
 
@@ -102,13 +97,8 @@ def find_layout(schema: Any, columns: dict[str, str], predicate: str | None = No
     rest = [name for name in names if name not in (*fields.values(), *spaces.values())]
     if has_facts and spaces and not is_own:
         raise InvalidInput(f"A fact takes no vector. Leave out the column {min(spaces.values())!r}.")
-    for field, pattern in () if has_facts else _LIKELY.items():
-        for name in rest if field not in found and field not in columns else ():
-            if pattern.fullmatch(fold(name)) and (field == "content" or is_numbers(schema.field(name).type)):
-                raise InvalidInput(
-                    f"The table has no column {field!r}, but has {name!r}. If that is it, give "
-                    f"columns={{{field!r}: {name!r}}} or --column {field}={name}. If there is none, give an empty name."
-                )
+    unfilled = {*(_OF_FACTS if has_facts else (*_OF_MESSAGES, "vector"))} - {*found, *columns}
+    check_spare(rest, unfilled, lambda name: is_numbers(schema.field(name).type))
     if not has_facts and "content" not in fields and not spaces:
         raise InvalidInput(
             f"This table's columns are {listed}. Messages need content or a vector, and facts need subject, predicate "

@@ -1,6 +1,7 @@
 """Tables of facts and of messages, as people save them."""
 
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -180,3 +181,63 @@ def test_a_value_that_names_an_entity_leads_to_it_and_stays_text(db, load):
     assert len(from_root.run().nodes) == 2
     world.erase(world.facts("Nia").nodes[0].id)
     assert near(world, "Ostrel") == {"Kilns", "Ostrel"}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "metadata"),
+    [
+        ('content\nHello, Ben\n"Two\nlines"\n', {}, {}),
+        ('"content"\n"Hello, Ben"\n"Two\nlines"\n', {}, {}),
+        ('Text\nHello, Ben\n"Two\nlines"\n', {"columns": {"content": "text"}}, {}),
+        ('"Hello, Ben"\n"Two\nlines"\n', {"columns": {"content": 1}}, {}),
+        ('content,vector\n"Hello, Ben","[1, 0]"\n"Two\nlines","[0, 1]"\n', {}, {}),
+        ('id,content\n7,"Hello, Ben"\n7,"Two\nlines"\n', {}, {"id": "7"}),
+    ],
+)
+def test_content_needs_no_other_field(load, text, options, metadata):
+    nodes = load(text, **options)[0].list().nodes
+    assert [(each.text, each.metadata) for each in nodes] == [("Hello, Ben", metadata), ("Two\nlines", metadata)]
+
+
+def test_a_file_named_as_a_table_is_never_taken_for_notes(db, tmp_path):
+    (file := tmp_path / "rows.csv").write_text("text\nOne\nTwo\n")
+    with pytest.raises(worlddb.InvalidInput, match="--column content=text"):
+        db.world().import_file(file)
+    file.write_text("Content\nOne\nTwo\n")
+    assert db.world().import_file(file).added == 2
+    assert db.world("notes").import_file(file.rename(tmp_path / "notes.txt")).added == 1
+
+
+def test_columns_name_the_fields_of_json_records(load):
+    text = '{"Body": "Hello", "who": "Nia", "created_at": "2026-01-05", "content": 7, "tags": ["a"]}\n{"Body": "Bye"}'
+    columns = {"content": "body", "speaker": "who"}
+    for each in (text, f"[{text.replace(chr(10), ',')}]"):
+        first, second = load(each, columns=columns)[0].list().nodes
+        assert (first.text, first.speaker, first.at.day, second.text) == ("Hello", "Nia", 5, "Bye")
+        assert first.metadata == {"other_content": 7, "tags": ["a"]}
+    assert stored(load(text, columns=columns | {"at": ""})[0])[0][1] is None
+    world, _ = load('{"s": "Nia", "p": "age", "value": 7, "by": "hr"}', columns={"subject": "s", "predicate": "p"})
+    assert world.state("Nia", "age").values == [7]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": {"content": "bdy"}}, "Line 1: It has no field 'bdy'.*body, date"),
+        ({"columns": {"content": "body", "at": "day"}}, "No record has the field 'day'"),
+        ({"columns": {"content": "body"}, "skip_bad": True}, "--column at=date"),
+        ({"columns": {"content": "body", "valid_to": "date"}}, "read as a message"),
+        ({"columns": {"content": "body", "vector": "date"}}, "not from JSON"),
+        ({"columns": {"content": "body"}, "format": "text"}, "--column is for a table or JSON"),
+        ({"predicate": "body"}, "--predicate is for a table"),
+    ],
+)
+def test_an_option_that_does_not_fit_json_says_so(db, load, options, message):
+    with pytest.raises(worlddb.InvalidInput, match=message):
+        load('{"body": "Hello", "date": "2026-01-05"}\n', **options)
+    assert db.head().tx == 0
+
+
+def test_a_recording_has_no_columns(db):
+    with pytest.raises(worlddb.InvalidInput, match="MCAP, which has no columns"):
+        db.world().import_file(Path(__file__).parents[3] / "examples/patrol.mcap", columns={"content": "msg"})

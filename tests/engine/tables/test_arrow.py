@@ -413,3 +413,22 @@ def test_a_token_keeps_to_its_world_and_rights(path, tmp_path, small_pieces):
         ]:
             with pytest.raises(worlddb.Rejected, match=cause):
                 call()
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+@pytest.mark.parametrize(
+    ("row", "field", "name"),
+    [
+        ({"text": "a", "speaker": "Nia"}, "content", "text"),
+        ({"content": "a", "created_at": "2026-01-05"}, "at", "created_at"),
+        ({"content": "a", "embedding": [1.0, 0.5]}, "vector", "embedding"),
+        ({"subject": "Nia", "predicate": "job", "value": "potter", "start": "2019"}, "valid_from", "start"),
+    ],
+)
+def test_csv_and_parquet_ask_about_the_same_columns(db, tmp_path, write, row, field, name):
+    getattr(pd.DataFrame([row]), write)(file := tmp_path / "rows", index=False)
+    with pytest.raises(worlddb.InvalidInput, match=f"--column {field}={name} "):
+        db.world().import_file(file)
+    assert db.world().import_file(file, columns={field: name}).added == 1
+    assert [node.metadata for node in db.world().list().nodes if node.type != "entity"] == [{}]
+    assert db.stats().vectors == (field == "vector")
