@@ -27,11 +27,14 @@ from worlddb.models.llm import LLMClient
 from worlddb.models.verifiers import LLMVerifier
 from worlddb.requests import Cluster, Filter, Order, Path
 from worlddb.results import Head
-from worlddb_ledger import InvalidInput, Moment
+from worlddb_ledger import InvalidInput, Moment, OnProgress
 
 Where = Mapping[str, Any]
 KnownAt = int | Time
 Names = str | Iterable[str]
+
+# A `Path` has only one of a URL's two slashes left.
+_ADDRESS = re.compile(r"(?i)\s*(?:[a-z][a-z0-9+.-]+://|(?:https?|s3|gs|file):/|(?:localhost|\d+(?:\.\d+){3}):\d+/?\Z)")
 
 
 def as_filter(
@@ -99,6 +102,12 @@ def as_head(value: object, what: str) -> Head:
 def as_file_path(value: object, what: str = "path") -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
         raise InvalidInput(f"{what} must name a file or a folder, not {value!r}.")
+    if _ADDRESS.match(str(value)):
+        # It is not quoted, since it may hold a password.
+        raise InvalidInput(
+            f"{what} is a URL, and must name a file or a folder on this machine. To reach a server from Python, call "
+            "worlddb.connect(url). A command takes the server's folder."
+        )
     try:
         return str(pathlib.Path(value).expanduser().absolute())
     except RuntimeError:
@@ -153,6 +162,12 @@ def as_counter(count_tokens: Callable[[str], int] | None) -> Callable[[str], int
     if not callable(count_tokens):
         raise InvalidInput("count_tokens must be a function from a string to its number of tokens.")
     return lambda text: as_count(count_tokens(text), "What count_tokens returns", 2**63, least=0)
+
+
+def as_progress(progress: OnProgress | None) -> OnProgress | None:
+    if progress is not None and not callable(progress):
+        raise InvalidInput(f"progress must be a function of (step, done, total), not {type(progress).__name__}.")
+    return progress
 
 
 def as_duration_us(value: object, what: str, *, may_be_zero: bool = False) -> int | None:

@@ -4,12 +4,12 @@ import asyncio
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine
 from types import TracebackType
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from worlddb.api.database import Database
 from worlddb.api.query import Query
 from worlddb.api.transaction import Transaction
-from worlddb.api.world import Addressed, World
+from worlddb.api.world import Addressed, World, no_such_method
 from worlddb.inputs.values import WorldPath
 from worlddb.results import Head, Receipt
 from worlddb.upkeep.changes import Commit
@@ -134,6 +134,9 @@ class AsyncTransaction(_Twin[Transaction]):
     ) -> None:
         await asyncio.to_thread(self._plain.__exit__, kind, error, trace)
 
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_method
+
     def world(self, path: WorldPath = "") -> AsyncWorld:
         return AsyncWorld(self._plain.world(path))
 
@@ -180,6 +183,9 @@ class AsyncDatabase(_Twin[Database]):
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self._plain.close)
+
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_method
 
     def world(self, path: WorldPath = "") -> AsyncWorld:
         return AsyncWorld(self._plain.world(path))

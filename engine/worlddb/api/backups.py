@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from worlddb.api.arguments import as_file_path, as_keep, as_place
+from worlddb.api.arguments import as_file_path, as_keep, as_place, as_progress
 from worlddb.api.opening import open as open_store
 from worlddb.inputs.values import as_name
 from worlddb.results import Backup
@@ -39,6 +39,7 @@ class Backups:
         self, path: str | os.PathLike[str], name: str | None = None, *, progress: OnProgress | None = None
     ) -> Backup:
         """Make a store in a new folder from the newest backup, or the one named. It appears only if it verifies."""
+        progress = as_progress(progress)
         target, found = Path(as_file_path(path)), self._find(name)
         if (manifest := catalog.read_manifest(self._place, found)) is None:
             raise NotFound(f"The backup {found} has just been dropped. Restore another.")

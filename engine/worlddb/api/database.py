@@ -3,13 +3,21 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
-from typing import Any, Self, cast, get_args
+from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 from worlddb import limits, requests
-from worlddb.api.arguments import as_cluster, as_destination, as_duration_us, as_head, as_model, check_models
+from worlddb.api.arguments import (
+    as_cluster,
+    as_destination,
+    as_duration_us,
+    as_head,
+    as_model,
+    as_progress,
+    check_models,
+)
 from worlddb.api.searches import as_searches
 from worlddb.api.transaction import Transaction
-from worlddb.api.world import World
+from worlddb.api.world import World, no_such_method
 from worlddb.dispatch.executor import Executor
 from worlddb.inputs.values import WorldPath, as_batch, as_count, as_id, as_name, as_path
 from worlddb.jobs.consolidation.passes import Consolidation
@@ -33,6 +41,9 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_method
 
     def world(self, path: WorldPath = "") -> World:
         """`path` is "a/b", or a tuple when a segment holds a slash. The world is created by its first write."""
@@ -66,7 +77,7 @@ class Database:
 
     def verify(self, since: Head | None = None, *, progress: OnProgress | None = None) -> Report:
         """Check the whole store against its log, and that the log extends the head `since`."""
-        request = requests.Verify(None if since is None else as_head(since, "since"), progress)
+        request = requests.Verify(None if since is None else as_head(since, "since"), as_progress(progress))
         report: Report = self._executor.run(request)
         return report
 
@@ -113,7 +124,7 @@ class Database:
 
     def reembed(self, embedder: object, *, progress: OnProgress | None = None) -> None:
         """Embed every memory with another model, and then switch to it. If it is cut short, call it again."""
-        self._executor.run(requests.Reembed(as_model(embedder), progress))
+        self._executor.run(requests.Reembed(as_model(embedder), as_progress(progress)))
 
     def stats(self) -> Stats:
         """Return the store's counts, its size on disk, and the work that waits or has failed."""
@@ -139,7 +150,9 @@ class Database:
         """
         check_models(extractor, summarizer)
         cluster = as_cluster(ray, ray_workers, ray_gpus)
-        request = requests.Consolidate(bool(dry_run), extractor, summarizer, as_model(embedder), cluster, progress)
+        request = requests.Consolidate(
+            bool(dry_run), extractor, summarizer, as_model(embedder), cluster, as_progress(progress)
+        )
         report: Consolidation = self._executor.run(request)
         return report
 

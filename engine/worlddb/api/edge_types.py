@@ -13,7 +13,7 @@ class EdgeType:
     """Override any of the three, and pass an instance to `World.register_edge_type`.
 
     `context` is the world that the call was made on, usable only until the method returns. It has `get` and `edges`
-    and, in a commit, `add`, `assert_fact`, `retire`, `retract`, `link` and `unlink`.
+    and, in a commit, `add`, `assert_fact`, `assert_facts`, `retire`, `retract`, `link`, `link_many` and `unlink`.
     """
 
     def on_insert(self, edge: Edge, context: "World") -> None:

@@ -1,5 +1,6 @@
 """Chooses the reader of a file that is imported, and the writer of one that is exported."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,13 @@ from worlddb.requests import Run
 from worlddb.results import Imported
 from worlddb.tables.finding import is_named_parquet, is_parquet, needing_arrow
 from worlddb.upkeep.exports.reading import ExportReader
-from worlddb_ledger import OnProgress
+from worlddb_ledger import InvalidInput, OnProgress
+
+# Not .json or .txt, under which JSON Lines is common.
+_OTHER_FORMATS = re.compile(
+    r"(?i)\.(?:[ct]sv|xlsx?|ods|md|html?|xml|ya?ml|toml|pdf|docx?|zip|tar|t?gz|bz2|xz|zst|7z|arrow|feather|orc|avro"
+    r"|db|sql|sqlite3?|duckdb|wdb|mcap|pkl|pickle|np[yz]|h5)"
+)
 
 
 class Import(Protocol):
@@ -66,6 +73,10 @@ def open_import(
 
 
 def export_world(run: Run, world: requests.Path, file: Path, progress: OnProgress | None) -> int:
+    if _OTHER_FORMATS.fullmatch(file.suffix):
+        raise InvalidInput(
+            f"An export cannot be {file.suffix}. Name the file .jsonl for JSON Lines, or .parquet for Parquet."
+        )
     if is_named_parquet(file):
         with needing_arrow():
             from worlddb.tables.calls import export

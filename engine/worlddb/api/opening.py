@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from worlddb.api.arguments import as_duration_us, as_file_path, as_model, check_models
+from worlddb.api.arguments import as_duration_us, as_file_path, as_model, as_progress, check_models
 from worlddb.api.database import Database
 from worlddb.core.device import BUDGET_MIN_BYTES, CHOICES, Device
 from worlddb.core.store import PROFILES, Store
@@ -64,6 +64,7 @@ def open(
     """
     folder = Path(as_file_path(path))
     _check_options(device, device_bytes, profile)
+    progress = as_progress(progress)
     age_us = as_duration_us(consolidate_after, "consolidate_after", may_be_zero=True)
     half_life_us = as_duration_us(half_life, "half_life")
     if shared and not read_only:

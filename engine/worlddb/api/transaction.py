@@ -2,10 +2,10 @@
 
 import threading
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from worlddb import requests
-from worlddb.api.world import World
+from worlddb.api.world import World, no_such_method
 from worlddb.dispatch.executor import Executor
 from worlddb.inputs.values import WorldPath, as_path
 from worlddb.results import Receipt
@@ -40,6 +40,9 @@ class Transaction:
                 self._receipt = self._batch.commit()
         finally:
             self._batch.discard()
+
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_method
 
     def world(self, path: WorldPath = "") -> World:
         """Return a world whose writes join this transaction, and which cannot be read."""

@@ -5,7 +5,7 @@ import os
 import pathlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, overload
+from typing import Any, Literal, NoReturn, overload
 
 from numpy.typing import ArrayLike
 
@@ -20,6 +20,7 @@ from worlddb.api.arguments import (
     as_file_path,
     as_filter,
     as_order,
+    as_progress,
     as_query,
     as_range,
     as_strictness,
@@ -151,7 +152,7 @@ class World(Addressed):
         """
         with needing_arrow():
             from worlddb.tables.calls import add_table
-        return add_table(self._run, self._path, table, columns, bool(skip_bad), progress)
+        return add_table(self._run, self._path, table, columns, bool(skip_bad), as_progress(progress))
 
     def define(self, predicate: str, *, single: bool) -> Receipt:
         """Say whether a subject has one value of the predicate at a time, here and in the worlds inside."""
@@ -224,7 +225,7 @@ class World(Addressed):
 
     def export(self, path: str | os.PathLike[str], *, progress: OnProgress | None = None) -> int:
         """Write this world to JSON Lines, or to Parquet if the name says so, and return how many nodes it holds."""
-        return export_world(self._run, self._path, pathlib.Path(as_file_path(path)), progress)
+        return export_world(self._run, self._path, pathlib.Path(as_file_path(path)), as_progress(progress))
 
     def sync_to(self, other: Addressed, *, progress: OnProgress | None = None) -> Synced:
         """Send what is new here to a world of another store, local or served. If it is cut short, call it again."""
@@ -232,7 +233,7 @@ class World(Addressed):
             raise InvalidInput(
                 f"sync_to takes a world, not a {type(other).__name__}. Pass one such as connect(url).world('fleet')."
             )
-        return sync(Side(self._run, self._path), Side(other._run, other._path), progress)
+        return sync(Side(self._run, self._path), Side(other._run, other._path), as_progress(progress))
 
     def import_file(
         self,
@@ -259,7 +260,7 @@ class World(Addressed):
         settings = as_settings(
             format, skip_bad, date_order, inclusive_end, defaults, topics, pose_topic, rate, predicate
         )
-        with open_import(pathlib.Path(as_file_path(path)), settings, columns, progress) as checked:
+        with open_import(pathlib.Path(as_file_path(path)), settings, columns, as_progress(progress)) as checked:
             return checked.write(self._run, self._path)
 
     def link(self, source: "End", type: str, target: "End") -> Receipt:
@@ -758,6 +759,14 @@ class World(Addressed):
 
 
 End = str | Node | Entity | Addressed
+
+
+def no_such_method(owner: object, name: str) -> NoReturn:
+    """The `__getattr__` of what hands out worlds. Type checkers must not see it, or they would allow any name."""
+    message = f"{type(owner).__name__!r} object has no attribute {name!r}"
+    if not name.startswith("_") and hasattr(World, name):
+        message += f". It belongs to a world: use .world().{name} for the root, or .world('nia').{name}."
+    raise AttributeError(message, name=name, obj=owner)
 
 
 def _as_triple(triple: object) -> tuple[requests.End, str, requests.End]:

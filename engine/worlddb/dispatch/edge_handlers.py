@@ -98,8 +98,8 @@ class _CallsInCommit:
             return self._read(request)
         if type(request) not in self._writes:
             raise InvalidInput(
-                "In a commit, a context has get by id, edges, add, assert_fact, retire, retract, link and unlink, "
-                "and no known_at. Make other calls before or after the commit."
+                "In a commit, a context has get by id, edges, add, assert_fact, assert_facts, retire, retract, link, "
+                "link_many and unlink, and no known_at. Make other calls before or after the commit."
             )
         write = self._writes[type(request)](self._outer.store, request)
         try:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from worlddb import limits
 from worlddb.inputs.tables import is_array, is_missing, plain_rows
 from worlddb.limits import check_limit
+from worlddb.results import Receipt
 from worlddb_kernels.mirrored import mirrored
 from worlddb_ledger import DEFAULT, InvalidInput, Moment
 
@@ -66,8 +67,14 @@ def as_id(value: object, what: str = "An id") -> str:
     """A node or an entity stands for its id."""
     value = getattr(value, "id", value)
     if not isinstance(value, str) or not _ID.fullmatch(value):
+        _check_not_receipt(value, what)
         raise InvalidInput(f"{what} is 64 hexadecimal digits, as WorldDB gave it, not {str(value)[:80]!r}.")
     return value.lower()
+
+
+def _check_not_receipt(value: object, what: str) -> None:
+    if isinstance(value, Receipt):
+        raise InvalidInput(f"{what} cannot be a Receipt. Pass its .ids, or .ids[0] where one id is wanted.")
 
 
 def as_path(path: object) -> tuple[str, ...]:
@@ -159,6 +166,7 @@ def as_count(value: object, what: str, limit: int = limits.RESULTS, least: int =
 
 def as_batch(items: object, what: str) -> list[object]:
     if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping):
+        _check_not_receipt(items, what)
         raise InvalidInput(f"{what} must be a list, not {type(items).__name__}.")
     batch = list(islice(plain_rows(items), limits.BATCH_ITEMS + 1))
     check_limit(len(batch), limits.BATCH_ITEMS, f"Items in {what}", "Split them over several calls.")

@@ -20,7 +20,8 @@ _VISIBLE_ASCII = re.compile("[!-~]+")
 class HttpTransport:
     """A bare transport uses no proxy and follows no redirect, so the token goes only where it was meant to."""
 
-    def __init__(self, url: object, token: object) -> None:
+    def __init__(self, url: object, token: object, token_option: str = "token=") -> None:
+        """`token_option` is how the caller gives a token."""
         import ssl
 
         import httpx
@@ -32,7 +33,10 @@ class HttpTransport:
         except (ValueError, httpx.InvalidURL):
             is_usable = False
         if not is_usable or "@" in parts.netloc or not _VISIBLE_ASCII.fullmatch(parts.geturl()):
-            raise InvalidInput("The address must be like http://127.0.0.1:7411, with no password in it.")
+            raise InvalidInput(
+                "The address must be like http://127.0.0.1:7411, with no password in it. For a folder, use open."
+            )
+        self.token_option = token_option
         self.where, self.headers = parts.netloc, {"Content-Type": MEDIA_TYPE}
         # The system's certificates, and not httpx's own.
         self.trusted = ssl.create_default_context() if parts.scheme == "https" else False
@@ -72,6 +76,11 @@ class _Connection:
         if response.status_code == 429:
             raise _rate_limited(response.headers, body)
         if response.headers.get("Content-Type") == MEDIA_TYPE:
+            if response.status_code == 401:
+                try:
+                    wire.decode_reply(body)
+                except Error as error:
+                    raise type(error)(f"{error} Give it with {to.token_option}.") from None
             return body
         if response.status_code >= 500:
             raise ConnectionError(f"HTTP {response.status_code}")

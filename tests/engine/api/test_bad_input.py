@@ -1,6 +1,8 @@
 """A bad call raises one of our errors, names its cause, and writes nothing."""
 
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -131,3 +133,59 @@ def test_a_store_opened_without_its_embedder_object_rebuilds_but_does_not_write(
 def test_a_home_folder_that_does_not_exist_is_invalid_input():
     with pytest.raises(worlddb.InvalidInput):
         worlddb.open("~nobody-of-this-name/store")
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:7411", Path("https://127.0.0.1"), "127.0.0.1:7411", "s3://bucket/a"])
+def test_a_url_is_no_path(db, tmp_path, monkeypatch, url):
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    for call in (partial(worlddb.open, embedder=None), db.world().export, db.world().import_file):
+        with pytest.raises(worlddb.InvalidInput, match=r"is a URL.*worlddb\.connect"):
+            call(url)
+    assert not any(empty.iterdir())
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.XLSX", "out.jsonl.gz"])
+def test_an_export_is_not_named_for_another_format(db, tmp_path, name):
+    db.world().add("Hello")
+    with pytest.raises(worlddb.InvalidInput, match=r"\.jsonl for JSON Lines, or \.parquet"):
+        db.world().export(tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
+def test_a_receipt_in_place_of_ids_says_to_pass_them(db):
+    receipt = (world := db.world()).add("Hello")
+    for call in (
+        lambda ids: world.assert_fact("Nia", "said", "hello", sources=ids),
+        world.get,
+        world.erase,
+        world.query,
+    ):
+        with pytest.raises(worlddb.InvalidInput, match=r"Pass its \.ids"):
+            call(receipt)
+
+
+def test_a_worlds_method_on_a_database_points_to_world(db):
+    twin = worlddb.AsyncDatabase(db)
+    for owner in (db, db.transaction(), twin, twin.transaction()):
+        with pytest.raises(AttributeError, match=r"\.world\(\)\.add"):
+            owner.add("Hello")
+        with pytest.raises(AttributeError, match=r"no attribute 'ad'$"):
+            owner.ad("Hello")
+
+
+def test_progress_must_be_a_function(db, tmp_path):
+    world, file = db.world(), tmp_path / "file"
+    for call in (
+        partial(worlddb.open, file),
+        db.verify,
+        db.consolidate,
+        partial(db.reembed, HashedWords()),
+        partial(world.export, file),
+        partial(world.import_file, file),
+        partial(world.add_table, None),
+        partial(world.sync_to, world),
+        partial(worlddb.Backups(tmp_path).restore, file),
+    ):
+        with pytest.raises(worlddb.InvalidInput, match="progress must be a function"):
+            call(progress=True)

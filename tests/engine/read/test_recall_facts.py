@@ -171,7 +171,8 @@ def test_five_thousand_facts_fit_a_small_budget_and_page_to_the_end(db):
     assert len(recall.evidence) + recall.omitted == 5000
     seen, cursor = set(), None
     while True:
-        nodes, cursor = world.list(type="fact", limit=1700, cursor=cursor)
+        page = world.list(type="fact", limit=1700, cursor=cursor)
+        nodes, cursor = page.nodes, page.cursor
         seen.update(values(nodes))
         if cursor is None:
             break

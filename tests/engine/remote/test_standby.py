@@ -1,5 +1,6 @@
 """A standby: in real processes with kills and a cut link, and in this one where a test must hold it at a step."""
 
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -11,7 +12,7 @@ import pytest
 from pyroaring import BitMap
 
 import worlddb
-from servers import command, link_to, send, serving
+from servers import COMMAND, command, link_to, send, serving
 from stores import HashedWords, every_node, files_holding, texts, wait_until
 from worlddb.api.opening import open_local
 from worlddb.jobs import pruning, purging
@@ -376,3 +377,16 @@ def test_promoting_does_not_wait_for_a_copy_and_leaves_none_of_it(db, follow, mo
         wait_until(lambda: "worlddb-standby" not in [each.name for each in threading.enumerate()])
         assert answers(standby) == before
         assert not (tmp_path / "standby" / "migrating").exists()
+
+
+def test_the_command_names_the_tokens_flag_and_asks_the_server_for_the_lag(tmp_path, capfd):
+    first, second = tmp_path / "first", tmp_path / "second"
+    secret = command("create-token", first, "standby", "--root", "--write", "--embedder", "none")["secret"]
+    with serving("serve", first) as server:
+        refusal = command("serve", tmp_path / "third", "--port", 0, "--embedder", "none", "--follow", server.url)
+        assert "--follow-token" in refusal["message"]
+        assert "with --token" in command("sync", first, server.url)["message"]
+        with serving("serve", second, "--follow", server.url, "--follow-token", secret):
+            wait_until(lambda: command("stats", second)["standby"]["lag_s"] is not None)
+    assert f"Created a new store at {second}" in capfd.readouterr().err
+    assert b"lag unknown" in subprocess.run([*COMMAND, "stats", second], stdout=subprocess.PIPE).stdout

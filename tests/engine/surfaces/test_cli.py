@@ -249,7 +249,10 @@ def test_an_empty_file_gets_a_hint(tmp_path):
 def test_progress_shows_only_on_a_terminal(tmp_path):
     command = [*COMMAND, "import", tmp_path / "s.wdb", "--embedder", "none", "--json"]
     piped = subprocess.run([*command, "-"], input=HISTORY.read_bytes(), capture_output=True)
-    assert (json.loads(piped.stdout)["added"], piped.stderr) == (24, b"")
+    assert (json.loads(piped.stdout)["added"], piped.stderr) == (
+        24,
+        f"Created a new store at {tmp_path / 's.wdb'}.\n".encode(),
+    )
 
     screen, terminal = pty.openpty()
     with subprocess.Popen(
@@ -315,7 +318,8 @@ def test_the_demo_shows_a_move_a_late_fact_a_conflict_and_a_refusal():
     assert [period["value"] for period in history] == ["Tarnwick", "Ostrel"]
     assert (conflict["reason"], settled["values"]) == ("UNRESOLVED_CONFLICT", ["Tuesday"])
     assert unknown["reason"] == "NO_EVIDENCE"
-    assert "Lantern Street" in run("demo", "--embedder", "none").stdout
+    shown = run("demo", "--embedder", "none").output
+    assert "Lantern Street" in shown and "$ worlddb recall STORE" in shown and "demo.wdb" not in shown
 
 
 def test_facts_are_stated_read_and_taken_back(tmp_path):
@@ -457,3 +461,25 @@ def test_doctor_reports_every_extra():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
     # These are other builds of the packages that cuda and ann report.
     assert run_json("doctor")["extras"].keys() == extras.keys() - {"cuda12", "cuda13", "faiss-gpu"}
+
+
+def test_delete_tenant_asks_first_and_says_what_it_did(path):
+    run("add", path, "Hello", "--world", "acme", "--embedder", "none")
+    run("create-tenant", path, "acme")
+    assert "erase its 1 node?" in run("delete-tenant", path, "acme", input="no\n", status=1).stderr
+    assert run_json("count", path) == 1
+    assert run("delete-tenant", path, "acme", "--yes").stdout == "Deleted the tenant 'acme', and erased 1 node.\n"
+    assert run("tenants", path).stderr == "There are none.\n"
+
+
+@pytest.mark.parametrize("arguments", [["create-token", "op", "--root"], ["add", "x"], ["import", HISTORY]])
+def test_a_command_that_creates_a_store_says_so(path, arguments):
+    first, second = (run(arguments[0], path, *arguments[1:], "--embedder", "none").stderr for _ in range(2))
+    assert f"Created a new store at {path}." in first and "Created" not in second
+
+
+def test_a_url_is_no_store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for verb, *rest in (["add", "x"], ["stats"], ["optimize"]):
+        assert "is a URL" in run(verb, "http://127.0.0.1:7411", *rest, status=1).stderr
+    assert not any(tmp_path.iterdir())

@@ -1,10 +1,13 @@
 """Each edge type on insert and on delete, placing a node in several worlds, and registered types."""
 
+import re
+
 import pytest
 
 import worlddb
 from stores import HashedWords, texts
 from worlddb import Edge, EdgeType, InvalidInput, NotFound, Rejected
+from worlddb.dispatch.verbs import VERBS
 
 ACYCLIC = ["contains", "supersedes", "derived_from", "implies", "instance_of", "subtype_of", "causes", "precedes"]
 ALL = [*ACYCLIC, "refers_to", "contradicts", "same_as"]
@@ -314,3 +317,13 @@ def test_a_context_is_scoped_and_ends_with_its_handler(db, world):
     world.link(a, "looks", b)
     with pytest.raises(InvalidInput, match="ended"):
         kept[0].add("late")
+
+
+def test_a_refused_call_in_a_handler_names_all_that_the_context_offers(world):
+    world.register_edge_type("bad", OnInsert(lambda _, context: context.count()))
+    a, b = world.add(["a", "b"]).ids
+    with pytest.raises(Rejected) as caught:
+        world.link(a, "bad", b)
+    offered = {name for verb in VERBS.values() if verb.in_handlers for name in verb.methods.split()}
+    for text in (str(caught.value), EdgeType.__doc__):
+        assert offered <= set(re.findall(r"\w+", text))

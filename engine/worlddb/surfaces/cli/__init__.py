@@ -54,6 +54,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": upkeep.verify,
     "prove": upkeep.prove,
     "erase": upkeep.erase,
+    "delete-tenant": upkeep.delete_tenant,
     "backup": backups.backup,
     "backups": backups.backups,
     "restore": backups.restore,

@@ -14,7 +14,6 @@ from worlddb.importers.driver import stage
 from worlddb.results import Period, Recall, State, Status
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, counted, plain, print_json, progress_bar
-from worlddb.surfaces.cli.stores import open_to_write
 from worlddb.surfaces.cli.timeline import show_history, show_state
 
 # Room for the best few lines, so that each answer can be read at a glance.
@@ -34,7 +33,7 @@ def demo(embedder: options.Embedder = None, as_json: options.AsJson = False) -> 
         progress_bar() as progress,
         files(__package__).joinpath("history.jsonl").open("rb") as history,
         stage(history) as staged,
-        open_to_write(Path(folder, "demo.wdb"), embedder) as database,
+        worlddb.open(Path(folder, "demo.wdb"), **options.read_embedder(embedder)) as database,
     ):
         progress.add_task("Remembering (a first run fetches the model and compiles the kernels)", total=None)
         imported = staged.write(database._executor.run, ("nia",))
@@ -46,6 +45,7 @@ def demo(embedder: options.Embedder = None, as_json: options.AsJson = False) -> 
     out = console()
     out.print(
         f"Imported {counted(imported.added, 'event')} from {counted(sessions, 'session')} of an invented history."
+        " STORE stands for a temporary store, which is gone again."
     )
     for answer in answers:
         _show(out, answer)
@@ -57,7 +57,7 @@ def _story(nia: worlddb.World) -> Iterator[_Answer]:
     said = {node.key: [node.id] for node in nia.list().nodes}
 
     def recall(title: str, question: str) -> _Answer:
-        return _Answer(title, f'recall demo.wdb "{question}"', nia.recall(question, max_tokens=_MAX_TOKENS))
+        return _Answer(title, f'recall STORE "{question}"', nia.recall(question, max_tokens=_MAX_TOKENS))
 
     yield recall("An answer is dated evidence, with citations", "What is Nia allergic to?")
 
@@ -66,11 +66,11 @@ def _story(nia: worlddb.World) -> Iterator[_Answer]:
     nia.assert_fact("Nia", "lives_in", "Tarnwick", valid_from="2025-01-10", sources=said["jan-1"])
     yield recall("A move: the ledger says which fact holds", "Where does Nia live?")
 
-    in_march = "state demo.wdb Nia lives_in --valid-at 2025-03-15"
+    in_march = "state STORE Nia lives_in --valid-at 2025-03-15"
     believed = nia.state("Nia", "lives_in", valid_at="2025-03-15", known_at=moved.tx)
     yield _Answer("A fact learnt late: March, as known before and after", f"{in_march} --known-at {moved.tx}", believed)
     yield _Answer(None, in_march, nia.state("Nia", "lives_in", valid_at="2025-03-15"))
-    yield _Answer(None, "history demo.wdb Nia lives_in", nia.history("Nia", "lives_in"))
+    yield _Answer(None, "history STORE Nia lives_in", nia.history("Nia", "lives_in"))
 
     nia.define("rehearses_on", single=True)
     nia.assert_fact("the choir", "rehearses_on", "Tuesday", valid_from="2025-09-01", sources=said["sep-1"])
@@ -78,7 +78,7 @@ def _story(nia: worlddb.World) -> Iterator[_Answer]:
     yield recall("A conflict: both sides are kept, and it refuses", "When does the choir rehearse?")
     nia.retract(mistake.ids[0])
     settled = nia.state("the choir", "rehearses_on")
-    yield _Answer("Once one side is retracted, it answers", 'state demo.wdb "the choir" rehearses_on', settled)
+    yield _Answer("Once one side is retracted, it answers", 'state STORE "the choir" rehearses_on', settled)
 
     yield recall("With no evidence, it refuses", "What is Nia's blood type?")
 

@@ -51,7 +51,6 @@ def command_for(method: Method) -> Callable[..., None] | None:
     free = [each.name for each, kind in arguments if kind is Any]
     creates = effect in (Effect.ADD, Effect.REPLACE)
     place = options.WorldName if method.owner is World else options.WholeStore
-    # To ignore --world there would make a token for more, or delete more, than was meant.
     if refuses_world := method.verb.request in tenancy.REQUESTS:
         place = options.NoWorld
     parameters += [
@@ -64,8 +63,8 @@ def command_for(method: Method) -> Callable[..., None] | None:
     def command(
         store: Path, world: str | None, as_json: bool, embedder: str | None = None, is_json: bool = False, **given: Any
     ) -> None:
-        if refuses_world and world:
-            raise InvalidInput("This command takes no --world. Name the tenant as its --help says.")
+        if refuses_world:
+            options.check_no_world(world)
         world = options.read_reach(world) if effect is Effect.ERASE else world or ""
         given |= {name: _read_json(given[name], name) for name in free if is_json}
         opening = open_beside if effect is Effect.READ else open_to_change

@@ -133,6 +133,12 @@ def read_reach(world: str | None) -> str:
     return world or ""
 
 
+def check_no_world(world: str | None) -> None:
+    """For a command on tenants, where to ignore --world would make a token for more, or delete more, than was meant."""
+    if world:
+        raise InvalidInput("This command takes no --world. Name the tenant as its --help says.")
+
+
 def read_filter(where: str | None, valid_at: str | None, known_at: str | None) -> dict[str, Any]:
     """The keywords that every read takes."""
     return {"where": read_object(where, "--where"), "valid_at": valid_at, "known_at": read_known_at(known_at)}

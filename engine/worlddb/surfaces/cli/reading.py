@@ -1,5 +1,6 @@
 """The commands that read: search, recall, get, list and stats."""
 
+from contextlib import suppress
 from typing import Annotated, Any, cast
 
 import msgspec
@@ -9,7 +10,7 @@ import worlddb
 from worlddb.surfaces.cli import options, views
 from worlddb.surfaces.cli.explaining import show_trace
 from worlddb.surfaces.cli.output import console, hint, print_json
-from worlddb.surfaces.cli.stores import open_to_read
+from worlddb.surfaces.cli.stores import open_beside, open_to_read
 from worlddb.surfaces.model_names import load_verifier
 
 OfType = Annotated[str | None, Option("--type", metavar="NAME", help="Only nodes of this kind.")]
@@ -145,7 +146,7 @@ def list_nodes(
             **keywords,
         )
         if as_json:
-            print_json(page._asdict())
+            print_json(page)
             return
         views.show_nodes(console(), page.nodes, world)
         if page.cursor is not None:
@@ -156,9 +157,12 @@ def list_nodes(
 
 def stats(store: options.Store, world: options.WorldName = "", as_json: options.AsJson = False) -> None:
     """Show what a store holds."""
-    with worlddb.open(store, read_only=True) as database:
-        figures = database.stats()
-        world_nodes = database.world(world).count()
+    # Only the server knows a standby's lag, and how the jobs fare.
+    with open_beside(store) as database:
+        figures, world_nodes = database.stats(), None
+        # A standby that is catching up answers no read.
+        with suppress(*[worlddb.Unavailable] * (figures.standby is not None)):
+            world_nodes = database.world(world).count()
     if as_json:
         print_json(msgspec.structs.asdict(figures) | {"world_nodes": world_nodes})
     else:

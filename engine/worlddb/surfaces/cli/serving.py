@@ -1,5 +1,6 @@
 """The commands that serve a store: serve, promote, ui and mcp."""
 
+import logging
 import signal
 import socket
 import sys
@@ -23,7 +24,7 @@ from worlddb.remote.over_http import HttpTransport
 from worlddb.remote.standby import Standby
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import hint, print_json
-from worlddb.surfaces.cli.stores import check_exists, open_to_change
+from worlddb.surfaces.cli.stores import check_exists, created_notice, has_store, open_to_change
 from worlddb.surfaces.http.tokens import TokensFile
 from worlddb.surfaces.model_names import load_models, load_verifier
 from worlddb.upkeep.standby.messages import Promote
@@ -107,8 +108,11 @@ def serve(
     log_as_json(with_calls=log_calls)
     opening: Callable[[], LocalExecutor] = partial(open_local, folder, device=device, **chosen)
     if follow is not None:
-        opening = partial(Standby, opening, HttpTransport(follow, follow_token))
+        opening = partial(Standby, opening, HttpTransport(follow, follow_token, "--follow-token"))
+    is_new = not has_store(store)
     with _listen(host, port) as listener, closing(opening()) as executor:
+        if is_new:
+            logging.getLogger("worlddb").warning("%s", created_notice(store))
         gateway = Gateway(executor, batches=batching, backup_to=backup_to)
         admission = Admission(gateway.tenancy, known, always_asks=is_guarded or not is_loopback(host))
         if not (is_guarded or is_loopback(host) or gateway.tenancy.table.needs_tokens):
@@ -176,6 +180,8 @@ def mcp(
     }
     models = options.read_embedder(embedder) | {"reranker": reranker}
     server = make_server(Opener(Path(as_file_path(store)), models, chosen), as_path(world))
+    if not has_store(store):
+        hint(f"There is no store at {as_file_path(store)} yet. The first call of a tool creates it.")
     if not http:
         server.run()
         return

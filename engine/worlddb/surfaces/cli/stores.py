@@ -16,7 +16,7 @@ from worlddb.surfaces.cli.output import hint
 @contextmanager
 def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Database]:
     """A store that this creates is removed again if the command fails before its first commit."""
-    is_new = not _folder(store).exists()
+    is_new, had_store = not _folder(store).exists(), has_store(store)
     database = worlddb.open(store, shared=is_served(_folder(store)), **read_embedder(embedder))
     unwanted = False
     try:
@@ -28,6 +28,13 @@ def open_to_write(store: Path, embedder: str | None) -> Iterator[worlddb.Databas
         database.close()
         if unwanted:
             shutil.rmtree(_folder(store))
+        elif not had_store:
+            hint(created_notice(store))
+
+
+def created_notice(store: Path) -> str:
+    """A mistyped path would otherwise go unnoticed."""
+    return f"Created a new store at {_folder(store)}."
 
 
 def open_to_change(store: Path) -> worlddb.Database:

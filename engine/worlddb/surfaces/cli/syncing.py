@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import worlddb
+from worlddb.remote.client import RemoteExecutor
+from worlddb.remote.over_http import HttpTransport
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, counted, hint, print_json, showing_progress
 from worlddb.surfaces.cli.stores import check_exists, open_beside, open_to_write
@@ -35,13 +37,17 @@ def sync(
     """Send what is new in a world to another store. If it is cut short, run it again."""
     with ExitStack() as stack:
         if _is_url(source):
-            sender = worlddb.connect(source, token=source_token or (None if _is_url(target) else token))
+            sender = (
+                _connect(source, source_token, "--source-token")
+                if source_token or _is_url(target)
+                else _connect(source, token, "--token")
+            )
         else:
             check_exists(Path(source))
             sender = open_beside(Path(source))
         scope = stack.enter_context(sender).world(world)
         receiver = stack.enter_context(
-            worlddb.connect(target, token=token) if _is_url(target) else open_to_write(Path(target), embedder)
+            _connect(target, token, "--token") if _is_url(target) else open_to_write(Path(target), embedder)
         )
         with showing_progress("Syncing") as progress:
             synced = scope.sync_to(receiver.world(world if to is None else to), progress=progress)
@@ -54,6 +60,10 @@ def sync(
             f"Added {counted(synced.added, 'node')}, made {counted(synced.changed, 'change')}, erased {synced.erased:,}"
         )
         console().print(done + (f", skipped {synced.skipped:,}." if synced.skipped else "."), style="bold green")
+
+
+def _connect(url: str, token: str | None, flag: str) -> worlddb.Database:
+    return worlddb.Database(RemoteExecutor(HttpTransport(url, token, flag)))
 
 
 def _is_url(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""The commands on a store as a whole: verify, prove, erase, migrate, export, optimize, rebuild and reembed."""
+"""The commands that look after a store: verify, prove, erase, delete-tenant, migrate, export and the like."""
 
 import sys
 from pathlib import Path
@@ -22,6 +22,8 @@ from worlddb.surfaces.cli.output import (
 )
 from worlddb.surfaces.cli.stores import check_exists, open_to_change
 from worlddb_ledger import InvalidInput
+
+_Yes = Annotated[bool, Option("--yes", help="Do not ask first.")]
 
 
 def verify(
@@ -64,7 +66,7 @@ def erase(
     store: options.Store,
     nodes: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Whole ids.", show_default=False)] = None,
     everything: Annotated[bool, Option("--all", help="Erase the world, and all inside it.")] = False,
-    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    yes: _Yes = False,
     reach: options.AffectedWorlds = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -88,6 +90,23 @@ def erase(
         print_json(receipt)
     else:
         console().print(f"Erased {counted(receipt.erased, 'node')}.", style="bold green")
+
+
+def delete_tenant(
+    store: options.Store,
+    name: Annotated[str, Argument(metavar="NAME", help="The tenant's name.", show_default=False)],
+    yes: _Yes = False,
+    world: options.NoWorld = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Revoke a tenant's tokens, and erase its world for good."""
+    options.check_no_world(world)
+    with open_to_change(store) as database:
+        if not yes:
+            nodes = counted(database.world((name,)).count(include_superseded=True), "node")
+            _confirm(f"Delete the tenant {name!r}, revoke its tokens and erase its {nodes}? It cannot be undone.")
+        erased = database.delete_tenant(name)
+    report(erased, f"Deleted the tenant {name!r}, and erased {counted(erased, 'node')}.", as_json)
 
 
 def migrate(store: options.Store, as_json: options.AsJson = False) -> None:

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from worlddb.results import Hit, Node, NodeStatus, Recall, SpaceStats, Stats, Status
-from worlddb.surfaces.cli.output import counted, label, plain
+from worlddb.surfaces.cli.output import counted, hint, label, plain
 from worlddb.upkeep.tenants.messages import Tenant, Token
 
 _EXCERPT_CHARACTERS = 600
@@ -44,9 +44,11 @@ def show_nodes(console: Console, nodes: Sequence[Node], world: str, characters: 
 
 def show_result(console: Console, result: object, world: str) -> None:
     """Any result: nodes in full, a struct's fields one below another, and a line for each item of a list."""
-    if isinstance(result, list) and result and isinstance(result[0], Node):
+    if result == []:
+        hint("There are none.")
+    elif isinstance(result, list) and isinstance(result[0], Node):
         show_nodes(console, result, world)
-    elif isinstance(result, list) and result and isinstance(result[0], Tenant | Token):
+    elif isinstance(result, list) and isinstance(result[0], Tenant | Token):
         _show_table(console, result)
     elif isinstance(result, list):
         for number, item in enumerate(result, 1):
@@ -112,9 +114,9 @@ def _space(name: str, space: SpaceStats) -> str:
     return f"{space.vectors:,}{size}" + ("" if name == "default" else f" in {name}")
 
 
-def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> None:
+def show_stats(console: Console, stats: Stats, world: str, world_nodes: int | None) -> None:
     rows = {"Nodes": f"{stats.nodes:,}"}
-    if world:
+    if world and world_nodes is not None:
         rows["Nodes"] += f", with {world_nodes:,} in {world}"
     rows |= {
         "Worlds": f"{stats.worlds:,}",
@@ -137,8 +139,9 @@ def show_stats(console: Console, stats: Stats, world: str, world_nodes: int) -> 
     if stats.horizon_tx:
         rows["Log"] = f"pruned up to commit {stats.horizon_tx:,}"
     if (standby := stats.standby) is not None:
-        lag = "not following" if standby.lag_s is None else f"{standby.lag_s:,.1f} s behind"
-        rows["Standby"] = f"{lag}, in epoch {stats.epoch}. {standby.error or ''}"
+        lag = "lag unknown" if standby.lag_s is None else f"{standby.lag_s:,.1f} s behind"
+        why = "It is not being served with --follow, or has yet to catch up." if standby.lag_s is None else ""
+        rows["Standby"] = f"{lag}, in epoch {stats.epoch}. {standby.error or why}"
     if stats.index_error:
         rows["Indexes"] = f"not saved: {stats.index_error}"
     if stats.expiry_held:
