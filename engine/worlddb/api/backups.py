@@ -55,7 +55,7 @@ class Backups:
         return manifest.summary()
 
     def drop(self, name: str | None = None, *, keep: int | None = None) -> builtins.list[str]:
-        """Delete one backup, or all but the newest `keep`, with all that no other needs. Return their names."""
+        """Delete one backup, or all but the newest `keep`, and return their names. What others need stays."""
         if (name is None) == ((count := as_keep(keep)) is None):
             raise InvalidInput("Name the backup to drop, or say how many to keep, and not both.")
         found = self._find(name)

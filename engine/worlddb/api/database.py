@@ -46,11 +46,17 @@ class Database:
         __getattr__ = no_such_method
 
     def world(self, path: WorldPath = "") -> World:
-        """`path` is "a/b", or a tuple when a segment holds a slash. The world is created by its first write."""
+        """Return the world at `path`, such as "acme/nia", or the root if it is left out.
+
+        Give a tuple when a segment holds a slash. The world is created by its first write.
+        """
         return World(self._executor.run, as_path(path))
 
     def transaction(self) -> Transaction:
-        """Use as `with db.transaction() as tx:`, and write through `tx.world(path)`."""
+        """Return a transaction, whose writes are stored all or none.
+
+        Use it as `with db.transaction() as tx:`, and write through `tx.world(path)`.
+        """
         return Transaction(self._executor)
 
     def search_many(self, searches: Iterable[Mapping[str, Any]]) -> list[list[Hit]]:
@@ -70,13 +76,20 @@ class Database:
         return proof
 
     def prove_consistency(self, earlier: Head, *, head: Head | None = None) -> Proof:
-        """Return a proof that the log at `head`, or the latest one, only added to the log at `earlier`."""
+        """Return a proof that the log has only been added to since the head `earlier`.
+
+        The proof reaches up to `head`, or the latest one.
+        """
         later = None if head is None else as_head(head, "head")
         proof: Proof = self._executor.run(requests.ProveConsistency(as_head(earlier, "earlier"), later))
         return proof
 
     def verify(self, since: Head | None = None, *, progress: OnProgress | None = None) -> Report:
-        """Check the whole store against its log, and that the log extends the head `since`."""
+        """Check the whole store for damage, and that its log continues from the head `since`.
+
+        `progress(step, done, total)` is called as it goes. Space that a purge frees meanwhile comes back only when it
+        returns.
+        """
         request = requests.Verify(None if since is None else as_head(since, "since"), as_progress(progress))
         report: Report = self._executor.run(request)
         return report
@@ -123,7 +136,11 @@ class Database:
         )
 
     def reembed(self, embedder: object, *, progress: OnProgress | None = None) -> None:
-        """Embed every memory with another model, and then switch to it. If it is cut short, call it again."""
+        """Embed every memory with another model, and then switch to it. If it is cut short, call it again.
+
+        `progress(step, done, total)` is called between batches, with "embedding" or "deleting". Raise from it to stop.
+        A call with another model starts over.
+        """
         self._executor.run(requests.Reembed(as_model(embedder), as_progress(progress)))
 
     def stats(self) -> Stats:
@@ -143,10 +160,12 @@ class Database:
         ray_gpus: float = 0,
         progress: OnProgress | None = None,
     ) -> Consolidation:
-        """Digest all that is new, whatever its age: apply retention, extract, infer, sweep and summarize.
+        """Extract facts from what is new, infer edges, find contradictions, summarize and apply retention.
 
-        A model that is given does again what another did. `ray` is the address of a cluster to run the models on.
-        If it is cut short, call it again.
+        It takes all that is new, whatever its age. A model that is given does again what another did. `ray` is the
+        address of a cluster to run the models on. If it is cut short, call it again.
+
+        A dry run calls no model, so of the models' work it counts only the events to read and the summaries of level 1.
         """
         check_models(extractor, summarizer)
         cluster = as_cluster(ray, ray_workers, ray_gpus)
@@ -157,15 +176,18 @@ class Database:
         return report
 
     def retain_log(self, max_age: timedelta | None) -> None:
-        """Have the store prune the commits that are older than `max_age`. What is not erased stays. None keeps all."""
+        """Keep only the last `max_age` of the log of commits, or all of it for None. What is not erased stays."""
         self._executor.run(requests.RetainLog(as_duration_us(max_age, "max_age", may_be_zero=True)))
 
     def optimize(self) -> None:
-        """Expire and purge at once, even after a jump of the clock, and put the projections in their quickest form."""
+        """Apply retention, remove erased bytes from the files and merge the indexes, all without delay.
+
+        It does so even where retention waits after a jump of the clock.
+        """
         self._executor.run(requests.Optimize())
 
     def rebuild(self) -> None:
-        """Make the lookup tables and every projection again from the ledger, with no model. Reads go on meanwhile."""
+        """Make every index again from the ledger, which needs no model. Reads go on meanwhile."""
         self._executor.run(requests.Rebuild())
 
     def create_tenant(
@@ -176,7 +198,10 @@ class Database:
         concurrent_calls: int | None = None,
         max_bytes: int | None = None,
     ) -> Tenant:
-        """Make the world of that name a server's tenant. A limit that is left out has its default."""
+        """Create a tenant: a top-level world with its own tokens and limits on a server.
+
+        A limit that is left out has its default.
+        """
         request = tenancy.CreateTenant(as_tenant(name), as_limits(calls_per_second, concurrent_calls, max_bytes))
         tenant: Tenant = self._executor.run(request)
         return tenant
@@ -200,7 +225,7 @@ class Database:
         max_bytes: int | None = None,
         reset: bool = False,
     ) -> Tenant:
-        """Change the limits that are given. The others stay or, with `reset`, go back to their defaults."""
+        """Change a tenant's limits. Those left out stay or, with `reset`, go back to their defaults."""
         given = as_limits(calls_per_second, concurrent_calls, max_bytes)
         tenant: Tenant = self._executor.run(tenancy.LimitTenant(as_name(name, "The tenant's name"), given, bool(reset)))
         return tenant

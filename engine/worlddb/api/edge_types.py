@@ -23,5 +23,8 @@ class EdgeType:
         """Runs inside the commit, with the edge gone. Raise to reject the whole transaction."""
 
     def on_query_rewrite(self, edge: Edge, reached: str, context: "World") -> Iterable[str] | None:
-        """A query crosses the edge to its end `reached`. Return the ids to go to instead, or None to go there."""
+        """Runs when a query crosses the edge to the node `reached`, and may send it elsewhere.
+
+        Return the ids to go to instead, or None to go there.
+        """
         return None

@@ -39,7 +39,10 @@ class Query:
         keep_start: bool = True,
         leave_scope: bool = False,
     ) -> "Query":
-        """Add what is within `depth` edges of these types, or of any. `leave_scope` follows `refers_to` abroad."""
+        """Add the nodes within `depth` edges, following these types or, with none given, all.
+
+        `leave_scope` follows `refers_to` into other worlds.
+        """
         way = _as_way(types, direction, depth)
         return self._then(replace(way, keep_start=bool(keep_start), leave_scope=bool(leave_scope)))
 
@@ -51,7 +54,10 @@ class Query:
         since: Time | None = None,
         until: Time | None = None,
     ) -> "Query":
-        """Keep what passes every test. An entity as `type` matches its instances, and those of its subtypes."""
+        """Keep the nodes that match every filter given.
+
+        An entity as `type` matches its instances, and those of its subtypes.
+        """
         is_instance = isinstance(type, Entity | Node)
         wanted = as_filter((), where, type=None if is_instance else cast(str | None, type))
         first, last = as_range(since, until)
@@ -60,11 +66,11 @@ class Query:
     def connected(
         self, *types: str, to: Id | None = None, direction: requests.Direction = "both", depth: int = 1
     ) -> "Query":
-        """Keep what reaches the node `to`, or any other, within `depth` edges of these types."""
+        """Keep the nodes from which `to`, or any other node, is within `depth` edges of these types."""
         return self._then(requests.Connected(_as_way(types, direction, depth), None if to is None else as_id(to, "to")))
 
     def enter(self, world: WorldPath | None = None) -> "Query":
-        """Go on inside an inner world, keeping what it holds. With no path, replace each node by all it contains."""
+        """Continue in an inner world, keeping only its nodes. With no path, replace each node by all it contains."""
         if world is None:
             return self._then(requests.EnterNodes())
         entered = [step.world for step in self._request.steps if isinstance(step, requests.EnterWorld)]
@@ -85,11 +91,17 @@ class Query:
         return self._reading(**{axis: time for axis, time in times.items() if time is not None})
 
     def include_superseded(self) -> "Query":
-        """Show what no longer holds as itself, throughout the query."""
+        """Keep nodes that no longer hold, which would otherwise be replaced by their successors or dropped.
+
+        It applies throughout the query.
+        """
         return self._reading(include_superseded=True)
 
     def run(self, *, max_nodes: int = 1000) -> Subgraph:
-        """Return at most `max_nodes` nodes. The result's `truncated` says whether any was left out."""
+        """Run the query, and return at most `max_nodes` nodes with their edges.
+
+        The result's `truncated` says whether any was left out.
+        """
         subgraph: Subgraph = self._run(replace(self._request, max_nodes=as_count(max_nodes, "max_nodes")))
         return subgraph
 

@@ -97,12 +97,15 @@ class World(Addressed):
 
     @property
     def path(self) -> WorldPath:
-        """As "a/b", or as a tuple if a segment holds a slash."""
+        """This world's path, such as "acme/nia", or a tuple if a segment holds a slash."""
         return show_path(self._path)
 
     @property
     def hash(self) -> str:
-        """A Merkle root over all that is inside this world, changes of validity included."""
+        """A hash of all that is inside this world, which changes when any of it does.
+
+        It is a Merkle root, and covers changes of validity too.
+        """
         root: str = self._run(requests.GetWorldHash(self._path))
         return root
 
@@ -155,7 +158,10 @@ class World(Addressed):
         return add_table(self._run, self._path, table, columns, bool(skip_bad), as_progress(progress))
 
     def define(self, predicate: str, *, single: bool) -> Receipt:
-        """Say whether a subject has one value of the predicate at a time, here and in the worlds inside."""
+        """Say whether a subject has one value of the predicate at a time, or can have several.
+
+        The definition applies here and in the worlds inside.
+        """
         if not isinstance(single, bool):
             raise InvalidInput(f"single must be True or False, not {single!r}.")
         return self._write(requests.Define(self._path, as_name(predicate, "predicate"), single))
@@ -172,13 +178,16 @@ class World(Addressed):
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Receipt:
-        """Record that the value held from `valid_from` up to `valid_to`, on the word of the nodes in `sources`."""
+        """Store a fact, such as ("Nia", "lives_in", "Ostrel"), with the time when it is true.
+
+        It holds from `valid_from` up to `valid_to`. `sources` are the ids of the nodes that it was learnt from.
+        """
         row = {"subject": subject, "predicate": predicate, "value": value, "sources": sources}
         claim = as_claim(row | {"valid_from": valid_from, "valid_to": valid_to, "key": key, "metadata": metadata})
         return self._write(requests.AssertFacts(self._path, [claim]))
 
     def assert_facts(self, rows: Iterable[Mapping[str, Any]]) -> Receipt:
-        """`assert_fact` for each dict of its arguments, all or none."""
+        """Store several facts, all or none, each given as a dict of the arguments of `assert_fact`."""
         return self._write(requests.AssertFacts(self._path, as_claims(rows)))
 
     def amend(
@@ -202,29 +211,39 @@ class World(Addressed):
         return self._write(requests.Retire(self._path, as_id(id), as_optional_moment(at, "at")))
 
     def retract(self, id: str) -> Receipt:
-        """Record that the node never was true. `known_at` still shows the old belief."""
+        """Record that the node never was true. `known_at` still shows the old belief.
+
+        If the node is a fact that was retired, that retirement still ends its value.
+        """
         return self._write(requests.Retract(self._path, as_id(id)))
 
     def erase(self, ids: str | Iterable[str]) -> Receipt:
-        """Destroy the nodes' content at every time, and what was made from them alone. A purge of the bytes follows."""
+        """Destroy the nodes' content for good, along with whatever was made only from them.
+
+        No `known_at` shows it again. A purge of the bytes follows.
+        """
         return self._write(requests.Erase(self._path, [as_id(each) for each in as_one_or_more(ids, "ids")]))
 
     def erase_all(self) -> Receipt:
-        """Erase every node whose home is inside this world, and its path."""
+        """Erase all that was written to this world or one inside it, and the names of those worlds."""
         return self._write(requests.EraseAll(self._path))
 
     def retain(self, max_age: timedelta | None, *, events: bool = False, max_bytes: int | None = None) -> Receipt:
-        """Have the store erase what is older than `max_age` and no longer holds, here and inside. None keeps all.
+        """Set a rule that erases what is older than `max_age` and no longer holds. None keeps all.
 
-        An event holds until it is retired or replaced. With `events=True` old ones go too, unless a fact needs them.
-        With `max_bytes` as well, the oldest events go whenever the world's memories take more than that.
+        The rule applies here and in the worlds inside. An event holds until it is retired or replaced. With
+        `events=True` old ones go too, unless a fact needs them. With `max_bytes` as well, the oldest events go whenever
+        the world's memories take more than that.
         """
         most = None if max_bytes is None else as_count(max_bytes, "max_bytes", 2**62)
         age_us = as_duration_us(max_age, "max_age", may_be_zero=True)
         return self._write(requests.Retain(self._path, age_us, bool(events), most))
 
     def export(self, path: str | os.PathLike[str], *, progress: OnProgress | None = None) -> int:
-        """Write this world to JSON Lines, or to Parquet if the name says so, and return how many nodes it holds."""
+        """Write this world to a `.jsonl` or `.parquet` file, and return how many nodes it holds.
+
+        In Parquet, a fact that a later one ended comes back with that end as its own.
+        """
         return export_world(self._run, self._path, pathlib.Path(as_file_path(path)), as_progress(progress))
 
     def sync_to(self, other: Addressed, *, progress: OnProgress | None = None) -> Synced:
@@ -255,7 +274,10 @@ class World(Addressed):
         type: str = "event",
         progress: OnProgress | None = None,
     ) -> Imported:
-        """Store chats, memories, facts, notes, MCAP or an export. A bad file adds nothing, nor does a second import."""
+        """Store the chats, table, notes, robot log or export in a file or a folder.
+
+        A bad file adds nothing, nor does a second import.
+        """
         defaults = {"speaker": speaker, "at": at, "session": session, "metadata": metadata, "type": type}
         settings = as_settings(
             format, skip_bad, date_order, inclusive_end, defaults, topics, pose_topic, rate, predicate
@@ -264,19 +286,22 @@ class World(Addressed):
             return checked.write(self._run, self._path)
 
     def link(self, source: "End", type: str, target: "End") -> Receipt:
-        """Add an edge, through its type's handler. Either end of a `contains` edge may be a `World`."""
+        """Add an edge of that type from `source` to `target`.
+
+        The type's handler runs. Either end of a `contains` edge may be a `World`.
+        """
         return self._write(requests.ChangeLinks(self._path, [_as_triple((source, type, target))]))
 
     def link_many(self, triples: Iterable[tuple["End", str, "End"]]) -> Receipt:
-        """`link` for each (source, type, target), all or none."""
+        """Add several edges, all or none, each given as (source, type, target)."""
         return self._write(requests.ChangeLinks(self._path, list(map(_as_triple, as_batch(triples, "triples")))))
 
     def unlink(self, source: "End", type: str, target: "End") -> Receipt:
-        """Remove an edge, through its type's handler. `known_at` still shows it."""
+        """Remove an edge. Its type's handler runs, and `known_at` still shows it."""
         return self._write(requests.ChangeLinks(self._path, [_as_triple((source, type, target))], linked=False))
 
     def register_edge_type(self, name: str, handler: EdgeType) -> None:
-        """Let this world, and those inside it, link edges of this type until the store is closed."""
+        """Add an edge type of your own, for this world and those inside it, until the store is closed."""
         if not isinstance(handler, EdgeType):
             raise InvalidInput(f"handler must be an instance of a subclass of worlddb.EdgeType, not {handler!r}.")
         self._run(requests.RegisterEdgeType(self._path, as_name(name, "An edge's type"), handler, World))
@@ -284,7 +309,7 @@ class World(Addressed):
     def edges(
         self, id: Id, type: str | None = None, *, direction: requests.Direction = "out", known_at: KnownAt | None = None
     ) -> builtins.list[Edge]:
-        """Return the node's edges just as they were linked, those that leave this world aside."""
+        """Return the node's stored edges, except those that lead out of this world."""
         wanted, type = as_filter(self._path, known_at=known_at), as_optional_name(type, "type")
         edges: list[Edge] = self._run(requests.GetEdges(wanted, as_id(id), type, as_direction(direction)))
         return edges
@@ -298,7 +323,7 @@ class World(Addressed):
         space: str = DEFAULT,
         k: int = 10,
     ) -> Query:
-        """Start a graph query from these nodes, from the `k` best matches of the text and the vector, or from all."""
+        """Start a graph query from these nodes, from the `k` best matches of `text` or `vector`, or from all nodes."""
         return Query(self._run, as_start(self._path, ids, text, vector, k, space))
 
     def entity(
@@ -320,13 +345,16 @@ class World(Addressed):
     def identity(
         self, entity: str | Entity, *, known_at: KnownAt | None = None, limit: int = 100, cursor: str | None = None
     ) -> Identity:
-        """Return all that is one with the entity, and a page of what refers to it, in the order it was stored."""
+        """Return the entity, those merged with it, their names, and a page of the nodes that refer to them.
+
+        The nodes are in the order they were stored.
+        """
         wanted, cursor = as_filter(self._path, known_at=known_at), as_cursor(cursor)
         found: Identity = self._run(requests.GetIdentity(wanted, as_subject(entity), as_count(limit, "limit"), cursor))
         return found
 
     def merges(self, status: str | None = "PENDING", *, known_at: KnownAt | None = None) -> builtins.list[Merge]:
-        """Return the merge proposals that have this status, or all of them for None, oldest first."""
+        """Return the proposals to merge two entities that have this status, oldest first. None gives all."""
         if status is not None and str(status).upper() not in MergeStatus.__members__:
             raise InvalidInput(f"status is {status!r}. Use None or one of {', '.join(MergeStatus)}.")
         wanted = None if status is None else MergeStatus(status.upper())
@@ -334,15 +362,15 @@ class World(Addressed):
         return merges
 
     def accept_merge(self, id: str) -> Receipt:
-        """Treat the proposal's two entities as one."""
+        """Accept a merge proposal, so that its two entities are treated as one."""
         return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.ACCEPTED))
 
     def reject_merge(self, id: str) -> Receipt:
-        """Keep them apart. They are not proposed again."""
+        """Reject a merge proposal, so that its two entities stay separate. They are not proposed again."""
         return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.REJECTED))
 
     def undo_merge(self, id: str) -> Receipt:
-        """Part two entities that were merged."""
+        """Undo an accepted merge, so that its two entities are separate again."""
         return self._write(requests.DecideMerge(self._path, as_id(id), MergeStatus.UNDONE))
 
     def put(
@@ -362,7 +390,7 @@ class World(Addressed):
     def versions(
         self, name: str, *, known_at: KnownAt | None = None, limit: int | None = None
     ) -> builtins.list[Document]:
-        """Return what was put under the name and not retracted, newest first."""
+        """Return the versions that `put` stored under the name, newest first, without retracted ones."""
         limit = None if limit is None else as_count(limit, "limit")
         request = requests.GetVersions(as_filter(self._path, known_at=known_at), as_name(name, "name"), limit)
         versions: list[Document] = self._run(request)
@@ -371,7 +399,10 @@ class World(Addressed):
     def state(
         self, subject: str | Entity, predicate: str, *, valid_at: Time | None = None, known_at: KnownAt | None = None
     ) -> State:
-        """Return what held at `valid_at`, as it was believed at `known_at`, with its evidence; or refuse."""
+        """Return a subject's values of the predicate, now or at `valid_at`, with their evidence, or a refusal.
+
+        `known_at` gives them as they were believed then.
+        """
         wanted = as_filter(self._path, None, valid_at, known_at)
         state: State = self._run(requests.GetState(wanted, as_subject(subject), as_name(predicate, "predicate")))
         return state
@@ -379,7 +410,7 @@ class World(Addressed):
     def history(
         self, subject: str | Entity, predicate: str, *, known_at: KnownAt | None = None
     ) -> builtins.list[Period]:
-        """Return the periods in which each value held, by start."""
+        """Return each value that a subject has had for the predicate, with its period, earliest first."""
         wanted = as_filter(self._path, known_at=known_at)
         periods: list[Period] = self._run(
             requests.GetHistory(wanted, as_subject(subject), as_name(predicate, "predicate"))
@@ -396,7 +427,11 @@ class World(Addressed):
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page:
-        """Return a page of what holds of the subject, or of all: one fact for each value, in the order stored."""
+        """Return a page of the facts that hold, about one subject or about all.
+
+        There is one fact for each value, in the order stored. Both sides of a conflict are listed, where `state`
+        refuses. A fact that has lost all its sources is left out.
+        """
         request = requests.ListFacts(
             as_filter(self._path, where, valid_at, known_at),
             None if subject is None else as_subject(subject),
@@ -416,7 +451,7 @@ class World(Addressed):
         where: Where | None = None,
         count_tokens: Callable[[str], int] | None = None,
     ) -> Recall:
-        """Return a cited pack of what matters about the subject, or about this world's user; or refuse."""
+        """Return cited evidence of what matters about the subject, or this world's user, or a refusal."""
         request = requests.GetProfile(
             as_filter(self._path, where, valid_at, known_at),
             None if subject is None else as_subject(subject),
@@ -437,7 +472,7 @@ class World(Addressed):
         where: Where | None = None,
         count_tokens: Callable[[str], int] | None = None,
     ) -> Recall:
-        """Return a cited pack of what began, ended or was told as news from that time on; or refuse."""
+        """Return cited evidence of what began, ended or was told as news since a time, or a refusal."""
         first, last = as_range(since, until)
         if first is None:
             raise InvalidInput("since is None. Give a time, or call profile for all that holds.")
@@ -477,7 +512,10 @@ class World(Addressed):
         half_life: timedelta | None = None,
         rerank: bool = True,
     ) -> builtins.list[Hit]:
-        """Return the `k` best nodes, best first. Unlike `recall`, this never refuses."""
+        """Return the `k` nodes that best match the query or the vector, best first.
+
+        Unlike `recall`, this never refuses.
+        """
         rows = as_one_vector(vector, ONE_VECTOR)
         wanted = as_filter(
             self._path, where, valid_at, known_at, type, include_superseded, since, until, speaker, role, session
@@ -518,7 +556,7 @@ class World(Addressed):
         half_life: timedelta | None = None,
         rerank: bool = True,
     ) -> builtins.list[builtins.list[Hit]]:
-        """`search` for each query, or each row of `vectors`, all as of the same commit."""
+        """Run `search` for each query, or each row of `vectors`. All read the same commit."""
         if isinstance(queries, str) or not isinstance(queries, Iterable | None):
             raise InvalidInput("queries must be a list of strings. For one query, call search.")
         texts = None if queries is None else as_batch(queries, "queries")
@@ -541,7 +579,7 @@ class World(Addressed):
         temperature: float = 1.0,
         known_at: KnownAt | None = None,
     ) -> builtins.list[WorldHit]:
-        """Return the `k` worlds and sessions inside this one whose composed embeddings are nearest, best first."""
+        """Return the `k` inner worlds and sessions whose contents as a whole best match the query, best first."""
         rows = as_one_vector(vector)
         if pooling not in ("attention", "mean"):
             raise InvalidInput(f"pooling is {pooling!r}. Use 'attention' or 'mean'.")
@@ -629,7 +667,7 @@ class World(Addressed):
         known_at: KnownAt | None = None,
         vectors: bool = False,
     ) -> Node:
-        """Return the node with this id, key or start of an id, or the active version of what was put under a name."""
+        """Return one node by its id, its key or the start of its id, or the current document of a name."""
         if [id, key, name, prefix].count(None) != 3:
             raise InvalidInput("get takes either an id, key=, name= or prefix=.")
         if vectors and name is not None:
@@ -673,7 +711,10 @@ class World(Addressed):
         order_by: Literal["stored", "at"] = "stored",
         newest_first: bool = False,
     ) -> Page:
-        """Return a page of nodes, in the order they were stored or that of `at`, and the cursor of the next."""
+        """Return a page of nodes, with the cursor of the next page.
+
+        They are in the order they were stored, or with `order_by="at"` the order they happened.
+        """
         if not isinstance(order_by, str) or order_by not in ("stored", "at"):
             raise InvalidInput(f"order_by is {order_by!r}. Use 'stored' or 'at'.")
         wanted = as_filter(

@@ -1,6 +1,8 @@
 """Export and import over HTTP.
 
 Each passes through a file that has no name, so none is ever left behind, and a slow client holds up nothing.
+
+An import that meets a tenant's limit on bytes keeps its commits so far. Sending it again adds the rest.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""Opens the shared store for the tools, and sees that its server runs the models that were asked for."""
+"""Opens the shared store for the tools, and sees that its server runs the models that were asked for.
+
+A server with another extractor, summariser or verifier, or without the reranker, half-life or consolidation asked for,
+is restarted when idle. Other differences in those go unnoticed.
+"""
 
 import time
 from pathlib import Path

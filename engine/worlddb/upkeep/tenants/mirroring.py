@@ -1,4 +1,7 @@
-"""Keeps the tokens of a server's file in the ledger too, where they can be listed and revoked, and reach a standby."""
+"""Keeps the tokens of a server's file in the ledger too, where they can be listed and revoked, and reach a standby.
+
+A standby uses its own file only while the primary needs no tokens, and after promotion, when it replaces the primary's.
+"""
 
 import logging
 from collections.abc import Mapping
