@@ -14,7 +14,7 @@ from worlddb.index.tagging import Tagger
 from worlddb.index.times import start_tags
 from worlddb.index.traits import likeness_of, traits_of
 from worlddb.index.view import FACT
-from worlddb.text.words import count_terms
+from worlddb.text.term_counts import count_terms
 from worlddb_ledger import (
     BEGINNING,
     FOREVER,

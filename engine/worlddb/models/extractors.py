@@ -10,8 +10,8 @@ from worlddb.models.endpoint import TooLong, Unanswered
 from worlddb.models.llm import CutOff, Json, LLMClient
 from worlddb.models.prompts import LEAST_TOKENS, halves, less_room, room_for_data, those_that_fit, tokens_of
 from worlddb.results import Entity, Fact, Node
+from worlddb.text.term_counts import distinct_terms
 from worlddb.text.tokens import estimate_tokens
-from worlddb.text.words import distinct_terms
 
 # Given new turns, earlier turns, related facts, and whether each known predicate is single-valued: the proposals.
 Extractor = Callable[[list[Node], list[Node], list[Node], dict[str, bool]], Iterable[Mapping[str, Any]]]

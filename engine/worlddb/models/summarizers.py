@@ -7,7 +7,7 @@ from worlddb.models.endpoint import TooLong, Unanswered
 from worlddb.models.llm import Json, LLMClient
 from worlddb.models.prompts import LEAST_TOKENS, halves, less_room, room_for_data, tokens_of
 from worlddb.results import Node
-from worlddb.text.digest import LEAST_CHARACTERS, MOST_CHARACTERS, Said, digest
+from worlddb.text.extractive import LEAST_CHARACTERS, MOST_CHARACTERS, Said, summarize
 
 # Given the sources in order: their summary's text.
 Summarizer = Callable[[list[Node]], str]
@@ -35,7 +35,7 @@ class ExtractiveSummarizer:
     name = "extractive"
 
     def __call__(self, sources: list[Node]) -> str:
-        return digest([Said(node.text, node.speaker or node.role, node.role == "assistant") for node in sources])
+        return summarize([Said(node.text, node.speaker or node.role, node.role == "assistant") for node in sources])
 
 
 class LLMSummarizer(LLMClient):

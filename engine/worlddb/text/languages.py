@@ -5,20 +5,18 @@ import re
 # After the bar come those that are also English words or common names, and so say nothing of a text's language.
 _SPACED = {
     "german": """der das dem des ein eine einen einem einer eines kein keine ich mich mir mein meine meinen meinem
-        meiner
-        meines du dich dir dein deine er ihn ihm sein seine seinen sie ihr ihre ihren es wir uns unser unsere unseren
-        sich wer wen wem wo wohin woher wann wie warum wieso welche welcher welches welchen welchem wieviel viel viele
-        ist sind bist waren habe haben hatte hatten wird werde werden wurde kann konnen muss soll nicht und oder aber
-        auch auf aus bei beim fur mit nach von vom vor zu zum zur uber um im als dass gibt heisst heisse
-        | die den was bin war hat hast am an in ins man so will""",
+        meiner meines du dich dir dein deine er ihn ihm sein seine seinen sie ihr ihre ihren es wir uns unser unsere
+        unseren sich wer wen wem wo wohin woher wann wie warum wieso welche welcher welches welchen welchem wieviel
+        viel viele ist sind bist waren habe haben hatte hatten wird werde werden wurde kann konnen muss soll nicht und
+        oder aber auch auf aus bei beim fur mit nach von vom vor zu zum zur uber um im als dass gibt heisst
+        heisse | die den was bin war hat hast am an in ins man so will""",
     "spanish": """el los las un una unos unas del yo mi mis tu tus su sus ella nosotros nuestro nuestra nuestros se le
         les lo que cual cuales quien quienes donde adonde cuando como cuanto cuanta cuantos cuantas es esta estan estoy
         este fue tengo tiene tienen tenemos hace hago por para con en y pero llama llamo
         | la al de me te a o soy son era he ha han hay no sin""",
     "french": """le les un une des du je j mon mes ta tes sa ses il elle nous vous ils notre votre se ce cette
-        qui que qu
-        quoi quel quelle quels quelles ou quand pourquoi combien est suis sont etait avons dans sur avec et pas ne l
-        | la de ma me moi ton son ai a au aux en comment pour par d""",
+        qui que qu quoi quel quelle quels quelles ou quand pourquoi combien est suis sont etait avons dans sur avec et
+        pas ne l | la de ma me moi ton son ai a au aux en comment pour par d""",
     "italian": """il lo gli le un uno una del della dei di io mio miei mie tuo tua suo sua mi si che chi cosa quale qual
         quali quando perche quanto quanta quanti sono ho abbiamo nel nella con su non
         | i la mia dove come e ha a al da in per""",

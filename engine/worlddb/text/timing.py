@@ -5,12 +5,11 @@ from datetime import date
 from typing import Literal, NamedTuple
 
 from worlddb.text.dates import DateRange, date_ranges
+from worlddb.text.dates.days import EPOCH_DAY
 from worlddb.text.words import query_terms
-from worlddb_ledger import BEGINNING, FOREVER, Moment
+from worlddb_ledger import BEGINNING, DAY_US, FOREVER, Moment
 
-MINUTE_US = 60_000_000
-DAY_US = 1440 * MINUTE_US
-_EPOCH_DAY = date(1970, 1, 1).toordinal()
+_MINUTE_US = 60_000_000
 
 _CLOCK = r"(?:\d{1,2}:\d\d(?::\d\d)?(?:\s*[ap]\.?m\b\.?)?|\d{1,2}\s*[ap]\.?m\b\.?|noon|midday|midnight)"
 _CLOCKS = re.compile(
@@ -134,7 +133,7 @@ def _read_period(
         days = min(each.start_us for each in dates), max(each.end_us for each in dates)
     if lately := _LATELY.search(lowered):
         count = 0.5 if lately["half"] else _COUNTS.get(lately["count"]) or int(lately["count"] or 1)
-        length_us = int(count * MINUTE_US * (60 if lately["unit"] == "hour" else 1))
+        length_us = int(count * _MINUTE_US * (60 if lately["unit"] == "hour" else 1))
         return Timing((asked_at.us - length_us, asked_at.us + 1), True), [*spans, lately.span()]
     clocks = _CLOCKS.search(lowered) if days is None or days[1] - days[0] == DAY_US else None
     if clocks is None or (times := _times_of_day(clocks)) is None:
@@ -188,7 +187,7 @@ def _times_of_day(clocks: re.Match[str]) -> tuple[int, int] | None:
         if (time := _time_of_day(clocks["only"])) is None:
             return None
         if clocks["word"] in ("at", "around"):
-            return time - 30 * MINUTE_US, time + 30 * MINUTE_US
+            return time - 30 * _MINUTE_US, time + 30 * _MINUTE_US
         return (time, DAY_US) if clocks["word"] in ("since", "after") else (0, time or DAY_US)
     first, last = _time_of_day(clocks["first"]), _time_of_day(clocks["last"])
     if first is None or last is None:
@@ -196,7 +195,7 @@ def _times_of_day(clocks: re.Match[str]) -> tuple[int, int] | None:
     # "Between 2 and 4 pm" says "pm" once.
     if "p" in clocks["last"] and "m" not in clocks["first"] and first + DAY_US // 2 < last:
         first += DAY_US // 2
-    return first, last + MINUTE_US + DAY_US * (last < first)
+    return first, last + _MINUTE_US + DAY_US * (last < first)
 
 
 def _time_of_day(clock: str) -> int | None:
@@ -207,11 +206,11 @@ def _time_of_day(clock: str) -> int | None:
         return None
     if clock[0].isdigit() and "m" in clock:
         hour = hour % 12 + 12 * ("p" in clock)
-    return (60 * hour + minute) * MINUTE_US
+    return (60 * hour + minute) * _MINUTE_US
 
 
 def _ordinal(time_us: int, anchor: Moment) -> int:
-    return min(max(_EPOCH_DAY + (time_us + anchor.offset_s * 1_000_000) // DAY_US, 1), date.max.toordinal())
+    return min(max(EPOCH_DAY + (time_us + anchor.offset_s * 1_000_000) // DAY_US, 1), date.max.toordinal())
 
 
 def _blanked(text: str, spans: list[tuple[int, int]]) -> str:

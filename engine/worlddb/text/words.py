@@ -3,37 +3,25 @@
 import re
 import threading
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from hashlib import blake2b
 from itertools import groupby
-from typing import NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from typing import TypeVar
 
-import numpy as np
 import Stemmer
-from numpy.typing import NDArray
 
 from worlddb.text.irregular import PLAIN_FORMS
 from worlddb.text.languages import without_unspaced_small_words
 from worlddb.text.stop_words import STOP_WORDS, language_of, stop_words_of
-from worlddb_ledger import LIGHT, sharing_gil
 
 Text = TypeVar("Text", str, bytes)
 
 # Raise this when any text would give other terms or hashes, so that stored postings are rebuilt.
 ANALYZER_VERSION = 2
 
-_CACHED_PIECES, _CACHED_WORDS = 100_000, 16_384
+_CACHED_WORDS = 16_384
 _CACHED_PIECE_BYTES = 48
-_HASH = np.dtype("<u8")
 _STACKED_MARKS = 30
-_TEXTS_PER_TURN = 64
-_COMPILED_FROM_TEXTS = 2048
-# A text is hashed about this many bytes at a time, since one call to C keeps the GIL.
-_STRETCH_BYTES = 4096
-# Hashes take about as much memory as their text does.
-_AHEAD_FROM_CHARACTERS, _AHEAD_CHARACTERS_MAX = 32_768, 64 << 20
 
 # Scripts in which a space does not mark each word.
 _UNSPACED = re.compile(
@@ -53,6 +41,7 @@ _CLITICS = re.compile("s|d|m|ll|re|ve")
 # These two read the string of kinds that `kind_of` gives, because `re` has no class for combining marks.
 _RUN = re.compile("w[wm]*(?:'w[wm]*)*|u[um]*|ff?|s")
 _CHARACTER = re.compile("um*")
+ASCII_FOLD = bytes(b if b > 127 or chr(b).isalnum() or chr(b) == "'" else 32 for b in range(256)).lower()
 _ASCII_RUN = re.compile("[a-z0-9]+(?:'[a-z0-9]+)*")
 
 _thread = threading.local()
@@ -86,94 +75,7 @@ def query_language(text: str) -> str | None:
     return "other" if any(each.isalpha() and not each.isascii() for each in text) else None
 
 
-def term_hashes(terms: Sequence[str]) -> NDArray[np.uint64]:
-    """Return a 64-bit hash of each term, the same in every process and on every machine."""
-    packed = b"".join(map(_term_hashes.__getitem__, map(str.encode, terms)))
-    return np.frombuffer(packed, _HASH).astype(np.uint64, copy=False)
-
-
-def distinct_terms(text: str) -> list[int]:
-    """Return a number for each distinct term, in order. It is several times faster than `terms`."""
-    return list(dict.fromkeys(memoryview(_hash_text(text)).cast("Q")))
-
-
-class TermCounts(NamedTuple):
-    """Term `i`, by its hash, is in the texts `docs[offsets[i]:offsets[i + 1]]`. Hashes rise, as do a term's texts."""
-
-    hashes: NDArray[np.uint64]
-    offsets: NDArray[np.int64]
-    docs: NDArray[np.uint32]
-    # How often, up to 255.
-    counts: NDArray[np.uint8]
-    # The number of terms in each text.
-    lengths: NDArray[np.uint32]
-
-
-def count_terms(texts: Sequence[str]) -> TermCounts:
-    """A few texts are not worth loading numba for."""
-    return count_terms_plainly(texts) if len(texts) < _COMPILED_FROM_TEXTS else count_terms_compiled(texts)
-
-
-class Hashed:
-    def __init__(self, packed: bytes) -> None:
-        self.packed = packed
-
-
-_ahead = WeakValueDictionary[str, Hashed]()
-
-
-def hash_ahead(texts: Sequence[str]) -> list[Hashed]:
-    """Do most of what `count_terms` will do for long texts, while no lock is held. It counts while this is kept."""
-    size = sum(map(len, texts))
-    # Many short texts are counted by the compiled code.
-    is_plain = len(texts) < _COMPILED_FROM_TEXTS or size >= len(texts) * _STRETCH_BYTES
-    if not is_plain or not _AHEAD_FROM_CHARACTERS <= size <= _AHEAD_CHARACTERS_MAX:
-        return []
-    return [_ahead.setdefault(text, Hashed(_hash_text(text))) for text in sharing_gil(texts)]
-
-
-def hash_for_later(text: str) -> bytes:
-    """For another process to give to `take_hashed`."""
-    return _hash_text(text)
-
-
-def take_hashed(text: str, packed: bytes) -> Hashed:
-    """As `hash_ahead`, with the work done elsewhere."""
-    return _ahead.setdefault(text, Hashed(packed))
-
-
-def count_terms_compiled(texts: Sequence[str]) -> TermCounts:
-    from worlddb_kernels.compiled import tokens
-
-    encoded = [text.encode(errors="replace") for text in texts]
-    joined = b" ".join([*encoded, b""]).translate(_ASCII_FOLD)
-    pieces, piece_ends, spans = tokens.split(joined, (np.fromiter(map(len, encoded), np.int64) + 1).cumsum())
-    distinct = map(joined.__getitem__, map(slice, *spans.T.tolist()))
-    packed = list(map(_piece_hashes.__getitem__, sharing_gil(distinct, LIGHT)))
-    hashes, terms = np.unique(np.frombuffer(b"".join(packed), "<u8"), return_inverse=True)
-    term_ends = np.append(0, np.fromiter(map(len, packed), np.int64).cumsum() // 8)
-    return TermCounts(hashes, *tokens.invert(pieces, piece_ends, term_ends, terms, len(hashes)))
-
-
-def count_terms_plainly(texts: Sequence[str]) -> TermCounts:
-    packed = list(map(_hash_text, sharing_gil(texts, _TEXTS_PER_TURN)))
-    lengths = np.fromiter(map(len, packed), np.uint32, len(packed)) // 8
-    hashes = np.frombuffer(b"".join(packed), "<u8")
-    order = hashes.argsort(kind="stable")
-    hashes = hashes[order]
-    docs = np.arange(len(packed), dtype=np.uint32).repeat(lengths)[order]
-    is_edge = np.ones(len(hashes) + 1, np.bool_)
-    is_edge[1:-1] = (hashes[1:] != hashes[:-1]) | (docs[1:] != docs[:-1])
-    edges = is_edge.nonzero()[0]
-    starts = edges[:-1]
-    hashes = hashes[starts]
-    is_edge = np.ones(len(hashes) + 1, np.bool_)
-    is_edge[1:-1] = hashes[1:] != hashes[:-1]
-    offsets, counts = is_edge.nonzero()[0], np.minimum(edges[1:] - starts, 255).astype(np.uint8)
-    return TermCounts(hashes[offsets[:-1]], offsets, docs[starts], counts, lengths)
-
-
-class _Remembered(dict[Text, Text]):
+class Memo(dict[Text, Text]):
     """A function's results for short arguments."""
 
     def __init__(self, compute: Callable[[Text], Text], entries_max: int) -> None:
@@ -189,47 +91,12 @@ class _Remembered(dict[Text, Text]):
         return result
 
 
-def _hash_piece(piece: bytes) -> bytes:
-    """The packed term hashes of a piece of text that lies between ASCII spaces or punctuation."""
-    # Letters and digits of ASCII are one word, and already folded.
-    own = [_stem(piece.decode())] if piece.isalnum() else terms(piece.decode())
-    return b"".join([_hash_term(term.encode()) for term in own])
-
-
-def _hash_term(term: bytes) -> bytes:
-    return blake2b(term, digest_size=8).digest()
-
-
-_ASCII_FOLD = bytes(b if b > 127 or chr(b).isalnum() or chr(b) == "'" else 32 for b in range(256)).lower()
-
-
-def _hash_text(text: str) -> bytes:
-    if _ahead and (known := _ahead.get(text)) is not None:
-        return known.packed
-    folded = text.encode(errors="replace").translate(_ASCII_FOLD)
-    if len(folded) <= _STRETCH_BYTES:
-        return _hash_folded(folded)
-    return b"".join(map(_hash_folded, sharing_gil(_stretches(folded), 1)))
-
-
-def _hash_folded(folded: bytes) -> bytes:
-    return b"".join(map(_piece_hashes.__getitem__, folded.split()))
-
-
-def _stretches(folded: bytes) -> Iterator[bytes]:
-    start = 0
-    while (end := folded.find(b" ", start + _STRETCH_BYTES)) >= 0:
-        yield folded[start:end]
-        start = end
-    yield folded[start:]
-
-
 def _runs(text: str) -> Iterable[tuple[list[str], bool]]:
     """Unstemmed words and False, or the characters of a run of unspaced script and True."""
     if not text.isascii():
         return _runs_in_any_script(text)
     if "'" not in text:
-        return [(text.encode().translate(_ASCII_FOLD).decode().split(), False)]
+        return [(text.encode().translate(ASCII_FOLD).decode().split(), False)]
     return [([word for run in _ASCII_RUN.findall(text.lower()) for word in _split_at_apostrophes(run)], False)]
 
 
@@ -290,15 +157,14 @@ def _bigrams(characters: list[str]) -> list[str]:
     return list(map(str.__add__, characters, characters[1:]))
 
 
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     if not (word.isascii() and word.isalpha()):
         return word
     # A stemmer keeps its state between calls, so each thread has its own.
     if not hasattr(_thread, "stemmer"):
         _thread.stemmer = Stemmer.Stemmer("english", 0)
-    stem: str = _thread.stemmer.stemWord(PLAIN_FORMS.get(word, word))
-    return stem
+    stemmed: str = _thread.stemmer.stemWord(PLAIN_FORMS.get(word, word))
+    return stemmed
 
 
-_piece_hashes = _Remembered(_hash_piece, _CACHED_PIECES)
-_stems, _term_hashes = _Remembered(_stem, _CACHED_WORDS), _Remembered(_hash_term, _CACHED_WORDS)
+_stems = Memo(stem, _CACHED_WORDS)

@@ -3,7 +3,7 @@
 from worlddb.core.store import Store
 from worlddb.index.node_rows import searched_texts
 from worlddb.requests import Add, CheckKeys, Event
-from worlddb.text.words import hash_ahead
+from worlddb.text.term_counts import hash_ahead
 from worlddb.write.facts import fact_item
 from worlddb.write.graph.programs import link
 from worlddb.write.items import Item, attach_each, embed_unmatched, expected_ids, marks_of, stored_matches

@@ -13,7 +13,7 @@ from worlddb.models.summarizers import ExtractiveSummarizer
 from worlddb.read.facts import authority
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
-from worlddb.text.digest import MOST_CHARACTERS, Said, digest
+from worlddb.text.extractive import MOST_CHARACTERS, Said, summarize
 from worlddb_ledger.log.moments import Moment
 from worlddb_ledger.state.timelines import Timeline
 
@@ -287,16 +287,16 @@ def test_summaries_are_embedded_exported_and_no_bar_to_retention(path, tmp_path)
         assert (db.consolidate().expired, nia.count(), nia.count("summary")) == (9, 0, 0)
 
 
-def test_the_digest_keeps_what_is_told_and_is_bounded():
+def test_an_extractive_summary_keeps_what_is_told_and_is_bounded():
     turns = [
         Said("Hello there! How are you?", "Nia"),
         *[Said("That is a good question. There are many ways to think about it. " * 30, "assistant", True)] * 9,
         Said("Fine. I paid 340 crowns for the Ostrel kiln.", "Nia"),
     ]
-    assert "Nia: I paid 340 crowns for the Ostrel kiln." in digest(turns).splitlines()
-    assert digest(turns).count("good question") <= 1
-    assert len(digest([Said(f"word{n} " * 3000) for n in range(64)])) <= MOST_CHARACTERS
-    assert digest([Said("备用电池放在三号仓库。")]) == "备用电池放在三号仓库。"
+    assert "Nia: I paid 340 crowns for the Ostrel kiln." in summarize(turns).splitlines()
+    assert summarize(turns).count("good question") <= 1
+    assert len(summarize([Said(f"word{n} " * 3000) for n in range(64)])) <= MOST_CHARACTERS
+    assert summarize([Said("备用电池放在三号仓库。")]) == "备用电池放在三号仓库。"
 
 
 def test_small_additions_stand_beside_a_wide_summary_until_there_are_enough(db, nia):

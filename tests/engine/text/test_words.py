@@ -9,16 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from worlddb.text import words
-from worlddb.text.words import (
-    ANALYZER_VERSION,
-    count_terms,
-    count_terms_compiled,
-    count_terms_plainly,
-    query_terms,
-    term_hashes,
-    terms,
-)
+from worlddb.text import term_counts, words
+from worlddb.text.term_counts import count_terms, count_terms_compiled, count_terms_plainly, term_hashes
+from worlddb.text.words import ANALYZER_VERSION, query_terms, terms
 
 AWKWARD = "aAsStn1 _-'’´.=<\n\0\ud800\u0301\u0338\u0345\u200d\ufe0f\xadéİßΣ™½电池のｶﾞ한\u1100\u1161กำ้नि👍🏽🇳🇴"
 TEXTS = st.lists(st.text(AWKWARD, max_size=20) | st.text(max_size=20), max_size=5)
@@ -140,12 +133,12 @@ def test_counts_saturate_and_lengths_do_not():
 
 
 def test_threads_agree_while_the_cache_turns_over(monkeypatch):
-    monkeypatch.setattr(words._piece_hashes, "_entries_max", 50)
+    monkeypatch.setattr(term_counts._piece_hashes, "_entries_max", 50)
     chance = random.Random(1)
     batches = [["".join(chance.choices("abeings é电", k=80)) for _ in range(40)] for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(bulk_counts, batches)) == list(map(plain_counts, batches))
-    assert len(words._piece_hashes) <= 50 + 8
+    assert len(term_counts._piece_hashes) <= 50 + 8
 
 
 def test_a_large_batch_with_more_pieces_than_the_first_table_holds():
@@ -172,7 +165,7 @@ def test_a_long_text_gives_the_same_terms_in_stretches_and_when_hashed_ahead():
     texts = ["".join(seeded.choices(AWKWARD, k=size)) for size in (40_000, 5000, 10)] + ["a" * 9000]
     expected = [each.tolist() for each in count_terms_compiled(texts)]
     assert [each.tolist() for each in count_terms_plainly(texts)] == expected
-    kept = words.hash_ahead(texts)
+    kept = term_counts.hash_ahead(texts)
     assert len(kept) == 4 and [each.tolist() for each in count_terms_plainly(texts)] == expected
     del kept
-    assert not any(text in words._ahead for text in texts)
+    assert not any(text in term_counts._ahead for text in texts)

@@ -11,7 +11,8 @@ import worlddb
 from stores import every_node, files_holding, in_threads, texts
 from worlddb import NotFound
 from worlddb.index.fields import field_key
-from worlddb.text.words import term_hashes, terms
+from worlddb.text.term_counts import term_hashes
+from worlddb.text.words import terms
 from worlddb_ledger.log.values import Value
 from worlddb_ledger.rocks.storage import Storage
 

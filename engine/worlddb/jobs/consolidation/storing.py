@@ -11,7 +11,7 @@ from worlddb.jobs.consolidation.pooling import pool
 from worlddb.read.facts.authority import Authority
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
-from worlddb.text.words import Hashed, take_hashed
+from worlddb.text.term_counts import Hashed, take_hashed
 from worlddb.write.items import Item, embed
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import (

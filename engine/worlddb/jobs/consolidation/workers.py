@@ -14,7 +14,7 @@ from worlddb.models.endpoint import Unusable
 from worlddb.models.extractors import Extractor
 from worlddb.models.files import UNPINNED, Pin
 from worlddb.models.summarizers import Summarizer
-from worlddb.text.words import hash_for_later
+from worlddb.text.term_counts import hash_text
 from worlddb.write.items import PackedVectors, attachments
 from worlddb_ledger import Body, InvalidInput, Stored, Unavailable
 
@@ -86,7 +86,7 @@ class Worker:
         attachment = None if self._models.embedder is None else self.embed([text])[0]
         content = content_of(job, nodes, text, summarizer)
         mentions = tags_of(content) if order.finds_mentions else None
-        return Written(Body.of(content), attachment, hash_for_later(text), mentions)
+        return Written(Body.of(content), attachment, hash_text(text), mentions)
 
     def embed(self, texts: list[str]) -> list[PackedVectors]:
         if self._embedder is None and self._models.embedder is not None:

@@ -12,8 +12,7 @@ from worlddb.index.arrays import Array
 from worlddb.index.tags import Tag
 from worlddb.read.rank.candidates import Pool
 from worlddb.text.dates import date_ranges
-from worlddb.text.timing import DAY_US
-from worlddb_ledger import BEGINNING, FOREVER, Kind, Moment
+from worlddb_ledger import BEGINNING, DAY_US, FOREVER, Kind, Moment
 
 # In log-odds, without what a date adds. Within this of the best, a candidate may answer as well as the best does.
 _MARGIN = 3.0

@@ -6,7 +6,7 @@ from worlddb.index.arrays import Array
 from worlddb.read.lanes.question import Question
 from worlddb.read.select.selection import Reading
 from worlddb.text.passages import PASSAGE_BYTES, find_sentence, last_sentence, split_passages
-from worlddb.text.words import count_terms, term_hashes
+from worlddb.text.term_counts import count_terms, term_hashes
 from worlddb_kernels import unit_rows
 from worlddb_ledger import read_attachments
 

@@ -7,8 +7,7 @@ import numpy as np
 from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
 from worlddb.read.rank.candidates import Pool
-from worlddb.text.timing import DAY_US
-from worlddb_ledger import Kind
+from worlddb_ledger import DAY_US, Kind
 
 # Of one text. The oldest of these also counts all that came before it.
 _RUNS_SHOWN = 3

@@ -12,7 +12,7 @@ from worlddb.read.lanes.question_names import referring_to
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.text.dates import DateRange
-from worlddb.text.timing import DAY_US
+from worlddb_ledger import DAY_US
 
 # Sets of eligible nodes, each with the score from 0 to 1 that belonging to it adds.
 Matches = list[tuple[BitMap, float]]

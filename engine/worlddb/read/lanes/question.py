@@ -17,11 +17,11 @@ from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Vectors
 from worlddb.text.dates import DateRange
-from worlddb.text.timing import DAY_US, Timing, read_timing
+from worlddb.text.timing import Timing, read_timing
 from worlddb.text.words import query_terms, terms
 from worlddb_kernels import unit_rows
 from worlddb_kernels.arrays import Floats
-from worlddb_ledger import DEFAULT, InvalidInput, Moment, Timeline, read_spaces
+from worlddb_ledger import DAY_US, DEFAULT, InvalidInput, Moment, Timeline, read_spaces
 
 LANES = ("words", "vectors", "entities", "state", "dates")
 

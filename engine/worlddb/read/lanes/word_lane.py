@@ -6,7 +6,7 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Array, Ordinals, with_rows
 from worlddb.index.cache import Slot
 from worlddb.read.select.eligible import Eligible
-from worlddb.text.words import term_hashes
+from worlddb.text.term_counts import term_hashes
 from worlddb_kernels import Matches, Postings
 from worlddb_kernels.arrays import Floats
 from worlddb_kernels.lexicon import DenseScope

@@ -11,8 +11,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Ask
 from worlddb.results import Recall
 from worlddb.text.broad_questions import read_broad
-from worlddb.text.timing import DAY_US
-from worlddb_ledger import BEGINNING, DEFAULT, Moment
+from worlddb_ledger import BEGINNING, DAY_US, DEFAULT, Moment
 
 _LATELY_US = 30 * DAY_US
 

@@ -18,7 +18,8 @@ from worlddb.read.lanes.word_lane import best_by_words
 from worlddb.read.overview.probes import CHATTER, MATTERS
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.selection import Reading
-from worlddb.text.words import TermCounts, count_terms, query_terms
+from worlddb.text.term_counts import TermCounts, count_terms
+from worlddb.text.words import query_terms
 from worlddb_kernels import unit_rows
 from worlddb_ledger import DEFAULT, contents_of
 

@@ -13,8 +13,8 @@ from worlddb.index.arrays import Array
 from worlddb.index.tags import Tag
 from worlddb.read.rank.candidates import Pool
 from worlddb_kernels.turns import MANNER_FEATURES, MEANING_FEATURES, WORD_FEATURES, Wording
+from worlddb_ledger import DAY_US
 
-_DAY_US = 86_400_000_000
 # Things are told some days after they happen more often than before.
 _DAYS_BEFORE, _DAYS_AFTER = 2, 5
 
@@ -60,7 +60,7 @@ def _of_dates(pool: Pool) -> dict[str, Array]:
     times, nearness = pool.reading.view.columns["starts"].take(pool.layout.nodes), []
     for days in pool.question.dates:
         before, after = (days.start_us - times) / _DAYS_BEFORE, (times - days.end_us) / _DAYS_AFTER
-        nearness.append(np.exp(-np.maximum(np.maximum(before, after), 0) / _DAY_US))
+        nearness.append(np.exp(-np.maximum(np.maximum(before, after), 0) / DAY_US))
     return {"near_date": np.maximum.reduce(nearness), "on_date": pool.lanes.get("dates", np.zeros(len(times))) > 0}
 
 

@@ -7,6 +7,7 @@ from enum import Enum
 # The first and the last day, as proleptic ordinals.
 Days = tuple[int, int]
 
+EPOCH_DAY = date(1970, 1, 1).toordinal()
 _UNIT_DAYS = {"day": 1, "week": 7, "weekend": 7, "fortnight": 14}
 _UNIT_MONTHS = {"month": 1, "quarter": 3, "year": 12, "decade": 120}
 # "Three weeks ago" is seldom 21 days to the day.

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from worlddb.text.dates.days import Days, Lean
+from worlddb_ledger import DAY_US
 
 # The cue that stands for any four digits.
 DIGITS = "four_digits"
 # A word boundary that also holds beside a script with no spaces.
 START, END = "(?<![0-9a-zß-ÿ_])", "(?![0-9a-zß-ÿ_])"
 
-_DAY_US = 86_400_000_000
 _CONTEXT = 100
 _CLAUSE_END = re.compile(r"[.!?;](?:\s|$)|\n")
 _TENSE = re.compile(
@@ -46,7 +46,7 @@ class Phrase(NamedTuple):
         """Return the speaker's date, or raise ValueError if there is none."""
         if self.now_us is None:
             raise ValueError("a relative date needs an anchor")
-        return date.fromordinal((self.now_us + round(hours_later * 3_600_000_000)) // _DAY_US)
+        return date.fromordinal((self.now_us + round(hours_later * (DAY_US // 24))) // DAY_US)
 
     def follows(self, pattern: re.Pattern[str]) -> bool:
         """Say whether the words just before match `pattern`, which ends in `$`."""

@@ -6,12 +6,10 @@ from datetime import date
 from typing import NamedTuple
 
 from worlddb.text.dates import absolute, other_languages, relative
-from worlddb.text.dates.days import Days
+from worlddb.text.dates.days import EPOCH_DAY, Days
 from worlddb.text.dates.rules import DIGITS, Phrase, Rule
-from worlddb_ledger import Moment
+from worlddb_ledger import DAY_US, Moment
 
-_DAY_US = 86_400_000_000
-_EPOCH_DAY = date(1970, 1, 1).toordinal()
 _LAST_DAY = date.max.toordinal()
 # No phrase reaches further than this from its cue.
 _REACH = 48
@@ -43,16 +41,12 @@ def date_ranges(text: str, anchor: Moment | None) -> list[DateRange]:
     """Return the dates that `text` mentions, in order. With no anchor, only those that state a year, in UTC."""
     if anchor is None and text.isascii() and not _has_four_digits(text.encode()):
         return []
-    return _read_dates(text, anchor)
-
-
-def _read_dates(text: str, anchor: Moment | None) -> list[DateRange]:
     lowered = (text if text.isascii() else text.translate(_PLAIN)).lower()
     windows = _windows(lowered)
     if not windows:
         return []
     offset_s = anchor.offset_s if anchor else 0
-    now_us = anchor.us + offset_s * 1_000_000 + _EPOCH_DAY * _DAY_US if anchor else None
+    now_us = anchor.us + offset_s * 1_000_000 + EPOCH_DAY * DAY_US if anchor else None
     readings = [
         reading
         for rule, stretches in windows.items()
@@ -112,4 +106,4 @@ def _readings(
 
 
 def _midnight_us(day: int, offset_s: int) -> int:
-    return (day - _EPOCH_DAY) * _DAY_US - offset_s * 1_000_000
+    return (day - EPOCH_DAY) * DAY_US - offset_s * 1_000_000

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from worlddb.text.passages import split_passages, split_sentences
 from worlddb.text.stop_words import STOP_WORDS
-from worlddb.text.words import distinct_terms
+from worlddb.text.term_counts import distinct_terms
 from worlddb_ledger import LIGHT, sharing_gil, yield_gil
 
 LEAST_CHARACTERS, MOST_CHARACTERS = 300, 1200
@@ -42,7 +42,7 @@ class _Sentence(NamedTuple):
     worth: float
 
 
-def digest(sources: Sequence[Said]) -> str:
+def summarize(sources: Sequence[Said]) -> str:
     """Return whole sentences in their order, a line each, after who said them. The same input gives the same text."""
     sentences = [sentence for place, said in enumerate(sharing_gil(sources, 1)) for sentence in _sentences(place, said)]
     spread = Counter(chain.from_iterable(sentence.words for sentence in sharing_gil(sentences, LIGHT)))
