@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 J = TypeVar("J")
@@ -11,53 +12,62 @@ R = TypeVar("R")
 _BATCH_JOBS = 64
 
 
-class Batcher(Generic[J, R]):
-    """Up to `lanes` batches run at once, each on the thread of its first job. The rest queue for the next."""
+@dataclass
+class _Call(Generic[J, R]):
+    job: J
+    result: Future[R] = field(default_factory=Future)
+    woken: threading.Event = field(default_factory=threading.Event)
+    # Set if this call's thread is to run a batch.
+    batch: "list[_Call[J, R]] | None" = None
 
-    def __init__(self, run: Callable[[list[J]], Sequence[R]], lanes: int) -> None:
-        self._run, self._free_lanes = run, lanes
+
+class Batcher(Generic[J, R]):
+    """Up to `slots` batches run at once, each on the thread of its first job. The rest queue for the next."""
+
+    def __init__(self, run: Callable[[list[J]], Sequence[R]], slots: int) -> None:
+        self._run, self._free_slots = run, slots
         self._lock = threading.Lock()
-        self._waiting: list[tuple[J, Future[R], threading.Event]] = []
-        self._batches: dict[threading.Event, list[tuple[J, Future[R], threading.Event]]] = {}
+        self._waiting: list[_Call[J, R]] = []
 
     def __call__(self, job: J) -> R:
-        own: tuple[J, Future[R], threading.Event] = (job, Future(), threading.Event())
+        own: _Call[J, R] = _Call(job)
         with self._lock:
             self._waiting.append(own)
-            if self._free_lanes:
-                self._free_lanes -= 1
+            if self._free_slots:
+                self._free_slots -= 1
                 self._hand_out()
-        own[2].wait()
-        if (batch := self._batches.pop(own[2], None)) is not None:
+        own.woken.wait()
+        batch, own.batch = own.batch, None
+        if batch:
             try:
-                self._settle([(each, result) for each, result, _ in batch])
+                self._settle(batch)
             finally:
                 with self._lock:
                     self._hand_out()
-                for _, result, woken in batch:
-                    result.cancel()
-                    woken.set()
-        return own[1].result()
+                for call in batch:
+                    call.result.cancel()
+                    call.woken.set()
+        return own.result.result()
 
     def _hand_out(self) -> None:
-        """Give a lane to the first job that waits, or set it free."""
+        """Give a slot to the first job that waits, or set it free."""
         batch, self._waiting = self._waiting[:_BATCH_JOBS], self._waiting[_BATCH_JOBS:]
         if batch:
-            self._batches[batch[0][2]] = batch
-            batch[0][2].set()
+            batch[0].batch = batch
+            batch[0].woken.set()
         else:
-            self._free_lanes += 1
+            self._free_slots += 1
 
-    def _settle(self, batch: list[tuple[J, Future[R]]]) -> None:
+    def _settle(self, batch: list[_Call[J, R]]) -> None:
         try:
-            results = self._run([job for job, _ in batch])
+            results = self._run([call.job for call in batch])
         except Exception as error:
             if len(batch) == 1:
-                batch[0][1].set_exception(error)
+                batch[0].result.set_exception(error)
                 return
             # One caller's bad job is not the others' error, nor its text for them to read.
-            for each in batch:
-                self._settle([each])
+            for call in batch:
+                self._settle([call])
         else:
-            for (_, future), result in zip(batch, results, strict=True):
-                future.set_result(result)
+            for call, result in zip(batch, results, strict=True):
+                call.result.set_result(result)

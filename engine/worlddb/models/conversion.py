@@ -1,13 +1,14 @@
 """Converts safetensors weights to ONNX once, and keeps the result in the user's cache folder."""
 
 import json
-import os
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from blake3 import blake3
+
+from worlddb_ledger import replacing
 
 # Raise it when the graph changes, so that no older conversion is used.
 _VERSION = 1
@@ -39,7 +40,11 @@ def converted(weights: Path, digest: str) -> Path:
     except ImportError as error:
         raise ImportError(f"{error}: {_NEEDS_EXTRA}") from error
     classifies = "BertForSequenceClassification" in (config.get("architectures") or ())
-    _write_whole(path, build_graph(weights, config, classifies=classifies))
+    graph = build_graph(weights, config, classifies=classifies)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Another process may be converting the same model, so the draft's name is its own.
+    with replacing(path, f"{uuid4().hex}.new") as file:
+        file.write(graph)
     return path
 
 
@@ -51,15 +56,3 @@ def _check_architecture(config: dict[str, Any]) -> None:
                 f"config.json has {key} {stated[key]!r}, and safetensors are read only for BERT models with "
                 f"{key} {supported!r}, so export this one to ONNX"
             )
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    """Neither a crash nor another process that converts the same model can leave part of a file at `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, "draft")
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)

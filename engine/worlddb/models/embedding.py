@@ -22,6 +22,7 @@ from worlddb_ledger import (
     Unavailable,
     read_embedder,
     sharing_gil,
+    slices,
     write_embedder,
 )
 
@@ -82,7 +83,9 @@ class Embedding:
 
     def gather(self) -> None:
         """From now on, the small calls of threads that arrive together reach the model as one."""
-        self.batchers = {asks: Batcher(partial(self._embed_all, asks), usable_cores()) for asks in (False, True)}
+        self.batchers = {
+            are_queries: Batcher(partial(self._embed_all, are_queries), usable_cores()) for are_queries in (False, True)
+        }
 
     def passages(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._embed(False, texts)
@@ -139,22 +142,19 @@ class Embedding:
             self._pin = pin
         return self._model
 
-    def _embed(self, asks: bool, texts: Sequence[str]) -> NDArray[np.float32]:
+    def _embed(self, are_queries: bool, texts: Sequence[str]) -> NDArray[np.float32]:
         if self.batchers and len(texts) <= _GATHERED_TEXTS and sum(map(len, texts)) <= _GATHERED_CHARACTERS:
-            return self.batchers[asks](texts)
+            return self.batchers[are_queries](texts)
         if not self.batchers or len(texts) <= _PART_TEXTS:
-            return self._embed_all(asks, [texts])[0]
-        firsts = sharing_gil(range(0, len(texts), _PART_TEXTS), 1)
-        return np.concatenate([self._embed_all(asks, [texts[first : first + _PART_TEXTS]])[0] for first in firsts])
+            return self._embed_all(are_queries, [texts])[0]
+        parts = sharing_gil(slices(texts, _PART_TEXTS), 1)
+        return np.concatenate([self._embed_all(are_queries, [part])[0] for part in parts])
 
-    def _embed_all(self, asks: bool, calls: list[Sequence[str]]) -> list[NDArray[np.float32]]:
-        embed = self.model().embed_queries if asks else self.model().embed_passages
-        vectors = self._checked(embed([text for texts in calls for text in texts]))
-        return [vectors] if len(calls) == 1 else np.split(vectors, np.cumsum([len(texts) for texts in calls[:-1]]))
-
-    def _checked(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _embed_all(self, are_queries: bool, calls: list[Sequence[str]]) -> list[NDArray[np.float32]]:
+        embed = self.model().embed_queries if are_queries else self.model().embed_passages
+        vectors = embed([text for texts in calls for text in texts])
         self.check_dimensions(vectors.shape[1])
-        return vectors
+        return [vectors] if len(calls) == 1 else np.split(vectors, np.cumsum([len(texts) for texts in calls[:-1]]))
 
 
 def record_of(model: Embedder, dimensions: int, generation: int, dtype: Dtype) -> EmbedderRecord:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from worlddb.models.endpoint import TooLong, Unanswered
-from worlddb.models.llm import CutOff, Json, LLMClient
+from worlddb.models.llm import CutOff, Json, LLMClient, object_schema
 from worlddb.models.prompts import LEAST_TOKENS, halves, less_room, room_for_data, those_that_fit, tokens_of
 from worlddb.results import Entity, Fact, Node
 from worlddb.text.term_counts import distinct_terms
@@ -62,16 +62,11 @@ For example, the turn {"id": "t1", "speaker": "Ilka", "text": "I work at Quorrin
 _EXAMPLE_VALUE = "Quorrin"
 
 
-def _object(**fields: Json) -> Json:
-    """Strict structured output wants every field required, and no others allowed."""
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-
-
 def _schema(sources: Json, fact: Json | None, **bounds: int) -> Json:
     """With no `fact` to name, nothing can be updated or retired."""
 
     def action(name: str, **fields: Json) -> Json:
-        return _object(action=_one_of([name]), sources=sources, **fields)
+        return object_schema(action=_one_of([name]), sources=sources, **fields)
 
     actions = [action("add", subject=_TEXT, predicate=_TEXT, value=_VALUE, valid_from=_TIME, valid_to=_TIME)]
     if fact is not None:
@@ -79,7 +74,7 @@ def _schema(sources: Json, fact: Json | None, **bounds: int) -> Json:
             action("update", fact=fact, value=_VALUE, valid_from=_TIME),
             action("retire", fact=fact, valid_to=_TIME),
         )
-    return _object(proposals={"type": "array", "items": {"anyOf": actions}} | bounds)
+    return object_schema(proposals={"type": "array", "items": {"anyOf": actions}} | bounds)
 
 
 def _bounded_schema(data: Json) -> Json:

@@ -28,6 +28,11 @@ class Revision:
         return cached(self._name, self._commit, file)
 
 
+def disable_telemetry() -> None:
+    """Call it before the hub's client is imported, which is when that reads the variable."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
 def fetch(name: str, commit: str | None, file: str) -> Path | None:
     """Return the file's place in the cache, or None if the model has no such file. No commit means the main branch."""
     # The cache also remembers that a file does not exist.
@@ -70,7 +75,7 @@ def cached_revisions(name: str) -> list[str]:
 
 def download(name: str, commit: str | None, file: str) -> Path | None:
     """As `fetch`, but it asks where the main branch is now."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    disable_telemetry()
     from huggingface_hub import errors, hf_hub_download
 
     # The hub's client logs each retry to stderr. The error that we raise names the cause.
@@ -93,7 +98,7 @@ def download(name: str, commit: str | None, file: str) -> Path | None:
 
 
 def _look_up(name: str, commit: str | None, file: str) -> object:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    disable_telemetry()
     from huggingface_hub import try_to_load_from_cache
 
     return try_to_load_from_cache(name, file, revision=commit)
@@ -105,7 +110,7 @@ def _folder(name: str) -> Path:
 
 @cache
 def _constants() -> ModuleType:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    disable_telemetry()
     from huggingface_hub import constants
 
     return constants

@@ -30,6 +30,11 @@ _ABOUT_THE_REPLY = re.compile(r"max_(completion_|new_)?tokens|in the completion|
 _ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|(min|max)_?(items|length)|enum|pattern", re.IGNORECASE)
 
 
+def object_schema(**fields: Json) -> Json:
+    """Strict structured output wants every field required, and no others allowed."""
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
 class CutOff(Unanswered):
     """The reply reached its token limit. Ask about less."""
 
@@ -47,6 +52,8 @@ class Chat(ABC):
     key_variable: ClassVar[str]
     # What the API calls the limit on a reply, the oldest first.
     limit_names: ClassVar[tuple[str, ...]]
+    # Whether other servers than the vendor's may take a schema that is narrowed to the data.
+    may_take_bounds: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -71,7 +78,7 @@ class Chat(ABC):
         self._is_vendor = host.endswith(f".{urlsplit(self.default_url).hostname}")
         self._is_hosted = self._is_vendor or host.endswith(_AZURE_HOSTS)
         # The vendors compile each new schema, and refuse some of its keywords. Their models do not need them.
-        self._takes_bounds = not self._is_hosted and isinstance(self, OpenAIChat)
+        self._takes_bounds = self.may_take_bounds and not self._is_hosted
         # OpenAI's newer models refuse the old name, and Ollama ignores the new one.
         self._limit_name = self.limit_names[-1 if self._is_hosted else 0]
         if context_tokens is None:
@@ -209,6 +216,7 @@ class OpenAIChat(Chat):
     default_url = "https://api.openai.com/v1"
     key_variable = "OPENAI_API_KEY"
     limit_names = ("max_tokens", "max_completion_tokens")
+    may_take_bounds = True
 
     def _path(self, base: str) -> str:
         return (base or "/v1") + "/chat/completions"
@@ -275,14 +283,14 @@ class AnthropicChat(Chat):
         return _Answer(text, reason in ("max_tokens", "model_context_window_exceeded"), reason == "refusal")
 
 
-def chat_class(api: object) -> type[OpenAIChat | AnthropicChat]:
+def _chat_class(api: object) -> type[OpenAIChat | AnthropicChat]:
     if api not in ("openai", "anthropic"):
         raise InvalidInput(f"api is {api!r}. Use 'anthropic', or 'openai' for any server that is compatible with it.")
     return OpenAIChat if api == "openai" else AnthropicChat
 
 
 class LLMClient:
-    """The arguments that the extractor and the summariser share."""
+    """The arguments that the extractor, the summariser and the verifier share."""
 
     def __init__(
         self,
@@ -297,7 +305,7 @@ class LLMClient:
         retries: int = 2,
         options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._chat = chat_class(api)(model, base_url, api_key, max_tokens, context_tokens, timeout_s, retries, options)
+        self._chat = _chat_class(api)(model, base_url, api_key, max_tokens, context_tokens, timeout_s, retries, options)
         self.name = self._chat.model
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from worlddb.models.endpoint import TooLong, Unanswered
-from worlddb.models.llm import Json, LLMClient
+from worlddb.models.llm import Json, LLMClient, object_schema
 from worlddb.models.prompts import LEAST_TOKENS, halves, less_room, room_for_data, tokens_of
 from worlddb.results import Node
 from worlddb.text.extractive import LEAST_CHARACTERS, MOST_CHARACTERS, Said, summarize
@@ -23,12 +23,7 @@ Reply with a JSON object {{"summary": "..."}} of at most {MOST_CHARACTERS} chara
 Keep who said or did what, and the names, numbers and dates. State only what the sources state. What an assistant says
 or guesses is not a fact about the user. Turn words such as "yesterday" into dates, counted from that source's "at".
 """
-_SCHEMA = {
-    "type": "object",
-    "properties": {"summary": {"type": "string"}},
-    "required": ["summary"],
-    "additionalProperties": False,
-}
+_SCHEMA = object_schema(summary={"type": "string"})
 
 
 class ExtractiveSummarizer:
@@ -61,7 +56,7 @@ class LLMSummarizer(LLMClient):
             sources = [_clipped(self._summarize(group, room), room // 2 - 1) for group in groups]
         # A summary that is longer than its sources has run on.
         most = min(max(sum(len(source["text"]) for source in sources), LEAST_CHARACTERS), MOST_CHARACTERS)
-        bounded = _SCHEMA | {"properties": {"summary": {"type": "string", "maxLength": most}}}
+        bounded = object_schema(summary={"type": "string", "maxLength": most})
         try:
             reply = self._chat.ask(_INSTRUCTIONS, {"sources": sources}, _SCHEMA, bounded)
         except TooLong:

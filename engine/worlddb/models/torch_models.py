@@ -35,7 +35,7 @@ class _TorchModel:
         self._model: Any = None
         self._revision: str | None = None
         # Its tokenizer keeps state between the steps of a call.
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def _loaded(self) -> Any:
         if self._model is None:
@@ -47,7 +47,7 @@ class _TorchModel:
     def _load(self) -> Any:
         if self.source == "folder" and not os.path.isdir(self._location):  # noqa: PTH112 (never raises)
             raise FileNotFoundError("there is no such folder, and a hub name has the form owner/model")
-        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        hub.disable_telemetry()
         import sentence_transformers
 
         # It moves to the GPU with its first call, where running out of memory is handled.
@@ -68,7 +68,7 @@ class _TorchModel:
         self._loaded()
         import torch
 
-        with self._turn, running(self.name):
+        with self._lock, running(self.name):
             model = self._model
             if self._device != "cpu" and torch.cuda.is_available():
                 try:
@@ -108,14 +108,14 @@ class TorchEmbedder(_TorchModel):
     def digest(self) -> str:
         """Of the weights as loaded, so that it is the same for every format of file."""
         weights, digest = self._loaded().state_dict(), blake3()
-        with self._turn:
+        with self._lock:
             for name in sorted(weights, key=lambda name: name.split(".")[2:]):
                 digest.update(weights[name].float().cpu().numpy().tobytes())
         return digest.hexdigest()
 
     def reads_whole(self, passage: str) -> bool:
         model = self._loaded()
-        with self._turn, running(self.name):
+        with self._lock, running(self.name):
             return within_limit(model, passage)
 
     def embed_passages(self, texts: Sequence[str]) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from worlddb.models.endpoint import TooLong, Unanswered
-from worlddb.models.llm import LLMClient
+from worlddb.models.llm import LLMClient, object_schema
 from worlddb.models.objects import name_of
 from worlddb.models.prompts import LEAST_TOKENS, less_room, room_for_data, those_that_fit, tokens_of
 from worlddb_ledger import Unavailable
@@ -24,12 +24,7 @@ Reply with a JSON object {"supported": true} if the evidence states the answer, 
 Reply with {"supported": false} if it is only on the same subject, is about someone or something else, or lacks a detail
 that the question asks for. Use nothing but the evidence.
 """
-_SCHEMA = {
-    "type": "object",
-    "properties": {"supported": {"type": "boolean"}},
-    "required": ["supported"],
-    "additionalProperties": False,
-}
+_SCHEMA = object_schema(supported={"type": "boolean"})
 
 
 class LLMVerifier(LLMClient):

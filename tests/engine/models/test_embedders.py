@@ -4,9 +4,7 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +13,7 @@ from blake3 import blake3
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from tokenizers import Tokenizer
 
+from hubs import serving_hub
 from worlddb.models.counting import TOKENIZER
 from worlddb.models.embedders import DEFAULT_MODEL, make_embedder
 from worlddb.models.files import hub_files
@@ -72,32 +71,10 @@ def folder(tmp_path, files):
 @pytest.fixture
 def hub(files):
     """A mirror on loopback that holds one model, under the default's name and as `acme/small`."""
-    held = {"tokenizer.json": files.tokenizer.read_bytes(), "model_quantized.onnx": files.weights.read_bytes()}
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            requests.append(self.path)
-            known = self.path.startswith(("/acme/small/", f"/{DEFAULT_MODEL}/"))
-            body = held.get(self.path.rpartition("/")[2], b"") if known else b""
-            self.send_response(200 if body else 404)
-            if body:
-                self.send_header("X-Repo-Commit", files.tokenizer.parent.name)
-                self.send_header("ETag", blake3(body).hexdigest())
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests)
-        server.shutdown()
+    held = {"tokenizer.json": files.tokenizer.read_bytes(), "onnx/model_quantized.onnx": files.weights.read_bytes()}
+    commits = {files.revision: held}
+    with serving_hub({DEFAULT_MODEL: commits, "acme/small": commits}, is_mirror=True) as server:
+        yield server
 
 
 def run_fresh(home, code, *arguments, **variables):

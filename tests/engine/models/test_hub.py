@@ -3,17 +3,15 @@
 import os
 import shutil
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
 import pytest
-from blake3 import blake3
 from huggingface_hub import constants, hf_hub_download
 
 import worlddb
+from hubs import serving_hub
 from worlddb.models import embedding
 from worlddb.models.counting import TOKENIZER
 from worlddb.models.files import DEFAULT_MODEL, Pin, hub_files
@@ -29,52 +27,23 @@ POOLED_BY_CLS = {
 }
 
 
-class Handler(BaseHTTPRequestHandler):
-    """Answers as the hub does. The last commit is the main branch."""
-
-    def do_HEAD(self):
-        commits = self.server.commits
-        commit, _, file = self.path.partition("/resolve/")[2].partition("/")
-        commit = list(commits)[-1] if commit == "main" else commit
-        body = commits.get(commit, {}).get(file, b"")
-        if self.path.startswith("/acme/private/"):
-            self.send_response(401)
-            self.send_header("X-Error-Code", "RepoNotFound")
-            self.end_headers()
-            return b""
-        self.send_response(200 if body else 404)
-        if commit in commits:
-            self.send_header("X-Repo-Commit", commit)
-        if body:
-            self.send_header("ETag", blake3(body).hexdigest())
-        else:
-            self.send_header("X-Error-Code", "EntryNotFound" if commit in commits else "RevisionNotFound")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A hub that holds one model. The cache starts empty."""
+    files = hub_files(DEFAULT_MODEL)
+    held = {"tokenizer.json": files.tokenizer.read_bytes(), "model.onnx": files.weights.read_bytes()}
+    with serving_hub({NAME: {FIRST: held}}) as server:
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        yield server
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """The commits of a hub on loopback. The cache starts empty."""
-    files = hub_files(DEFAULT_MODEL)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.commits = {
-            FIRST: {"tokenizer.json": files.tokenizer.read_bytes(), "model.onnx": files.weights.read_bytes()}
-        }
-        url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server.commits
-        server.shutdown()
+def hub(server):
+    """That model's commits."""
+    return server.models[NAME]
 
 
 def scores(path, **options):
@@ -192,30 +161,26 @@ def test_a_torch_model_loads_its_recorded_revision_and_outlives_a_failing_gpu(hu
     assert (scores(path), set(revisions)) == (expected, {FIRST})
 
 
-def test_the_preset_checks_what_it_needs_before_it_downloads(hub, path, monkeypatch):
-    asked = []
-    monkeypatch.setattr(Handler, "log_message", lambda handler, *_: asked.append(handler.path))
+def test_the_preset_checks_what_it_needs_before_it_downloads(server, path, monkeypatch):
     with monkeypatch.context() as lacking, pytest.raises(worlddb.Unavailable, match=r"worlddb\[convert\]"):
         lacking.setitem(sys.modules, "onnx", None)
         scores(path, embedder="multilingual")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**8))
     with pytest.raises(worlddb.Unavailable, match="needs 500 MB"):
         scores(path, embedder="multilingual")
-    assert asked == []
+    assert server.requests == []
 
 
-def test_the_tokenizer_comes_with_a_models_download_and_is_never_sought_otherwise(hub, path, tmp_path, monkeypatch):
-    asked = []
-    monkeypatch.setattr(Handler, "log_message", lambda handler, *_: asked.append(handler.path))
+def test_the_tokenizer_comes_with_a_models_download_and_is_never_sought_otherwise(server, path, tmp_path):
     scores(path, embedder=NAME)
-    assert sum(TOKENIZER in each for each in asked) == 1
-    asked.clear()
+    assert sum(TOKENIZER in each for each in server.requests) == 1
+    server.requests.clear()
     for store, embedder in ((path, NAME), (tmp_path / "words", None)):
         with worlddb.open(store, embedder=embedder) as db:
             db.world("b").add(NOTES)
             recall = db.world("b").recall("Where is the spare key?")
             assert recall.evidence and recall.tokens == estimate_tokens(recall.text)
-    assert asked == []
+    assert server.requests == []
 
 
 def test_reembedding_with_a_model_that_the_hub_lacks_is_bad_input(hub, db):
