@@ -32,7 +32,7 @@ _STARTING_S = 1.0
 _SHORT_S = 2e-4
 
 
-class Batch(NamedTuple):
+class SearchBatch(NamedTuple):
     """What the time of a batch of searches depends on."""
 
     table: Hashable
@@ -82,7 +82,7 @@ class Device:
                     self._start()
         return self._gpu
 
-    def for_search(self, batch: Batch) -> bool:
+    def for_search(self, batch: SearchBatch) -> bool:
         """Whether "auto" takes the GPU. Whichever way the batch then goes, `record` its time."""
         numbers = batch.searched_rows * batch.dimensions
         # Codes and lists can skip any share of the rows, so only an exact search has a least time.
@@ -98,7 +98,7 @@ class Device:
         sending_s = max(0, resident - gpu.rows_held(batch.table)) * row_s
         return self._pace.prefers_gpu(batch.sort, estimate_s, cpu_least_s, sending_s)
 
-    def record(self, batch: Batch, is_on_gpu: bool, seconds: float) -> None:
+    def record(self, batch: SearchBatch, is_on_gpu: bool, seconds: float) -> None:
         self._spent_s += seconds if seconds > _SHORT_S else 0
         self._pace.record(batch.sort, is_on_gpu, seconds)
 

@@ -218,7 +218,7 @@ def to_ordinals(nodes: BitMap) -> Ordinals:
     return np.frombuffer(nodes.to_array(), np.uint32)
 
 
-def joined(nodes: BitMap, more: BitMap) -> BitMap:
+def compact_union(nodes: BitMap, more: BitMap) -> BitMap:
     """The same object if there are no more. Long runs take next to no room."""
     if not more:
         return nodes

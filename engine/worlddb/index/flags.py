@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pyroaring import BitMap
 
-from worlddb.index.arrays import joined
+from worlddb.index.arrays import compact_union
 
 
 class Flags(NamedTuple):
@@ -28,7 +28,7 @@ class Flags(NamedTuple):
         return [nodes.serialize() for nodes in self]
 
     def with_more(self, more: "Flags") -> "Flags":
-        return Flags(*map(joined, self, more)) if any(more) else self
+        return Flags(*map(compact_union, self, more)) if any(more) else self
 
     def without(self, nodes: BitMap) -> "Flags":
         return Flags(*(flagged - nodes for flagged in self))

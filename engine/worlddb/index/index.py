@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Damaged, joined
+from worlddb.index.arrays import Damaged, compact_union
 from worlddb.index.project import Projector
 from worlddb.index.saving import MANIFEST, delete_other_files, load_view, purge_files, save_files, write_manifest
 from worlddb.index.vectors.ann import Ann, Built, Method
@@ -50,7 +50,7 @@ class Index:
         self._projector = Projector(ledger, worlds)
         # Taken in this order.
         self._saving, self._advancing = threading.RLock(), threading.Lock()
-        self._reading = threading.Lock()
+        self._finding_mentions = threading.Lock()
         self._jobs = jobs
         self.ann_builder = AnnBuilder(self, device, jobs.closing)
         self._fixed_segments = 0
@@ -156,7 +156,7 @@ class Index:
 
     def read_mentions(self, most: int | None = None) -> None:
         """One caller at a time, or `optimize` and the job would read the same nodes."""
-        with self._reading:
+        with self._finding_mentions:
             view = self.view
             view.mentions.catch_up(self._ledger, (BitMap(range(view.tip.node_count)) - view.mentions.read)[:most])
 
@@ -321,7 +321,7 @@ def _rebased(current: View, saved: View, segments_saved: int) -> View:
     columns = {name: column.rebased(saved.columns[name]) for name, column in current.columns.items()}
     segments = saved.segments + current.segments[segments_saved:]
     saved = replace(saved, spaces=current.spaces.rebased(saved.spaces), erasures=current.erasures)
-    forgotten = joined(saved.forgotten, current.forgotten)
+    forgotten = compact_union(saved.forgotten, current.forgotten)
     flags = current.flags.without(forgotten)
-    saved = replace(saved, purged=joined(saved.purged, current.purged), forgotten=forgotten, flags=flags)
+    saved = replace(saved, purged=compact_union(saved.purged, current.purged), forgotten=forgotten, flags=flags)
     return replace(saved, tip=current.tip, revised_tx=current.revised_tx, columns=columns, segments=segments)

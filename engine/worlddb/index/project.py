@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Array, joined, to_bitmap, to_ordinals
+from worlddb.index.arrays import Array, compact_union, to_bitmap, to_ordinals
 from worlddb.index.columns import Column
 from worlddb.index.flags import Flags
 from worlddb.index.node_rows import project_nodes
@@ -83,11 +83,11 @@ class Projector:
             spaces=spaces.extended(self._reader, view.generation, tip.node_count),
             revised_tx=changes.revised_tx,
             recent_tags=recent_tags,
-            erasures=joined(view.erasures, changes.erasures),
+            erasures=compact_union(view.erasures, changes.erasures),
             flags=view.flags.with_more(changes.flags(columns["facts"])),
             # Nothing is projected of a node that is erased already.
-            purged=joined(joined(view.purged, stubs), gaps),
-            forgotten=joined(view.forgotten, gaps),
+            purged=compact_union(compact_union(view.purged, stubs), gaps),
+            forgotten=compact_union(view.forgotten, gaps),
         )
 
     def _rows(self, batches: Iterable[Batch], changes: "Changes") -> Iterator[tuple[Stored, Content | None] | range]:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.index.arrays import Damaged, Ordinals, joined, to_ordinals
+from worlddb.index.arrays import Damaged, Ordinals, compact_union, to_ordinals
 from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.flags import Flags
 from worlddb.index.mentions import Mentions, SavedMentions
@@ -91,8 +91,8 @@ def purge_files(view: View, ledger: Ledger, erased: BitMap) -> View:
 
     Only the pieces that held them are rewritten.
     """
-    folder, purged = ledger.folder.index, joined(view.purged, erased)
-    forgotten = joined(view.forgotten, ledger.forgotten() & purged)
+    folder, purged = ledger.folder.index, compact_union(view.purged, erased)
+    forgotten = compact_union(view.forgotten, ledger.forgotten() & purged)
     nodes, blank = to_ordinals(purged - view.purged), to_ordinals(forgotten - view.forgotten)
     segments = tuple(save_without(view.segments, folder, nodes, blank))
     mentions = view.mentions.save(folder, view.tip.node_count, view.erased(), purged - view.purged)

@@ -45,11 +45,11 @@ def next_by_start(view: View, nodes: BitMap, last: int | None, count: int, backw
     near, far = start_tags(np.array([from_us, sign * FOREVER]))
     reach = _WIDENING * count
     while reach * len(view.segments) < len(nodes):
-        # Every node up to the nearest of the segments' horizons is read, so none that comes earlier is missed.
-        horizons = [each.tags.key_beyond(near, -reach if backward else reach) for each in view.segments]
-        horizon = (max if backward else min)([far, *(each for each in horizons if each is not None)])
-        found = following(to_ordinals(nodes & _tagged_between(view, min(near, horizon), max(near, horizon))))
-        if len(found) == count or horizon == far:
+        # Every node up to the nearest of the segments' edges is read, so none that comes earlier is missed.
+        edges = [each.tags.key_beyond(near, -reach if backward else reach) for each in view.segments]
+        edge = (max if backward else min)([far, *(each for each in edges if each is not None)])
+        found = following(to_ordinals(nodes & _tagged_between(view, min(near, edge), max(near, edge))))
+        if len(found) == count or edge == far:
             return found
         reach *= _WIDENING
     return following(to_ordinals(nodes))

@@ -18,7 +18,7 @@ from worlddb.read.nodes import load_hits, plain_hits
 from worlddb.read.rank.candidates import CANDIDATES, WHOLE_SCOPE_NODES
 from worlddb.read.rank.ranking import Ranking, rank
 from worlddb.read.select.eligible import Eligible
-from worlddb.read.select.plans import searched_by
+from worlddb.read.select.filter_cache import eligible_for_search
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Order, Search, SearchAcross, Vectors
 from worlddb.results import Hit
@@ -114,7 +114,7 @@ def _by_words(snapshot: Snapshot, request: Search) -> list[Hit] | None:
     is_plain = request.vectors is None and request.space == DEFAULT and request.order.plan == "auto"
     if not is_plain or request.filter.include_superseded or snapshot.reranker or len(request.queries or ()) != 1:
         return None
-    eligible, terms = searched_by(snapshot, request.filter), query_terms((request.queries or [""])[0])
+    eligible, terms = eligible_for_search(snapshot, request.filter), query_terms((request.queries or [""])[0])
     if not eligible.size or not terms:
         return None
     nodes, scores = best_by_words(snapshot, eligible, terms, request.k)
@@ -132,7 +132,7 @@ def _by_vectors(snapshot: Snapshot, group: list[tuple[int, Search, Vectors]], hi
     scopes: list[Eligible] = []
     asked: list[tuple[int, Search]] = []
     for place, request, vectors in group:
-        scopes += [searched_by(snapshot, request.filter)] * len(vectors)
+        scopes += [eligible_for_search(snapshot, request.filter)] * len(vectors)
         asked += [(place, request)] if len(vectors) == 1 else [(place + row, request) for row in range(len(vectors))]
     left, step = [], max(1, _HITS_AT_ONCE // first.k)
     for start in range(0, len(scopes), step):

@@ -115,9 +115,9 @@ def test_a_change_pools_only_its_path_and_reads_only_the_children_there(db, monk
                 tx.world(f"acme/{tenant}").add(["a", "b", "c"], session=session, vectors=AXES[:3])
     pooled, pool = [], pooling.Pooler.pool
 
-    def counting(self, families):
-        pooled.append([len(family.children) for family in families])
-        pool(self, families)
+    def counting(self, groups):
+        pooled.append([len(group.children) for group in groups])
+        pool(self, groups)
 
     def levels():
         pooled.clear()

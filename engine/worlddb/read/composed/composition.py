@@ -13,7 +13,7 @@ from worlddb.index.tags import Tag
 from worlddb.index.vectors.space import Space
 from worlddb.index.view import View
 from worlddb.index.withdrawals import last_of_each
-from worlddb.read.composed.pooling import Family, Pooler
+from worlddb.read.composed.pooling import Group, Pooler
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb_ledger import Kind
@@ -21,7 +21,7 @@ from worlddb_ledger import Kind
 # A larger composition would drive all else out of the cache, so it is not kept.
 KEPT_BYTES_MAX = 80 << 20
 
-_GROUP_BYTES = 256
+_ENTRY_BYTES = 256
 _NOTHING = BitMap()
 
 
@@ -74,7 +74,7 @@ def compose(reading: Reading, space: Space, temperature: float | None) -> Compos
     composition = Composition(leaves, places, parents, vectors, by_home, placed, placements)
     if changed:
         _pool_again(reading, space, composition, _above(view, composition, changed), temperature)
-    size = vectors.nbytes + 4 * len(leaves) + _GROUP_BYTES * (len(by_home) + len(placed))
+    size = vectors.nbytes + 4 * len(leaves) + _ENTRY_BYTES * (len(by_home) + len(placed))
     if size <= KEPT_BYTES_MAX:
         cache.put(_COMPOSED, key, composition, size)
     return composition
@@ -147,17 +147,17 @@ def _pool_again(
 ) -> None:
     leaves, parents = composition.leaves, composition.parents
     present, summaries = leaves | parents, leaves & reading.view.tagged(Tag.KIND.of(Kind.SUMMARY))
-    families, order = {}, TopologicalSorter[int]()
+    groups, order = {}, TopologicalSorter[int]()
     for parent in dirty:
         own = composition.by_home.get(parent, _NOTHING)
         children = own | (composition.placed.get(parent, _NOTHING) & present)
         content = parent if parent in leaves else max(own & summaries, default=None)
         if content is not None and content not in parents:
             children.discard(content)
-        families[parent] = Family(parent, content, to_ordinals(children))
+        groups[parent] = Group(parent, content, to_ordinals(children))
         order.add(parent, *(children & dirty))
     pooler = Pooler(reading.snapshot.device, space, to_ordinals(parents), composition.vectors, temperature)
     order.prepare()
     while level := order.get_ready():
-        pooler.pool([families[parent] for parent in level])
+        pooler.pool([groups[parent] for parent in level])
         order.done(*level)

@@ -14,7 +14,7 @@ from worlddb_kernels import unit_rows
 BATCH_CHILDREN = 8192
 
 
-class Family(NamedTuple):
+class Group(NamedTuple):
     """`content` is the memory that speaks for the parent, if there is one. `children` is sorted."""
 
     parent: int
@@ -31,42 +31,42 @@ class Pooler:
         self._device, self._space, self._temperature = device, space, temperature
         self._parents, self._composed = parents, composed
 
-    def pool(self, families: list[Family]) -> None:
+    def pool(self, groups: list[Group]) -> None:
         """Every child that is a parent too must have been pooled already."""
-        batch, size = list[Family](), 0
-        for family in families:
-            if len(family.children) > BATCH_CHILDREN:
-                self._pool_in_parts(family)
+        batch, size = list[Group](), 0
+        for group in groups:
+            if len(group.children) > BATCH_CHILDREN:
+                self._pool_in_parts(group)
                 continue
-            if size + len(family.children) > BATCH_CHILDREN:
+            if size + len(group.children) > BATCH_CHILDREN:
                 self._pool_batch(batch)
                 batch, size = [], 0
-            batch.append(family)
-            size += len(family.children) + 1
+            batch.append(group)
+            size += len(group.children) + 1
         if batch:
             self._pool_batch(batch)
 
-    def _pool_batch(self, families: list[Family]) -> None:
-        children, rows = np.unique(np.concatenate([each.children for each in families]), return_inverse=True)
+    def _pool_batch(self, groups: list[Group]) -> None:
+        children, rows = np.unique(np.concatenate([each.children for each in groups]), return_inverse=True)
         vectors = self._vectors_of(children)
         # A child with no vector would take a share of the attention.
         kept = np.flatnonzero(np.take(vectors.any(axis=1), rows))
-        bounds = kept.searchsorted(np.cumsum([0, *(len(each.children) for each in families)]))
-        places = self._parents.searchsorted(np.array([each.parent for each in families], np.uint32))
+        bounds = kept.searchsorted(np.cumsum([0, *(len(each.children) for each in groups)]))
+        places = self._parents.searchsorted(np.array([each.parent for each in groups], np.uint32))
         self._composed[places] = self._device.pool(
-            vectors, rows[kept].astype(np.uint32), bounds, self._contents_of(families), self._temperature
+            vectors, rows[kept].astype(np.uint32), bounds, self._contents_of(groups), self._temperature
         )
 
-    def _pool_in_parts(self, family: Family) -> None:
-        """The kernel's result for a family too large to gather, by a running softmax."""
+    def _pool_in_parts(self, group: Group) -> None:
+        """The kernel's result for a group too large to gather, by a running softmax."""
 
         def parts() -> Iterator[Array]:
-            for start in range(0, len(family.children), BATCH_CHILDREN):
-                vectors = self._vectors_of(family.children[start : start + BATCH_CHILDREN])
+            for start in range(0, len(group.children), BATCH_CHILDREN):
+                vectors = self._vectors_of(group.children[start : start + BATCH_CHILDREN])
                 if (has_vector := vectors.any(axis=1)).any():
                     yield vectors[has_vector].astype(np.float64)
 
-        content = self._contents_of([family])[0].astype(np.float64)
+        content = self._contents_of([group])[0].astype(np.float64)
         pooled = sum((part.sum(axis=0) for part in parts()), np.zeros_like(content))
         if not content.any():
             content = _unit(pooled)
@@ -79,11 +79,11 @@ class Pooler:
                     weights = np.exp((np.append(cosines, earlier) - top) / self._temperature)
                 pooled, total = pooled * weights[-1] + weights[:-1] @ part, total * weights[-1] + weights[:-1].sum()
             pooled /= total or 1.0
-        self._composed[self._parents.searchsorted(np.uint32(family.parent))] = _unit(content + pooled)
+        self._composed[self._parents.searchsorted(np.uint32(group.parent))] = _unit(content + pooled)
 
-    def _contents_of(self, families: list[Family]) -> Array:
-        contents = np.zeros((len(families), self._composed.shape[1]), np.float32)
-        if given := {row: each.content for row, each in enumerate(families) if each.content is not None}:
+    def _contents_of(self, groups: list[Group]) -> Array:
+        contents = np.zeros((len(groups), self._composed.shape[1]), np.float32)
+        if given := {row: each.content for row, each in enumerate(groups) if each.content is not None}:
             nodes, rows = np.unique(np.array(list(given.values()), np.uint32), return_inverse=True)
             contents[list(given)] = self._own_vectors(nodes)[rows]
         return contents

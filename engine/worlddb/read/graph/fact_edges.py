@@ -60,8 +60,8 @@ def _entity_named(reading: Reading, name: str, home: int | None) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def facts_about(authority: Authority, entity: int) -> Iterator[int]:
-    """Newest first. A timeline's past is dropped in one step, so its length costs little."""
+def newest_facts_of(authority: Authority, entity: int) -> Iterator[int]:
+    """Those of `facts_of` that the query shows. A timeline's past is dropped in one step, so its length costs little."""
     reading = authority.reading
     facts = BitMap(facts_of(reading, entity))
     while facts:

@@ -153,7 +153,7 @@ class Hops:
         authority = self.authority
         yield from self._graph.named_edges(node, names, outgoing=outgoing)
         if names is None or ABOUT in names:
-            others = fact_edges.entities_of(authority, node) if outgoing else fact_edges.facts_about(authority, node)
+            others = (fact_edges.entities_of if outgoing else fact_edges.newest_facts_of)(authority, node)
             yield from ((ABOUT, other) for other in others)
         if names is None or "supersedes" in names:
             facts = (fact_edges.superseded_by if outgoing else fact_edges.successors)(authority, node)

@@ -15,13 +15,13 @@ from worlddb.text.dates import DateRange
 from worlddb_ledger import DAY_US
 
 # Sets of eligible nodes, each with the score from 0 to 1 that belonging to it adds.
-Matches = list[tuple[BitMap, float]]
+ExactMatches = list[tuple[BitMap, float]]
 
 _DAYS_MAX = 366
 _DATES_MAX = 8
 
 
-def find_exact_matches(authority: Authority, eligible: Eligible, question: Question) -> dict[str, Matches]:
+def find_exact_matches(authority: Authority, eligible: Eligible, question: Question) -> dict[str, ExactMatches]:
     reading = authority.reading
     stated = [authority.held(timeline).facts for timeline in question.timelines]
     lanes = {

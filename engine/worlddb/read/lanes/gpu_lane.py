@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
-from worlddb.core.device import Batch
+from worlddb.core.device import SearchBatch
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Array
 from worlddb.index.vectors.space import Space
@@ -30,7 +30,8 @@ def nearest_on_either(
         return finish(None)
     if device.choice == "cuda":
         return _finished(space, nearest_on_gpu(snapshot, space, scopes, queries, k), finish)
-    batch = Batch(space.identity, space.saved_rows, queries.shape[1], is_exact, len(scopes), sum(map(_SIZE, scopes)), k)
+    searched_rows = sum(map(_SIZE, scopes))
+    batch = SearchBatch(space.identity, space.saved_rows, queries.shape[1], is_exact, len(scopes), searched_rows, k)
     is_on_gpu, start = device.for_search(batch), time.perf_counter()
     found = _finished(space, nearest_on_gpu(snapshot, space, scopes, queries, k) if is_on_gpu else None, finish)
     device.record(batch, is_on_gpu, time.perf_counter() - start)

@@ -35,7 +35,7 @@ class _Kept(NamedTuple):
     saved: int
     covered: int
     # How many nodes the space had saved.
-    horizon: int
+    space_saved: int
     # How often it has been searched while it lacked the copy that it should have.
     searches: int
     route: Route
@@ -49,10 +49,10 @@ def route_to(caches: Caches, space: Space, eligible: Eligible, plan: str, k: int
     plan = "exact" if plan != "codes" and eligible.size <= 8 * k else plan
     kept = caches.get(_ROUTES, key := (eligible.lineage, space.record.name, plan))
     if kept is not None and (
-        kept.files != space.files or kept.horizon > space.spans.sealed_rows or kept.size > eligible.size
+        kept.files != space.files or kept.space_saved > space.spans.sealed_rows or kept.size > eligible.size
     ):
         kept = None
-    if kept is None or kept.searches or kept.size < eligible.size or kept.horizon < space.spans.sealed_rows:
+    if kept is None or kept.searches or kept.size < eligible.size or kept.space_saved < space.spans.sealed_rows:
         kept = _extended(kept, space, eligible.nodes, plan, caches.budget_bytes)
         route = kept.route
         # Of a mask, the long stretches between its nodes take no memory.
@@ -77,16 +77,16 @@ def _uses_codes(space: Space, plan: str, saved: int) -> bool:
 
 
 def _extended(kept: _Kept | None, space: Space, nodes: Ordinals, plan: str, budget_bytes: int) -> _Kept:
-    saved, horizon, codes = space.count_saved(nodes), space.spans.sealed_rows, space.codes
+    saved, space_saved, codes = space.count_saved(nodes), space.spans.sealed_rows, space.codes
     if codes is None or not _uses_codes(space, plan, saved):
         space.spans.sealed.check_rows(nodes[kept.saved if kept else 0 : saved])
-        return _Kept(space.files, len(nodes), saved, 0, horizon, 0, Route(nodes))
+        return _Kept(space.files, len(nodes), saved, 0, space_saved, 0, Route(nodes))
     if kept is None or not kept.route.needs:
         kept = _Kept(space.files, 0, 0, 0, 0, 0, Route(nodes[:0]))
     covered, packed, mask, searches = kept.covered, kept.route.packed, kept.route.mask, 0
     if (kept.saved < saved or kept.searches) and not len(mask):
         lists = None if plan == "codes" else space.anns.get("ivf")
-        listed = int(nodes.searchsorted(np.uint32(min(lists.coverage.nodes, horizon)))) if lists else 0
+        listed = int(nodes.searchsorted(np.uint32(min(lists.coverage.nodes, space_saved)))) if lists else 0
         share = listed / lists.coverage.size if lists else 0
         has_room = saved * (codes.codebook.code_bytes + 8) <= _CACHE_SHARE * budget_bytes
         if lists and listed and (plan == "ivf" or listed >= _ROWS_A_LIST * lists.list_count):
@@ -105,7 +105,7 @@ def _extended(kept: _Kept | None, space: Space, nodes: Ordinals, plan: str, budg
     space.spans.sealed.check_rows(unchecked)
     space.check_rows_of(codes.column.sealed, unchecked)
     route = Route(nodes[saved:], nodes[covered:saved], packed, mask)
-    return _Kept(space.files, len(nodes), saved, covered, horizon, searches, route)
+    return _Kept(space.files, len(nodes), saved, covered, space_saved, searches, route)
 
 
 def _copy(space: Space, codes: Codes, lists: Ann | None, nodes: Ordinals, room_bytes: int) -> Packed | None:

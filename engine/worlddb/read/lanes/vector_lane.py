@@ -13,7 +13,7 @@ from worlddb.index.arrays import Ordinals
 from worlddb.index.vectors.space import Space
 from worlddb.models.runtime import usable_cores
 from worlddb.read.lanes.gpu_lane import nearest_on_either
-from worlddb.read.lanes.graph_lane import propose
+from worlddb.read.lanes.hnsw import propose
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.routes import direct_route, route_to
 from worlddb.read.select.eligible import Eligible
@@ -63,7 +63,7 @@ def _on_cpu(
     if found is not None:
         routes = _to_unsaved(space, scopes)
     elif plan == "hnsw":
-        routes = [_through_graph(snapshot, space, *each, k) for each in zip(scopes, queries, strict=True)]
+        routes = [_through_hnsw(snapshot, space, *each, k) for each in zip(scopes, queries, strict=True)]
     else:
         routes = [route_to(snapshot.caches, space, each, plan, k) for each in scopes]
     searched, check = space.searched(max([route.needs for route in routes])), space.vectors.sealed.check_rows
@@ -100,15 +100,15 @@ def plan_of(order: Order, space: Space) -> str:
 
 def _to_unsaved(space: Space, scopes: Sequence[Eligible]) -> list[Route]:
     """A GPU has searched the other nodes."""
-    horizon, nowhere = space.spans.sealed_rows, Route(np.empty(0, np.uint32))
+    saved_nodes, nowhere = space.spans.sealed_rows, Route(np.empty(0, np.uint32))
     if not len(space.spans.tail):
         return [nowhere] * len(scopes)
-    recent = (each for each in set(scopes) if each.size and each.bitmap.max() >= horizon)
-    routes = {each: Route(each.after(each.bitmap.range_cardinality(0, horizon))) for each in recent}
+    recent = (each for each in set(scopes) if each.size and each.bitmap.max() >= saved_nodes)
+    routes = {each: Route(each.after(each.bitmap.range_cardinality(0, saved_nodes))) for each in recent}
     return [routes.get(each, nowhere) for each in scopes]
 
 
-def _through_graph(snapshot: Snapshot, space: Space, eligible: Eligible, query: Scores, k: int) -> Route:
+def _through_hnsw(snapshot: Snapshot, space: Space, eligible: Eligible, query: Scores, k: int) -> Route:
     graph, nodes = snapshot.forced_ann(space, "hnsw"), eligible.nodes
     covered = int(nodes.searchsorted(np.uint32(graph.coverage.nodes))) if graph else 0
     proposed = propose(snapshot.kernels, space, graph, nodes[:covered], query, k) if graph and covered else None

@@ -8,7 +8,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals, to_ordinals
-from worlddb.read.lanes.exact_lanes import Matches
+from worlddb.read.lanes.exact_lanes import ExactMatches
 from worlddb.read.lanes.question import Question
 from worlddb.read.lanes.term_scores import TermScores
 from worlddb.read.lanes.vector_lane import Scores, nearest
@@ -91,7 +91,7 @@ class Pool:
 
 
 def gather(
-    reading: Reading, eligible: Eligible, question: Question, signs: dict[str, Matches], k: int, plan: str
+    reading: Reading, eligible: Eligible, question: Question, signs: dict[str, ExactMatches], k: int, plan: str
 ) -> Pool:
     kernels, nodes, vector = reading.snapshot.kernels, eligible.nodes, question.vector
     space = question.space

@@ -35,7 +35,7 @@ class NodeSet:
         """An `earlier` set has the first of the nodes."""
         self.nodes, self.bitmap, self._fusion = nodes, bitmap, reading.snapshot.kernels.fusion
         traits = reading.view.columns["traits"].take(nodes[len(earlier.nodes) :] if earlier else nodes)
-        self.traits: Array = _joined(earlier.traits, traits) if earlier else traits
+        self.traits: Array = _concatenated(earlier.traits, traits) if earlier else traits
         self._loaded: _Loaded = earlier._loaded if earlier else _Loaded()
         self._starts: Array | None = None
         self._is_summed = False
@@ -87,7 +87,7 @@ class Layout(NodeSet):
         lengths = reading.view.columns["lengths"].take(nodes[known:])
         places, stands_for = conversations.places(nodes[known:], self.traits[known:])
         if earlier:
-            lengths, places = _joined(earlier.turns.lengths, lengths), _joined(earlier._places, places)
+            lengths, places = _concatenated(earlier.turns.lengths, lengths), _concatenated(earlier._places, places)
             stands_for |= earlier.stands_for
         self._places: Array = places
         # For each amendment, the turn whose place it takes.
@@ -137,6 +137,6 @@ def partial_layout(
     return Layout(reading, to_ordinals(chosen), chosen, conversations, scope=scope_layout(reading, eligible, False))
 
 
-def _joined(first: Array, second: Array) -> Array:
+def _concatenated(first: Array, second: Array) -> Array:
     """As bytes, since NumPy would copy records a field at a time."""
     return np.frombuffer(first.tobytes() + second.tobytes(), first.dtype)

@@ -14,7 +14,7 @@ from worlddb_ledger import BEGINNING, FOREVER
 _encode = msgspec.json.Encoder().encode
 
 
-class _Plan(NamedTuple):
+class _Kept(NamedTuple):
     tx: int
     # The clock's times at which it holds, since a memory may end with no commit.
     since: int
@@ -22,17 +22,17 @@ class _Plan(NamedTuple):
     eligible: Eligible
 
 
-_PLANS = Slot[_Plan]()
+_KEPT = Slot[_Kept]()
 
 
-def searched_by(snapshot: Snapshot, wanted: Filter) -> Eligible:
+def eligible_for_search(snapshot: Snapshot, wanted: Filter) -> Eligible:
     """As `Reading.eligible`, without entities."""
-    plan, tip = snapshot.caches.get(_PLANS, key := _encode(wanted)), snapshot.view.tip
+    kept, tip = snapshot.caches.get(_KEPT, key := _encode(wanted)), snapshot.view.tip
     now = max(tip.recorded_at or 0, snapshot.ledger.clock_us())
-    if plan is not None and plan.tx == tip.tx and plan.since <= now < plan.until:
-        return plan.eligible
+    if kept is not None and kept.tx == tip.tx and kept.since <= now < kept.until:
+        return kept.eligible
     reading = Reading(snapshot, wanted)
     eligible, is_of_now = reading.eligible(entities=False), wanted.valid_at is None and wanted.known_at is None
     times = (reading.withdrawn.since, reading.withdrawn.until) if is_of_now else (BEGINNING, FOREVER)
-    snapshot.caches.put(_PLANS, key, _Plan(tip.tx, *times, eligible), len(key) + eligible.bitmap.__sizeof__())
+    snapshot.caches.put(_KEPT, key, _Kept(tip.tx, *times, eligible), len(key) + eligible.bitmap.__sizeof__())
     return eligible
