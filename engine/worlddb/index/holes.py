@@ -1,4 +1,8 @@
-"""Keeps zeros as holes in a file, which take no room and need no reading."""
+"""Keeps zeros as holes in a file, which take no room and need no reading.
+
+Only Linux makes holes in place. Elsewhere the zeros take room until a rebuild. A node that stays among forgotten ones
+keeps a page in each column.
+"""
 
 import ctypes
 import errno

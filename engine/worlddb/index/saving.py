@@ -1,4 +1,8 @@
-"""Saves a view as files and a manifest, and loads it again without reading those files through."""
+"""Saves a view as files and a manifest, and loads it again without reading those files through.
+
+MANIFEST is a CRC-32, then the commit reached, the erased nodes, and each array's file, shape and block checksums.
+NAME-*.column files grow at their ends, and only a purge changes them in place. postings-*.segment files never change.
+"""
 
 import zlib
 from dataclasses import replace
@@ -13,12 +17,12 @@ from worlddb.index.columns import Column, SavedColumn
 from worlddb.index.flags import Flags
 from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged, save_merged, save_without, small_groups
-from worlddb.index.traits import TRAITS
 from worlddb.index.vectors.space import SavedSpace
 from worlddb.index.vectors.spaces import Spaces
 from worlddb.index.view import COLUMNS, OF_NODES, View
 from worlddb.text.names import EXTRACTION_VERSION
 from worlddb.text.words import ANALYZER_VERSION
+from worlddb_kernels.turns import TRAITS
 from worlddb_ledger import Ledger, Tip, replacing, sync_path
 
 MANIFEST = "MANIFEST"
