@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -64,6 +65,9 @@ class Column:
         self.sealed.check_rows(rows[:cut])
         first = self.sealed.data.take(rows[:cut], axis=0)
         return first if cut == len(rows) else np.concatenate([first, self.take(rows[cut:])], dtype=first.dtype)
+
+    def row(self, number: int) -> Any:
+        return self.take(np.array([number]))[0]
 
     def whole(self) -> Array:
         if not self.sealed_rows:

@@ -147,7 +147,7 @@ class Index:
             finally:
                 self._fixed_segments = 0
         if thoroughly:
-            self.ann_builder.catch_up()
+            self.ann_builder.build_due(thoroughly=True)
 
     def unread_count(self) -> int:
         """How many nodes have yet to be read for their mentions."""

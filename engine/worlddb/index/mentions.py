@@ -21,7 +21,7 @@ from worlddb.index.segments import SavedSegment, Segment, fewest_groups, merged,
 from worlddb.index.tags import Tag
 from worlddb.text.dates import DateRange, date_ranges
 from worlddb.text.names import mentions
-from worlddb_ledger import MEMORIES, Content, Kind, Reader, sharing_gil
+from worlddb_ledger import MEMORIES, Content, Kind, Reader, sharing_gil, slices
 
 _DAYS_MAX = 14
 _MONTHS_MAX = 13
@@ -87,8 +87,8 @@ class Mentions:
         """Read the text of those that nobody has read yet. Return segments that cover them all."""
         state = self._state
         segments, unread = list(state.segments), nodes - state.read
-        for first in range(0, len(unread), _CHUNK_NODES):
-            segments.append(segment := read_mentions(reader, chunk := unread[first : first + _CHUNK_NODES]))
+        for chunk in slices(unread, _CHUNK_NODES):
+            segments.append(segment := read_mentions(reader, chunk))
             self._add(segment, chunk)
         return segments
 

@@ -29,10 +29,11 @@ class Tagger:
         """An event has none."""
         entry, tags = stored.entry, _structure_tags(self._reader, stored, content)
         if content.implied and entry.kind is Kind.SUMMARY:
-            home, level = self._worlds.at(self._reader, entry.home or 0), content.metadata["level"]
-            world, slot = home.lineage[content.session is not None], 0 if content.metadata["of"] == "facts" else level
+            home, level = entry.home or 0, content.metadata["level"]
+            world = self._worlds.world_of(self._reader, home).number
+            slot = 0 if content.metadata["of"] == "facts" else level
             tags.add(Tag.SUMMARY.of(0))
-            tags.update((Tag.SUMMARY_OF.of(world << 8 | level), Tag.SUMMARY_IN.of(home.number << 8 | slot)))
+            tags.update((Tag.SUMMARY_OF.of(world << 8 | level), Tag.SUMMARY_IN.of(home << 8 | slot)))
         return tags
 
 

@@ -34,7 +34,7 @@ def dated_within(view: View, nodes: BitMap, since_us: int | None, until_us: int 
 def next_by_start(view: View, nodes: BitMap, last: int | None, count: int, backward: bool) -> list[int]:
     """The `count` nodes that follow `last` in the order of (start, number)."""
     sign, starts = -1 if backward else 1, view.columns["starts"]
-    from_us = -sign * FOREVER if last is None else int(starts.take(np.array([last]))[0])
+    from_us = -sign * FOREVER if last is None else int(starts.row(last))
 
     def following(numbers: Ordinals) -> list[int]:
         times, order = sign * (starts.take(numbers) - from_us), sign * numbers.astype(np.int64)

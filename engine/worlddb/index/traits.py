@@ -8,8 +8,7 @@ import numpy as np
 
 from worlddb.index.arrays import Array
 from worlddb.index.tags import name_hash
-from worlddb_kernels.turns import TRAITS as TRAITS
-from worlddb_kernels.turns import Style, Voice
+from worlddb_kernels.turns import TRAITS, Style, Voice
 from worlddb_ledger import Content, Kind, NodeEntry, sharing_gil
 
 _VOICES = {"user": Voice.USER, "assistant": Voice.ASSISTANT, "tool": Voice.TOOL}

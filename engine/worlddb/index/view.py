@@ -16,9 +16,9 @@ from worlddb.index.mentions import Mentions, SavedMentions
 from worlddb.index.recent_tags import RecentTags
 from worlddb.index.segments import Segment
 from worlddb.index.tags import Tag
-from worlddb.index.traits import TRAITS
 from worlddb.index.vectors.spaces import Spaces
 from worlddb_kernels.lexicon import Lexicon
+from worlddb_kernels.turns import TRAITS
 from worlddb_ledger import Tip
 
 # A fact's stored timeline, a number that equal values share there, and its stated end. Other nodes have zeros.
@@ -81,7 +81,7 @@ class View:
         column = self.columns[name]
         if tx >= self.tip.tx:
             return len(column)
-        return bisect_right(range(len(column)), tx, key=lambda row: int(column.take(np.array([row]))["tx"][0]))
+        return bisect_right(range(len(column)), tx, key=lambda row: int(column.row(row)["tx"]))
 
     def erased(self) -> BitMap:
         """The erased nodes. Their tags and postings stay until the next purge. Never change it."""

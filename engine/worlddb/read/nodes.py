@@ -56,8 +56,8 @@ def node_fields(
     return _made(_fields, worlds, reader, [stored.checked()], [status], [None], node_count)[0][:-1]
 
 
-def load_fields(authority: Authority, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
-    return (fields[:-1] for fields in _load(_fields, authority, numbers, [None] * len(numbers)))
+def load_nodes(authority: Authority, numbers: Sequence[int]) -> list[Node]:
+    return [Node(*fields[:-1]) for fields in _load(_fields, authority, numbers, [None] * len(numbers))]
 
 
 def load_hits(authority: Authority, numbers: Sequence[int], scores: Sequence[float]) -> list[Hit]:
@@ -94,7 +94,7 @@ def _load(make: Callable[..., T], authority: Authority, numbers: Sequence[int], 
         nodes = [each.checked() for each in ledger.nodes(some)] if is_any_erased else ledger.standing(some, tip)
         statuses = [status_of(authority, *each) for each in zip(some, nodes, strict=True)]
         yield from _made(
-            make, snapshot.worlds, snapshot.ledger, nodes, statuses, scores[start : start + _AT_ONCE], known.node_count
+            make, snapshot.worlds, ledger, nodes, statuses, scores[start : start + _AT_ONCE], known.node_count
         )
 
 
@@ -141,15 +141,21 @@ def _in_utc(time_us: int) -> datetime:
     return Moment(time_us).to_datetime()
 
 
-def load_nodes(authority: Authority, numbers: Sequence[int]) -> list[Node]:
-    return [Node(*fields) for fields in load_fields(authority, numbers)]
-
-
 def locate(reading: Reading, node_id: str) -> int:
     """A foreign node is `NotFound`, just as a missing one is."""
     number = reading.snapshot.ledger.number_of(bytes.fromhex(node_id))
     if number is None or not reading.sees(number):
         raise NotFound(f"There is no node {node_id} in this world. Check the id and the world's path.")
+    return number
+
+
+def locate_cursor(reading: Reading, cursor: str | None, fits: Callable[[int], bool] | None = None) -> int | None:
+    """A cursor is the id of the last node shown. By default any will do that is in the world, or was until erased."""
+    if cursor is None:
+        return None
+    number = reading.snapshot.ledger.number_of(bytes.fromhex(cursor))
+    if number is None or not (fits or reading.latest().has_seen)(number):
+        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
     return number
 
 
@@ -203,8 +209,7 @@ def _used(reading: Reading, number: int, with_vectors: bool) -> Node:
     reading.snapshot.uses.note([number])
     # Before the node, which raises if it is erased by now. Its vectors would be zeros.
     vectors = _vectors(reading.snapshot.ledger, number) if with_vectors else None
-    (fields,) = load_fields(Authority(reading), [number])
-    node = Node(*fields)
+    (node,) = load_nodes(Authority(reading), [number])
     return node if vectors is None else NodeWithVectors(**asdict(node), vectors=vectors)
 
 

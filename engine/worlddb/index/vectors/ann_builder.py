@@ -17,6 +17,7 @@ from worlddb_kernels.ann import NOBODY, ROWS_MIN, Proposer, has_faiss
 from worlddb_kernels.ann_gpu import graph_on_gpu
 from worlddb_kernels.calibration import calibrate, split_rows
 from worlddb_kernels.lists import Pause, assign, train_centres
+from worlddb_ledger import slices
 
 # Below this, the codes answer about as quickly.
 _IVF_FROM_ROWS = 50_000
@@ -52,13 +53,10 @@ class AnnBuilder:
         return any(map(_due, self._projections.view.spaces))
 
     def build_due(self, *, thoroughly: bool = False) -> None:
+        """With `thoroughly`, an index is due as soon as it lacks any saved vector."""
         for space in self._projections.view.spaces:
             for method in _due(space, thoroughly=thoroughly):
                 self._build(space.record.name, method, partial(_due, thoroughly=thoroughly))
-
-    def catch_up(self) -> None:
-        """Bring every index that the store should have up to the saved vectors."""
-        self.build_due(thoroughly=True)
 
     def ensure(self, name: str, method: Method) -> None:
         self._build(name, method, lambda space: [] if method in space.anns else [method])
@@ -89,9 +87,9 @@ def build(method: Method, space: Space, erased: BitMap, pause: Pause, device: Ac
     rows, nodes = space.standing(erased)
     if len(rows) < ROWS_MIN:
         return None
-    for start in range(0, len(rows), _STEP_ROWS):
+    for some in slices(rows, _STEP_ROWS):
         pause()
-        space.vectors.sealed.check_rows(rows[start : start + _STEP_ROWS])
+        space.vectors.sealed.check_rows(some)
     if method == "ivf":
         return _build_lists(space, rows, pause, device)
     return _build_graph(space, rows, nodes, pause, device)
@@ -101,19 +99,13 @@ def _build_lists(space: Space, standing: Array, pause: Pause, device: Accelerato
     vectors, count, earlier = space.saved_vectors, space.saved_rows, space.anns.get("ivf")
     if earlier and len(standing) < _RETRAIN_GROWTH * earlier.coverage.trained_rows:
         centres, trained_rows = earlier.centres.rows, earlier.coverage.trained_rows
-        of_rows, margins, added = (
-            earlier.copy_lists(count),
-            earlier.margins(),
-            standing[standing >= earlier.coverage.rows],
-        )
+        of_rows, margins = earlier.copy_lists(count), earlier.margins()
+        added = standing[standing >= earlier.coverage.rows]
     else:
-        centres, trained_rows = (
-            train_centres(vectors, standing, pause, device.nearest_centres).astype(np.float16),
-            len(standing),
-        )
-        of_rows, margins, added = np.zeros(count, np.uint16), np.zeros(len(centres), "<i4"), standing
-    for start in range(0, len(added), _STEP_ROWS):
-        rows = added[start : start + _STEP_ROWS]
+        centres = train_centres(vectors, standing, pause, device.nearest_centres).astype(np.float16)
+        of_rows, margins = np.zeros(count, np.uint16), np.zeros(len(centres), "<i4")
+        added, trained_rows = standing, len(standing)
+    for rows in slices(added, _STEP_ROWS):
         some = vectors[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] < len(rows) else vectors.take(rows, axis=0)
         nearest = assign(some, centres.astype(np.float32), pause, device.nearest_centres)
         of_rows[rows] = nearest + 1

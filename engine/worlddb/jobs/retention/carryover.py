@@ -8,7 +8,6 @@ from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
-from worlddb.read.facts.holding import facts_on
 from worlddb.read.select.selection import Reading
 from worlddb_ledger import (
     BEGINNING,
@@ -50,7 +49,7 @@ class Carryover(NamedTuple):
                 parts.add(stored.entry.timeline if isinstance(stored.entry, FactEntry) else number)
         authority, staying = Authority(reading), (self.staying & reading.scope.members) - touched
         for part in sharing_gil(reading.scope.structure & BitMap(parts)):
-            staying -= facts_on(authority, authority.timeline_with(part))
+            staying -= authority.facts_on(authority.timeline_with(part).parts)
         return now._replace(staying=staying, next_changes=next_changes)
 
     def _touched(self, reading: Reading) -> BitMap | None:

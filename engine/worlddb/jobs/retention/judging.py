@@ -9,7 +9,7 @@ from pyroaring import BitMap
 from worlddb.index.tags import Tag
 from worlddb.jobs.retention.thinning import only_repeating
 from worlddb.read.facts.authority import Authority
-from worlddb.read.facts.holding import facts_on, timelines_of
+from worlddb.read.facts.holding import timelines_of
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter
 from worlddb_ledger import FOREVER, Kind, Link, Timeline, closure, containers, sharing_gil
@@ -44,7 +44,7 @@ class Judge:
         facts = (nodes & self._authority.facts) - hidden
         stale, repeats = BitMap(), BitMap()
         for timeline in sharing_gil(timelines_of(self._authority, facts)):
-            own, held = facts & facts_on(self._authority, timeline), self._held(self._authority, timeline)
+            own, held = facts & self._authority.facts_on(timeline.parts), self._held(self._authority, timeline)
             stale |= own - held
             repeats.update(filter(self._is_plain, only_repeating(self._authority, timeline, own & held, self._at_home)))
         return hidden | (nodes & self._events) | repeats | self._ended_everywhere(stale)

@@ -9,6 +9,7 @@ from worlddb.core.device import Device
 from worlddb.index.arrays import Array, Ordinals
 from worlddb.index.vectors.space import Space
 from worlddb_kernels import unit_rows
+from worlddb_ledger import slices
 
 # How many children's vectors are in memory at once.
 BATCH_CHILDREN = 8192
@@ -61,8 +62,7 @@ class Pooler:
         """The kernel's result for a group too large to gather, by a running softmax."""
 
         def parts() -> Iterator[Array]:
-            for start in range(0, len(group.children), BATCH_CHILDREN):
-                vectors = self._vectors_of(group.children[start : start + BATCH_CHILDREN])
+            for vectors in map(self._vectors_of, slices(group.children, BATCH_CHILDREN)):
                 if (has_vector := vectors.any(axis=1)).any():
                     yield vectors[has_vector].astype(np.float64)
 

@@ -86,6 +86,11 @@ class Authority:
         parts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE_OF.of(entity)) for entity in subject))
         return self.reading.known_only(parts & self.reading.scope.structure)
 
+    def facts_on(self, parts: Iterable[int]) -> BitMap:
+        """All on these stored timelines, whether or not they are in sight."""
+        view = self.reading.view
+        return BitMap().union(*(view.tagged(Tag.TIMELINE.of(part)) for part in parts))
+
     def timeline(self, subject: Identity, predicate: str, also: Iterable[int] = ()) -> Timeline:
         reading = self.reading
         parts = (self.timeline_parts(subject) & reading.view.tagged(Tag.PREDICATE.named(predicate))) | BitMap(also)
@@ -132,7 +137,7 @@ class Authority:
                 self._holding[parts] = held
             else:
                 if isinstance(timeline, OutlinedTimeline):
-                    held = timeline.held(reading)
+                    held = timeline.held()
                 else:
                     held = Held(timeline.holding(reading.time), reading.scope.members)
                 self._holding[parts] = held
@@ -183,15 +188,14 @@ class Authority:
 
     def stale(self, candidates: Iterable[int]) -> BitMap:
         """Return the stale summaries, and all that does not hold on each timeline where a candidate does not."""
-        stale, view = BitMap(), self.reading.view
+        stale = BitMap()
         for node in candidates:
             if node in self._long:
                 continue
             if node in self._summaries and not self.holds(node):
                 stale.add(node)
             if node not in stale and (timeline := self.timeline_of(node)) and node not in self.held(timeline):
-                facts = BitMap.union(BitMap(), *(view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
-                stale |= facts - self.held(timeline).facts
+                stale |= self.facts_on(timeline.parts) - self.held(timeline).facts
         return stale
 
     def without_stale(self, nodes: BitMap) -> BitMap:

@@ -6,16 +6,15 @@ from itertools import islice
 from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
-from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import Identity
 from worlddb.read.facts.repeats import facts_in, in_order
 from worlddb.read.facts.timeline_reads import one_subject
-from worlddb.read.nodes import load_nodes
+from worlddb.read.nodes import load_nodes, locate_cursor
 from worlddb.read.select.selection import Reading
 from worlddb.requests import ListFacts
 from worlddb.results import Page
-from worlddb_ledger import InvalidInput, Period, Timeline
+from worlddb_ledger import Period, Timeline
 
 
 def list_facts(snapshot: Snapshot, request: ListFacts) -> Page:
@@ -24,17 +23,14 @@ def list_facts(snapshot: Snapshot, request: ListFacts) -> Page:
     facts = reading.eligible(entities=False).bitmap & authority.facts
     if request.subject is not None:
         facts &= facts_of_subject(authority, one_subject(reading, request.subject) or ())
-    last = None if request.cursor is None else snapshot.ledger.number_of(bytes.fromhex(request.cursor))
-    if request.cursor is not None and (last is None or not reading.latest().has_seen(last)):
-        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
+    last = locate_cursor(reading, request.cursor)
     numbers = list(islice(_holding_after(authority, facts, last or 0), request.limit + 1))
     page = load_nodes(authority, numbers[: request.limit])
     return Page(page, page[-1].id if len(numbers) > request.limit else None)
 
 
 def facts_of_subject(authority: Authority, subject: Identity) -> BitMap:
-    view = authority.reading.view
-    return BitMap().union(*(view.tagged(Tag.TIMELINE.of(part)) for part in authority.timeline_parts(subject)))
+    return authority.facts_on(authority.timeline_parts(subject))
 
 
 def timelines_of(authority: Authority, facts: BitMap) -> Iterator[Timeline]:
@@ -42,7 +38,7 @@ def timelines_of(authority: Authority, facts: BitMap) -> Iterator[Timeline]:
     waiting = facts.copy()
     while waiting:
         if (timeline := authority.timeline_of(last := waiting.max())) is not None:
-            waiting -= facts_on(authority, timeline)
+            waiting -= authority.facts_on(timeline.parts)
             yield timeline
         waiting.discard(last)
 
@@ -63,13 +59,9 @@ def _holding_after(authority: Authority, facts: BitMap, last: int) -> Iterator[i
             held = authority.held(timeline)
             if (parts := tuple(timeline.parts)) not in visited:
                 visited.add(parts)
-                waiting -= facts_on(authority, timeline) - held.facts
+                waiting -= authority.facts_on(timeline.parts) - held.facts
             if fact in held:
                 chosen.add(first := fact_for(authority, held[fact], facts) or 0)
                 waiting -= facts_in(held[fact]) - BitMap([first])
         if fact in chosen:
             yield fact
-
-
-def facts_on(authority: Authority, timeline: Timeline) -> BitMap:
-    return BitMap().union(*(authority.reading.view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))

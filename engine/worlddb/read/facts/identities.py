@@ -3,9 +3,9 @@
 from worlddb.index.tags import Tag
 from worlddb.read.facts.veils import last_shown
 from worlddb.read.select.selection import Reading
-from worlddb.results import Entity
+from worlddb.results import Entity, Reason
 from worlddb.text.names import fold_name, name_key
-from worlddb_ledger import aliases_of, kind_of
+from worlddb_ledger import InvalidInput, aliases_of, kind_of
 
 # Entities that accepted merges make one, lowest number first.
 Identity = tuple[int, ...]
@@ -42,6 +42,14 @@ def identities_keyed(reading: Reading, key: str, folded_name: str | None = None)
         if folded_name is None or fold_name(stored.content().text) == folded_name
     }
     return sorted({identity_of(reading, entity) for entity in entities if reading.believes(entity)})
+
+
+def check_unambiguous(subject: str | Entity, found: list[Identity]) -> None:
+    if len(found) > 1:
+        raise InvalidInput(
+            f"{Reason.AMBIGUOUS_ENTITY}: the name {subject!r} fits {len(found)} entities. "
+            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
+        )
 
 
 def names_of(reading: Reading, entity: int) -> list[str]:

@@ -5,11 +5,11 @@ from pyroaring import BitMap
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
-from worlddb.read.facts.identities import identities_named, identity_of, load_entity, names_of
-from worlddb.read.nodes import load_nodes, locate
+from worlddb.read.facts.identities import check_unambiguous, identities_named, identity_of, load_entity, names_of
+from worlddb.read.nodes import load_nodes, locate, locate_cursor
 from worlddb.read.select.selection import Reading
 from worlddb.requests import GetIdentity
-from worlddb.results import Entity, Identity, Reason
+from worlddb.results import Entity, Identity
 from worlddb.text.names import name_key
 from worlddb_ledger import InvalidInput, Kind, Link, NotFound
 
@@ -25,7 +25,8 @@ def identity(snapshot: Snapshot, request: GetIdentity) -> Identity:
         *(BitMap(reading.graph.sources(entity, Link.REFERS_TO)) for entity in entities),
     )
     nodes = reading.known_only(nodes & reading.scope.members) - reading.withdrawn.retracted
-    start = 0 if request.cursor is None else nodes.rank(_cursor(reading, request.cursor))
+    last = locate_cursor(reading, request.cursor)
+    start = 0 if last is None else nodes.rank(last)
     shown = nodes[start : start + request.limit]
     authority, facts = Authority(reading), shown & view.tagged(Tag.KIND.of(Kind.FACT))
     sources = sorted({source for fact in facts for source in authority.support(fact).sources})
@@ -47,16 +48,5 @@ def _entities(reading: Reading, subject: str | Entity) -> tuple[int, ...]:
     name = subject if isinstance(subject, str) else subject.name
     if not found:
         raise NotFound(f"There is no entity {name!r} in this world. Check the name and the world's path.")
-    if len(found) > 1:
-        raise InvalidInput(
-            f"{Reason.AMBIGUOUS_ENTITY}: the name {name!r} fits {len(found)} entities. "
-            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
-        )
+    check_unambiguous(name, found)
     return found[0]
-
-
-def _cursor(reading: Reading, cursor: str) -> int:
-    number = reading.snapshot.ledger.number_of(bytes.fromhex(cursor))
-    if number is None or not reading.latest().has_seen(number):
-        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
-    return number

@@ -3,18 +3,17 @@
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
 from worlddb.read.facts.identities import load_entity
+from worlddb.read.nodes import locate_cursor
 from worlddb.read.select.selection import Reading
 from worlddb.requests import ListMerges
 from worlddb.results import Merge, MergeStatus
-from worlddb_ledger import Graph, InvalidInput, Kind, Link
+from worlddb_ledger import Graph, Kind, Link
 
 
 def list_merges(snapshot: Snapshot, request: ListMerges) -> list[Merge]:
     reading = Reading(snapshot, request.filter)
     numbers = reading.known_only(reading.view.tagged(Tag.KIND.of(Kind.PROPOSAL)) & reading.scope.structure)
-    if request.cursor is not None:
-        if (last := snapshot.ledger.number_of(bytes.fromhex(request.cursor))) is None or last not in numbers:
-            raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
+    if (last := locate_cursor(reading, request.cursor, numbers.__contains__)) is not None:
         numbers = numbers[numbers.rank(last) :]
     merges: list[Merge] = []
     for stored in snapshot.ledger.each_node(numbers):

@@ -82,8 +82,9 @@ class OutlinedTimeline(Timeline):
         found = self.holding_within(time, _READ_MOST) if self._may_skip_outline(time) else None
         return self._holding_in_outline(time) if found is None else found
 
-    def held(self, reading: Reading) -> Held:
-        """As `holding`, but where very many values hold, their periods are read only when they are wanted."""
+    def held(self) -> Held:
+        """As `holding` at the read's time, but where very many values hold, each period is read only when wanted."""
+        reading = self._reading
         if self._may_skip_outline(reading.time):
             if (found := self.holding_within(reading.time, _READ_MOST)) is not None:
                 return Held(found, reading.scope.members)

@@ -77,7 +77,7 @@ def started_by(view: View, period: Period, time: int) -> Period:
         if (repeats := row.repeats) is None or repeats.latest is None or repeats.latest[0] <= time:
             continue
         if repeats.is_ordered:
-            count = bisect_right(repeats.facts, time, key=lambda fact: int(starts.take(np.array([fact]))[0]))
+            count = bisect_right(repeats.facts, time, key=lambda fact: int(starts.row(fact)))
             facts = repeats.facts & BitMap(range(repeats.facts[count]))
         else:
             numbers = to_ordinals(repeats.facts)

@@ -10,13 +10,13 @@ from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
 from worlddb.read.facts.authority import Authority, cited
-from worlddb.read.facts.identities import Identity, identities_named, identity_of, load_entity
+from worlddb.read.facts.identities import Identity, check_unambiguous, identities_named, identity_of, load_entity
 from worlddb.read.facts.repeats import count_of, facts_in
 from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.select.selection import Reading
 from worlddb.requests import GetHistory, GetState
 from worlddb.results import Entity, Evidence, FactValue, Period, Reason, State, Status
-from worlddb_ledger import FOREVER, InvalidInput, Moment, Stored, Value, periods
+from worlddb_ledger import FOREVER, Moment, Stored, Value, periods
 
 
 def state(snapshot: Snapshot, request: GetState) -> State:
@@ -80,11 +80,7 @@ def as_evidence(authority: Authority, numbers: list[int]) -> list[Evidence]:
 
 
 def one_subject(reading: Reading, subject: str | Entity) -> Identity | None:
-    if len(subjects := subjects_named(reading, subject)) > 1:
-        raise InvalidInput(
-            f"{Reason.AMBIGUOUS_ENTITY}: the name {subject!r} fits {len(subjects)} entities. "
-            "Ask in its own world or scope, or pass the one you mean, from world.entity(name, kind=...)."
-        )
+    check_unambiguous(subject, subjects := subjects_named(reading, subject))
     return subjects[0] if subjects else None
 
 

@@ -61,7 +61,7 @@ def _entity_named(reading: Reading, name: str, home: int | None) -> int | None:
 
 
 def newest_facts_of(authority: Authority, entity: int) -> Iterator[int]:
-    """Those of `facts_of` that the query shows. A timeline's past is dropped in one step, so its length costs little."""
+    """Those of `facts_of` that the query shows. A past is dropped in one step, so a long timeline costs little."""
     reading = authority.reading
     facts = BitMap(facts_of(reading, entity))
     while facts:

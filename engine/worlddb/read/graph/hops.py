@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import filterfalse
 from typing import TypeVar
 
-import numpy as np
-
 from worlddb import limits
 from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
@@ -200,4 +198,4 @@ class Hops:
 
     def _has_happened(self, node: int) -> bool:
         valid_at = self.reading.filter.valid_at
-        return valid_at is None or bool(self.reading.view.columns["times"].take(np.array([node]))[0] <= valid_at.us)
+        return valid_at is None or bool(self.reading.view.columns["times"].row(node) <= valid_at.us)

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 from typing import Any
-
-from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import to_bitmap, to_ordinals
-from worlddb.index.tags import Tag
 from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import identity_of
 from worlddb.read.facts.timeline_reads import describe_periods
@@ -35,9 +33,10 @@ def inspect_beliefs(snapshot: Snapshot, request: InspectBeliefs) -> dict[str, An
         """The belief, and the last commit by then that added a fact which starts by `until`, or decided a merge."""
         reading = Reading(snapshot, Filter(wanted.world), as_of=tx)
         identity = identity_of(reading, entity) if reading.believes(entity) else ()
-        timeline = Authority(reading).timeline(identity, request.predicate)
+        authority = Authority(reading)
+        timeline = authority.timeline(identity, request.predicate)
         periods, since = timeline.last_periods(_ASSERTIONS, until)
-        facts = BitMap.union(BitMap(), *(top.view.tagged(Tag.TIMELINE.of(part)) for part in timeline.parts))
+        facts = authority.facts_on(timeline.parts)
         if wanted.valid_at is not None:
             numbers = to_ordinals(facts)
             facts = to_bitmap(numbers[top.view.columns["times"].take(numbers) <= until])
@@ -62,11 +61,7 @@ def inspect_beliefs(snapshot: Snapshot, request: InspectBeliefs) -> dict[str, An
         if end < max(horizon, 1) or len(found) >= _BELIEFS:
             break
         mark = max(read(end)[1], horizon)
-        for tx in changes(mark, end):
-            if len(found) < _BELIEFS:
-                found.append(tx)
-            else:
-                break
+        found += islice(changes(mark, end), _BELIEFS - len(found))
         is_new = read(mark - 1)[0] != read(mark)[0] if mark > horizon else mark and read(mark)[0]["periods"]
         if len(found) < _BELIEFS and is_new:
             found.append(mark)

@@ -14,7 +14,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Filter, Request
 from worlddb.results import Node
 from worlddb.text.names import fold_name
-from worlddb_ledger import LIGHT, Kind, Link, contents_of, sharing_gil
+from worlddb_ledger import LIGHT, Kind, Link, contents_of, sharing_gil, slices
 
 # No index has parts of words, so names are read, the newest first.
 _NAMES_READ, _NAMES_FOUND = 20_000, 30
@@ -45,7 +45,7 @@ def inspect_world(snapshot: Snapshot, request: InspectWorld) -> bool:
 def inspect_names(snapshot: Snapshot, request: InspectNames) -> list[Node]:
     reading, wanted = Reading(snapshot, request.filter), fold_name(request.query)
     entities = (reading.eligible().bitmap & reading.view.tagged(Tag.KIND.of(Kind.ENTITY)))[-_NAMES_READ:]
-    runs = (list(entities[first : first + LIGHT]) for first in range(0, len(entities), LIGHT))
+    runs = map(list, slices(entities, LIGHT))
     read = (contents_of(snapshot.ledger.standing(run, reading.view.tip)) for run in sharing_gil(runs, 1))
     names = (fold_name(each.text) for each in chain.from_iterable(read))
     found = sorted(

@@ -8,9 +8,10 @@ from worlddb.core.snapshot import Snapshot
 from worlddb.read.facts.authority import Authority
 from worlddb.read.inspection.standing import describe_nodes
 from worlddb.read.inspection.suspects import suspect_timelines
+from worlddb.read.nodes import locate_cursor
 from worlddb.read.select.selection import Reading
 from worlddb.requests import InspectConflicts
-from worlddb_ledger import InvalidInput, Link
+from worlddb_ledger import Link
 
 # Conflicts are worked out by reads and never stored, so one call looks at this many suspects, newest first.
 _SUSPECTS = 1000
@@ -21,13 +22,9 @@ def inspect_conflicts(snapshot: Snapshot, request: InspectConflicts) -> dict[str
     reading = Reading(snapshot, request.filter)
     authority, timelines = Authority(reading), suspect_timelines(reading)
     suspects = timelines | reading.known_only(reading.view.flags.disputed & reading.scope.members)
-    left = len(suspects)
-    if request.cursor is not None:
-        # Settling a conflict may have cleared the cursor's own node, so it need not be a suspect still.
-        last = snapshot.ledger.number_of(bytes.fromhex(request.cursor))
-        if last is None or not (reading.sees(last) or last in reading.scope.structure):
-            raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
-        left = suspects.rank(last) - (last in suspects)
+    # Settling a conflict may have cleared the cursor's own node, so it need not be a suspect still.
+    last = locate_cursor(reading, request.cursor, lambda each: reading.sees(each) or each in reading.scope.structure)
+    left = len(suspects) if last is None else suspects.rank(last) - (last in suspects)
     found = []
     for number in list(suspects[max(0, left - _SUSPECTS) : left])[::-1]:
         left -= 1

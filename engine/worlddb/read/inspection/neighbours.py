@@ -14,7 +14,7 @@ from worlddb.read.inspection.standing import standing_of
 from worlddb.read.nodes import load_nodes, locate
 from worlddb.read.select.selection import Reading
 from worlddb.requests import InspectNeighbours
-from worlddb_ledger import INCOMING, OUTGOING, THREE_NUMBERS, Family, Link, pack, unpack
+from worlddb_ledger import HIDDEN_LINKS, INCOMING, OUTGOING, THREE_NUMBERS, Family, pack, unpack
 
 # Edges can be counted only by reading them, so the count stops here.
 _COUNTED_EDGES = 1000
@@ -72,7 +72,7 @@ def _types(reading: Reading, prefix: bytes) -> Iterator[tuple[int, str]]:
     while row := next(reading.snapshot.ledger.source.scan(Family.TABLES, prefix, pack(link + 1)), None):
         link = unpack(row[0][:8])
         name = reading.graph.type_name(link)
-        if name is not None and link != Link.MERGED:
+        if name is not None and link not in HIDDEN_LINKS:
             yield link, name
 
 

@@ -71,13 +71,8 @@ def _of_words(pool: Pool) -> Array:
 
 
 def _of_meaning(pool: Pool) -> Array:
-    fusion, layout, scope, question = (
-        pool.reading.snapshot.kernels.fusion,
-        pool.layout,
-        pool.layout.scope,
-        pool.question,
-    )
-    best_passage = pool.standard_vectors()
+    fusion, layout, question = pool.reading.snapshot.kernels.fusion, pool.layout, pool.question
+    scope, best_passage = layout.scope, pool.standard_vectors()
     if question.vector is None or not question.is_in_text_space:
         return fusion.meaning_features(layout.turns, best_passage, best_passage, np.zeros_like(best_passage))
     asked = layout.centre(question.space), question.vector

@@ -5,7 +5,7 @@ from pyroaring import BitMap
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.times import next_by_start
 from worlddb.read.facts.authority import Authority
-from worlddb.read.nodes import load_nodes
+from worlddb.read.nodes import load_nodes, locate_cursor
 from worlddb.read.select.scope import inner_worlds, names_of_worlds
 from worlddb.read.select.selection import Reading
 from worlddb.requests import Count, List, ListWorlds
@@ -23,9 +23,7 @@ def list_page(snapshot: Snapshot, request: List) -> Page:
     """The cursor is the id of the last node shown, so writes between pages skip nothing and repeat nothing."""
     reading = Reading(snapshot, request.filter)
     nodes, authority = reading.eligible().bitmap, Authority(reading)
-    last = None if request.cursor is None else snapshot.ledger.number_of(bytes.fromhex(request.cursor))
-    if request.cursor is not None and (last is None or not reading.latest().has_seen(last)):
-        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
+    last = locate_cursor(reading, request.cursor)
     numbers: list[int] = []
     while len(numbers) <= request.limit:
         if not (batch := _next(reading, request, nodes, last)):

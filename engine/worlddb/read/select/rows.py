@@ -19,13 +19,13 @@ from worlddb.read.facts.authority import Authority
 from worlddb.read.facts.identities import load_entity
 from worlddb.read.facts.node_status import status_of
 from worlddb.read.facts.repeats import facts_in
+from worlddb.read.nodes import locate_cursor
 from worlddb.read.select.selection import Reading
 from worlddb.requests import ListRows, Path, Vectors
 from worlddb.results import NodeStatus
 from worlddb_ledger import (
     FOREVER,
     FactEntry,
-    InvalidInput,
     Kind,
     NodeEntry,
     SpaceRecord,
@@ -83,14 +83,12 @@ def list_rows(snapshot: Snapshot, request: ListRows) -> Rows:
     wanted = request.filter if request.tx is None else replace(request.filter, known_at=request.tx)
     authority = Authority(reading := Reading(snapshot, wanted, time=request.time_us))
     ledger, view, nodes = snapshot.ledger, snapshot.view, reading.eligible().bitmap
-    last = None if request.cursor is None else ledger.number_of(bytes.fromhex(request.cursor))
-    if request.cursor is not None and (last is None or not reading.latest().has_seen(last)):
-        raise InvalidInput("The cursor is not one that this world gave. Start again without it.")
+    last = locate_cursor(reading, request.cursor)
     first = 0 if last is None else nodes.rank(last)
     spaces = [each for each in served_spaces(ledger) if each.dimensions and request.with_vectors]
     row_bytes = sum(4 * (each.dimensions or 0) for each in spaces)
 
-    ahead = to_ordinals(nodes[first : first + request.limit] if first < len(nodes) else BitMap())
+    ahead = to_ordinals(nodes[first : first + request.limit])
     judged_kinds = BitMap.union(*(view.tagged(Tag.KIND.of(kind)) for kind in (Kind.FACT, Kind.ENTITY, Kind.DOCUMENT)))
     doubtful = (judged_kinds | view.tagged(Tag.SUMMARY.of(0)) | reading.withdrawn.hidden) & BitMap(ahead)
     numbers, entries, times, texts = list[int](), list[NodeEntry](), list[int](), list[bytes]()

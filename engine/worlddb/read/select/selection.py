@@ -1,4 +1,4 @@
-"""The first step of every read: which nodes it may return. Every lane then ranks inside that set."""
+"""`Reading`: what one read sees, and which of that passes its filter. Every lane then ranks inside that set."""
 
 from collections.abc import Iterable
 from itertools import compress

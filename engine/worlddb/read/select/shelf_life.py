@@ -7,7 +7,7 @@ from pyroaring import BitMap
 
 from worlddb.index.tags import Tag
 from worlddb.read.select.selection import Reading
-from worlddb_ledger import BEGINNING, FOREVER, Kind
+from worlddb_ledger import Kind
 
 
 class ShelfLife(NamedTuple):
@@ -21,9 +21,7 @@ class ShelfLife(NamedTuple):
     subjects: BitMap
 
     @classmethod
-    def of(
-        cls, reading: Reading, since: int = BEGINNING, until: int = FOREVER, subjects: Iterable[int] = ()
-    ) -> "ShelfLife":
+    def of(cls, reading: Reading, since: int, until: int, subjects: Iterable[int] = ()) -> "ShelfLife":
         return cls(*_state(reading), reading.known.node_count, since, until, BitMap(subjects))
 
     def within(self, others: list["ShelfLife"]) -> "ShelfLife":
