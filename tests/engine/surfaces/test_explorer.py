@@ -406,7 +406,10 @@ def test_a_turn_is_corrected_in_its_place_and_erased(page, site):
     ids = world.add(["First", "Secnod", "Third"], session="s").ids
     visit(page, "memory", "edited", id=world.amend(ids[1], "Scond").ids[0])
     page.get_by_text("Correct it").press("Enter")
-    page.get_by_label("The right wording").fill("Second 2")
+    # Key by key, since a digit is also the shortcut to a view.
+    page.get_by_label("The right wording").select_text()
+    page.keyboard.type("Second 2")
+    expect(page.get_by_label("The right wording")).to_have_value("Second 2")
     press(page, "Save the correction")
     expect(page.locator(".turn .text")).to_have_text(["First", "Second 2", "Third"])
     page.locator("a.turn").first.press("Enter")

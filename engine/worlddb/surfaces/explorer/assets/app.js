@@ -29,7 +29,7 @@ const VIEWS = new Map([
   ["memory", [memory, "Memory"]],
 ]);
 const MENU = [...VIEWS.keys()].filter((name) => VIEWS.get(name)[2]);
-const TYPED_IN = "select, input:not([type=range], [type=checkbox])";
+const TYPED_IN = "select, textarea, input:not([type=range], [type=checkbox])";
 const FOLLOW_MS = 2000;
 const main = document.querySelector("main");
 const part = (id) => document.getElementById(id);
@@ -150,7 +150,7 @@ function failed(error) {
 
 addEventListener("hashchange", show);
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && event.target.matches("input")) main.focus({ preventScroll: true });
+  if (event.key === "Escape" && event.target.matches("input, textarea")) main.focus({ preventScroll: true });
   if (!store || event.ctrlKey || event.metaKey || event.altKey || event.target.matches(TYPED_IN)) return;
   const view = event.key === "/" ? "ask" : MENU[Number(event.key) - 1];
   if (!view) return;
