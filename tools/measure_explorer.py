@@ -22,8 +22,8 @@ from pathlib import Path
 from starlette.testclient import TestClient
 
 import worlddb
-from worlddb.surfaces.explorer.alone import exploring
 from worlddb.surfaces.explorer.calls import CALLS
+from worlddb.surfaces.explorer.standalone import exploring
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 BATCH = 5000

@@ -16,7 +16,7 @@ import worlddb
 from browsers import BROWSERS, started
 from servers import COMMAND, send, serving
 from worlddb.surfaces.cli import app
-from worlddb.surfaces.explorer import alone
+from worlddb.surfaces.explorer import standalone
 from worlddb.surfaces.explorer.calls import CALLS
 from worlddb.surfaces.http.tokens import issue_token
 from worlddb.upkeep.conflicts import Settle, SettleConflict
@@ -583,7 +583,7 @@ def test_ui_writes_to_a_free_store_and_through_its_server(db, path):
     (merge,) = db.world("acme/disputed").merges()
     teo = db.world("acme/disputed").entity("Teo")
     db.close()
-    with alone.exploring(path, ()) as first, alone.exploring(path, ()) as second:
+    with standalone.exploring(path, ()) as first, standalone.exploring(path, ()) as second:
         owner, guest = (TestClient(each, "http://127.0.0.1") for each in (first, second))
         for client, verb in [(guest, "reject_merge"), (owner, "accept_merge"), (guest, "undo_merge")]:
             assert client.post("/ui/api/about", json={}).json()["read_only"] is None

@@ -141,7 +141,7 @@ def ui(
 ) -> None:
     """Show the store in a browser, on this machine alone, until it is interrupted."""
     _require("server", "starlette", "uvicorn")
-    from worlddb.surfaces.explorer.alone import exploring
+    from worlddb.surfaces.explorer.standalone import exploring
 
     check_exists(store)
     with _listen("127.0.0.1", port) as listener, exploring(Path(as_file_path(store)), as_path(world)) as app:

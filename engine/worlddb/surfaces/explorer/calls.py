@@ -22,7 +22,7 @@ from worlddb.upkeep.conflicts import Settle
 _WORLDS, _MERGES = 25, 10
 
 
-class Setting(NamedTuple):
+class PageOptions(NamedTuple):
     """What `worlddb ui` tells its page: the store's name, the world to start in, and why it cannot write."""
 
     name: str | None = None
@@ -48,11 +48,11 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
         return as_filter(as_path(self.world), None, self.valid_at, self.known_at)
 
 
-def about(setting: Setting, caller: Caller, _: bytes) -> bytes:
+def about(options: PageOptions, caller: Caller, _: bytes) -> bytes:
     access = caller.access
-    read_only = setting.read_only if access.can_write else "This token can only read."
+    read_only = options.read_only if access.can_write else "This token can only read."
     return msgspec.json.encode(
-        {"name": setting.name, "top": access.world, "start": setting.start or access.world, "read_only": read_only}
+        {"name": options.name, "top": access.world, "start": options.start or access.world, "read_only": read_only}
     )
 
 

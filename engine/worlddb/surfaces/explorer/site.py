@@ -6,7 +6,7 @@ from pathlib import Path
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from worlddb.surfaces.explorer.calls import CALLS, Setting, about, answer, own_memories
+from worlddb.surfaces.explorer.calls import CALLS, PageOptions, about, answer, own_memories
 from worlddb.surfaces.http.routes import Routes
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -22,9 +22,9 @@ _HEADERS = {
 }
 
 
-def mount(routes: Routes, setting: Setting) -> None:
+def mount(routes: Routes, options: PageOptions) -> None:
     """The files hold nothing of the store, so they need no token."""
-    routes.add_json("/ui/api/about", partial(about, setting))
+    routes.add_json("/ui/api/about", partial(about, options))
     routes.add_json("/ui/api/own-memories", own_memories)
     for name in CALLS:
         routes.add_json(f"/ui/api/{name}", partial(answer, name))

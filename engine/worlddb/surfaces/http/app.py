@@ -16,7 +16,7 @@ from worlddb.remote import wire
 from worlddb.remote.access import Access, Forbidden
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.over_http import MEDIA_TYPE, ROUTE
-from worlddb.surfaces.explorer.calls import Setting
+from worlddb.surfaces.explorer.calls import PageOptions
 from worlddb.surfaces.explorer.site import mount
 from worlddb.surfaces.http import description, searches, streams
 from worlddb.surfaces.http.admission import Admission, Refused
@@ -45,7 +45,7 @@ class Server:
                 route.path, route.answer, partial(searches.answer_together, gateway, route) if is_batched else None
             )
         streams.mount(routes, gateway.run)
-        mount(routes, Setting())
+        mount(routes, PageOptions())
         pages.add_route("/health", self._health)
         pages.add_route("/ready", self._ready)
         pages.add_route("/metrics", self._show_metrics)

@@ -86,7 +86,7 @@ async function follow() {
   const isInUse = () => main.ariaBusy || main.querySelector(".danger, [aria-disabled], .editor[open]") || isTyping();
   const turn = latest;
   const head = store && !document.hidden && (await call("store/head").catch(() => null));
-  part("link").hidden = head !== null || !store;
+  part("offline").hidden = head !== null || !store;
   const hasMoved = head && (head.tx !== shownTx || current().view === "server");
   if (hasMoved && turn === latest && !isInUse()) {
     const next = html("div", await draw(turn));

@@ -3,6 +3,7 @@
 import { html } from "./dom.js";
 import * as format from "./format.js";
 import { field } from "./parts.js";
+import { Refusal } from "./server.js";
 
 const FIELDS = {
   since: ["From", "2025-03"],
@@ -25,7 +26,7 @@ export function filtersOf({ since, until, speaker, role, session, where }) {
   try {
     given.where = where && JSON.parse(where);
   } catch {
-    throw Object.assign(new Error(`Metadata must be JSON, such as ${FIELDS.where[1]}.`), { status: 400 });
+    throw new Refusal(400, `Metadata must be JSON, such as ${FIELDS.where[1]}.`);
   }
   return Object.fromEntries(Object.entries(given).filter(([, value]) => value));
 }

@@ -21,10 +21,10 @@ export const hash = (digits) => html("code.hash", { title: digits }, digits.slic
 export const pageLink = (label, href) => html("a.button", { href, "data-keep": label }, label);
 export const field = (label, control) => html("label.field", html("span", label), control);
 
-export function facts(pairs) {
+export function properties(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value != null && value !== false);
   return html(
-    "dl.facts",
+    "dl.properties",
     given.map(([name, value]) => [html("dt", name), html("dd", value)]),
   );
 }

@@ -4,7 +4,7 @@ import { address, go } from "../address.js";
 import { html } from "../dom.js";
 import { filterFields, filtersOf, isFiltered } from "../filters.js";
 import * as format from "../format.js";
-import { badge, card, empty, facts, failure, field, form, heading, later, linkTo, marked, memoryRow } from "../parts.js";
+import { badge, card, empty, failure, field, form, heading, later, linkTo, marked, memoryRow, properties } from "../parts.js";
 import { call, inspect } from "../server.js";
 
 const SHOWN_BY_LANE = 3;
@@ -179,7 +179,7 @@ function gate({ trace }) {
   return card(
     ["The gate", supported ? badge("passed", "good") : badge("refused", "warn")],
     html("p.note", `${reason} ${read}`),
-    html("div.signals", facts(Object.fromEntries(shown.map(signal)))),
+    html("div.signals", properties(Object.fromEntries(shown.map(signal)))),
   );
 }
 

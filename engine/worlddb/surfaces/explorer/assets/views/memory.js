@@ -4,7 +4,7 @@ import { action } from "../actions.js";
 import { address, go, worldOf } from "../address.js";
 import { fill, html } from "../dom.js";
 import * as format from "../format.js";
-import { byline, card, facts, heading, marked, memoryRow, paged, standingBadge } from "../parts.js";
+import { byline, card, heading, marked, memoryRow, paged, properties, standingBadge } from "../parts.js";
 import { call, inspect } from "../server.js";
 
 export async function memory(at) {
@@ -13,7 +13,7 @@ export async function memory(at) {
   const isTurn = node.type === "event" && (node.session ?? node.speaker ?? node.role) !== null;
   const chosen = turn(world, node, marked(node.text, Number(options.from), Number(options.to)));
   const predicate = node.fact?.predicate;
-  const details = facts({
+  const details = properties({
     Type: [node.type, standingBadge(standing)],
     World: worldOf(node).join(" / ") || "root",
     Session: node.session,
@@ -44,12 +44,12 @@ export async function memory(at) {
             ),
           ),
       ),
-      html("div.pinned", card("Details", details), changing(at, node, standing)),
+      html("div.pinned", card("Details", details), editor(at, node, standing)),
     ),
   ];
 }
 
-function changing(at, { id, type, text, fact }, standing) {
+function editor(at, { id, type, text, fact }, standing) {
   const { world } = at;
   const item = html("div");
   // A number, a date or an entity would become text.

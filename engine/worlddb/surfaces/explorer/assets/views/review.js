@@ -20,8 +20,7 @@ export function review(at) {
   };
   return [
     heading("Review", "Each decision is a new commit. What was believed before stays in the ledger."),
-    at.store.read_only &&
-      html("p.notice", { id: "read-only" }, html("b", "Nothing can be settled here. "), at.store.read_only),
+    at.store.read_only && html("p.notice", html("b", "Nothing can be settled here. "), at.store.read_only),
     card("Conflicts", later(html("div"), conflicts(at))),
     card("Merge proposals", later(html("div"), merges(at, "PENDING")), Object.keys(DECIDED).map(decided)),
   ];

@@ -3,7 +3,7 @@
 import { address } from "../address.js";
 import { html } from "../dom.js";
 import * as format from "../format.js";
-import { badge, card, empty, facts, heading, later, paged } from "../parts.js";
+import { badge, card, empty, heading, later, paged, properties } from "../parts.js";
 import { call } from "../server.js";
 
 const TENANTS = 50;
@@ -27,7 +27,7 @@ export async function server({ store }) {
 }
 
 function standby({ lag_s, lag_commits, error }) {
-  return facts({
+  return properties({
     Behind: lag_s === null ? "It has not caught up yet." : `${lag_s.toFixed(1)} seconds`,
     Lacks: format.counted(lag_commits, "commit"),
     Problem: error,

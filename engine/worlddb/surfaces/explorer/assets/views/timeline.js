@@ -34,10 +34,10 @@ export async function timeline(at) {
     since && link("Earlier periods", { until: new Date(Date.parse(since) - 1).toISOString() }),
     (page.tx || page.until) && link("Back to the latest", { tx: null, until: null }),
   ].filter(Boolean);
-  return [top, tabs, crossing(at, page, beliefs.toReversed(), pages)];
+  return [top, tabs, plotWithControls(at, page, beliefs.toReversed(), pages)];
 }
 
-function crossing({ world, options }, page, beliefs, pages) {
+function plotWithControls({ world, options }, page, beliefs, pages) {
   const choose = (validAt, knownAt) => {
     valid.value = validAt ?? valid.value;
     known.value = knownAt ?? known.value;

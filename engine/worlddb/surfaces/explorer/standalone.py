@@ -16,7 +16,7 @@ from worlddb.remote.client import RemoteExecutor
 from worlddb.remote.gateway import Gateway
 from worlddb.remote.local_server import LocalServer
 from worlddb.remote.sharing import SharedTransport, is_served
-from worlddb.surfaces.explorer.calls import Setting
+from worlddb.surfaces.explorer.calls import PageOptions
 from worlddb.surfaces.explorer.site import mount
 from worlddb.surfaces.http.admission import Admission
 from worlddb.surfaces.http.routes import Routes
@@ -40,7 +40,7 @@ def exploring(folder: Path, start: requests.Path) -> Iterator[Routes]:
         for route in ROUTES:
             if route.path.removeprefix("/v1/") in _VERBS.split():
                 routes.add_json(route.path, route.answer)
-        mount(routes, Setting(folder.name, start, read_only))
+        mount(routes, PageOptions(folder.name, start, read_only))
         routes.pages.add_route("/", lambda _: RedirectResponse("ui/"))
         threading.Thread(target=_warm_up, args=(executor,), name="worlddb-warming", daemon=True).start()
         yield routes
