@@ -136,7 +136,7 @@ class Changes:
                 self._endings.append((tx, entry.at, entry.node, entry.by or 0, kind))
         return zip(batch.nodes, batch.contents, strict=True)
 
-    def take_timelines(self, nodes: list[Stored]) -> None:
+    def take_timelines(self, nodes: Iterable[Stored]) -> None:
         for entry in (stored.entry for stored in nodes if stored.entry.kind is Kind.TIMELINE):
             if entry.about is not None and self._reader.node(entry.about).entry.home != entry.home:
                 self._spread.add(entry.about)

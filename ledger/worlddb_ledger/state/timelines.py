@@ -179,7 +179,12 @@ class Timeline:
     def _value_of_twin(self, erased: int) -> Hashable | None:
         """Erasure holds at every `known_at`, so the edges that it leaves are read as they are now."""
         graph = Graph(self._reader, FOREVER)
-        twins = islice(closure([erased], lambda fact: graph.targets(fact, Link.TWIN)), 1, None)
+
+        def is_seen(twin: int) -> bool:
+            """Or a world's answer would depend on the facts of one that it cannot see."""
+            return isinstance(entry := self._reader.node(twin).entry, FactEntry) and entry.timeline in self.parts
+
+        twins = islice(closure([erased], lambda fact: filter(is_seen, graph.targets(fact, Link.TWIN))), 1, None)
         keys = (self._reader.node(twin).value_key for twin in twins)
         return next((self._identify(key) for key in keys if key is not None), None)
 

@@ -121,18 +121,16 @@ def test_flags_are_saved_and_are_the_same_when_rebuilt(path):
         assert flags() == live
 
 
-def test_an_erased_retirement_still_ends_its_value_among_very_many(db):
+@pytest.mark.parametrize("count", [1, 300])
+def test_an_erased_retirement_ends_its_value_only_where_a_fact_in_sight_tells_it(db, count):
     world, outer = db.world("a"), db.world()
-    ada = world.entity("Ada")
+    ada, stamps = world.entity("Ada"), {f"stamp {number}" for number in range(count)}
     (retired,) = world.assert_fact(ada, "has", "a kite", valid_from="2001").ids
     world.retire(retired, at="2005")
-    world.assert_fact(ada, "has", "stamp 0", valid_from="2003")
-    # What is left of the erased value is this twin, on a timeline that the inner world does not see.
+    world.assert_facts({"subject": ada, "predicate": "has", "value": each, "valid_from": "2003"} for each in stamps)
+    # All that is left of the erased value lies on a timeline that the inner world does not see.
     outer.assert_fact(ada, "has", "a kite", valid_from="2001")
     world.erase([retired])
     world.assert_fact(ada, "has", "a kite", valid_from="2002")
-    assert world.state(ada, "has").values == ["stamp 0"]
-
-    others = [f"stamp {number}" for number in range(300)]
-    world.assert_facts({"subject": ada, "predicate": "has", "value": each, "valid_from": "2003"} for each in others)
-    assert set(world.state(ada, "has").values) == set(others)
+    assert set(world.state(ada, "has").values) == stamps | {"a kite"}
+    assert set(outer.state(ada, "has").values) == stamps

@@ -178,7 +178,7 @@ class Arranger:
 
     def _is_later(self, node: int, other: int) -> bool:
         starts = self._pool.reading.view.columns["starts"]
-        return (int(starts.take(np.array([node]))[0]), node) > (int(starts.take(np.array([other]))[0]), other)
+        return (int(starts.row(node)), node) > (int(starts.row(other)), other)
 
     def _as_shown(self, arranged: Arranged, followers: set[int]) -> dict[int, int]:
         """A follower that has repeats stands for the latest of them."""

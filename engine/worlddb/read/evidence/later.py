@@ -52,8 +52,8 @@ class Followers(NamedTuple):
 
 def is_statement(pool: Pool, node: int) -> bool:
     """An event that someone other than an assistant or a tool wrote down."""
-    voice = pool.reading.view.columns["traits"].take(np.array([node]))["voice"][0]
-    return voice < _ASSISTANT and node in pool.reading.view.tagged(Tag.KIND.of(Kind.EVENT))
+    voice = pool.reading.view.columns["traits"].row(node)["voice"]
+    return bool(voice < _ASSISTANT) and node in pool.reading.view.tagged(Tag.KIND.of(Kind.EVENT))
 
 
 def follow(pool: Pool, node: int, until_us: int, *, is_update: bool = False) -> Followers:
@@ -63,9 +63,7 @@ def follow(pool: Pool, node: int, until_us: int, *, is_update: bool = False) -> 
         signs = dict(zip(FOLLOWING, table, strict=True))
         bears = (signs["question_cosine"] >= 2 * _CHANCE_COSINE) | (signs["question_words"] > 0)
         nodes, table = nodes[bears], table[:, bears]
-    # Against the odds of 1 that none of them does.
-    odds = np.exp(np.minimum(_WEIGHTS[int(cosine_scale(pool) is None)].dot(table), 30))
-    chances = odds / (1 + odds.sum())
+    chances = chances_of(_WEIGHTS[int(cosine_scale(pool) is None)].dot(table))
     order = (-chances).argsort(kind="stable")[: np.count_nonzero(chances >= PACKED_FROM)]
     if not len(order):
         return Followers([], [])
@@ -74,6 +72,13 @@ def follow(pool: Pool, node: int, until_us: int, *, is_update: bool = False) -> 
     leads = bool(chances[order[0]] >= (NEWS_FIRST_FROM if is_news else FIRST_FROM))
     leads = leads and not _is_of_another(pool, node, int(nodes[order[0]]))
     return Followers(nodes[order].tolist(), chances[order].tolist(), leads)
+
+
+def chances_of(log_odds: Array) -> Array:
+    """That each is the update, against the odds of 1 that none of them is."""
+    odds = np.exp(np.minimum(log_odds, 30))
+    chances: Array = odds / (1 + odds.sum())
+    return chances
 
 
 def _is_of_another(pool: Pool, node: int, later: int) -> bool:

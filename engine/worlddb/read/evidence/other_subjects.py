@@ -41,9 +41,8 @@ def facts_of_others(pool: Pool) -> Array:
 def _values_of(reading: Reading, subjects: list[Identity]) -> list[Identity]:
     """The entities that the latest facts about the subjects have as their value, or name in it."""
     found = []
-    for stored in reading.snapshot.ledger.nodes(
-        list(filter(reading.sees, facts_about(reading, subjects)[-_VALUES_MAX:]))
-    ):
+    facts = reading.known_only(facts_about(reading, subjects) & reading.scope.members)
+    for stored in reading.snapshot.ledger.each_node(facts[-_VALUES_MAX:]):
         if (entity := entity_in(stored.value_key)) is not None:
             found.append(identity_of(reading, entity))
         elif isinstance(stored.entry, FactEntry) and (value := stored.content().value) and isinstance(value[1], str):

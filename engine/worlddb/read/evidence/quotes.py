@@ -41,7 +41,7 @@ def closing_words(text: str, limit_characters: int = 240) -> str:
 def _passages(reading: Reading, node: int, text: str) -> tuple[list[tuple[int, int]], Array | None]:
     """As they were embedded, with their vectors, where they were."""
     space = reading.view.spaces.default
-    if space is not None and space.spans.take(np.array([node]))[0, 1] > 1:
+    if space is not None and space.spans.row(node)[1] > 1:
         (found,) = read_attachments(reading.snapshot.ledger, space.record, [node])
         if found is not None:
             return list(map(tuple, found.passages.tolist())), found.vectors

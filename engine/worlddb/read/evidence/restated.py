@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from pyroaring import BitMap
 
 from worlddb.index.arrays import to_bitmap
@@ -70,7 +69,7 @@ def without_restatements(authority: Authority, eligible: Eligible, question: Que
 def _alike(reading: Reading, eligible: Eligible, event: int) -> _Alike:
     """Nothing is like a turn, which says something else in each place of a conversation."""
     columns, caches = reading.view.columns, reading.snapshot.caches
-    (own,) = columns["traits"].take(np.array([event]))
+    own = columns["traits"].row(event)
     key = eligible.lineage, int(own["gist"]), int(own["home"])
     known = caches.get(_ALIKE, key) or _Alike()
     if known.size != eligible.size:

@@ -97,11 +97,11 @@ class Overview:
 
     def _asker(self, node: int) -> int | None:
         """The turn before a short reply, if it asks something."""
-        columns, one = self._reading.view.columns, np.array([node])
-        (own,) = columns["traits"].take(one)
-        if not own["voice"] or own["person"] > 0 or columns["lengths"].take(one)[0] > _REPLY_TERMS:
+        columns = self._reading.view.columns
+        own = columns["traits"].row(node)
+        if not own["voice"] or own["person"] > 0 or columns["lengths"].row(node) > _REPLY_TERMS:
             return None
         around = Conversations(self._reading, self._eligible.bitmap).around(node, int(own["home"]), 1)
         if (before := min(around, default=node)) >= node:
             return None
-        return before if columns["traits"].take(np.array([before]))["style"][0] & int(Style.ASKS) else None
+        return before if columns["traits"].row(before)["style"] & int(Style.ASKS) else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worlddb.index.arrays import Array, Ordinals, to_bitmap
-from worlddb.read.evidence.later import find_signs, follow, is_statement
+from worlddb.read.evidence.later import chances_of, find_signs, follow, is_statement
 from worlddb.read.lanes.term_scores import TermScores
 from worlddb.read.overview.weighing import Scales
 from worlddb.read.rank.candidates import gather
@@ -62,8 +62,6 @@ class Sequels:
             is_likely = bool(found.nodes) and found.chances[0] >= NOTED_FROM
             return Sequel(found.nodes[:is_likely], is_likely)
         nodes, table = self.signs(node)
-        # Against the odds of 1 that none of them updates it.
-        odds = np.exp(np.minimum(np.array(list(WEIGHTS.values())) @ table, 30))
-        chances = odds / (1 + odds.sum())
+        chances = chances_of(np.array(list(WEIGHTS.values())) @ table)
         best = (-chances).argsort(kind="stable")[:_SHOWN]
         return Sequel(nodes[best[chances[best] >= _SHOWN_FROM]].tolist(), bool(chances.max(initial=0) >= _NAMED_FROM))

@@ -12,10 +12,11 @@ from worlddb.index.node_rows import project_nodes
 from worlddb.index.postings import Table
 from worlddb.index.project import Changes
 from worlddb.index.segments import Segment
+from worlddb.index.tags import Tag
 from worlddb.index.view import OF_NODES, View
 from worlddb.requests import OnProgress
 from worlddb.upkeep.checks.spaces import check_spaces
-from worlddb_ledger import Reader, Tip, Worlds, read_batches, read_columns
+from worlddb_ledger import Kind, Reader, Tip, Worlds, read_batches, read_columns
 
 _CHUNK_NODES = 4096
 _CHUNK_POSTINGS = 1 << 19
@@ -99,6 +100,7 @@ class ProjectionCheck:
         changes, forgotten = Changes(self._reader, 0), self._reader.forgotten()
         for batch in read_batches(self._reader, Tip(), self._view.tip.tx):
             changes.take(batch)
+        changes.take_timelines(self._reader.each_node(self._view.tagged(Tag.KIND.of(Kind.TIMELINE)) - self._erased))
         fresh = changes.rows()
         for name, node in _CHANGES.items():
             rows = self._view.columns[name].whole()

@@ -5,9 +5,9 @@ fact, that still has the same. The edge holds no text. One from a part to itself
 its world's definitions are erased too. One from a container to itself dates its erasure, in a restored copy too.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 
 from worlddb.index.tags import Tag
 from worlddb.write.graph.programs import link
@@ -58,7 +58,8 @@ class Twins:
             ]
             is_twin = next(self._graph.sources(fact, Link.TWIN), None) is not None
             if parts and (is_twin or self._ends_its_value(fact, entry)):
-                for twin in list(islice(self._with_value(parts, keys), 1)):
+                # One on each part, since a world may see only some of them.
+                for twin in filter(None, (self._with_value(part, keys) for part in parts)):
                     link(self._writer, fact, Link.TWIN, twin)
         for container in self._containers:
             link(self._writer, container, Link.TWIN, container)
@@ -67,11 +68,9 @@ class Twins:
         ends = chain(self._draft.retirements(fact), self._graph.sources(fact, Link.SUPERSEDES))
         return entry.valid_to is not None or next(ends, None) is not None
 
-    def _with_value(self, parts: list[int], keys: list[bytes]) -> Iterator[int]:
-        for key in keys:
-            for part in parts:
-                home = self._writer.store.worlds.at(self._draft, self._draft.node(part).entry.home or 0)
-                yield from self._draft.group(home.marks.value(part, key))
+    def _with_value(self, part: int, keys: list[bytes]) -> int | None:
+        home = self._writer.store.worlds.at(self._draft, self._draft.node(part).entry.home or 0)
+        return next((fact for key in keys for fact in self._draft.group(home.marks.value(part, key))), None)
 
     def _parts(self, timeline: int) -> list[int]:
         """The parts that are left of its timeline."""
