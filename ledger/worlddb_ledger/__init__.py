@@ -101,7 +101,7 @@ from worlddb_ledger.state.tables import (
 )
 from worlddb_ledger.state.timelines import Timeline, retired_at
 from worlddb_ledger.state.vectors import (
-    DEFAULT,
+    DEFAULT_SPACE,
     SPAN_BYTES,
     Dtype,
     EmbedderRecord,
@@ -131,13 +131,13 @@ from worlddb_ledger.system.files import folder_bytes, replacing, sync_logs, sync
 from worlddb_ledger.system.gil import LIGHT, callers, sharing_gil, yield_gil
 from worlddb_ledger.system.progress import OnProgress, no_progress
 from worlddb_ledger.system.slices import slices
-from worlddb_ledger.system.threads import Seats, start_thread, uninterrupted
+from worlddb_ledger.system.threads import Seats, start_thread, uninterrupted, usable_cores
 
 __all__ = [
     "ABOUT",
     "BEGINNING",
     "DAY_US",
-    "DEFAULT",
+    "DEFAULT_SPACE",
     "ENTRY",
     "FOREVER",
     "FORMAT_VERSION",
@@ -301,6 +301,7 @@ __all__ = [
     "unpack_attachments",
     "unpurged_nodes",
     "unused_space",
+    "usable_cores",
     "vector_key",
     "write_aside",
     "write_embedder",

@@ -72,7 +72,7 @@ from worlddb.results import (
 )
 from worlddb.tables.finding import needing_arrow
 from worlddb.upkeep.syncing.driver import Side, sync
-from worlddb_ledger import DEFAULT, InvalidInput, OnProgress, Scalar
+from worlddb_ledger import DEFAULT_SPACE, InvalidInput, OnProgress, Scalar
 
 ONE_VECTOR = "Give one, or call search_many."
 # A `pyarrow.RecordBatchReader`, which is not imported until it is wanted.
@@ -320,7 +320,7 @@ class World(Addressed):
         *,
         text: str | None = None,
         vector: ArrayLike | None = None,
-        space: str = DEFAULT,
+        space: str = DEFAULT_SPACE,
         k: int = 10,
     ) -> Query:
         """Start a graph query from these nodes, from the `k` best matches of `text` or `vector`, or from all nodes."""
@@ -492,7 +492,7 @@ class World(Addressed):
         query: str | None = None,
         *,
         vector: ArrayLike | None = None,
-        space: str = DEFAULT,
+        space: str = DEFAULT_SPACE,
         k: int = 10,
         where: Where | None = None,
         type: str | None = None,
@@ -536,7 +536,7 @@ class World(Addressed):
         queries: Sequence[str] | None = None,
         *,
         vectors: ArrayLike | None = None,
-        space: str = DEFAULT,
+        space: str = DEFAULT_SPACE,
         k: int = 10,
         where: Where | None = None,
         type: str | None = None,
@@ -573,7 +573,7 @@ class World(Addressed):
         query: str | None = None,
         *,
         vector: ArrayLike | None = None,
-        space: str = DEFAULT,
+        space: str = DEFAULT_SPACE,
         k: int = 10,
         pooling: str = "mean",
         temperature: float = 1.0,
@@ -601,7 +601,7 @@ class World(Addressed):
         question: str,
         *,
         vector: ArrayLike | None = None,
-        space: str = DEFAULT,
+        space: str = DEFAULT_SPACE,
         max_tokens: int = 2000,
         where: Where | None = None,
         since: Time | None = None,

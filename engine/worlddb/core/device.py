@@ -8,12 +8,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from worlddb.core.pace import Pace
-from worlddb.models.runtime import usable_cores
 from worlddb_kernels import Kernels, load_kernels
 from worlddb_kernels.ann_gpu import has_gpu, is_gpu_build
 from worlddb_kernels.arrays import Floats, Integers, Ordinals, Rows
 from worlddb_kernels.timing import CpuSpeeds, measure_cpu
-from worlddb_ledger import Unavailable
+from worlddb_ledger import Unavailable, usable_cores
 
 if TYPE_CHECKING:
     from worlddb_kernels.cuda.backend import CudaKernels

@@ -27,13 +27,13 @@ from worlddb.models.extractors import Extractor
 from worlddb.models.rerankers import Reranker
 from worlddb.models.summarizers import Summarizer
 from worlddb.models.verifiers import Verifier
-from worlddb.requests import OnProgress
 from worlddb_ledger import (
     Batch,
     Buffers,
     Draft,
     Error,
     InvalidInput,
+    OnProgress,
     Tip,
     WorldHashes,
     Worlds,

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from worlddb.importers.records import Record
 from worlddb.inputs.values import as_vectors
 from worlddb.requests import Add, AddGroups, CheckKeys, Event, Group, Request, Run, Vectors
-from worlddb_ledger import DEFAULT, InvalidInput
+from worlddb_ledger import DEFAULT_SPACE, InvalidInput
 
 _FIELD = "vector"
 # As R, pandas and databases write a missing value.
@@ -85,7 +85,7 @@ def sending_vectors(run: Run) -> Run:
             events = list(some)
             rows = [np.frombuffer(event.metadata[_FIELD], np.float32) for event in events if is_given]
             groups.append(
-                Group(request.world, list(map(_stored, events)), [], {DEFAULT: np.stack(rows)} if rows else None)
+                Group(request.world, list(map(_stored, events)), [], {DEFAULT_SPACE: np.stack(rows)} if rows else None)
             )
         return run(AddGroups(request.world, groups))
 

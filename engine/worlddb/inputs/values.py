@@ -16,7 +16,7 @@ from worlddb.inputs.tables import is_array, is_missing, plain_rows
 from worlddb.limits import check_limit
 from worlddb.results import Receipt
 from worlddb_kernels.mirrored import mirrored
-from worlddb_ledger import DEFAULT, InvalidInput, Moment
+from worlddb_ledger import DEFAULT_SPACE, InvalidInput, Moment
 
 Time = datetime | date | str
 WorldPath = str | tuple[str, ...]
@@ -297,7 +297,7 @@ def check_directions(vectors: NDArray[np.float32], what: str) -> None:
 def as_vectors_by_space(value: ArrayLike | Mapping[str, ArrayLike], what: str) -> dict[str, NDArray[np.float32]]:
     """A bare array is for the default space. These are to be stored, so they keep no device's array alive."""
     if not isinstance(value, Mapping):
-        return {DEFAULT: as_vectors(value, what, is_query=False)}
+        return {DEFAULT_SPACE: as_vectors(value, what, is_query=False)}
     check_limit(len(value), limits.SPACES + 1, f"Spaces in {what}", "Give a dict from each space's name to its array.")
     return {
         as_name(name, "A space's name"): as_vectors(rows, f"{what}[{name!r}]", is_query=False)

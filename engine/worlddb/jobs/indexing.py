@@ -2,8 +2,8 @@
 
 from worlddb.core.store import Store
 from worlddb.jobs.scheduler import Steps, Wait, Work
-from worlddb.models.runtime import usable_cores
 from worlddb_kernels.ann import build_with_threads, has_faiss
+from worlddb_ledger import usable_cores
 
 # A bulk load would outgrow one index after another, so a build waits for it to slow, though not for ever.
 _SETTLING_S, _SETTLED_ROWS, _SETTLING_ROUNDS = 1.0, 1024, 300

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from worlddb.models.batching import Batcher
 from worlddb.models.embedders import DEFAULT_MODEL, Embedder, make_embedder, pin_of, pinned
 from worlddb.models.files import Pin
-from worlddb.models.runtime import usable_cores
 from worlddb_ledger import (
     Draft,
     Dtype,
@@ -23,6 +22,7 @@ from worlddb_ledger import (
     read_embedder,
     sharing_gil,
     slices,
+    usable_cores,
     write_embedder,
 )
 

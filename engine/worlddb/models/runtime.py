@@ -12,7 +12,7 @@ import numpy as np
 from worlddb.inputs.values import clean_text
 from worlddb.models.conversion import converted
 from worlddb.models.files import ModelFiles, digest_of
-from worlddb_ledger import Unavailable
+from worlddb_ledger import Unavailable, usable_cores
 
 _MARKERS_MAX = 8
 
@@ -126,7 +126,3 @@ def fill_rows(output: Any, compute: Callable[[int], Any]) -> None:
 def _cause(error: Exception) -> str:
     text = " ".join(str(error).split()).rstrip(".")
     return text if text and not isinstance(error, LookupError) else repr(error)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from worlddb import limits
 from worlddb.inputs.values import check_directions
 from worlddb_ledger import (
-    DEFAULT,
+    DEFAULT_SPACE,
     Draft,
     InvalidInput,
     Reader,
@@ -86,7 +86,7 @@ def enter_space(draft: Draft, wanted: SpaceRecord) -> SpaceRecord:
 def redefined(found: SpaceRecord, wanted: SpaceRecord) -> SpaceRecord:
     record = replace(wanted, number=found.number, dimensions=wanted.dimensions or found.dimensions)
     if found.dimensions is not None and record != found:
-        remedy = "Use a named space." if found.name == DEFAULT else "Choose another name."
+        remedy = "Use a named space." if found.name == DEFAULT_SPACE else "Choose another name."
         raise InvalidInput(
             f"The space {found.name!r} is settled, with {found.dimensions} dimensions of {found.dtype} compared by "
             f"{found.metric}, and cannot be changed. {remedy}"

@@ -9,7 +9,6 @@ import numpy as np
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.tags import Tag
 from worlddb.models.embedding import Embedding
-from worlddb.models.runtime import usable_cores
 from worlddb.read.facts.authority import Authority
 from worlddb.read.lanes.question import LANES, Question, check_lanes, embed_questions, read_questions, space_asked
 from worlddb.read.lanes.vector_lane import Scores, nearest_many, plan_of
@@ -25,7 +24,7 @@ from worlddb.results import Hit
 from worlddb.text.words import query_terms
 from worlddb_kernels import Nearest, unit_rows
 from worlddb_kernels.mirrored import Mirrored, with_originals
-from worlddb_ledger import DEFAULT, InvalidInput, Kind
+from worlddb_ledger import DEFAULT_SPACE, InvalidInput, Kind, usable_cores
 
 # Below this many eligible nodes a text query is mostly Python, and a second thread would only wait for the GIL.
 _THREADS_FROM_NODES = 20_000
@@ -111,7 +110,7 @@ def _jobs_of(snapshot: Snapshot, request: Search, first: int) -> list[_Job]:
 
 def _by_words(snapshot: Snapshot, request: Search) -> list[Hit] | None:
     """One query's BM25 matches, or None if the search needs more than that."""
-    is_plain = request.vectors is None and request.space == DEFAULT and request.order.plan == "auto"
+    is_plain = request.vectors is None and request.space == DEFAULT_SPACE and request.order.plan == "auto"
     if not is_plain or request.filter.include_superseded or snapshot.reranker or len(request.queries or ()) != 1:
         return None
     eligible, terms = eligible_for_search(snapshot, request.filter), query_terms((request.queries or [""])[0])

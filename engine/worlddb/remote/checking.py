@@ -111,8 +111,10 @@ _GROUPS: dict[str, Rule] = {
     "is_extracted": lambda *_: False,
     "extractor summarizer tiebreaker count_tokens progress": _no_object,
     # Decoding has checked all that there is to check.
-    "single linked status direction exact rerank proofs include_superseded newest_first keep_start leave_scope "
-    "dry_run is_afresh takes_events order_by skips_erased with_vectors metric dtype": lambda value, _: value,
+    "single linked status direction exact rerank proofs include_superseded is_shallow newest_first keep_start "
+    "leave_scope dry_run is_afresh takes_events order_by skips_erased with_vectors metric dtype": lambda value, _: (
+        value
+    ),
 }
 RULES = {name: rule for names, rule in _GROUPS.items() for name in names.split()}
 # `Verify` has a head there.

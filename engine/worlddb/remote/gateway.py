@@ -15,7 +15,6 @@ from worlddb.core.store import commit_guard
 from worlddb.dispatch.executor import Batch, LocalExecutor
 from worlddb.dispatch.verbs import Effect, verb_of
 from worlddb.models.batching import Batcher
-from worlddb.models.runtime import usable_cores
 from worlddb.remote import wire
 from worlddb.remote.access import Access, allowed
 from worlddb.remote.accounts import Account
@@ -23,7 +22,7 @@ from worlddb.remote.checking import checked
 from worlddb.remote.tenancy import Tenancy
 from worlddb.results import Hit, Receipt
 from worlddb.upkeep.tenants.messages import REQUESTS
-from worlddb_ledger import Error, InvalidInput, OutcomeUnknown, Unavailable
+from worlddb_ledger import Error, InvalidInput, OutcomeUnknown, Unavailable, usable_cores
 
 _log = logging.getLogger("worlddb")
 

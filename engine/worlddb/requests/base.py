@@ -13,8 +13,6 @@ from worlddb_ledger import Moment
 Path = Annotated[tuple[str, ...], "a world's path"]
 Vectors = NDArray[np.float32]
 Direction = Literal["out", "in", "both"]
-# Called now and then with the step under way, how much of it is done, and its whole.
-OnProgress = Callable[[str, int, int], object]
 
 
 class Request(Struct, frozen=True, tag=True, tag_field="request"):
@@ -42,3 +40,5 @@ class Filter(Struct, frozen=True):
     sessions: tuple[str, ...] | None = None
     # Worlds directly inside `world` that the read leaves out, as if they were another tenant's.
     outside: tuple[str, ...] = ()
+    # Whether it leaves out all of them.
+    is_shallow: bool = False

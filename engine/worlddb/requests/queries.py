@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from worlddb.requests.base import Direction, Filter, Path, Request, Vectors
-from worlddb_ledger import DEFAULT, Moment
+from worlddb_ledger import DEFAULT_SPACE, Moment
 
 
 class _Step(Struct, frozen=True, tag=True, tag_field="step"):
@@ -64,4 +64,4 @@ class RunQuery(Request, frozen=True):
     max_nodes: int = 1000
     # No step may leave this world.
     within: Path = ()
-    space: str = DEFAULT
+    space: str = DEFAULT_SPACE

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from worlddb.requests.base import Direction, Filter, Request, Vectors
 from worlddb.results import Entity, MergeStatus
-from worlddb_ledger import DEFAULT, Moment
+from worlddb_ledger import DEFAULT_SPACE, Moment
 
 
 class Order(Struct, frozen=True):
@@ -28,7 +28,7 @@ class Search(Request, frozen=True):
     asked_at: Moment | None = None
     lanes: tuple[str, ...] | None = None
     order: Order = Order()
-    space: str = DEFAULT
+    space: str = DEFAULT_SPACE
 
 
 class SearchWorlds(Request, frozen=True):
@@ -39,7 +39,7 @@ class SearchWorlds(Request, frozen=True):
     vector: Vectors | None
     k: int = 10
     temperature: float | None = None
-    space: str = DEFAULT
+    space: str = DEFAULT_SPACE
 
 
 class SearchAcross(Request, frozen=True):
@@ -58,7 +58,7 @@ class Ask(Request, frozen=True):
     strictness: float = 0.5
     count_tokens: Callable[[str], int] | None = None
     vector: Vectors | None = None
-    space: str = DEFAULT
+    space: str = DEFAULT_SPACE
 
 
 class Get(Request, frozen=True):

@@ -36,7 +36,7 @@ from worlddb.tables.layout import Layout, find_layout
 from worlddb.tables.links import Links
 from worlddb.tables.rows import BadCell, Columns, Parsed
 from worlddb.tables.schema import VECTOR_INFO, VectorInfo
-from worlddb_ledger import DEFAULT, Error, InvalidInput, NotFound, OnProgress, Rejected, no_progress
+from worlddb_ledger import DEFAULT_SPACE, Error, InvalidInput, NotFound, OnProgress, Rejected, no_progress
 
 COMMIT_ROWS = 8_192
 # Well below what a server takes in one call.
@@ -82,7 +82,7 @@ class Loader:
         self._links.cited = cited
         for piece, layout in self._cut(pieces):
             for _, parsed in self._read(piece, layout, is_final=False):
-                self.has_vectors |= DEFAULT in parsed.vectors and bool(parsed.vectors[DEFAULT][1].any())
+                self.has_vectors |= DEFAULT_SPACE in parsed.vectors and bool(parsed.vectors[DEFAULT_SPACE][1].any())
                 if layout.is_own:
                     cited.update(id for item in parsed.items if isinstance(item, Claim) for id in item.sources)
             self.embedder = _vector_info(piece.batch.schema).embedder
@@ -122,8 +122,8 @@ class Loader:
                 layout = find_layout(schema, self._columns, self._settings.predicate)
                 if embedder is not None and _vector_info(schema).embedder not in (None, embedder):
                     # Another model's vectors mean nothing to this one, which embeds the texts instead.
-                    layout = layout._replace(spaces={k: v for k, v in layout.spaces.items() if k != DEFAULT})
-            given = piece.batch.column(layout.spaces[DEFAULT]) if DEFAULT in layout.spaces else None
+                    layout = layout._replace(spaces={k: v for k, v in layout.spaces.items() if k != DEFAULT_SPACE})
+            given = piece.batch.column(layout.spaces[DEFAULT_SPACE]) if DEFAULT_SPACE in layout.spaces else None
             most = _EMBEDDED_ROWS if embedder is not None and (given is None or given.null_count) else COMMIT_ROWS
             for start in range(0, len(piece.batch), most):
                 for part in _within_bytes(Piece(piece.batch.slice(start, most), piece.first + start, piece.file)):
@@ -164,7 +164,7 @@ class Loader:
 
     def _define_spaces(self, info: VectorInfo, layout: Layout, has_model: bool) -> None:
         for space in info.spaces:
-            is_settled = space.name in self._lengths or (has_model and space.name == DEFAULT)
+            is_settled = space.name in self._lengths or (has_model and space.name == DEFAULT_SPACE)
             if space.name in layout.spaces and not is_settled and (space.metric, space.dtype) != ("cosine", "float32"):
                 self._run(DefineSpace(space.name, space.metric, space.dtype, space.dimensions))
 
@@ -207,7 +207,10 @@ class Loader:
             fault, fields = str(error), self._layout.fields
             column = fields.get("key") if isinstance(error, Rejected) else None
             if row_of := _OF_VECTORS.match(fault):
-                fault, column = "The vector" + fault[row_of.end() :], self._layout.spaces.get(row_of[1] or DEFAULT)
+                fault, column = (
+                    "The vector" + fault[row_of.end() :],
+                    self._layout.spaces.get(row_of[1] or DEFAULT_SPACE),
+                )
             self._skip(type(error)(f"{place}, column {column!r}: {fault}" if column else f"{place}: {fault}"))
         else:
             self._links.note(parsed, order, receipt.ids)

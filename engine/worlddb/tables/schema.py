@@ -4,7 +4,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from worlddb.results import NodeStatus
-from worlddb_ledger import DEFAULT, SpaceRecord
+from worlddb_ledger import DEFAULT_SPACE, SpaceRecord
 
 TIME = pa.timestamp("us", "UTC")
 COLUMNS = {
@@ -52,8 +52,10 @@ def can_return(is_fact: bool, status: str, is_supported: bool) -> bool:
 
 
 def column_of(space: str) -> str:
-    return "vector" if space == DEFAULT else f"vector_{space}"
+    return "vector" if space == DEFAULT_SPACE else f"vector_{space}"
 
 
 def space_of(field: str) -> str | None:
-    return DEFAULT if field == "vector" else field.removeprefix("vector_") if field.startswith("vector_") else None
+    return (
+        DEFAULT_SPACE if field == "vector" else field.removeprefix("vector_") if field.startswith("vector_") else None
+    )

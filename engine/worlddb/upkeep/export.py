@@ -26,6 +26,7 @@ from worlddb_ledger import (
     InvalidInput,
     Moment,
     NotFound,
+    OnProgress,
     Tip,
     Unavailable,
     read_generation,
@@ -44,7 +45,7 @@ class ExportStream(requests.Request, frozen=True):
 
     world: requests.Path
     file: BinaryIO
-    progress: requests.OnProgress | None = None
+    progress: OnProgress | None = None
 
 
 @contextmanager

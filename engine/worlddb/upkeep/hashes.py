@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from blake3 import blake3
 
 from worlddb.core.store import Store
-from worlddb.requests import GetWorldHash, OnProgress
+from worlddb.requests import GetWorldHash
 from worlddb.upkeep.outer_definitions import outer_definitions
-from worlddb_ledger import TREE, Unavailable, find_hash_problem, frozen_reader
+from worlddb_ledger import TREE, OnProgress, Unavailable, find_hash_problem, frozen_reader
 
 _ATTEMPTS = 100
 

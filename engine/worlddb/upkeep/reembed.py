@@ -15,13 +15,14 @@ from worlddb.jobs.consolidation.workers import Workers, result_of
 from worlddb.models.embedders import Embedder, make_embedder
 from worlddb.models.embedding import EMBEDDED_DTYPE, Embedding, record_of
 from worlddb.models.spaces import in_type_of, keep_as_original
-from worlddb.requests import OnProgress, Reembed
+from worlddb.requests import Reembed
 from worlddb.write.items import attachments
 from worlddb_ledger import (
     MEMORIES,
     Draft,
     InvalidInput,
     Ledger,
+    OnProgress,
     Reader,
     Rejected,
     Spare,

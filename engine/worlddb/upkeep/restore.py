@@ -23,6 +23,7 @@ from worlddb_ledger import (
     Draft,
     InvalidInput,
     Kind,
+    OnProgress,
     Unavailable,
 )
 
@@ -36,7 +37,7 @@ class RestoreStream(requests.Request, frozen=True):
 
     world: requests.Path
     file: BinaryIO
-    progress: requests.OnProgress | None = None
+    progress: OnProgress | None = None
     # A caller who is bound to this world may not touch another's nodes, define a space, or put the clock forward.
     within: requests.Path = ()
 

@@ -9,7 +9,7 @@ from pyroaring import BitMap
 from worlddb.core.store import Store
 from worlddb.index.arrays import Damaged
 from worlddb.index.view import View
-from worlddb.requests import OnProgress, Rebuild, Verify
+from worlddb.requests import Rebuild, Verify
 from worlddb.results import Head, Report
 from worlddb.upkeep import hashes
 from worlddb.upkeep.checks.marks import MarkCheck
@@ -17,6 +17,7 @@ from worlddb.upkeep.checks.projections import ProjectionCheck, check_checksums
 from worlddb.upkeep.checks.vectors import check_vectors
 from worlddb_ledger import (
     LogAudit,
+    OnProgress,
     Reader,
     StoreCorrupt,
     Unavailable,

@@ -16,7 +16,7 @@ from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import (
     BEGINNING,
-    DEFAULT,
+    DEFAULT_SPACE,
     EndEntry,
     FactEntry,
     InvalidInput,
@@ -127,8 +127,10 @@ class AmendNode(Write):
     def _callers_vectors(self, reader: Reader, number: int, text: str) -> dict[str, Vectors]:
         found = {space.name: read_attachments(reader, space, [number])[0] for space in served_spaces(reader)}
         own = {name: each.vectors.astype(np.float32) for name, each in found.items() if each and len(each.vectors) == 1}
-        if DEFAULT in own and (DEFAULT in (self._request.vector or ()) or self._is_embedded(own[DEFAULT][0], text)):
-            del own[DEFAULT]
+        if DEFAULT_SPACE in own and (
+            DEFAULT_SPACE in (self._request.vector or ()) or self._is_embedded(own[DEFAULT_SPACE][0], text)
+        ):
+            del own[DEFAULT_SPACE]
         return own
 
     def _is_embedded(self, vector: Vectors, text: str) -> bool:

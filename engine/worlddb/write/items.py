@@ -15,7 +15,7 @@ from worlddb.text.passages import split_to_fit
 from worlddb.write.vectors import GivenVectors
 from worlddb.write.writer import Expected, Writer, will_be_erased
 from worlddb_ledger import (
-    DEFAULT,
+    DEFAULT_SPACE,
     LIGHT,
     Body,
     Cause,
@@ -72,7 +72,7 @@ class Item(Struct, eq=False, gc=False):
     @property
     def awaits_model(self) -> bool:
         """Whether a model, if the store has one, has yet to embed it."""
-        is_given = self.given is not None and DEFAULT in self.given.by_space
+        is_given = self.given is not None and DEFAULT_SPACE in self.given.by_space
         return not is_given and self.attachment is None and bool(self.content.text)
 
     def mark(self, world: Place) -> bytes | None:

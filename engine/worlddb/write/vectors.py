@@ -9,7 +9,7 @@ from worlddb.models.spaces import as_stored, check_vectors_fit, enter_space, kep
 from worlddb.requests import DefineSpace, Path, Vectors
 from worlddb.write.writer import Writer
 from worlddb_ledger import (
-    DEFAULT,
+    DEFAULT_SPACE,
     Draft,
     InvalidInput,
     Reader,
@@ -30,20 +30,22 @@ class GivenVectors:
         self._generation = store.embedding.record.generation
         self._checked: dict[str, tuple[str, int]] = {}
         for name, vectors in by_space.items():
-            if name == DEFAULT:
+            if name == DEFAULT_SPACE:
                 store.embedding.check_dimensions(vectors.shape[1])
-            space = store.embedding.record.space if name == DEFAULT else named_space(store.ledger, name, within)
+            space = store.embedding.record.space if name == DEFAULT_SPACE else named_space(store.ledger, name, within)
             self._check(space, vectors)
 
     def follow_switch(self, reader: Reader) -> None:
         """Those for the default space were meant for the earlier model, or else for the space that is now kept."""
-        if (vectors := self.by_space.pop(DEFAULT, None)) is not None and (name := kept_name(reader, self._generation)):
+        if (vectors := self.by_space.pop(DEFAULT_SPACE, None)) is not None and (
+            name := kept_name(reader, self._generation)
+        ):
             self.by_space[name] = vectors
 
     def attach(self, writer: Writer, first_row: int, numbers: range, lengths: Sequence[int]) -> None:
         """Give the rows from `first_row` on to those nodes, whose texts have those lengths."""
         for name, vectors in self.by_space.items():
-            if name == DEFAULT:
+            if name == DEFAULT_SPACE:
                 space = writer.store.embedding.enter(writer.draft, vectors.shape[1], "float32")
             else:
                 space = named_space(writer.draft, name, self._within)
@@ -88,9 +90,9 @@ def define_space(store: Store, request: DefineSpace) -> None:
         store.embedding.enter(draft, None)
         enter_space(draft, wanted)
 
-    store.ledger.maintain(define_default if request.name == DEFAULT else define_named)
+    store.ledger.maintain(define_default if request.name == DEFAULT_SPACE else define_named)
     store.embedding.refresh()
 
 
 def _what(name: str) -> str:
-    return "vectors" if name == DEFAULT else f"vectors[{name!r}]"
+    return "vectors" if name == DEFAULT_SPACE else f"vectors[{name!r}]"

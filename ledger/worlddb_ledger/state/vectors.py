@@ -22,7 +22,7 @@ Metric = Literal["cosine", "dot", "l2"]
 Dtype = Literal["float32", "float16"]
 
 # The embedder's space.
-DEFAULT = "default"
+DEFAULT_SPACE = "default"
 # Where a passage starts and ends.
 SPAN_BYTES = 8
 # Named spaces are numbered down from here, and the default one's generations up from 0.
@@ -63,7 +63,7 @@ class EmbedderRecord(msgspec.Struct, frozen=True):
 
     @property
     def space(self) -> SpaceRecord:
-        return SpaceRecord(DEFAULT, self.generation, self.dimensions, self.metric, self.dtype or "float32")
+        return SpaceRecord(DEFAULT_SPACE, self.generation, self.dimensions, self.metric, self.dtype or "float32")
 
 
 class Spare(msgspec.Struct, frozen=True):

@@ -5,6 +5,7 @@ safe on a plain lock, but not on a `Condition`, an `Event`, a `Future` or a cont
 """
 
 import _thread
+import os
 import sys
 import threading
 import weakref
@@ -73,3 +74,7 @@ def uninterrupted(work: Callable[[], T]) -> T:
     if isinstance(outcome := outcomes.get(), BaseException):
         raise outcome
     return outcome[0]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

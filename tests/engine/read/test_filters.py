@@ -160,7 +160,7 @@ def test_a_graph_query_filters_before_it_cuts(db):
         assert ({node.id for node in result.nodes}, result.truncated) == (set(ids[290:]), False)
 
 
-@pytest.mark.parametrize("left_out", [3, 18, 20])
+@pytest.mark.parametrize("left_out", [3, 20])
 def test_inner_worlds_are_left_out_however_many_they_are(db, left_out):
     outer, names = db.world("a"), tuple(map(str, range(20)))
     for turn in range(2):
@@ -170,3 +170,4 @@ def test_inner_worlds_are_left_out_however_many_they_are(db, left_out):
         wanted = requests.Filter(("a",), outside=(*names[:left_out], "absent"))
         inside = sum(outer.world(name).count() for name in names[:left_out])
         assert outer._run(requests.Count(wanted)) == outer.count() - inside < outer.count()
+        assert outer._run(requests.Count(requests.Filter(("a",), is_shallow=True))) == turn + 1

@@ -9,7 +9,7 @@ from worlddb.index.arrays import Ordinals
 from worlddb.index.columns import Column
 from worlddb.index.vectors.ann import Ann
 from worlddb.index.vectors.space import SavedSpace, Space
-from worlddb_ledger import DEFAULT, Ledger, Reader, Unavailable, read_spaces, space_numbered, unpurged_nodes
+from worlddb_ledger import DEFAULT_SPACE, Ledger, Reader, Unavailable, read_spaces, space_numbered, unpurged_nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Spaces:
 
     @property
     def default(self) -> Space | None:
-        return self.by_name.get(DEFAULT)
+        return self.by_name.get(DEFAULT_SPACE)
 
     def __iter__(self) -> Iterator[Space]:
         return iter(self.by_name.values())
@@ -54,8 +54,8 @@ class Spaces:
     def extended(self, reader: Reader, generation: int, node_count: int, *, forgotten: bool = False) -> "Spaces":
         """`generation` is the number of the default space."""
         records = [each for each in read_spaces(reader).values() if each.dimensions and each.number != generation]
-        if DEFAULT not in self.by_name and (default := space_numbered(reader, generation)) and default.dimensions:
-            records.append(default.named(DEFAULT))
+        if DEFAULT_SPACE not in self.by_name and (default := space_numbered(reader, generation)) and default.dimensions:
+            records.append(default.named(DEFAULT_SPACE))
         new = {each.name: Space.empty(each) for each in records if each.name not in self.by_name}
         return self._of(
             space.extended(reader, node_count, forgotten=forgotten) for space in (self.by_name | new).values()

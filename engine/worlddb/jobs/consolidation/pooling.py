@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from worlddb.core.store import Store
 from worlddb.index.arrays import expand_ranges
-from worlddb_ledger import DEFAULT, Reader, SpaceRecord, read_attachments, read_rows, served_spaces
+from worlddb_ledger import DEFAULT_SPACE, Reader, SpaceRecord, read_attachments, read_rows, served_spaces
 
 # Sources that lie this close together are read as one stretch.
 _SPREAD_MAX = 16
@@ -21,7 +21,7 @@ def pool(store: Store, groups: Sequence[list[int]]) -> Iterator[tuple[int, list[
     members = np.fromiter(chain.from_iterable(groups), np.uint32)
     places = np.arange(len(groups)).repeat(list(map(len, groups)))
     for space in served_spaces(store.ledger) if groups else ():
-        if space.dimensions and not (space.name == DEFAULT and store.embedding.has_model):
+        if space.dimensions and not (space.name == DEFAULT_SPACE and store.embedding.has_model):
             nodes, vectors = _vectors_of(store.ledger, space, np.unique(members))
             starts = nodes.searchsorted(members)
             counts = nodes.searchsorted(members, "right") - starts

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from worlddb.core.store import Store
 from worlddb.jobs.consolidation.workers import OUTAGES, Workers
 from worlddb.jobs.scheduler import Stopped
-from worlddb.requests import OnProgress
-from worlddb_ledger import Draft, Unavailable, no_progress
+from worlddb_ledger import Draft, OnProgress, Unavailable, no_progress
 
 _log = logging.getLogger("worlddb")
 

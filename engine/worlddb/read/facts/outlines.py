@@ -120,7 +120,7 @@ class OutlinedTimeline(Timeline):
     def _keys(self) -> list[Hashable]:
         """Where the outline for this read is kept, and then others that it may be drawn from."""
         reading = self._reading
-        latest = self.parts, self.single, reading.scope.key[0], reading.filter.outside
+        latest = self.parts, self.single, reading.scope.key[0], reading.filter.outside, reading.filter.is_shallow
         return [latest] if reading.known.tx == reading.view.tip.tx else [(*latest, reading.known.tx), latest]
 
     def _kept(self) -> _Outline | None:

@@ -21,7 +21,7 @@ from worlddb.text.timing import Timing, read_timing
 from worlddb.text.words import query_terms, terms
 from worlddb_kernels import unit_rows
 from worlddb_kernels.arrays import Floats
-from worlddb_ledger import DAY_US, DEFAULT, InvalidInput, Moment, Timeline, read_spaces
+from worlddb_ledger import DAY_US, DEFAULT_SPACE, InvalidInput, Moment, Timeline, read_spaces
 
 LANES = ("words", "vectors", "entities", "state", "dates")
 
@@ -54,7 +54,7 @@ class Question:
     @property
     def is_in_text_space(self) -> bool:
         """Whether its vector is compared as the meanings of texts are."""
-        return self.space.record.name == DEFAULT and self.space.record.metric == "cosine"
+        return self.space.record.name == DEFAULT_SPACE and self.space.record.metric == "cosine"
 
     @property
     def has_topic(self) -> bool:
@@ -76,7 +76,7 @@ def check_lanes(lanes: tuple[str, ...] | None) -> tuple[str, ...]:
 def space_asked(snapshot: Snapshot, name: str, vectors: Vectors | None) -> Space:
     """Raises unless there is such a space, and the vectors fit it."""
     embedding, space = snapshot.embedding, snapshot.view.spaces.by_name.get(name)
-    if name == DEFAULT:
+    if name == DEFAULT_SPACE:
         space = space or Space.empty(embedding.record.space)
     elif vectors is None:
         raise InvalidInput(f"The embedder makes no vectors for the space {name!r}. Give one, or leave space out.")
@@ -85,7 +85,7 @@ def space_asked(snapshot: Snapshot, name: str, vectors: Vectors | None) -> Space
             raise InvalidInput(f"There is no vector space {name!r}. Check its name, or call db.define_space first.")
         space = Space.empty(record)
     if vectors is not None:
-        if name == DEFAULT:
+        if name == DEFAULT_SPACE:
             embedding.check_dimensions(vectors.shape[1])
         check_vectors_fit(space.record, vectors, "vector" if len(vectors) == 1 else "vectors")
     return space
@@ -100,7 +100,7 @@ def read_questions(
     asked_at: Moment | None = None,
     *,
     embed: bool = True,
-    space_name: str = DEFAULT,
+    space_name: str = DEFAULT_SPACE,
 ) -> list[Question]:
     """A vector that the caller gives stands in for the text's own. Without `embed`, call `embed_questions` later."""
     reading = authority.reading

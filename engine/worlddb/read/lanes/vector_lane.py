@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from worlddb.core.snapshot import Snapshot
 from worlddb.index.arrays import Ordinals
 from worlddb.index.vectors.space import Space
-from worlddb.models.runtime import usable_cores
 from worlddb.read.lanes.gpu_lane import nearest_on_either
 from worlddb.read.lanes.hnsw import propose
 from worlddb.read.lanes.question import Question
@@ -21,7 +20,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Order
 from worlddb_kernels import Nearest, Route
 from worlddb_kernels.ann import has_faiss
-from worlddb_ledger import InvalidInput, Unavailable
+from worlddb_ledger import InvalidInput, Unavailable, usable_cores
 
 Scores = NDArray[np.float32]
 

@@ -11,7 +11,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.requests import Ask
 from worlddb.results import Recall
 from worlddb.text.broad_questions import read_broad
-from worlddb_ledger import BEGINNING, DAY_US, DEFAULT, Moment
+from worlddb_ledger import BEGINNING, DAY_US, DEFAULT_SPACE, Moment
 
 _LATELY_US = 30 * DAY_US
 
@@ -20,7 +20,7 @@ def overview_asked(snapshot: Snapshot, request: Ask) -> Recall | None:
     """None unless the question asks for a profile or for changes, of the one who asks or of someone in this world."""
     authority = Authority(reading := Reading(snapshot, request.filter))
     asked_at = request.asked_at or Moment(reading.time)
-    if request.space != DEFAULT or (broad := read_broad(request.question, asked_at)) is None:
+    if request.space != DEFAULT_SPACE or (broad := read_broad(request.question, asked_at)) is None:
         return None
     space_asked(snapshot, request.space, request.vector)
     subject = find_subject(authority, broad.subject, if_present=broad.kind == "profile")

@@ -21,7 +21,7 @@ from worlddb.read.select.selection import Reading
 from worlddb.text.term_counts import TermCounts, count_terms
 from worlddb.text.words import query_terms
 from worlddb_kernels import unit_rows
-from worlddb_ledger import DEFAULT, contents_of
+from worlddb_ledger import DEFAULT_SPACE, contents_of
 
 # Of more statements than this, the indexes propose those to weigh.
 _WEIGHED_WHOLE = 2048
@@ -64,7 +64,7 @@ _probes: WeakKeyDictionary[Embedding, Probes] = WeakKeyDictionary()
 class Scales:
     def __init__(self, reading: Reading) -> None:
         self._reading, embedding = reading, reading.snapshot.embedding
-        self._space: Space = space_asked(reading.snapshot, DEFAULT, None)
+        self._space: Space = space_asked(reading.snapshot, DEFAULT_SPACE, None)
         self.has_vectors = embedding.has_model and self._space.record.metric == "cosine"
         if embedding not in _probes:
             _probes[embedding] = _place_probes(embedding if self.has_vectors else None)

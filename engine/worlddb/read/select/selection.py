@@ -1,7 +1,6 @@
 """`Reading`: what one read sees, and which of that passes its filter. Every lane then ranks inside that set."""
 
 from collections.abc import Iterable
-from itertools import compress
 from typing import Any
 
 import msgspec
@@ -17,13 +16,12 @@ from worlddb.index.times import dated_within
 from worlddb.index.withdrawals import Ending, Withdrawn, fold_endings
 from worlddb.read.select.eligible import Eligible
 from worlddb.read.select.own_fields import check_meant_for_metadata
-from worlddb.read.select.scope import Scope, inner_worlds, names_of_worlds
+from worlddb.read.select.scope import Scope, inner_worlds
 from worlddb.read.select.where import Indexed, parse_where
 from worlddb.requests import Filter
 from worlddb_ledger import Graph, InvalidInput, Kind, Moment, Place, Tip, containers
 
 _NOTHING_WITHDRAWN, _NOTHING_ELIGIBLE = Withdrawn(), (BitMap(), BitMap(), None)
-_LOOKED_UP_NAMES = 16
 
 # A set is kept with the members that it was chosen from, and those that were taken out.
 _ELIGIBLE, _WITHDRAWN = Slot[tuple[BitMap, BitMap, Eligible]](), Slot[Withdrawn]()
@@ -53,7 +51,7 @@ class Reading:
 
     def latest(self) -> "Reading":
         """The same world, with all that is known now."""
-        wanted = Filter(self.filter.world, outside=self.filter.outside)
+        wanted = Filter(self.filter.world, outside=self.filter.outside, is_shallow=self.filter.is_shallow)
         return self if self.filter.known_at is None else Reading(self.snapshot, wanted)
 
     def has_seen(self, number: int) -> bool:
@@ -138,11 +136,8 @@ class Reading:
 
     def _outside(self) -> tuple[int, ...]:
         snapshot, names = self.snapshot, self.filter.outside
-        # To look a name up costs as much as to read ten.
-        if self.world is not None and len(names) > _LOOKED_UP_NAMES:
-            inner, wanted = inner_worlds(self.view, self.world.number), set(names)
-            if len(inner) < 10 * len(names):
-                return tuple(compress(inner, map(wanted.__contains__, names_of_worlds(snapshot, inner))))
+        if self.world is not None and self.filter.is_shallow:
+            return tuple(inner_worlds(self.view, self.world.number))
         paths = ((*self.filter.world, name) for name in names)
         found = (snapshot.worlds.find(snapshot.ledger, path, self.view.tip.node_count) for path in paths)
         return tuple(world.number for world in found if world is not None)

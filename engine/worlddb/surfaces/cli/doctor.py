@@ -13,10 +13,11 @@ import worlddb
 from worlddb.core.device import Device
 from worlddb.models.counting import TOKENIZER, download_tokenizer, tokenizer_file
 from worlddb.models.files import DEFAULT_MODEL, is_default_cached
-from worlddb.models.runtime import loading, usable_cores
+from worlddb.models.runtime import loading
 from worlddb.surfaces.cli import options
 from worlddb.surfaces.cli.output import console, label, print_json
 from worlddb_kernels.ann import faiss_problem
+from worlddb_ledger import usable_cores
 
 _FAISS = ("faiss-cpu", "faiss-gpu", "faiss-gpu-cuvs")
 # Any one of its packages shows that an extra is there.

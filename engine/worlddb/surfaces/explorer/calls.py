@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from worlddb import limits, requests
+from worlddb import requests
 from worlddb.api.arguments import as_filter
 from worlddb.api.database import Database
 from worlddb.inputs.values import as_path
@@ -82,8 +82,7 @@ def own_memories(caller: Caller, data: bytes) -> bytes:
 
     def send(request: requests.Request, access: Access, once: bytes) -> Any:
         assert isinstance(request, requests.List)
-        inner = Database(caller).world(request.filter.world).worlds(limit=limits.BATCH_ITEMS)
-        return caller.run(replace(request, filter=replace(request.filter, outside=tuple(inner))))
+        return caller.run(replace(request, filter=replace(request.filter, is_shallow=True)))
 
     return next(each for each in ROUTES if each.path == "/v1/list").answer(caller._replace(send=send), data)
 

@@ -10,12 +10,11 @@ import msgspec
 import zstandard
 from blake3 import blake3
 
-from worlddb.requests import OnProgress
 from worlddb.upkeep.backup import new_copy
 from worlddb.upkeep.backups.catalog import PIECES, Manifest, Piece
 from worlddb.upkeep.backups.making import TRANSFERS
 from worlddb.upkeep.backups.places import BackupPlace
-from worlddb_ledger import StoreCorrupt, Tip, copy_series
+from worlddb_ledger import OnProgress, StoreCorrupt, Tip, copy_series
 
 _ROWS = msgspec.msgpack.Decoder(list[bytes])
 

@@ -14,9 +14,8 @@ from worlddb.index.project import Changes
 from worlddb.index.segments import Segment
 from worlddb.index.tags import Tag
 from worlddb.index.view import OF_NODES, View
-from worlddb.requests import OnProgress
 from worlddb.upkeep.checks.spaces import check_spaces
-from worlddb_ledger import Kind, Reader, Tip, Worlds, read_batches, read_columns
+from worlddb_ledger import Kind, OnProgress, Reader, Tip, Worlds, read_batches, read_columns
 
 _CHUNK_NODES = 4096
 _CHUNK_POSTINGS = 1 << 19

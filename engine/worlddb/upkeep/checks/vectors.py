@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb.requests import OnProgress
 from worlddb_ledger import (
     SPAN_BYTES,
     Family,
+    OnProgress,
     Reader,
     SpaceRecord,
     all_spaces,

@@ -11,7 +11,7 @@ from worlddb.requests import Path
 from worlddb.upkeep.exports.lines import Model, NodeLine, SpaceLine
 from worlddb.upkeep.exports.vectors import NamedSpaces, checked_attachment
 from worlddb.write.items import Item, PackedVectors, embed
-from worlddb_ledger import DEFAULT, Draft, InvalidInput, SpaceRecord, Unavailable, read_embedder, write_embedder
+from worlddb_ledger import DEFAULT_SPACE, Draft, InvalidInput, SpaceRecord, Unavailable, read_embedder, write_embedder
 
 # By where the nodes come from.
 _VERBS = {"export": "Restore", "sender": "Sync"}
@@ -47,7 +47,7 @@ class IncomingVectors:
         model, ours = self._model, self._embedder
         dtype = ours.space.dtype if self._keeps and (ours.dimensions or ours.dtype) else model.dtype
         attachment = checked_attachment(
-            line, line.content, SpaceRecord(DEFAULT, 0, model.dimensions, model.metric, dtype)
+            line, line.content, SpaceRecord(DEFAULT_SPACE, 0, model.dimensions, model.metric, dtype)
         )
         return PackedVectors(attachment, model.dimensions or 0) if self._keeps else None
 

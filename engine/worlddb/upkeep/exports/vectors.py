@@ -12,7 +12,7 @@ from worlddb.upkeep.exports.checks import damaged
 from worlddb.upkeep.exports.lines import Model, NodeLine, Passage, SpaceLine
 from worlddb.write.vectors import named_space
 from worlddb_ledger import (
-    DEFAULT,
+    DEFAULT_SPACE,
     Content,
     Draft,
     EmbedderRecord,
@@ -41,7 +41,7 @@ def with_vectors(line: NodeLine, reader: Reader, spaces: list[SpaceRecord], numb
     for space in spaces:
         if (attachment := read_attachments(reader, space, [number])[0]) is not None:
             rows = [row.tobytes() for row in attachment.vectors.astype("<f4")]
-            if space.name == DEFAULT:
+            if space.name == DEFAULT_SPACE:
                 passages = [
                     Passage(start, end, row)
                     for (start, end), row in zip(attachment.passages.tolist(), rows, strict=True)
@@ -66,7 +66,7 @@ class NamedSpaces:
         self._spaces = {
             name: SpaceRecord(as_name(name, "A space"), 0, each.dimensions, each.metric, each.dtype)
             for name, each in described.items()
-            if name != DEFAULT
+            if name != DEFAULT_SPACE
         }
         self._used: set[str] = set()
 

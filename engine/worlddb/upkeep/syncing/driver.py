@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
-from worlddb.requests import OnProgress, Path, Request
+from worlddb.requests import Path, Request
 from worlddb.results import Synced
 from worlddb.upkeep.syncing.messages import Meet, Meeting, Parcel, Position, Receive, Send
-from worlddb_ledger import InvalidInput
+from worlddb_ledger import InvalidInput, OnProgress
 
 
 class Side(NamedTuple):

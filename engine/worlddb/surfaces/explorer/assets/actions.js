@@ -5,6 +5,7 @@ import { failure } from "./parts.js";
 
 // A double click's second half comes within this, on whatever has taken the first's place.
 const DOUBLE_CLICK_MS = 500;
+const READING_MS = 3000;
 let lastClick = -Infinity;
 
 // `write` gives a receipt, and `after` is then called with it. Errors are shown in `item`.
@@ -29,7 +30,10 @@ export function action({ store, wrote }, item, { label, confirm, write }, after)
     } catch (error) {
       for (const each of buttons) each.disabled = false;
       item.querySelector(".failure")?.remove();
-      item.append(failure(error));
+      const shown = item.appendChild(failure(error));
+      // A write that failed often means that the store has moved on, and drawing the view again would hide the cause.
+      shown.classList.add("unread");
+      setTimeout(() => shown.classList.remove("unread"), READING_MS);
       callOff();
       button.focus();
     }

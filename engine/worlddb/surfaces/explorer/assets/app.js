@@ -83,7 +83,7 @@ async function draw(turn) {
 
 // Draws the view again when the store has changed or come back, aside, so that the reader keeps their place.
 async function follow() {
-  const isInUse = () => main.ariaBusy || main.querySelector(".danger, [aria-disabled], .editor[open]") || isTyping();
+  const isInUse = () => main.ariaBusy || main.querySelector(".danger, .unread, [aria-disabled], .editor[open]") || isTyping();
   const turn = latest;
   const head = store && !document.hidden && (await call("store/head").catch(() => null));
   part("offline").hidden = head !== null || !store;
