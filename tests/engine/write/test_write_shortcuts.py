@@ -60,15 +60,14 @@ def test_digits_are_found_in_any_script():
         assert _has_digit(text) == any(map(str.isdecimal, text))
 
 
-def test_a_text_with_no_anchor_and_no_year_has_no_date():
+def test_a_text_with_no_anchor_and_no_year_has_no_date(monkeypatch):
     chance = random.Random(1)
     words = "in on last next this the of may June 3 3rd 21 '21 2021 5/6/21 13/6/2021 today friday ago years hace ayer"
-    found = 0
-    for _ in range(3000):
-        text = " ".join(chance.choices(words.split(), k=4))
-        assert date_ranges(text, None) == scan._read_dates(text, None), text
-        found += bool(date_ranges(text, None))
-    assert found
+    texts = [" ".join(chance.choices(words.split(), k=4)) for _ in range(3000)]
+    with_shortcut = {text: date_ranges(text, None) for text in texts}
+    monkeypatch.setattr(scan, "_has_four_digits", lambda _: True)
+    assert {text: date_ranges(text, None) for text in texts} == with_shortcut
+    assert any(with_shortcut.values())
 
 
 def test_a_checksum_in_halves_is_that_of_the_block():
