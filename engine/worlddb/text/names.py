@@ -68,6 +68,8 @@ class _Word(NamedTuple):
 
 def fold_name(name: str) -> str:
     """Return the form in which two spellings are the same name: NFKC, case-folded, white space collapsed."""
+    if name.isascii():
+        return " ".join(name.lower().split())
     normal = unicodedata.normalize("NFKC", MAYBE_MARKS.sub(trim_marks, name))
     return " ".join(unicodedata.normalize("NFKC", normal.casefold()).split())
 

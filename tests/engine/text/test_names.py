@@ -107,3 +107,8 @@ def test_the_shortcut_for_plain_sentences_loses_nothing():
     for _ in range(1000):
         text = " ".join(chance.choices(words, k=3))
         assert mentions(text) == set(_mentions(text, _shape(text))), text
+
+
+def test_the_shortcut_for_ascii_names_folds_as_the_long_way_does():
+    for name in (f"A{chr(code)}b{chr(code)}" for code in range(128)):
+        assert f"é {fold_name(name)}" == fold_name(f"É {name}")
