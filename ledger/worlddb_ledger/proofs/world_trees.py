@@ -13,6 +13,7 @@ from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Commit, decode, encode
 from worlddb_ledger.proofs.affected_worlds import AffectedWorlds, Rows
 from worlddb_ledger.state.tables import pack
+from worlddb_ledger.system.gil import sharing_gil
 
 _EVENT = Kind.EVENT
 _TREE = b"w"  # world -> size, peaks
@@ -45,7 +46,7 @@ class WorldTrees:
             sorted(chain.from_iterable(positions[each] for each in own), key=attrgetter("start")) for own in distinct
         ]
         roots, time = dict(zip(distinct, leaves.roots(runs), strict=True)), struct.pack(">q", commit.recorded_at)
-        for world, own in groups_of.items():
+        for world, own in sharing_gil(groups_of.items()):
             leaf = TREE.leaf(time + roots[tuple(own)])
             size, peaks = self._tree(world)
             self._rows.put(_TREE + pack(world), encode((size + 1, TREE.append(peaks, size, leaf)[0])))
@@ -60,14 +61,14 @@ class WorldTrees:
         entries = commit.decode_entries()
         # Events that arrive in one home all affect the same worlds.
         homes = [entry.home if type(entry) is NodeEntry and entry.kind is _EVENT else None for entry in entries]
-        for home, run in groupby(homes):
+        for home, run in sharing_gil(groupby(homes)):
             raws = commit.entries[done : (done := done + len(list(run)))]
             if home is not None and isinstance(first := entries[done - len(raws)], NodeEntry):
                 groups[affected.arrive(self._node_count, first)].append(range(len(leaves), len(leaves) + len(raws)))
                 self._node_count += len(raws)
                 leaves += raws
                 continue
-            for raw, entry in zip(raws, entries[done - len(raws) : done], strict=True):
+            for raw, entry in sharing_gil(zip(raws, entries[done - len(raws) : done], strict=True)):
                 if not isinstance(entry, TaskEntry):
                     worlds, named = self._follow(entry)
                     groups[worlds].append(range(len(leaves), len(leaves) + 1))
