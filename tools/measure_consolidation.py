@@ -1,6 +1,6 @@
 """Measures consolidation on labelled sets, as `worlddb eval` reads them: its cost, and what its summaries hold.
 
-The first set is stored once and ten times over, with vectors from the cache of `worlddb eval`. It needs Linux.
+The first set is stored once and ten times over, with random vectors. It needs Linux.
 With --ray, it measures only how much of a run on a local cluster falls to the process that commits.
 """
 
@@ -25,11 +25,8 @@ from pathlib import Path
 import numpy as np
 
 import worlddb
-from worlddb.models.embedders import DEFAULT_MODEL
 from worlddb.models.summarizers import ExtractiveSummarizer
-from worlddb.surfaces.evaluation.cached import CachedEmbedder
 from worlddb.surfaces.evaluation.sets import read_set
-from worlddb.text.passages import split_passages
 from worlddb.upkeep import consolidating
 
 PAUSE_S = 0.002
@@ -39,14 +36,6 @@ CLUSTER = Path(__file__).parents[1] / "tests" / "ray_cluster.py"
 def messages_of(history):
     rows = map(json.loads, history.file.read_bytes().splitlines())
     return [row for row in rows if row["content"].strip()]
-
-
-def with_vectors(histories, embedder):
-    """A message's vector is that of its first passage."""
-    for history in histories:
-        rows = messages_of(history)
-        openings = [row["content"][slice(*split_passages(row["content"])[0])].strip() for row in rows]
-        yield history.name, rows, embedder.encode_document(openings)
 
 
 def consolidate(path):
@@ -218,28 +207,21 @@ def measure_evidence(folder, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, nargs="+")
-    parser.add_argument("--cache", type=Path)
-    parser.add_argument("--ray", action="store_true", help="needs no cache, since its vectors are random")
+    parser.add_argument("--ray", action="store_true")
     parser.add_argument("--copies", type=int, nargs="*", default=[1, 10], help="none measures only what summaries hold")
     options = parser.parse_args()
+    histories, draw = read_set(options.sets[0]), np.random.default_rng(0)
+    messages = [(each.name, messages_of(each)) for each in histories]
+    loaded = [(name, rows, draw.standard_normal((len(rows), 384), np.float32)) for name, rows in messages]
     if options.ray:
-        draw, histories = (
-            np.random.default_rng(0),
-            [(each.name, messages_of(each)) for each in read_set(options.sets[0])],
-        )
-        loaded = [(name, rows, draw.standard_normal((len(rows), 384), np.float32)) for name, rows in histories]
         for copies in options.copies:
             with tempfile.TemporaryDirectory() as path:
                 measure_share(loaded, copies, Path(path))
         return
-    if options.copies and options.cache is None:
-        parser.error("--cache is needed, unless --ray is given")
     for folder in options.sets:
         with tempfile.TemporaryDirectory() as path:
             measure_evidence(folder, path)
     if options.copies:
-        histories = read_set(options.sets[0])
-        loaded = list(with_vectors(histories, CachedEmbedder(DEFAULT_MODEL, options.cache)))
         with tempfile.TemporaryDirectory() as path:
             measure_searches(loaded, [each.question for history in histories for each in history.questions], path)
         for copies in options.copies:
