@@ -44,7 +44,7 @@ def measure(size):
         world.assert_facts({"subject": f"Pallet {n}", "predicate": "bay", "value": n} for n in range(facts))
         optimize_s, _ = timed(db.optimize)
         # Or a job would still be hashing the edges while the reads are timed.
-        world.hash()
+        _ = world.hash
         stats, texts = db.stats(), draw_texts(CALLS + 1, 4)
         calls = {
             "words": lambda i: world.search(QUESTIONS[i], lanes=["words"]),
