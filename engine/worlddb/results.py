@@ -1,6 +1,5 @@
 """What calls return. All of it is frozen."""
 
-from collections.abc import Iterator
 from datetime import date, datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -168,20 +167,11 @@ class Synced(Struct, frozen=True):
     skipped: int = 0
 
 
-class Page(Struct, frozen=True):
-    """Part of a listing, whose length and items are those of `nodes`.
-
-    Pass `cursor` back for the next part; it is None on the last.
-    """
+class Page(NamedTuple):
+    """Part of a listing. Pass `cursor` back for the next part; it is None on the last."""
 
     nodes: list[Node]
     cursor: str | None
-
-    def __len__(self) -> int:
-        return len(self.nodes)
-
-    def __iter__(self) -> Iterator[Node]:
-        return iter(self.nodes)
 
 
 class Recall(Struct, frozen=True):

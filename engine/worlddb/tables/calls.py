@@ -23,7 +23,7 @@ from worlddb_ledger import InvalidInput, NotFound, OnProgress
 def add_table(
     run: Run, world: requests.Path, table: object, columns: object, skip_bad: bool, progress: OnProgress | None
 ) -> Imported:
-    loader = Loader(as_columns(columns), Settings(skip_bad=skip_bad), progress)
+    loader = Loader(as_columns(columns), Settings(skip_bad=skip_bad), progress, is_file=False)
     return loader.store(run, world, *stream_of(table))
 
 
@@ -33,7 +33,7 @@ class CheckedParquet:
     def __init__(self, path: Path, columns: object, settings: Settings, progress: OnProgress | None) -> None:
         if settings.format not in (None, "table") or settings.topics or settings.rate or settings.pose_topic:
             raise InvalidInput("This is Parquet. Leave out --format, --topic, --pose-topic and --rate.")
-        self._files, self._loader = ParquetFiles(path), Loader(as_columns(columns), settings, progress)
+        self._files, self._loader = ParquetFiles(path), Loader(as_columns(columns), settings, progress, is_file=True)
         self._loader.check(self._files, self._files.rows)
 
     @property

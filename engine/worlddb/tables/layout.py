@@ -54,7 +54,7 @@ def as_columns(columns: object) -> dict[str, str]:
     return mapped
 
 
-def find_layout(schema: Any, columns: dict[str, str], predicate: str | None = None) -> Layout:
+def find_layout(schema: Any, columns: dict[str, str], predicate: str | None, is_file: bool) -> Layout:
     names = [name for name in schema.names if not _INDEX.fullmatch(name)]
     listed = ", ".join(names)[:300]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -97,7 +97,11 @@ def find_layout(schema: Any, columns: dict[str, str], predicate: str | None = No
     rest = [name for name in names if name not in (*fields.values(), *spaces.values())]
     if has_facts and spaces and not is_own:
         raise InvalidInput(f"A fact takes no vector. Leave out the column {min(spaces.values())!r}.")
-    unfilled = {*(_OF_FACTS if has_facts else (*_OF_MESSAGES, "vector"))} - {*found, *columns}
+    doubted = {*(_OF_FACTS if has_facts else (*_OF_MESSAGES, "vector"))}
+    if not is_file:
+        # A program's other columns are metadata, unless that would leave a row with nothing to be found by.
+        doubted &= {"content", "vector"}
+    unfilled = doubted - {*found, *columns}
     check_spare(rest, unfilled, lambda name: is_numbers(schema.field(name).type))
     if not has_facts and "content" not in fields and not spaces:
         raise InvalidInput(

@@ -66,7 +66,10 @@ class Piece(NamedTuple):
 class Loader:
     """What fails is tried again in halves, which finds the bad row at no cost to the good ones."""
 
-    def __init__(self, columns: dict[str, str], settings: Settings, progress: OnProgress | None) -> None:
+    def __init__(
+        self, columns: dict[str, str], settings: Settings, progress: OnProgress | None, *, is_file: bool
+    ) -> None:
+        self._is_file = is_file
         self._columns, self._settings, self._progress = columns, settings, progress or no_progress
         self._keys, self._reasons, self._bad = Keys(), Counter[str](), list[str]()
         self._added = self._duplicates = 0
@@ -119,7 +122,7 @@ class Loader:
         for piece in pieces:
             if schema is None or not schema.equals(piece.batch.schema, check_metadata=True):
                 schema = piece.batch.schema
-                layout = find_layout(schema, self._columns, self._settings.predicate)
+                layout = find_layout(schema, self._columns, self._settings.predicate, self._is_file)
                 if embedder is not None and _vector_info(schema).embedder not in (None, embedder):
                     # Another model's vectors mean nothing to this one, which embeds the texts instead.
                     layout = layout._replace(spaces={k: v for k, v in layout.spaces.items() if k != DEFAULT_SPACE})

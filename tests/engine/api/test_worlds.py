@@ -85,8 +85,7 @@ def test_pages_skip_and_repeat_nothing_whatever_is_written_between_them(db, newe
         db.world("b").add("foreign", metadata={"listed": True})
     seen, cursor = [], None
     for _ in range(-(-12 // limit)):
-        page = world.list(where={"listed": True}, limit=limit, cursor=cursor, newest_first=newest_first)
-        nodes, cursor = page.nodes, page.cursor
+        nodes, cursor = world.list(where={"listed": True}, limit=limit, cursor=cursor, newest_first=newest_first)
         seen += texts(nodes)
         world.add("later", metadata={"listed": newest_first})
     assert (seen, cursor) == (expected[::-1] if newest_first else expected, None)
@@ -97,10 +96,3 @@ def test_a_foreign_id_is_no_cursor(db):
     db.world("a").add("mine")
     with pytest.raises(worlddb.InvalidInput, match="cursor"):
         db.world("a").list(cursor=foreign)
-
-
-def test_a_page_has_the_length_and_the_items_of_its_nodes(db):
-    ids = db.world("nia").add(list("abcd")).ids
-    page = db.world("nia").list(limit=3)
-    assert (len(page), [node.id for node in page], page.cursor) == (3, ids[:3], ids[2])
-    assert not db.world("nia").facts()

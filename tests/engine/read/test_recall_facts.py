@@ -171,8 +171,7 @@ def test_five_thousand_facts_fit_a_small_budget_and_page_to_the_end(db):
     assert len(recall.evidence) + recall.omitted == 5000
     seen, cursor = set(), None
     while True:
-        page = world.list(type="fact", limit=1700, cursor=cursor)
-        nodes, cursor = page.nodes, page.cursor
+        nodes, cursor = world.list(type="fact", limit=1700, cursor=cursor)
         seen.update(values(nodes))
         if cursor is None:
             break

@@ -432,3 +432,8 @@ def test_csv_and_parquet_ask_about_the_same_columns(db, tmp_path, write, row, fi
     assert db.world().import_file(file, columns={field: name}).added == 1
     assert [node.metadata for node in db.world().list().nodes if node.type != "entity"] == [{}]
     assert db.stats().vectors == (field == "vector")
+
+
+def test_a_frames_other_columns_are_metadata_even_if_named_like_times(db):
+    db.world().add_table(pd.DataFrame([{"content": "a", "created_at": "2026-01-05"}]))
+    assert [(node.at, node.metadata) for node in db.world().list().nodes] == [(None, {"created_at": "2026-01-05"})]

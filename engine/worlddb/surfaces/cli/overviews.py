@@ -31,7 +31,7 @@ def facts(
     with open_to_read(store, world) as scope:
         page = scope.facts(subject and read_subject(scope, subject), limit=limit, cursor=cursor, **keywords)
     if as_json:
-        print_json(page)
+        print_json(page._asdict())
         return
     for node in page.nodes:
         if node.fact is not None:

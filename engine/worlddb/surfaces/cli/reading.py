@@ -1,6 +1,5 @@
 """The commands that read: search, recall, get, list and stats."""
 
-from contextlib import suppress
 from typing import Annotated, Any, cast
 
 import msgspec
@@ -146,7 +145,7 @@ def list_nodes(
             **keywords,
         )
         if as_json:
-            print_json(page)
+            print_json(page._asdict())
             return
         views.show_nodes(console(), page.nodes, world)
         if page.cursor is not None:
@@ -160,9 +159,12 @@ def stats(store: options.Store, world: options.WorldName = "", as_json: options.
     # Only the server knows a standby's lag, and how the jobs fare.
     with open_beside(store) as database:
         figures, world_nodes = database.stats(), None
-        # A standby that is catching up answers no read.
-        with suppress(*[worlddb.Unavailable] * (figures.standby is not None)):
+        try:
             world_nodes = database.world(world).count()
+        except worlddb.Unavailable:
+            # A standby that is catching up answers no read.
+            if figures.standby is None:
+                raise
     if as_json:
         print_json(msgspec.structs.asdict(figures) | {"world_nodes": world_nodes})
     else:

@@ -44,7 +44,7 @@ def all_nodes(world: World) -> list[Node]:
     """By time."""
     nodes, page = list[Node](), None
     while page is None or page.cursor:
-        page = world.list(limit=10_000, cursor=page.cursor if page else None)
+        page = world.list(limit=10_000, cursor=page and page.cursor)
         nodes += page.nodes
     return sorted(nodes, key=lambda node: node.at or node.recorded_at)
 

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from worlddb.api.methods import members
+from worlddb.results import Page
 
 Schema = dict[str, Any]
 
@@ -46,11 +47,14 @@ def _as_sent(kind: Any) -> Any:
         return reduce(or_, (_as_sent(each) for each in kinds if str not in kinds or each not in (date, datetime)))
     if (origin := get_origin(kind)) in (list, dict, tuple):
         return origin[tuple(map(_as_sent, get_args(kind)))]
-    if isinstance(kind, type) and issubclass(kind, Struct) and not kind.__struct_config__.omit_defaults:
+    # A page goes as an object, where other named tuples are lists.
+    if kind is Page or (
+        isinstance(kind, type) and issubclass(kind, Struct) and not kind.__struct_config__.omit_defaults
+    ):
         hints = get_type_hints(kind, include_extras=True)
         # With no defaults, since every field is sent.
         fields = {name: _as_sent(each) for name, each in hints.items()}
-        if fields != hints or _has_defaults(kind):
+        if kind is Page or fields != hints or _has_defaults(kind):
             return msgspec.defstruct(kind.__name__, list(fields.items()), namespace={"__doc__": kind.__doc__})
     return kind
 

@@ -17,7 +17,7 @@ from worlddb.api.query import Query
 from worlddb.api.world import World
 from worlddb.dispatch.verbs import Effect
 from worlddb.inputs.values import as_count
-from worlddb.results import Receipt, Subgraph
+from worlddb.results import Page, Receipt, Subgraph
 from worlddb.surfaces.http import transactions
 from worlddb.surfaces.http.bodies import (
     OWN_WORLD,
@@ -60,7 +60,7 @@ class Route(NamedTuple):
         return self.encode(self.run(caller, arguments_in(read_body(self.path, data, self.body), caller.access.world)))
 
     def encode(self, result: object) -> bytes:
-        return _encode(result)
+        return _encode(result._asdict() if isinstance(result, Page) else result)
 
 
 def _route(name: str, about: str, fields: list[Field], reply: Any, run: Any, commits: bool = False) -> Route:

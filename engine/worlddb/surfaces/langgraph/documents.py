@@ -12,7 +12,7 @@ def each_document(world: World, where: dict[str, Any] | None = None, **options: 
     """Pages grow, since most callers want only the first few."""
     page, limit = None, 16
     while page is None or page.cursor:
-        page = world.list(type="document", where=where, limit=limit, cursor=page.cursor if page else None, **options)
+        page = world.list(type="document", where=where, limit=limit, cursor=page and page.cursor, **options)
         limit = min(4 * limit, 1024)
         yield from page.nodes
 
