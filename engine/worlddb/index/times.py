@@ -20,14 +20,24 @@ def start_tags(starts: Array) -> Array:
 
 
 def dated_within(view: View, nodes: BitMap, since_us: int | None, until_us: int | None) -> BitMap:
-    """Those whose `at` is in `[since, until)`. It reads the nodes or the range, whichever has fewer."""
+    """Those whose `at` is in `[since, until)`."""
     # An undated node has the time BEGINNING.
     since, until = BEGINNING + 1 if since_us is None else since_us, FOREVER if until_us is None else until_us
+    return _within(view, nodes, "times", since, until)
+
+
+def starting_after(view: View, nodes: BitMap, time_us: int) -> BitMap:
+    """An undated node starts when it was recorded."""
+    return _within(view, nodes, "starts", time_us + 1, FOREVER)
+
+
+def _within(view: View, nodes: BitMap, column: str, since: int, until: int) -> BitMap:
+    """It reads the nodes or the range, whichever has fewer."""
     low, high = start_tags(np.array([since, until]))
     if sum(segment.tags.count_between(low, high) for segment in view.segments) < len(nodes):
         nodes = nodes & _tagged_between(view, low, high)
     numbers = to_ordinals(nodes)
-    times = view.columns["times"].take(numbers)
+    times = view.columns[column].take(numbers)
     return to_bitmap(numbers[(times >= since) & (times < until)])
 
 

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import worlddb
@@ -11,6 +12,8 @@ from worlddb.index.project import Projector
 from worlddb.index.tags import Tag
 from worlddb.read.lanes import word_lane
 from worlddb.read.rank import candidates, layout
+from worlddb.read.select.selection import Reading
+from worlddb.requests import Filter
 
 WORDS = ["kayak", "cello", "kiln", "quilt", "harbour", "market", "sold", "painted", "Ravi", "yesterday", "my", "you"]
 
@@ -62,6 +65,20 @@ def test_the_best_by_words_are_the_same_by_either_kernel(db, monkeypatch):
             monkeypatch.setattr(word_lane, "DENSE_FROM_NODES", least)
             found.append([world.search(" ".join(WORDS[n : n + 3]), lanes=["words"]) for n in range(8)])
         assert found[0] == found[1] and all(found[0])
+
+
+@pytest.mark.parametrize("places", [slice(0, 90), slice(70, 400), slice(333, None), slice(5, None, 3)])
+def test_the_best_among_some_are_the_same_by_either_kernel(db, monkeypatch, places):
+    seeded, store, found = random.Random(2), db._executor._store, []
+    for part in range(20):
+        db.world("b" if part % 7 == 3 else "a").add([draw_turn(seeded) for _ in range(30)])
+    reading = Reading(store.snapshot_of(store.view()), Filter(("a",)))
+    among = reading.eligible().bitmap[places]
+    for least in (10**9, 1):
+        monkeypatch.setattr(word_lane, "DENSE_FROM_NODES", least)
+        found.append(word_lane.best_by_words(reading.snapshot, reading.eligible(), WORDS[:3], 20, among))
+    np.testing.assert_equal(*found)
+    assert len(np.intersect1d(found[0][0], list(among))) == 20
 
 
 def test_a_commit_indexes_itself_only_while_reads_come_between(db, monkeypatch):

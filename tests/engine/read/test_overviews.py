@@ -1,17 +1,11 @@
 """`facts`, `profile` and `changes_since`, and the questions to `recall` that they answer."""
 
-import random
 from datetime import UTC, datetime
 
-import numpy as np
 import pytest
 
 import worlddb
-from worlddb.read.lanes.term_scores import TermScores
-from worlddb.read.lanes.word_lane import best_by_words
 from worlddb.read.overview import weighing
-from worlddb.read.select.selection import Reading
-from worlddb.requests import Filter
 from worlddb.text.broad_questions import read_broad
 from worlddb_ledger import Moment
 
@@ -317,17 +311,3 @@ def test_a_topic_is_searched_for_as_ever(ann):
 def test_broad_questions_are_told_from_the_rest(question, expected):
     found = read_broad(question, Moment.of(datetime(2026, 12, 15, tzinfo=UTC)))
     assert (found and found[:2]) == expected
-
-
-def test_scores_that_are_kept_by_term_give_the_very_hits_of_a_search(db):
-    draw, words = random.Random(0), ["dock", "ramp", "crate", "gate", "spill"]
-    for world in "aba":
-        texts = (" ".join(draw.choices(words, k=draw.randrange(1, 7))) for _ in range(150))
-        db.world(world).add([f"{text} {draw.randrange(40)}" for text in texts])
-        store = db._executor._store
-        reading = Reading(store.snapshot_of(store.view()), Filter(("a",)))
-        scores = TermScores(reading.snapshot, eligible := reading.eligible())
-        for _ in range(20):
-            terms = [*draw.sample(words, draw.randrange(1, 6)), str(draw.randrange(60))]
-            k = draw.choice([1, 20, 1000])
-            np.testing.assert_equal(scores.best(terms, k), best_by_words(reading.snapshot, eligible, terms, k))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import worlddb
+from worlddb.read.evidence import later
 from worlddb.read.rank import candidates
 
 JULY = ["I live in Berlin", "I drive a 2014 Golf", "My manager is Tobias"]
@@ -211,3 +212,21 @@ def test_before_something_that_happened_means_earlier_than_it(world):
 def test_an_update_is_found_in_a_scope_too_large_to_weigh_whole(store, monkeypatch):
     monkeypatch.setattr(candidates, "WHOLE_SCOPE_NODES", 2)
     assert texts_of(store.world("ann").recall("What do I drive?"))[:2] == [OCTOBER[1], JULY[1]]
+
+
+@pytest.mark.parametrize("is_stored_first", [False, True])
+@pytest.mark.parametrize(
+    ("crowd", "at"), [("all/ann", "2026-01-01"), ("all/bo", "2026-12-01"), ("all/ann/x", "2026-12-01")]
+)
+def test_earlier_statements_and_other_worlds_do_not_crowd_an_update_out(db, monkeypatch, crowd, at, is_stored_first):
+    monkeypatch.setattr(candidates, "WHOLE_SCOPE_NODES", 2)
+    monkeypatch.setattr(later, "_SEARCHED", 4)
+    db.world("all/ann").add("An undated note starts when it was recorded.")
+    old, new = "I drive a 2014 Golf to Ostrel", "I no longer drive the 2014 Golf, since it broke down last week"
+    steps = [([old], "2026-07-04"), ([new, *(f"It rains in bay {number}" for number in range(9))], "2026-10-09")]
+    for texts, when in steps[:: -1 if is_stored_first else 1]:
+        said(db.world("all/ann"), texts, when)
+        said(db.world(crowd), [f"Drive a 2014 Golf, {when[5:7]}{number}" for number in range(9)], at)
+    said(db.world("all/ann"), ["It snows"], "2026-12-02")
+    pack = db.world("all").recall("Do I drive a 2014 Golf to Ostrel?", asked_at=NOW).evidence
+    assert [pack[each.followed_by - 1].text for each in pack if each.text == old] == [new]

@@ -4,7 +4,6 @@ Only the ledger says that something has ended. This only weighs which later stat
 """
 
 import re
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
+from worlddb.index.times import starting_after
 from worlddb.models.calibration import Scale, change_of
 from worlddb.read.evidence.gate import cosine_scale
 from worlddb.read.evidence.quotes import best_passage
@@ -20,10 +20,11 @@ from worlddb.read.lanes.word_lane import best_by_words, find_postings
 from worlddb.read.rank.candidates import Pool
 from worlddb.read.rank.layout import NodeSet
 from worlddb.read.rank.weights import FIRST_FROM, FOLLOWING, NEWS_FIRST_FROM, PACKED_FROM
+from worlddb.read.select.scope import inner_worlds
 from worlddb.text.words import query_terms
 from worlddb_kernels import unit_rows
 from worlddb_kernels.turns import Style, Voice
-from worlddb_ledger import Kind, contents_of
+from worlddb_ledger import ROOT, Kind, Stored, contents_of
 
 _TERMS_MAX = 24
 # How many a large scope's search brings, how many are weighed, and how many are compared with other statements.
@@ -99,7 +100,7 @@ def find_signs(pool: Pool, node: int, until_us: int) -> tuple[Ordinals, Array]:
     terms, scale = list(dict.fromkeys(asked + said)), cosine_scale(pool)
     meaning = None if scale is None else _nearest_passage(pool, one)
     both = None if meaning is None else unit_rows(question.vector + meaning)
-    layout, (own,) = _near(pool, terms, both), reading.view.columns["traits"].take(one)
+    layout, (own,) = _near(pool, node, stored, terms, both), reading.view.columns["traits"].take(one)
 
     traits, starts = layout.traits, layout.starts(reading.view)
     is_own = (traits["speaker"] == own["speaker"]) & (traits["voice"] == own["voice"]) & (traits["gist"] != own["gist"])
@@ -134,16 +135,28 @@ def find_signs(pool: Pool, node: int, until_us: int) -> tuple[Ordinals, Array]:
     return nodes, table
 
 
-def _near(pool: Pool, terms: list[str], vector: Array | None) -> NodeSet:
+def _near(pool: Pool, node: int, stored: Stored, terms: list[str], vector: Array | None) -> NodeSet:
     """All of a small scope, or what a search finds in a large one."""
     if pool.layout.scope is pool.layout:
         return pool.layout
     snapshot, space = pool.reading.snapshot, pool.question.space
-    search = pool.term_scores.best if pool.term_scores else partial(best_by_words, snapshot, pool.eligible)
-    found = to_bitmap(search(terms, _SEARCHED)[0]) if terms else BitMap()
+    # Earlier statements and other worlds' would crowd the later ones out of a search.
+    found = later = _may_follow(pool, node, stored)
+    if len(later) > _SEARCHED:
+        found = to_bitmap(best_by_words(snapshot, pool.eligible, terms, _SEARCHED, later)[0]) if terms else BitMap()
     if vector is not None:
         found |= to_bitmap(nearest_many(snapshot, space, [pool.eligible], vector[None], _SEARCHED, "auto").row(0)[0])
     return NodeSet(pool.reading, to_ordinals(found), found)
+
+
+def _may_follow(pool: Pool, node: int, stored: Stored) -> BitMap:
+    """The eligible nodes of its own world that follow it in the order of (start, number)."""
+    snapshot, view = pool.reading.snapshot, pool.reading.view
+    world = snapshot.worlds.world_of(snapshot.ledger, stored.entry.home or ROOT)
+    own = pool.eligible.bitmap & view.tagged(Tag.MEMBER.of(world.number))
+    own -= view.tagged_with_any(Tag.MEMBER, inner_worlds(view, world.number))
+    before = own & BitMap(range(node + 1))
+    return starting_after(view, before, stored.start) | starting_after(view, own - before, stored.start - 1)
 
 
 def _note_meaning(

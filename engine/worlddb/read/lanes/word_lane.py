@@ -1,9 +1,10 @@
 """The word lane: BM25 over the eligible nodes, with their statistics alone."""
 
 import numpy as np
+from pyroaring import BitMap
 
 from worlddb.core.snapshot import Snapshot
-from worlddb.index.arrays import Array, Ordinals, with_rows
+from worlddb.index.arrays import Array, Ordinals, to_ordinals, with_rows
 from worlddb.index.cache import Slot
 from worlddb.read.select.eligible import Eligible
 from worlddb.text.term_counts import term_hashes
@@ -23,26 +24,48 @@ _DENSE = Slot[tuple[DenseScope, Array | None]]()
 
 def find_postings(snapshot: Snapshot, eligible: Eligible, terms: list[str]) -> Postings:
     """The terms' postings in each segment that holds an eligible node, checked."""
-    view = snapshot.view
-    postings = snapshot.kernels.locate(view.lexicon, term_hashes(terms), eligible.nodes)
-    if not postings.have_passed:
-        for segment, (starts, ends) in zip(view.segments, postings.ranges, strict=True):
-            segment.words.check(starts, ends)
-    return postings
+    return _checked_postings(snapshot, eligible.nodes, terms)
 
 
 def score_words(snapshot: Snapshot, eligible: Eligible, postings: Postings) -> Matches:
     return snapshot.kernels.bm25(postings, eligible.nodes, *eligible.lengths(snapshot.view))
 
 
-def best_by_words(snapshot: Snapshot, eligible: Eligible, terms: list[str], k: int) -> tuple[Ordinals, Floats]:
-    """The `k` best nodes, best first, and their scores, whose bits are the same by either way."""
-    kernels, postings = snapshot.kernels, find_postings(snapshot, eligible, terms)
-    if eligible.size >= DENSE_FROM_NODES and (dense := _dense_scope(snapshot, eligible)) is not None:
+def best_by_words(
+    snapshot: Snapshot, eligible: Eligible, terms: list[str], k: int, among: BitMap | None = None
+) -> tuple[Ordinals, Floats]:
+    """The `k` best nodes, best first, and their scores, whose bits are the same by either way.
+
+    `among` narrows it to some of the eligible nodes, in which the terms are then counted too.
+    """
+    kernels, places = snapshot.kernels, slice(None) if among is None else _stretch(eligible, among)
+    nodes = eligible.nodes[places] if places else to_ordinals(among or BitMap())
+    postings = _checked_postings(snapshot, nodes, terms)
+    if places and len(nodes) >= DENSE_FROM_NODES and (dense := _dense_scope(snapshot, eligible)) is not None:
+        if len(nodes) < dense.size:
+            own = dense.lengths[nodes[0] - dense.first : nodes[-1] - dense.first + 1]
+            dense = dense._replace(first=int(nodes[0]), lengths=own, size=len(nodes))
         return kernels.best_words(postings, dense, k)
-    positions, scores, _ = score_words(snapshot, eligible, postings)
+    lengths, mean_length = eligible.lengths(snapshot.view)
+    lengths = lengths[places] if places else snapshot.view.columns["lengths"].take(nodes).astype(np.float32)
+    positions, scores, _ = kernels.bm25(postings, nodes, lengths, mean_length)
     best = kernels.top_k(scores, k)
-    return eligible.nodes[positions[best]], scores[best]
+    return nodes[positions[best]], scores[best]
+
+
+def _stretch(eligible: Eligible, among: BitMap) -> slice | None:
+    """Their places among the eligible nodes, if no other lies between them."""
+    start, stop = eligible.bitmap.rank(among.min()) - 1, eligible.bitmap.rank(among.max())
+    return slice(start, stop) if stop - start == len(among) else None
+
+
+def _checked_postings(snapshot: Snapshot, nodes: Ordinals, terms: list[str]) -> Postings:
+    view = snapshot.view
+    postings = snapshot.kernels.locate(view.lexicon, term_hashes(terms), nodes)
+    if not postings.have_passed:
+        for segment, (starts, ends) in zip(view.segments, postings.ranges, strict=True):
+            segment.words.check(starts, ends)
+    return postings
 
 
 def _dense_scope(snapshot: Snapshot, eligible: Eligible) -> DenseScope | None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from worlddb.index.arrays import Array, Ordinals, to_bitmap
 from worlddb.read.evidence.later import chances_of, find_signs, follow, is_statement
-from worlddb.read.lanes.term_scores import TermScores
 from worlddb.read.overview.weighing import Scales
 from worlddb.read.rank.candidates import gather
 from worlddb.read.rank.weights import FOLLOWING, NOTED_FROM
@@ -36,7 +35,6 @@ class Sequels:
         # A pack needs a pool even where it is all facts.
         among = statements if statements.size else reading.eligible(entities=False)
         self.pool = gather(reading, among, scales.question(), {}, 1, "auto")
-        self.pool.term_scores = TermScores(reading.snapshot, among)
 
     def of(self, node: int) -> Sequel:
         if node not in self._found:

@@ -10,7 +10,6 @@ from pyroaring import BitMap
 from worlddb.index.arrays import Array, Ordinals, to_ordinals
 from worlddb.read.lanes.exact_lanes import ExactMatches
 from worlddb.read.lanes.question import Question
-from worlddb.read.lanes.term_scores import TermScores
 from worlddb.read.lanes.vector_lane import Scores, nearest
 from worlddb.read.lanes.word_lane import find_postings, score_words
 from worlddb.read.rank.layout import Layout, partial_layout, scope_layout
@@ -47,8 +46,6 @@ class Pool:
     matched: Ordinals
     # What a date adds to each fused score, once they are fused.
     for_dates: Scores | None = None
-    # Set by a read that will follow many statements.
-    term_scores: TermScores | None = None
 
     def standard_words(self) -> Scores:
         """In standard deviations above the mean of the scope, where the nodes that match nothing score 0."""

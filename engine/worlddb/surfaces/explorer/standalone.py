@@ -52,6 +52,7 @@ def _warm_up(executor: Executor) -> None:
     with suppress(Error):
         root = Database(executor).world()
         root.recall("What did I say first, on 2 January or last week?")
+        root.search("first", lanes=["words"])
         root.profile("nobody in particular")
     settle_heap()
 

@@ -65,8 +65,9 @@ class Server:
                 for name, space in database.stats().spaces.items():
                     if space.vectors and space.dimensions:
                         database.world().search(vector=np.ones(space.dimensions), space=name)
-                if not self._stopping.is_set():
-                    database.world().search("ready")
+                for lanes in (None, ["words"]):
+                    if not self._stopping.is_set():
+                        database.world().search("ready", lanes=lanes)
             except Error as error:
                 self._readiness = wire.kind_of(error)
                 if not self._stopping.wait(_WARMING_AGAIN_S):
