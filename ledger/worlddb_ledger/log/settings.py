@@ -49,4 +49,5 @@ class Setting:
     SYNC_BY = b"sync by "
     SYNC_FLIPS = b"sync flips "
     SYNC_FIRST = b"sync first "
+    SYNC_ALSO = b"sync also "
     SYNC_STAND_IN = b"sync stand-in "

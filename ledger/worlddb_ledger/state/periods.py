@@ -32,9 +32,15 @@ class Assertion(NamedTuple):
     value: Hashable | None
     # What is left of the value after erasure: it tells equal from different on one stored timeline.
     token: tuple[int, int]
-    # The value that an erased fact with an end had, where a fact with another token still tells it.
+    # The value that an erased fact had, where a fact with another token still tells it.
     erased_value: Hashable | None = None
+    # Whether that is certain, so that it does not end that value.
+    spares: bool = False
     repeats: Repeats | None = None
+
+    def is_restated_by(self, other: "Assertion") -> bool:
+        """For one that stands. The other may be erased."""
+        return self.token == other.token or self.value == (other.erased_value if other.spares else other.value)
 
 
 class Retirement(NamedTuple):
@@ -61,6 +67,7 @@ class Period(NamedTuple):
 
 # By start, and by value or token.
 _Ends = dict[tuple[int, Hashable], int]
+_NO_TOKEN = (0, 0)
 
 
 def find_periods(assertions: Iterable[Assertion], retirements: Iterable[Retirement], single: bool) -> list[Period]:
@@ -95,32 +102,38 @@ def _by_value(ordered: list[Assertion]) -> Iterable[list[Assertion]]:
 
 def _stretches(timeline: list[Assertion], erased_ends: _Ends) -> Iterator[Stretch]:
     """Walks backward, so that the next later start is always at hand."""
-    # An erased start does not end its own value, `spared`, which goes on for as long as the erased one held.
-    next_start = spared_until = FOREVER
-    spared: tuple[int, int] | None = None
+    # The next start at which a fact stands, and the erased assertions of each start before that.
+    next_start, erased = FOREVER, list[list[Assertion]]()
     for start, group in groupby(reversed(timeline), key=lambda assertion: assertion.start):
         together = list(group)
+        if not (standing := [each for each in together if each.value is not None]):
+            erased.append(together)
+            continue
         stated: dict[Hashable, int] = {}
-        for each in together:
+        for each in standing:
             if each.end is not None:
                 stated[each.value] = max(each.end, stated.get(each.value, each.end))
-        for each in together:
-            if each.value is None:
-                continue
+        for each in standing:
             if each.end is not None or each.value in stated:
                 yield Stretch(each, stated[each.value] if each.end is None else each.end)
                 continue
-            end = spared_until if each.token == spared else next_start
+            end = _past_erased(each, reversed(erased), next_start) if erased else next_start
             if erased_ends:
                 end = min(end, *(erased_ends.get((start, key), end) for key in (each.token, each.value)))
             yield Stretch(each, end)
-        token = together[0].token
-        if any(each.value is not None or each.token != token for each in together):
-            spared = None
-        else:
-            until = spared_until if token == spared else next_start
-            spared, spared_until = token, min([until, *(each.end for each in together if each.end is not None)])
-        next_start = start
+        next_start, erased = start, []
+
+
+def _past_erased(assertion: Assertion, erased: Iterable[list[Assertion]], end: int) -> int:
+    """An erased start does not end its own value, which goes on for as long as the erased one held."""
+    for together in erased:
+        if together[0].start >= end or not all(map(assertion.is_restated_by, together)):
+            return min(end, together[0].start)
+        if any(each.token != assertion.token for each in together):
+            # Its token would not have spared that one while it stood, and erasing must not add to what holds.
+            assertion = assertion._replace(token=_NO_TOKEN)
+        end = min([end, *(each.end for each in together if each.end is not None)])
+    return end
 
 
 def _retire(stretch: Stretch, retired: dict[Hashable, list[int]]) -> Stretch:

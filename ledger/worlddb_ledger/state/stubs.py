@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from worlddb_ledger.log.entries import FactEntry, Kind, Link
+from worlddb_ledger.log.entries import Cause, FactEntry, Kind, Link
 from worlddb_ledger.log.moments import BEGINNING, FOREVER
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Tip
@@ -125,14 +125,23 @@ class _Stub(NamedTuple):
         return {at - TIME_BIAS for at, fact, *_ in (FOUR_NUMBERS.unpack(key) for key, _ in rows) if fact == self.number}
 
     def _is_sure(self, row: Assertion) -> bool:
-        """Whether it counts in every read of its part that sees the stub."""
+        """Whether it counts in every read of its part that sees the stub, and spares no token but its own."""
+        is_asked = row.value is None and self.reader.cause_of(row.fact) is not Cause.TIDIED
+        if is_asked and next(self.graph.targets(row.fact, Link.TWIN), None) is not None:
+            return False
         return row.fact < self.known and not self.reader.is_retracted(row.fact)
 
     def _timeline(self, part: int) -> Timeline:
         """With all its rows, since a fact that is retracted still holds at an earlier `known_at`."""
         everything = Tip(FOREVER, node_count=FOREVER)
         return Timeline(
-            self.reader, [part], single=True, known=everything, is_retracted=lambda _: False, identify=bytes
+            self.reader,
+            [part],
+            single=True,
+            known=everything,
+            is_retracted=lambda _: False,
+            identify=bytes,
+            twinned=range(0),
         )
 
 

@@ -12,14 +12,14 @@ import msgspec
 import numpy as np
 from pyroaring import BitMap
 
-from worlddb_ledger.log.entries import FactEntry, Link
+from worlddb_ledger.log.entries import Cause, FactEntry
 from worlddb_ledger.log.moments import BEGINNING, FOREVER
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Tip, decode
 from worlddb_ledger.rocks.families import Family
-from worlddb_ledger.state.graph import Graph, closure
 from worlddb_ledger.state.periods import Assertion, Period, Repeats, Retirement, find_periods
 from worlddb_ledger.state.tables import ENDS, FOUR_NUMBERS, INTERVALS, STARTS, TIME_BIAS, pack, pack_time, unpack
+from worlddb_ledger.state.twins import TwinValues
 from worlddb_ledger.system.gil import yield_gil
 
 _ROW = msgspec.msgpack.Decoder(tuple[int | None, int, bytes | None])
@@ -40,13 +40,16 @@ class Timeline:
         is_retracted: Callable[[int], bool],
         identify: Callable[[bytes], Hashable],
         veiled: Mapping[int, Tip] | None = None,
+        twinned: BitMap | range = range(FOREVER),
     ) -> None:
         """`identify` gives one result for the keys of values that count as equal.
 
         A `veiled` part is read as it stood at that commit, and as if its facts were erased.
+        `twinned` has every fact with a `twin` edge, and saves looking up the others.
         """
-        self.parts, self.single, self._veiled = parts, single, veiled or {}
+        self.parts, self.single, self._veiled, self._twinned = parts, single, veiled or {}, twinned
         self._reader, self._known, self._is_retracted, self._identify = reader, known, is_retracted, identify
+        self._twins = TwinValues(reader, parts)
 
     def periods(self) -> list[Period]:
         return find_periods(self.backward(FOREVER), self.retirements(BEGINNING, FOREVER), self.single)
@@ -132,11 +135,16 @@ class Timeline:
                     yield_gil()
 
     def assertion(self, fact: int, start: int, end: int | None, token: tuple[int, int], key: bytes | None) -> Assertion:
-        value = None if key is None else self._identify(key)
-        was = self._value_of_twin(fact) if key is None and end is not None else None
-        if value is not None and token[0] in self._veiled:
-            value, was = None, None if end is None else value
-        return Assertion(start, fact, end, value, token, was)
+        is_veiled = token[0] in self._veiled
+        if key is not None and is_veiled:
+            return Assertion(start, fact, end, None, token, None if end is None else self._identify(key))
+        if key is not None:
+            return Assertion(start, fact, end, self._identify(key), token)
+        if (twin := self._twins.of(fact) if end is not None or fact in self._twinned else None) is None:
+            return Assertion(start, fact, end, None, token)
+        # Pruning counts on it that what retention took spares only its own token.
+        spares = twin.is_exact and not is_veiled and self._reader.cause_of(fact) is not Cause.TIDIED
+        return Assertion(start, fact, end, None, token, self._identify(twin.key), spares)
 
     def covering(self, time: int) -> Iterator[Assertion]:
         """The assertions with a stated end that start before `time` and reach it."""
@@ -172,21 +180,9 @@ class Timeline:
                 stored = self._reader.node(fact)
                 # Superseding what never was, as an amendment does, says nothing of others with its value.
                 if isinstance(stored.entry, FactEntry) and not (by and self._is_retracted(fact)):
-                    key = stored.value_key
-                    value = self._value_of_twin(fact) if key is None else self._identify(key)
-                    yield Retirement(at, value, (part, stored.entry.value))
-
-    def _value_of_twin(self, erased: int) -> Hashable | None:
-        """Erasure holds at every `known_at`, so the edges that it leaves are read as they are now."""
-        graph = Graph(self._reader, FOREVER)
-
-        def is_seen(twin: int) -> bool:
-            """Or a world's answer would depend on the facts of one that it cannot see."""
-            return isinstance(entry := self._reader.node(twin).entry, FactEntry) and entry.timeline in self.parts
-
-        twins = islice(closure([erased], lambda fact: filter(is_seen, graph.targets(fact, Link.TWIN))), 1, None)
-        keys = (self._reader.node(twin).value_key for twin in twins)
-        return next((self._identify(key) for key in keys if key is not None), None)
+                    if (key := stored.value_key) is None and (twin := self._twins.of(fact)) is not None:
+                        key = twin.key
+                    yield Retirement(at, None if key is None else self._identify(key), (part, stored.entry.value))
 
 
 def retired_at(reader: Reader, timeline: int, fact: int, start: int) -> int | None:
@@ -215,5 +211,7 @@ def _run_in(
 
 def _exact_from(window: list[Assertion]) -> int:
     """The time by which every open assertion from before the window has ended. `window` is latest first."""
-    ending = (each.start for each in reversed(window) if each.value is not None or each.token != window[-1].token)
+    # One that spares its value may spare any token.
+    telling = [each for each in reversed(window) if not each.spares]
+    ending = (each.start for each in telling if each.value is not None or each.token != telling[0].token)
     return next(ending, FOREVER)

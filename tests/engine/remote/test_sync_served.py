@@ -135,6 +135,22 @@ def test_a_parcel_that_fails_a_check_stores_nothing(root, acme, db, spoil, cause
     assert root.head() == head
 
 
+def test_a_tie_of_two_events_is_refused(root, acme, db):
+    one, other = db.world("rover").add(["one", "other"]).ids
+
+    def run(request):
+        if isinstance(request, messages.Receive):
+            contents = json.loads(request.parcel.contents)
+            contents["lines"].append({"line": "tie", "source": one, "target": other})
+            request = replace(request, parcel=replace(request.parcel, contents=json.dumps(contents).encode()))
+        return acme.world("")._run(request)
+
+    head = root.head()
+    with pytest.raises(worlddb.InvalidInput, match="not of two facts"):
+        db.world("rover").sync_to(worlddb.World(run, ("acme", "tied")))
+    assert root.head() == head
+
+
 def test_the_command_pushes_from_an_open_store_and_pulls_into_a_new_one(server, db, path, tmp_path):
     def sync(*arguments):
         command, token = [*COMMAND, "sync", *map(str, arguments)], {"WORLDDB_TOKEN": server.tokens["acme"]}

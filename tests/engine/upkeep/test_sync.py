@@ -1,34 +1,17 @@
 """`sync_to` between stores of this process."""
 
 import asyncio
-import random
 import shutil
-from contextlib import ExitStack
 from datetime import timedelta
 
 import numpy as np
 import pytest
 
 import worlddb
+from fleets import day, picture, places, saw
 from stores import Clock, HashedWords, every_node, files_holding, texts
 from worlddb import Synced
 from worlddb.upkeep.syncing import messages
-
-
-@pytest.fixture
-def store(tmp_path):
-    """Opens stores by name. Each must verify at the end."""
-    opened = {}
-
-    def open_store(name, **options):
-        if name in opened:
-            opened[name].close()
-        opened[name] = stack.enter_context(worlddb.open(tmp_path / name, sync=False, **{"embedder": None} | options))
-        return opened[name]
-
-    with ExitStack() as stack:
-        yield open_store
-        assert [db.verify().problems for db in opened.values()] == [[]] * len(opened)
 
 
 @pytest.fixture
@@ -44,41 +27,6 @@ def b(store):
 @pytest.fixture
 def fleet(store):
     return store("fleet").world("fleet")
-
-
-def day(number):
-    return f"2020-01-{number:02}"
-
-
-def saw(world, place, when, key=None, thing="red mug"):
-    world.define("is_in", single=True)
-    seen = world.add(f"Saw the {thing} in the {place}.", at=day(when), key=key).ids
-    return seen[0], world.assert_fact(thing, "is_in", place, sources=seen).ids[0]
-
-
-def places(world, thing="red mug"):
-    return [period.value for period in world.history(thing, "is_in")]
-
-
-def picture(world):
-    """All that a world says, but when it learnt it."""
-    nodes = [node for node in every_node(world, include_superseded=True) if node.type != "entity"]
-    ids, top = {node.id for node in nodes}, len(world.path)
-    return {
-        "nodes": {n.id: (n.text, n.world[top:], n.session, n.at, n.key, n.metadata, n.status) for n in nodes},
-        "edges": {
-            (edge.type, *(sorted if edge.type == "contradicts" else list)(edge[::2]))
-            for node in nodes
-            for edge in world.edges(node.id)
-            if edge.target in ids and not (node.fact and edge.type in ("supersedes", "contradicts"))
-        },
-        "history": {
-            thing: sorted(
-                (p.valid_from, p.value, str(p.valid_to), sorted(p.ids)) for p in world.history(thing, "is_in")
-            )
-            for thing in ("red mug", "keys")
-        },
-    }
 
 
 def test_two_robots_with_one_key_and_one_mug_make_one_timeline(a, b, fleet, store, tmp_path):
@@ -409,60 +357,6 @@ def test_each_store_embeds_with_its_own_model(store, a):
     assert other.seen == ["from a", "from b"]
     assert hub.sync_to(a) == Synced(added=1)
     assert a.get(every_node(a)[1].id, vectors=True).vectors == {}
-
-
-def act(world, draw, step, erases):
-    """One write, to what the world holds from any store. An erased fact's retirement cannot tell its value."""
-    nodes = [node for node in every_node(world) if node.type in ("event", "fact")]
-    events = [node.id for node in nodes if node.type == "event"]
-    thing, when, choice = draw.choice(["red mug", "keys"]), draw.randint(1, 12), draw.random()
-    if choice < 0.5 or len(events) < 2:
-        seen = world.add(f"Sighting {step}", at=day(when), key=f"frame-{step}", session=draw.choice(["s", None]))
-        world.assert_fact(thing, "is_in", draw.choice("xyz"), sources=seen.ids)
-    elif choice < 0.58:
-        world.define("is_in", single=draw.random() < 0.7)
-    elif choice < 0.66:
-        world.retract(draw.choice(nodes).id)
-    elif choice < 0.74:
-        world.amend(draw.choice([node for node in nodes if node.fact] or nodes).id, draw.choice("xyz"))
-    elif choice < 0.84 and erases:
-        world.erase(draw.choice(events))
-    elif choice < 0.84:
-        world.retire(draw.choice(nodes).id, at=day(12 + when))
-    else:
-        source, target = sorted(events, key=lambda each: world.get(each).text)[:2]
-        (world.unlink if world.edges(source, "refers_to")[:1] == [(source, "refers_to", target)] else world.link)(
-            source, "refers_to", target
-        )
-
-
-def start(world):
-    """Since an erased name can join nothing, each robot keeps one fact about each thing."""
-    for thing in ("red mug", "keys"):
-        world.assert_fact(world.entity(thing), "is_in", "x", valid_from="2019-01-01")
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_the_result_is_the_same_in_any_order_of_arrival(store, seed, monkeypatch):
-    """Robots write and sync with one another at random, in rings too. Two hubs then hear them in different orders."""
-    draw = random.Random(seed)
-    monkeypatch.setattr(messages, "PARCEL_LINES", (draw.randint(1, 20), 1000))
-    robots, hubs = ([store(name).world("w") for name in names] for names in ("abc", "xy"))
-    for robot in robots:
-        start(robot)
-    for step in range(60):
-        act(draw.choice(robots), draw, step, erases=seed % 2)
-        if draw.random() < 0.4:
-            sender = draw.choice(robots)
-            sender.sync_to(draw.choice([each for each in [*robots, hubs[0]] if each is not sender]))
-    for hub in hubs:
-        for robot in draw.sample(robots, 3):
-            robot.sync_to(hub)
-    assert picture(hubs[0]) == picture(hubs[1])
-    for robot in robots:
-        hubs[1].sync_to(robot)
-        assert picture(robot) == picture(hubs[0])
-    assert [robot.sync_to(hub) for robot in robots for hub in hubs] == [Synced()] * 6
 
 
 def test_a_pruned_log_still_syncs_and_exports(store, fleet, tmp_path):

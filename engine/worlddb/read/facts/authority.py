@@ -1,7 +1,7 @@
 """The ledger's word on facts, for one read: which hold, which are disputed, and what supports them."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -107,6 +107,7 @@ class Authority:
             is_retracted=reading.withdrawn.retracted.__contains__,
             identify=self._identify,
             veiled=veiled,
+            twinned=reading.view.flags.twinned,
         )
 
     def timeline_with(self, part: int) -> Timeline:
@@ -277,13 +278,16 @@ class Authority:
         def was_seen(part: int) -> bool:
             return part in reading.scope.structure or reading.has_seen(part)
 
-        def tied_to(part: int) -> Iterable[int]:
-            """Never by way of another world's part, or erasing that would change this world's answers."""
-            return (each for each in graph.sources(part, Link.TWIN) if was_seen(each) or last_shown(reading, each))
+        def is_ours(part: int) -> bool:
+            return self._ledger.node(part).entry.about in entities()
 
-        lost = reading.known_only(BitMap(closure(parts | others, tied_to)) - parts)
-        entities = merged_with(reading, subject[0]) if lost else []
-        for part in (each for each in lost if self._ledger.node(each).entry.about in entities):
+        def tied_to(part: int) -> Iterable[int]:
+            """Never by way of another world's or subject's part, or erasing that would change these answers."""
+            sources = (each for each in graph.sources(part, Link.TWIN) if was_seen(each) or last_shown(reading, each))
+            return filter(is_ours, sources)
+
+        entities = cache(lambda: _with_tied(reading, graph, subject[0]))
+        for part in reading.known_only(BitMap(closure([*parts, *filter(is_ours, others)], tied_to)) - parts):
             if was_seen(part):
                 parts.add(part)
             elif (tip := last_shown(reading, part)) is not None:
@@ -340,6 +344,16 @@ class Authority:
             return value_key
         identity = identity_of(self.reading, entity)
         return next(filter(self.reading.sees, identity), identity[0])
+
+
+def _with_tied(reading: Reading, graph: Graph, entity: int) -> list[int]:
+    """All that are merged with it, and the erased entities that a sync has tied to those."""
+
+    def tied_to(each: int) -> list[int]:
+        tied = graph.sources(each, Link.TWIN) if each in reading.view.flags.twinned else ()
+        return [other for source in tied for other in merged_with(reading, source)]
+
+    return list(closure(merged_with(reading, entity), tied_to))
 
 
 def cited(reading: Reading, period: Period, fits: Callable[[int], bool] | None = None) -> list[int]:

@@ -24,6 +24,8 @@ class _Run:
         first, end = self.first, self.end
         if row.token != first.token or (self._retired_at is not None and self._retired_at <= row.start):
             return False
+        if first.value is None and (row.erased_value, row.spares) != (first.erased_value, first.spares):
+            return False
         if end is None or row.end is None:
             return end == row.end and (first.value is not None or row.value is None)
         if first.value is None:

@@ -37,8 +37,8 @@ def _fact_status(authority: Authority, number: int, stored: Stored, entry: FactE
     earlier = timeline.backward(until) if timeline.single and entry.valid_to is None else iter(())
     # All that share the last start count, since their order is only that of arrival.
     start, last = next(groupby(earlier, attrgetter("start")), (stored.start, earlier))
-    own = entry.timeline, entry.value
-    if start > stored.start and (any(each.token != own for each in last) or authority.holding(timeline)):
+    own = timeline.assertion(number, stored.start, entry.valid_to, (entry.timeline, entry.value), stored.value_key)
+    if start > stored.start and (not all(map(own.is_restated_by, last)) or authority.holding(timeline)):
         return NodeStatus.SUPERSEDED
     is_retired = until != entry.valid_to and timeline.has_retirement(stored.start + 1, until)
     return NodeStatus.RETIRED if is_retired else NodeStatus.ENDED

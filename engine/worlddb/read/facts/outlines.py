@@ -69,8 +69,10 @@ class OutlinedTimeline(Timeline):
         self._identities: dict[bytes, Hashable] = {}
         self._retracted = BitMap()
         self._outline: _Outline | None = None
-        ledger, known = reading.snapshot.ledger, reading.known
-        super().__init__(ledger, parts, single=single, known=known, is_retracted=self._leaves, identify=self._noting)
+        ledger, known, twinned = reading.snapshot.ledger, reading.known, reading.view.flags.twinned
+        super().__init__(
+            ledger, parts, single=single, known=known, is_retracted=self._leaves, identify=self._noting, twinned=twinned
+        )
 
     def periods(self) -> list[Period]:
         if self._kept() is None and len(rows := list(islice(self.forward(), _READ_MOST + 1))) <= _READ_MOST:
@@ -219,8 +221,9 @@ class OutlinedTimeline(Timeline):
                 rows.append(row._replace(value=None))
             else:
                 return None
-        # An erased assertion's value is known only for as long as a standing one has it.
-        if erased and not {row.erased_value for row in rows} <= {None, *(row.value for row in rows)}:
+        # An erased assertion has a value only by a twin, which an erasure may give or take, and a sync may give.
+        stubs = (row for row in rows if row.value is None and (erased or row.erased_value is None))
+        if any(self._is_outdated(row) for row in stubs if row.fact in self._twinned):
             return None
         return outline._replace(
             rows=rows,
@@ -229,6 +232,10 @@ class OutlinedTimeline(Timeline):
             standing=outline.standing - gone,
             retracted=outline.retracted | withdrawn,
         )
+
+    def _is_outdated(self, erased: _Assertion) -> bool:
+        now = self.assertion(erased.fact, erased.start, erased.end, erased.token, None)
+        return now != erased._replace(repeats=None)
 
     def _with_later(self, outline: _Outline) -> _Outline | None:
         if (later := self._arrived(outline)) is None:

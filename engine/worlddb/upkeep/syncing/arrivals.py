@@ -9,7 +9,8 @@ from worlddb.upkeep.exports.checks import checked_body, checked_kind
 from worlddb.upkeep.exports.lines import NodeLine, to_us
 from worlddb.upkeep.exports.marks import groups_of
 from worlddb.upkeep.exports.nodes import IN_SESSIONS, add_stub, with_value
-from worlddb.upkeep.syncing.messages import Arrival, Inner
+from worlddb.upkeep.syncing.messages import Arrival, Inner, malformed
+from worlddb.upkeep.syncing.ties import tie_arrival, tie_timelines
 from worlddb.write.items import PackedVectors
 from worlddb.write.stand_ins import find_node, note_stand_in
 from worlddb.write.writer import Writer
@@ -19,7 +20,6 @@ from worlddb_ledger import (
     Cause,
     Content,
     FactEntry,
-    InvalidInput,
     Kind,
     NodeEntry,
     Place,
@@ -33,10 +33,6 @@ _TRAVELLING = {*MEMORIES, Kind.TIMELINE, Kind.ALIAS}
 
 class _Gone(Exception):
     """The node needs an entity that a caller erased here."""
-
-
-def malformed(cause: str) -> InvalidInput:
-    return InvalidInput(f"What arrived cannot be stored: {cause}. Use the same WorldDB at both ends.")
 
 
 def checked_arrival(line: NodeLine) -> Body | None:
@@ -119,11 +115,14 @@ class Arrivals:
             # It was erased while the parcel was being read, and the fact with it.
             raise _Gone
         try:
-            return self._store(arrival)
+            again = self._store(arrival)
         except _Gone:
             if live:
                 raise
             return self._store(_as_erased(arrival))
+        if number is not None and kind is Kind.TIMELINE:
+            tie_timelines(self._writer, number, again)
+        return again
 
     def _store(self, arrival: Arrival) -> int:
         draft, line, world = self._draft, arrival.node, self.world(arrival.world)
@@ -140,6 +139,8 @@ class Arrivals:
             number = self._store_live(line, entry, content, world)
         if (node_id := draft.node(number).entry.id).hex() != first:
             note_stand_in(draft, self._writer.world, first, node_id, is_new=True)
+        if line.same_value_as and (twin := self.find(line.same_value_as)) and twin != number:
+            tie_arrival(self._writer, number, twin)
         return number
 
     def _entry(self, line: NodeLine, world: Place) -> NodeEntry:

@@ -7,8 +7,10 @@ from collections import defaultdict
 from itertools import combinations
 
 from worlddb.text.names import fold_name
+from worlddb.upkeep.syncing.flips import edge_flips
 from worlddb.write.graph.programs import link, stage_proposal, unlink
 from worlddb.write.identity.proposals import JOINED, proposal_of
+from worlddb.write.stand_ins import first_id
 from worlddb.write.writer import Writer
 from worlddb_ledger import Kind, Link, Place, kind_of
 
@@ -27,18 +29,39 @@ def join_entities(writer: Writer, world: Place, name: str) -> None:
             if proposal_of(draft, writer.store.worlds, entity, other) == JOINED:
                 # It is a proposal again.
                 unlink(writer, entity, Link.MERGED, other)
-    for first, *others in groups.values():
-        joined = set(_identity(writer, first))
-        for entity in (each for each in others if each not in joined):
-            ours = _identity(writer, entity)
-            refused = (graph.neighbours(each, Link.SAME_AS, past=True) for each in ours)
-            pairs = ((a, b) for a, bs in zip(ours, refused, strict=True) for b in bs if b in joined)
-            if not any(False in (graph.state(a, Link.SAME_AS, b), graph.state(b, Link.SAME_AS, a)) for a, b in pairs):
-                source, target = (first, entity) if graph.state(first, Link.SAME_AS, entity) else (entity, first)
-                stage_proposal(writer, source, target, *JOINED)
-                link(writer, source, Link.SAME_AS, target)
-                link(writer, source, Link.MERGED, target)
-                joined.update(ours)
+    for entities in groups.values():
+        _join(writer, entities)
+
+
+def undo_joins_between(writer: Writer, one: int, other: int) -> list[int]:
+    """For a pair that a caller has parted. Return the entities that have to be joined afresh."""
+    draft, graph = writer.draft, writer.graph
+    if other not in (entities := _identity(writer, one)):
+        return [one]
+    # One that the caller's store had not seen still holds them together.
+    for source, target in [(each, target) for each in entities for target in graph.targets(each, Link.MERGED)]:
+        is_automatic = edge_flips(draft, source, Link.SAME_AS, target).count < 2
+        if is_automatic and proposal_of(draft, writer.store.worlds, source, target) == JOINED:
+            unlink(writer, source, Link.MERGED, target)
+    return entities
+
+
+def _join(writer: Writer, entities: list[int]) -> None:
+    """Each joins the first that no caller has parted it from, in an order that all stores share."""
+    draft, graph, joined = writer.draft, writer.graph, dict[int, set[int]]()
+    for entity in sorted(entities, key=lambda each: first_id(draft, draft.node(each).entry.id)):
+        if any(entity in each for each in joined.values()):
+            continue
+        ours = _identity(writer, entity)
+        pairs = ((a, b) for a in ours for b in graph.neighbours(a, Link.SAME_AS, past=True))
+        parted = {b for a, b in pairs if False in (graph.state(a, Link.SAME_AS, b), graph.state(b, Link.SAME_AS, a))}
+        first = next((each for each in joined if parted.isdisjoint(joined[each])), entity)
+        joined.setdefault(first, set()).update(ours)
+        if first != entity:
+            source, target = (first, entity) if graph.state(first, Link.SAME_AS, entity) else (entity, first)
+            stage_proposal(writer, source, target, *JOINED)
+            link(writer, source, Link.SAME_AS, target)
+            link(writer, source, Link.MERGED, target)
 
 
 def oppose_documents(writer: Writer, world: Place, name: str) -> None:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from worlddb.requests import Path, Request
 from worlddb.upkeep.exports.lines import Count, EndLine, Id, Model, NodeLine, RetractLine, SpaceLine, Token
+from worlddb_ledger import InvalidInput
 
 # A parcel ends with the commit that passes the first size. A commit is split only once it passes the second.
 PARCEL_LINES, PARCEL_BYTES = (256, 65_536), (4 << 20, 24 << 20)
@@ -72,7 +73,21 @@ class Erasing(_Line, frozen=True, tag="erase"):
     with_world: bool = False
 
 
-Line = Arrival | Definition | Linkage | Erasing | EndLine | RetractLine
+class Tie(_Line, frozen=True, tag="tie"):
+    """An erased timeline had the subject and the predicate of another, or an erased fact the value of another."""
+
+    source: Id
+    target: Id
+
+
+class OneTimeline(_Line, frozen=True, tag="one timeline"):
+    """Stores began these apart, and the sender holds them as one."""
+
+    timeline: Id
+    others: list[Id]
+
+
+Line = Arrival | Definition | Linkage | Erasing | Tie | OneTimeline | EndLine | RetractLine
 
 
 class Contents(Struct, frozen=True):
@@ -128,6 +143,10 @@ class Receive(Request, frozen=True):
     after: Position
     parcel: Parcel
     within: Path = ()
+
+
+def malformed(cause: str) -> InvalidInput:
+    return InvalidInput(f"What arrived cannot be stored: {cause}. Use the same WorldDB at both ends.")
 
 
 # Decoding checks them all, and the receiver checks what `contents` holds.

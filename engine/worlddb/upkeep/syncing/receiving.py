@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 import msgspec
 from pyroaring import BitMap
@@ -14,11 +15,24 @@ from worlddb.requests import Define
 from worlddb.results import Synced
 from worlddb.upkeep.exports.incoming import IncomingVectors
 from worlddb.upkeep.exports.lines import EndLine, Model, NodeLine, RetractLine, to_us
-from worlddb.upkeep.syncing.arrivals import Arrivals, checked_arrival, malformed
+from worlddb.upkeep.syncing.arrivals import Arrivals, checked_arrival
 from worlddb.upkeep.syncing.flips import definition_flips, edge_flips
-from worlddb.upkeep.syncing.joining import join_entities, oppose_documents
-from worlddb.upkeep.syncing.messages import Arrival, Contents, Definition, Erasing, Inner, Line, Linkage, Receive
+from worlddb.upkeep.syncing.joining import join_entities, oppose_documents, undo_joins_between
+from worlddb.upkeep.syncing.messages import (
+    Arrival,
+    Contents,
+    Definition,
+    Erasing,
+    Inner,
+    Line,
+    Linkage,
+    OneTimeline,
+    Receive,
+    Tie,
+    malformed,
+)
 from worlddb.upkeep.syncing.streams import advance, position_of
+from worlddb.upkeep.syncing.ties import take_tie
 from worlddb.write.erase.cascade import Erasure
 from worlddb.write.facts import DefinePredicate
 from worlddb.write.graph.links import registered_code
@@ -122,6 +136,7 @@ class _Receiving:
         self._names: dict[tuple[Kind, int, str], None] = {}
         self._noted = 0
         self._doomed, self._ungrounded, self._emptied = BitMap(), BitMap(), BitMap()
+        self._ties: list[Tie | OneTimeline] = []
 
     def apply(self, line: Line) -> None:
         draft = self._draft
@@ -134,6 +149,8 @@ class _Receiving:
             self._define(line)
         elif isinstance(line, Linkage):
             self._link(line)
+        elif isinstance(line, Tie | OneTimeline):
+            self._ties.append(line)
         elif (number := self._arrivals.memory(line.node)) is None:
             return
         elif isinstance(line, Erasing):
@@ -154,7 +171,7 @@ class _Receiving:
         return Synced(added, self._changed, self._erased, self._refused + self._arrivals.skipped)
 
     def _settle(self) -> None:
-        """Relate the names and make the erasures that have come so far."""
+        """Relate the names and make the erasures and ties that have come so far."""
         # First, so that what is erased goes on ending the values of those that it was joined with.
         self._relate()
         self._doomed.update(filter(self._has_lost_its_grounds, self._ungrounded))
@@ -167,7 +184,9 @@ class _Receiving:
                 if not erasure.standing(Tag.MEMBER.of(world)):
                     erasure.run([*erasure.standing(Tag.STRUCTURE.of(world)), world])
             self._relate()
-        self._doomed, self._ungrounded, self._emptied = BitMap(), BitMap(), BitMap()
+        for line in self._ties:
+            take_tie(self._writer, line)
+        self._doomed, self._ungrounded, self._emptied, self._ties = BitMap(), BitMap(), BitMap(), []
 
     def _retire(self, number: int, line: EndLine) -> None:
         at, stored = to_us(line.at), self._draft.node(number)
@@ -246,13 +265,16 @@ class _Receiving:
         if code == Link.DERIVED_FROM and not linked and is_summary and ends[0].content().implied:
             raise Rejected("Consolidation wrote the summary from that source, and may quote it.")
         was_linked = writer.graph.state(source, code, target)
-        if (linked or was_linked is None) and link(writer, source, program, target):
+        # An unlink of what was never here is noted, to be passed on. A merge's goes with that of its `same_as`.
+        if (linked or (was_linked is None and code != Link.MERGED)) and link(writer, source, program, target):
             if line.corrects and code == Link.SUPERSEDES and ends[1].entry.kind is not Kind.FACT:
                 draft.record(EndEntry(target, BEGINNING, by=source))
             if code == Link.DERIVED_FROM and ends[1].body is None and draft.cause_of(target) is not Cause.TIDIED:
                 self._ungrounded.add(source)
         if not linked:
             unlink(writer, source, program, target)
+            for entity in undo_joins_between(writer, source, target) if code == Link.SAME_AS else ():
+                self._note_name(entity)
         edge_flips(draft, source, code, target).settle(draft, line.flips)
         self._changed += source not in self._arrivals.stored and linked != bool(was_linked)
 
@@ -281,9 +303,9 @@ class _Receiving:
 
     def _relate(self, only: Kind | None = None) -> None:
         """A document waits for the end, since the edge to the version that it replaces comes after it."""
-        new = list(self._arrivals.stored.items())[self._noted :]
-        self._noted += len(new)
-        for number, line in new:
+        stored = self._arrivals.stored
+        new, self._noted = list(islice(reversed(stored.items()), len(stored) - self._noted)), len(stored)
+        for number, line in reversed(new):
             if line.kind in ("entity", "alias", "document"):
                 self._note_name(number)
         for kind, home, name in [each for each in self._names if only in (None, each[0])]:

@@ -12,10 +12,22 @@ from worlddb.upkeep.exports.vectors import described_spaces, with_vectors
 from worlddb.upkeep.exports.writing import node_line
 from worlddb.upkeep.syncing import messages
 from worlddb.upkeep.syncing.flips import definition_flips, edge_flips
-from worlddb.upkeep.syncing.messages import Arrival, Definition, Erasing, Inner, Line, Linkage, Parcel, Position, Send
+from worlddb.upkeep.syncing.messages import (
+    Arrival,
+    Definition,
+    Erasing,
+    Inner,
+    Line,
+    Linkage,
+    OneTimeline,
+    Parcel,
+    Position,
+    Send,
+)
 from worlddb.upkeep.syncing.streams import came_by, is_erased_world
+from worlddb.upkeep.syncing.ties import ties_of_edge
 from worlddb.write.identity.proposals import JOINED, proposal_of
-from worlddb.write.stand_ins import first_id
+from worlddb.write.stand_ins import first_id, other_ids
 from worlddb_ledger import (
     BEGINNING,
     INFERRED,
@@ -46,8 +58,6 @@ from worlddb_ledger import (
     tables,
 )
 
-# Each store works these out for itself.
-_DERIVED = {Link.TWIN, *INFERRED.values()}
 # So that a long run of other worlds' commits is not read again after a cut.
 _ENTRIES_READ = 50_000
 _TWINS_TRIED = 16
@@ -90,6 +100,7 @@ class _Sending:
         self._lines: list[msgspec.Raw] = []
         self._size = 0
         self._told: set[int] = set()
+        self._named_timelines: set[int] = set()
 
     def parcel(self, tip: Tip) -> Parcel:
         after, read = self._after, 0
@@ -117,7 +128,7 @@ class _Sending:
         done, count = after.part if after.part and after.tx == commit.tx else (0, 0)
         # Pruning may have taken entries away since.
         first = done if count == len(entries) else 0
-        # An erasure is told even so, since it may have taken more here than where it came from.
+        # An erasure is told even so, since it may have taken more here than where it came from, or left a tie.
         only_erasures = not self._world.salt or (
             bool(self._echoes) and came_by(self._reader, commit.tx) in self._echoes
         )
@@ -127,7 +138,7 @@ class _Sending:
         for place, (entry, number) in enumerate(sharing_gil(islice(numbered, first, None)), first):
             if self._is_full(1):
                 return place, len(entries)
-            if isinstance(entry, EraseEntry) or not only_erasures:
+            if not only_erasures or _is_of_erasure(entry):
                 for line in self._lines_of(entry, number, commit.tx):
                     if isinstance(entry, EdgeEntry) and (entry.source, entry.target) in corrections:
                         line = replace(line, corrects=entry.type == Link.SUPERSEDES)
@@ -142,7 +153,11 @@ class _Sending:
             case NodeEntry() if entry.kind in MEMORIES or entry.kind is Kind.ALIAS:
                 if self._path(entry.home) is not None:
                     yield from self._arrival(number, needed=False)
-            case EdgeEntry() if entry.type not in _DERIVED:
+            case EdgeEntry(type=Link.TWIN):
+                ends = self._reader.nodes([entry.source, entry.target])
+                if all(self._path(end.entry.home) is not None for end in ends):
+                    yield from ties_of_edge(self._reader, entry, tx)
+            case EdgeEntry() if entry.type not in INFERRED.values():
                 yield from self._linkage(entry, tx)
             case EndEntry(by=None) if node := self._memory(entry.node):
                 yield EndLine(node, to_time(entry.at), offset_s=entry.offset_s)
@@ -152,6 +167,7 @@ class _Sending:
                 lineage = self._worlds.at(self._reader, self._reader.node(entry.node).entry.home or 0).lineage
                 inner = self._reader.nodes(lineage[: lineage.index(self._world.number)])
                 yield Erasing(node, any(each.entry.kind is Kind.WORLD and each.body is None for each in inner))
+                yield from self._other_names(entry.node)
 
     def _arrival(self, number: int, *, needed: bool) -> Iterator[Arrival]:
         if needed and number in self._told:
@@ -214,6 +230,14 @@ class _Sending:
             flips = edge_flips(reader, edge.source, edge.type, edge.target, tx).count
             yield Linkage(source, name, target, flips, is_registered, False, proposal)
 
+    def _other_names(self, erased: int) -> Iterator[OneTimeline]:
+        """What is one timeline here may be several in a store where the erasure came first."""
+        entry = self._reader.node(erased).entry
+        if isinstance(entry, FactEntry) and entry.timeline not in self._named_timelines:
+            self._named_timelines.add(entry.timeline)
+            if others := other_ids(self._reader, self._reader.node(entry.timeline).entry.id):
+                yield OneTimeline(self._id(entry.timeline), others)
+
     def _is_tidied(self, number: int) -> bool:
         return self._reader.node(number).body is None and self._reader.cause_of(number) is Cause.TIDIED
 
@@ -235,6 +259,10 @@ class _Sending:
 
     def _id(self, number: int) -> str:
         return first_id(self._reader, self._reader.node(number).entry.id)
+
+
+def _is_of_erasure(entry: Entry) -> bool:
+    return isinstance(entry, EraseEntry) or (isinstance(entry, EdgeEntry) and entry.type == Link.TWIN)
 
 
 def _travels(line: NodeLine) -> bool:

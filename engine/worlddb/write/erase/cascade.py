@@ -63,7 +63,7 @@ class Erasure:
             doubtful = BitMap(filter(self._stands, doubtful - self._gone))
             doomed.update(filter(self._has_lost_its_grounds, doubtful))
             unused = BitMap(filter(self._is_unused, doubtful - doomed))
-        self._twins.link()
+        self._twins.link(was_asked=self._cause is not Cause.TIDIED)
         if self._cause is Cause.TIDIED:
             self._erase_proposals()
         withdraw_inferred(self._writer, self._gone)

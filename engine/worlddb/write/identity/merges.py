@@ -1,9 +1,12 @@
 """Accepts, rejects and undoes merges, by the pair's `same_as` and `merged` edges."""
 
+from itertools import product
+
 from worlddb.core.store import Store
 from worlddb.requests import DecideMerge
 from worlddb.results import MergeStatus
-from worlddb.write.graph.programs import link, unlink
+from worlddb.write.graph.programs import link, stage_proposal, unlink
+from worlddb.write.identity.proposals import JOINED, proposal_of
 from worlddb.write.writer import Expected, Outcome, Write, Writer
 from worlddb_ledger import Kind, Link, NotFound, Rejected
 
@@ -41,4 +44,18 @@ class DecideMergeWrite(Write):
             raise Rejected("That merge was never accepted. Call reject_merge to dismiss it.")
         else:
             unlink(writer, source, Link.SAME_AS, target)
+            if merged and proposal_of(draft, self.store.worlds, source, target) == JOINED:
+                _part(writer, source, target)
         return [stored.entry.id]
+
+
+def _part(writer: Writer, one: int, other: int) -> None:
+    """Reject each pair across the cut, since another store may have joined the same entities by other pairs."""
+    draft, graph = writer.draft, writer.graph
+    sides = [[each for each in graph.identity(end) if draft.node(each).body is not None] for end in (one, other)]
+    for a, b in product(*sides) if sides[0] != sides[1] else ():
+        source, target = (a, b) if graph.state(b, Link.SAME_AS, a) is None else (b, a)
+        if graph.state(source, Link.SAME_AS, target) is not False:
+            stage_proposal(writer, source, target, *JOINED)
+            link(writer, source, Link.SAME_AS, target)
+            unlink(writer, source, Link.SAME_AS, target)
