@@ -26,9 +26,9 @@ def dated_within(view: View, nodes: BitMap, since_us: int | None, until_us: int 
     return _within(view, nodes, "times", since, until)
 
 
-def starting_after(view: View, nodes: BitMap, time_us: int) -> BitMap:
-    """An undated node starts when it was recorded."""
-    return _within(view, nodes, "starts", time_us + 1, FOREVER)
+def starting_within(view: View, nodes: BitMap, since_us: int, until_us: int) -> BitMap:
+    """Likewise, but an undated node starts when it was recorded."""
+    return _within(view, nodes, "starts", since_us, until_us)
 
 
 def _within(view: View, nodes: BitMap, column: str, since: int, until: int) -> BitMap:

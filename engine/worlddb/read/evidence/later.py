@@ -11,7 +11,7 @@ from pyroaring import BitMap
 
 from worlddb.index.arrays import Array, Ordinals, to_bitmap, to_ordinals
 from worlddb.index.tags import Tag
-from worlddb.index.times import starting_after
+from worlddb.index.times import starting_within
 from worlddb.models.calibration import Scale, change_of
 from worlddb.read.evidence.gate import cosine_scale
 from worlddb.read.evidence.quotes import best_passage
@@ -24,7 +24,7 @@ from worlddb.read.select.scope import inner_worlds
 from worlddb.text.words import query_terms
 from worlddb_kernels import unit_rows
 from worlddb_kernels.turns import Style, Voice
-from worlddb_ledger import ROOT, Kind, Stored, contents_of
+from worlddb_ledger import BEGINNING, FOREVER, ROOT, Kind, Stored, contents_of
 
 _TERMS_MAX = 24
 # How many a large scope's search brings, how many are weighed, and how many are compared with other statements.
@@ -110,7 +110,7 @@ def find_signs(pool: Pool, node: int, until_us: int) -> tuple[Ordinals, Array]:
     places = np.flatnonzero(is_own & is_later & (starts < until_us))
     if layout.has_repeats:
         places = np.sort(places[::-1][np.unique(traits["gist"][places[::-1]], return_index=True)[1]])
-    postings = find_postings(snapshot, pool.eligible, terms)
+    postings = find_postings(snapshot, layout.nodes[places], terms)
     if both is None:
         nearness = (snapshot.kernels.count_terms(postings, layout.nodes[places]) > 0).sum(axis=0, dtype=np.float32)
         nearness[nearness == 0] = -np.inf
@@ -156,7 +156,9 @@ def _may_follow(pool: Pool, node: int, stored: Stored) -> BitMap:
     own = pool.eligible.bitmap & view.tagged(Tag.MEMBER.of(world.number))
     own -= view.tagged_with_any(Tag.MEMBER, inner_worlds(view, world.number))
     before = own & BitMap(range(node + 1))
-    return starting_after(view, before, stored.start) | starting_after(view, own - before, stored.start - 1)
+    # Most are stored in the order of their starts, so it is the others that are looked for.
+    early = starting_within(view, own - before, BEGINNING, stored.start)
+    return (own - before - early) | starting_within(view, before, stored.start + 1, FOREVER)
 
 
 def _note_meaning(

@@ -23,7 +23,7 @@ def said_verbatim(pool: Pool) -> int | None:
         return None
     # The small words rule out nearly all the rest, before any text is read.
     if small := list(set(terms(question.text)).difference(question.terms)):
-        postings = find_postings(snapshot, pool.eligible, small)
+        postings = find_postings(snapshot, pool.eligible.nodes, small)
         places = places[snapshot.kernels.count_terms(postings, pool.layout.nodes[places]).all(axis=0)]
     if not len(places):
         return None

@@ -22,9 +22,14 @@ _LENGTH_MAX = np.iinfo(np.uint16).max
 _DENSE = Slot[tuple[DenseScope, Array | None]]()
 
 
-def find_postings(snapshot: Snapshot, eligible: Eligible, terms: list[str]) -> Postings:
-    """The terms' postings in each segment that holds an eligible node, checked."""
-    return _checked_postings(snapshot, eligible.nodes, terms)
+def find_postings(snapshot: Snapshot, nodes: Ordinals, terms: list[str]) -> Postings:
+    """The terms' postings in each segment that holds one of the nodes, checked."""
+    view = snapshot.view
+    postings = snapshot.kernels.locate(view.lexicon, term_hashes(terms), nodes)
+    if not postings.have_passed:
+        for segment, (starts, ends) in zip(view.segments, postings.ranges, strict=True):
+            segment.words.check(starts, ends)
+    return postings
 
 
 def score_words(snapshot: Snapshot, eligible: Eligible, postings: Postings) -> Matches:
@@ -40,7 +45,7 @@ def best_by_words(
     """
     kernels, places = snapshot.kernels, slice(None) if among is None else _stretch(eligible, among)
     nodes = eligible.nodes[places] if places else to_ordinals(among or BitMap())
-    postings = _checked_postings(snapshot, nodes, terms)
+    postings = find_postings(snapshot, nodes, terms)
     if places and len(nodes) >= DENSE_FROM_NODES and (dense := _dense_scope(snapshot, eligible)) is not None:
         if len(nodes) < dense.size:
             own = dense.lengths[nodes[0] - dense.first : nodes[-1] - dense.first + 1]
@@ -57,15 +62,6 @@ def _stretch(eligible: Eligible, among: BitMap) -> slice | None:
     """Their places among the eligible nodes, if no other lies between them."""
     start, stop = eligible.bitmap.rank(among.min()) - 1, eligible.bitmap.rank(among.max())
     return slice(start, stop) if stop - start == len(among) else None
-
-
-def _checked_postings(snapshot: Snapshot, nodes: Ordinals, terms: list[str]) -> Postings:
-    view = snapshot.view
-    postings = snapshot.kernels.locate(view.lexicon, term_hashes(terms), nodes)
-    if not postings.have_passed:
-        for segment, (starts, ends) in zip(view.segments, postings.ranges, strict=True):
-            segment.words.check(starts, ends)
-    return postings
 
 
 def _dense_scope(snapshot: Snapshot, eligible: Eligible) -> DenseScope | None:

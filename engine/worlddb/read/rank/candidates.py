@@ -92,7 +92,7 @@ def gather(
 ) -> Pool:
     kernels, nodes, vector = reading.snapshot.kernels, eligible.nodes, question.vector
     space = question.space
-    postings = find_postings(reading.snapshot, eligible, question.terms)
+    postings = find_postings(reading.snapshot, nodes, question.terms)
     positions, scores, frequencies = score_words(reading.snapshot, eligible, postings)
     matched = nodes.take(positions)
     if len(nodes) <= WHOLE_SCOPE_NODES:
