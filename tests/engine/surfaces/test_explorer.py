@@ -378,6 +378,15 @@ def test_a_view_follows_the_head_and_recovers_by_itself(page, site):
     expect(page.get_by_role("note")).to_be_hidden()
 
 
+def test_a_write_elsewhere_leaves_the_focus_in_the_menu(page, site):
+    visit(page, "ledger", "")
+    link = page.get_by_role("navigation", name="Views").get_by_role("link", name="Review")
+    link.focus()
+    site.db.world("later").add("Another late write.")
+    expect(page.locator(".root")).to_have_text(site.db.head().root)
+    expect(link).to_be_focused()
+
+
 def test_a_list_is_by_date_has_filters_and_keeps_the_readers_place(page, site):
     outer = site.db.world("dated")
     outer.add([{"content": f"Row {n}", "speaker": "AB"[n % 2]} for n in range(70)], at="2025-05-01")

@@ -41,7 +41,7 @@ let shownTx = null;
 async function show() {
   const turn = ++latest;
   main.setAttribute("aria-busy", "true");
-  const content = await draw(turn);
+  const content = await draw(turn, frame);
   if (turn !== latest) return;
   const kept = document.activeElement?.dataset.keep;
   fill(main, content);
@@ -60,13 +60,13 @@ async function show() {
   if (turn === latest) main.removeAttribute("aria-busy");
 }
 
-async function draw(turn) {
+async function draw(turn, drawFrame) {
   try {
     store ??= await inspect("about");
     const wrote = (tx) => (shownTx = tx === shownTx + 1 ? tx : shownTx);
     const at = { ...current(), store, wrote, isShown: () => turn === latest };
     at.world ??= store.start;
-    frame(at);
+    drawFrame?.(at);
     const [head, exists] = await Promise.all([call("store/head"), inspect("exists", { world: at.world })]);
     shownTx = head.tx;
     if (!VIEWS.has(at.view)) return card(null, empty("There is no such view", "Choose one from the menu."));
@@ -82,6 +82,7 @@ async function draw(turn) {
 }
 
 // Draws the view again when the store has changed or come back, aside, so that the reader keeps their place.
+// The frame is left alone, or a key or a click aimed at the menu would be lost.
 async function follow() {
   const isInUse = () => main.ariaBusy || main.querySelector(".danger, .unread, [aria-disabled], .editor[open]") || isTyping();
   const turn = latest;

@@ -7,7 +7,7 @@ const nameOf = (element) => element?.dataset?.keep ?? element?.getAttribute?.("h
 
 export function notePlace(focused = document.activeElement) {
   const open = [...document.querySelectorAll("main details")].map((each) => each.open);
-  remember({ place: { top: scrollY, focus: nameOf(focused), open } });
+  remember({ place: { top: scrollY, focus: focused?.closest("main") && nameOf(focused), open } });
 }
 
 export function restorePlace(main) {
