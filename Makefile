@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -rfEs --numprocesses 2 --dist loadfile
+# Container images often set it, and then each process that a test starts compiles the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long test-all test-torch test-llm lint site
 

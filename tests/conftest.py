@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -19,6 +20,11 @@ purging._QUIET_S = expiring._EVERY_S = pruning._EVERY_S = 3600.0
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would walk every library that any test imports."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -34,6 +34,7 @@ def stored_vectors(db, ids):
     return [each[8:] for each in ledger.vectors(0, [ledger.number_of(bytes.fromhex(id)) for id in ids])]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sizes", [[9000], [1, 5, 3000, 1, 1, 2000, 3992], [300] * 30])
 def test_all_reads_back_however_it_arrived(path, sizes):
     with worlddb.open(path, embedder=None, sync=False) as db, worlddb.open(path, read_only=True) as follower:

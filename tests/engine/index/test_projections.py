@@ -130,6 +130,7 @@ def test_opening_after_a_crash_replays_only_the_tail(path, expected, nodes_read)
         assert (db.world("a").count(), len(nodes_read)) == (504, 4)
 
 
+@pytest.mark.long
 def test_results_hold_through_saves_merges_rebuilds_and_reopening_while_threads_work(path):
     def write(db):
         for start in range(0, 9000, 300):

@@ -187,6 +187,7 @@ def test_after_any_changes_each_source_is_under_exactly_one_summary(db, nia, mon
             assert db.consolidate() == worlddb.Consolidation()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_what_is_remembered_is_what_a_fresh_read_finds(db, nia, seed, monkeypatch):
     draw, store, ids = random.Random(seed), db._executor._store, []

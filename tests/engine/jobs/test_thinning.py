@@ -78,6 +78,7 @@ def test_a_repeat_stays_if_it_is_disputed_or_is_the_first_or_last_with_a_source(
     assert rover.history(*ASKED)[0].ids == [ids[step][1] for step in (0, 1, 4, 7, 8)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(8))
 def test_no_period_that_holds_changes_in_any_world_and_a_fresh_look_finds_no_more(db, clock, seed):
     draw, root, facts, erased = random.Random(seed), db.world(), [], 0

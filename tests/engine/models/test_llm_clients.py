@@ -318,6 +318,7 @@ class SmallContext:
         return 200, {}, json.dumps(json.loads(sent) | {"usage": {"prompt_tokens": count}}).encode()
 
 
+@pytest.mark.long
 @only_openai
 @pytest.mark.parametrize(
     ("sentence", "context", "kept"),
