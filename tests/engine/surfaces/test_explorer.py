@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
@@ -533,9 +533,14 @@ def test_markup_and_escapes_stay_text_in_every_view(page, site):
     site.db.world(ODD_WORLD).add(MARKUP)
     press(page, "Ledger")
     shows_text(".commits")
-    blocked = re.compile("TrustedHTML|Sink type mismatch")
-    assert blocked.search(page.evaluate("try { document.body.innerHTML = 'x' } catch (error) { error.message }"))
-    page.faults[:] = [fault for fault in page.faults if not blocked.search(fault)]
+
+
+def test_the_browser_refuses_to_turn_a_string_into_markup(browser, site):
+    # In a tab of its own, since the browser logs the refusal later, where another test would take it for a fault.
+    with closing(browser.new_page()) as page:
+        page.goto(f"{site.url}/ui/")
+        refusal = page.evaluate("try { document.body.innerHTML = 'x' } catch (error) { error.message }")
+    assert re.search("TrustedHTML|Sink type mismatch", refusal)
 
 
 def test_a_token_sees_only_what_it_may(page, site):
