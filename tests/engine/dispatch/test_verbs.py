@@ -101,6 +101,7 @@ def test_a_verb_in_three_files_reaches_every_surface(package, tmp_path, path):
         assert python("-c", CLIENT, server.url, token).stdout == "Weight(grams=8)\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [

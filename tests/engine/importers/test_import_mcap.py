@@ -223,6 +223,7 @@ def test_other_files_are_not_taken_for_recordings(load):
         load(b"#ROSBAG V2.0\nE\0\0\0")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("chunked", [False, True])
 @pytest.mark.parametrize("tail", [b"", bytes(4096)], ids=["ends", "zeros"])
 def test_a_cut_at_any_byte_gives_exactly_the_whole_messages(chunked, tail):

@@ -131,6 +131,7 @@ def test_running_a_model_leaves_no_device_id_or_other_file(tmp_path, folder):
     assert list((tmp_path / "home").rglob("*")) == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", [DEFAULT_MODEL, "acme/small"])
 def test_a_model_is_fetched_once_and_then_needs_no_network(tmp_path, hub, name):
     assert run_fresh(tmp_path, EMBED, name, HF_ENDPOINT=hub.url) == "(1, 384)"

@@ -93,6 +93,7 @@ def test_offline_a_cache_filled_by_commit_serves_but_not_one_that_lacks_the_pool
         scores(path, embedder=NAME)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("named", [{}, {"embedder": NAME}], ids=["by default", "by name"])
 @pytest.mark.parametrize("change", ["model.onnx", "onnx/model_quantized.onnx", "settings"])
 def test_a_new_machine_gets_the_revision_that_the_store_was_written_with(hub, path, change, named):

@@ -68,6 +68,7 @@ def test_where_on_a_nodes_own_field_names_the_argument_whatever_other_worlds_hol
     assert db.world("a").count(where={"type": "invoice"}) == db.world("a").count(where={"key": "other"}) == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_random_ranges_names_and_orders_agree_with_a_plain_list(db, seed):
     draw, world = random.Random(seed), db.world("a")

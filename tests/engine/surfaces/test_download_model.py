@@ -35,6 +35,7 @@ def settings(files):
     )
 
 
+@pytest.mark.long
 def test_the_folder_opens_offline_and_recalls_as_the_hub_model_does(tmp_path):
     assert json.loads(download(tmp_path / "model", "--json").stdout)["model"] == DEFAULT_MODEL
     folder = (tmp_path / "model").rename(tmp_path / "shipped")

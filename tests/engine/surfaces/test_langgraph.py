@@ -70,6 +70,7 @@ def test_pruning_keeps_what_a_delta_channel_is_rebuilt_from(db):
     assert 1 < len(list(saver.list(THREAD))) < count
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(5))
 def test_the_store_agrees_with_the_one_in_memory(db, seed):
     draw, ours, theirs = random.Random(seed), WorldDBStore(db), InMemoryStore()

@@ -104,6 +104,7 @@ def test_every_past_state_survives(db, other, file, source, target):
     assert (db.head(), other.head()) == heads
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_past_survives(db, other, file, seed):
     world, pick = db.world("a"), random.Random(seed).choice

@@ -86,6 +86,7 @@ def worlds(store, monkeypatch):
     return {name: store(name).world("w") for name in ("a", "b", "c", "hub")}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("script", "expected"), SCRIPTS.values(), ids=SCRIPTS)
 def test_an_erased_fact_ends_the_same_values_in_every_store(worlds, store, tmp_path, script, expected):
     play(worlds, script)

@@ -31,6 +31,7 @@ def assert_filled(db, ids, world="a"):
     assert db.verify().problems == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize(("space", "metric"), [("s", "cosine"), ("s", "dot"), ("default", "l2")])
 def test_a_search_is_that_of_a_plain_sort_wherever_the_rows_lie(db, space, metric, dtype):
