@@ -17,7 +17,7 @@ def first_id(reader: Reader, node_id: bytes) -> str:
 def find_node(reader: Reader, worlds: Worlds, world: Place, first: str) -> int | None:
     """The node or its stand-in, if that is inside the world."""
     number = reader.number_of(reader.setting(_stand_in_key(world, first)) or bytes.fromhex(first))
-    is_inside = number and world.number in worlds.at(reader, reader.node(number).entry.home or 0).lineage
+    is_inside = number and worlds.is_within(reader, reader.node(number).entry.home or 0, world.number)
     return number if is_inside else None
 
 

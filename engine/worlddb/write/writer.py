@@ -84,7 +84,7 @@ class Writer:
         for number in numbers:
             entry = self.draft.node(number).entry
             place = number if entry.kind is Kind.WORLD else entry.home or 0
-            if self.world.number in self.store.worlds.at(self.draft, place).lineage:
+            if self.store.worlds.is_within(self.draft, place, self.world.number):
                 return
         raise Rejected(
             f"The node {entry.id.hex()} belongs to another world, and a contains edge only shows it here. Change it "
@@ -96,12 +96,12 @@ class Writer:
         wanted = sorted(node_ids)
         memories = self.draft.memories(list(map(bytes.fromhex, wanted)))
         world, homes = self.world.number, {memory[1] for memory in memories if memory}
-        inside = {home for home in homes if world in self.store.worlds.at(self.draft, home).lineage}
+        inside = {home for home in homes if self.store.worlds.is_within(self.draft, home, world)}
         return {node_id: at[0] for node_id, at in zip(wanted, memories, strict=True) if at and at[1] in inside}
 
     def holds(self, number: int, stored: Stored) -> bool:
         world, home = self.world.number, stored.entry.home
-        if home == world or (home is not None and world in self.store.worlds.at(self.draft, home).lineage):
+        if home == world or (home is not None and self.store.worlds.is_within(self.draft, home, world)):
             return True
         return world in self.containers(number, stored)
 

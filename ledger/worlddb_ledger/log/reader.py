@@ -98,6 +98,9 @@ class Reader:
     def cause_of(self, erased: int) -> Cause:
         return Cause(unpack(self.source.get(Family.TABLES, tables.CAUSE + pack(erased)) or b""))
 
+    def was_erased_on_request(self, number: int) -> bool:
+        return self.node(number).body is None and self.cause_of(number) is not Cause.TIDIED
+
     def retirements(self, number: int, tx: int = FOREVER) -> Iterator[Moment]:
         """The times that the node was retired at, up to that commit, earliest first."""
         rows = self.source.scan(Family.TABLES, tables.RETIRED + pack(number))

@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from worlddb_ledger.log.entries import Cause, FactEntry, Kind, Link
+from worlddb_ledger.log.entries import FactEntry, Kind, Link
 from worlddb_ledger.log.moments import BEGINNING, FOREVER
 from worlddb_ledger.log.reader import Reader
 from worlddb_ledger.log.records import Tip
@@ -126,7 +126,7 @@ class _Stub(NamedTuple):
 
     def _is_sure(self, row: Assertion) -> bool:
         """Whether it counts in every read of its part that sees the stub, and spares no token but its own."""
-        is_asked = row.value is None and self.reader.cause_of(row.fact) is not Cause.TIDIED
+        is_asked = row.value is None and self.reader.was_erased_on_request(row.fact)
         if is_asked and next(self.graph.targets(row.fact, Link.TWIN), None) is not None:
             return False
         return row.fact < self.known and not self.reader.is_retracted(row.fact)

@@ -72,6 +72,10 @@ class Worlds:
                 remembered.by_path[place.path] = place
         return place
 
+    def is_within(self, reader: Reader, place: int, world: int) -> bool:
+        """Whether the place is that world, or lies inside it."""
+        return world in self.at(reader, place).lineage
+
     def world_of(self, reader: Reader, home: int) -> Place:
         """The world with this number, or that of the session with it."""
         entry = reader.node(home).entry

@@ -52,7 +52,7 @@ def _erased_here(store: Store, path: Path, lines: Iterable[EntryLine]) -> Iterat
         if (content := line.content) is None:
             # Retention took it there, and may have left an amendment that says the same.
             number = None if line.asked else ledger.number_of(bytes.fromhex(line.id))
-            if number is not None and ledger.node(number).body is None and ledger.cause_of(number) is not Cause.TIDIED:
+            if number is not None and ledger.was_erased_on_request(number):
                 yield line, Cause.ASKED
             continue
         around = paths.get(line.home, path)

@@ -269,7 +269,7 @@ class _Receiving:
         if (linked or (was_linked is None and code != Link.MERGED)) and link(writer, source, program, target):
             if line.corrects and code == Link.SUPERSEDES and ends[1].entry.kind is not Kind.FACT:
                 draft.record(EndEntry(target, BEGINNING, by=source))
-            if code == Link.DERIVED_FROM and ends[1].body is None and draft.cause_of(target) is not Cause.TIDIED:
+            if code == Link.DERIVED_FROM and draft.was_erased_on_request(target):
                 self._ungrounded.add(source)
         if not linked:
             unlink(writer, source, program, target)

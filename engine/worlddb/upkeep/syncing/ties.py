@@ -14,17 +14,17 @@ from worlddb.upkeep.syncing.messages import OneTimeline, Tie, malformed
 from worlddb.write.graph.programs import link
 from worlddb.write.stand_ins import find_node, first_id
 from worlddb.write.writer import Writer
-from worlddb_ledger import Cause, EdgeEntry, Graph, Kind, Link, Reader, closure
+from worlddb_ledger import EdgeEntry, Graph, Kind, Link, Reader, closure
 
 
 def ties_of_edge(reader: Reader, edge: EdgeEntry, tx: int) -> Iterator[Tie | OneTimeline]:
     source, target = (each.entry for each in reader.nodes([edge.source, edge.target]))
     tie = Tie(first_id(reader, source.id), first_id(reader, target.id))
-    if source.kind is Kind.FACT and _was_asked(reader, edge.source):
+    if source.kind is Kind.FACT and reader.was_erased_on_request(edge.source):
         yield tie
     elif source.kind is Kind.TIMELINE and tie.source != tie.target:
         graph, subject, other = Graph(reader, tx), source.about or 0, target.about or 0
-        if subject == other and _was_asked(reader, edge.source):
+        if subject == other and reader.was_erased_on_request(edge.source):
             yield OneTimeline(tie.target, [tie.source])
         # A merge that was undone leaves these edges too.
         elif graph.state(subject, Link.TWIN, other) or other in graph.identity(subject):
@@ -77,7 +77,8 @@ def tie_timelines(writer: Writer, one: int, other: int) -> None:
 def _tie_facts(writer: Writer, erased: int, twin: int) -> None:
     if any(each.entry.kind is not Kind.FACT for each in writer.draft.nodes([erased, twin])):
         raise malformed("a tie is not of two facts or two timelines")
-    if _was_asked(writer.draft, erased):
+    # Retention's work does not travel, and two of its stubs that were tied to each other could never be pruned.
+    if writer.draft.was_erased_on_request(erased):
         link(writer, erased, Link.TWIN, twin)
 
 
@@ -100,13 +101,8 @@ def _subject(writer: Writer, timeline: int) -> int:
 
 def _is_inside(writer: Writer, node: int) -> bool:
     """A sync changes nothing outside the world that it leads to."""
-    return writer.world.number in writer.store.worlds.at(writer.draft, writer.draft.node(node).entry.home or 0).lineage
+    return writer.store.worlds.is_within(writer.draft, writer.draft.node(node).entry.home or 0, writer.world.number)
 
 
 def _stands(reader: Reader, node: int) -> bool:
     return reader.node(node).body is not None
-
-
-def _was_asked(reader: Reader, node: int) -> bool:
-    """Retention's work does not travel, and two of its stubs that were tied to each other could never be pruned."""
-    return not _stands(reader, node) and reader.cause_of(node) is not Cause.TIDIED
